@@ -1,0 +1,52 @@
+"""Mutation testing for GPU kernel checkers. The names below are the whole public API."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mutkern.api import doctor, find_witnesses, list_mutants, list_rules, replay, run_audit, show_mutant
+    from mutkern.corpus.domain import Dim, Range, Tensor, UnitRows
+    from mutkern.corpus.problem import Implementation, Precision, Problem
+    from mutkern.device.runner import launch
+    from mutkern.errors import BaselineError, MutkernError
+
+__all__ = [
+    "BaselineError",
+    "Dim",
+    "Implementation",
+    "MutkernError",
+    "Precision",
+    "Problem",
+    "Range",
+    "Tensor",
+    "UnitRows",
+    "doctor",
+    "find_witnesses",
+    "launch",
+    "list_mutants",
+    "list_rules",
+    "replay",
+    "run_audit",
+    "show_mutant",
+]
+__version__ = "0.1.0"
+
+# Names are imported on first use, because torch and Triton take seconds to load.
+_HOMES = {
+    **dict.fromkeys(("BaselineError", "MutkernError"), "errors"),
+    **dict.fromkeys(("Dim", "Range", "Tensor", "UnitRows"), "corpus.domain"),
+    **dict.fromkeys(("Implementation", "Precision", "Problem"), "corpus.problem"),
+    "launch": "device.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'mutkern' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,38 @@
+"""A content-addressed store on disk, shared by all workers and runs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zlib
+from pathlib import Path
+
+from mutkern.files import write_atomically
+
+
+def root() -> Path:
+    if moved := os.environ.get("MUTKERN_CACHE"):
+        return Path(moved).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mutkern"
+
+
+def digest(*parts: object) -> str:
+    """A hash of JSON-like values that is the same on every machine."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _path(kind: str, key: str) -> Path:
+    return root() / kind / key[:2] / key[2:]
+
+
+def get(kind: str, key: str) -> bytes | None:
+    """None if the entry is absent or fails zlib's checksum; either way the caller builds it again."""
+    try:
+        return zlib.decompress(_path(kind, key).read_bytes())
+    except (OSError, zlib.error):
+        return None
+
+
+def put(kind: str, key: str, data: bytes) -> None:
+    write_atomically(_path(kind, key), zlib.compress(data, 1))

@@ -1,0 +1,1 @@
+"""From CUDA or Triton source to PTX. Neither compiler needs a GPU."""

@@ -1,0 +1,30 @@
+"""What both compilers produce."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+class CompileError(Exception):
+    """The source does not compile. The message is the compiler's first complaint."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel parameter's type. For a pointer, `kind` and `size` describe what it points to."""
+
+    kind: str  # float, bfloat, int, uint, bool, void, or other for a struct or vector type
+    size: int
+    pointer: bool = False
+
+    def __str__(self) -> str:
+        name = self.kind if self.kind in ("bool", "void") else f"{self.kind}{8 * self.size}"
+        name = f"{self.size}-byte struct" if self.kind == "other" else name
+        return f"pointer to {name}" if self.pointer else name
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    ptx: str  # a module with this kernel alone
+    parameters: tuple[Parameter, ...]

@@ -1,0 +1,217 @@
+"""CUDA C++ to PTX, many mutants to one NVRTC call."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from mutkern import cache
+from mutkern.compile.kernel import CompileError, Kernel, Parameter
+from mutkern.errors import MutkernError
+from mutkern.ptx import syntax
+from mutkern.ptx.extract import extract
+
+_CACHE_FORMAT = 1
+_KINDS = ("other", "float", "bfloat", "int", "uint", "bool", "void")
+
+# PTX gives only the size of a parameter, so the compiler is made to write the C++ types into a
+# global array: a number for each, as size * 16 + kind * 2 + is-pointer.
+_REFLECTION = """
+struct __half; struct __nv_bfloat16;
+namespace mutkern {
+template <class T> struct code { static constexpr int value = sizeof(T) * 16; };
+template <class T> struct code<const T> : code<T> {};
+template <class T> struct code<volatile T> : code<T> {};
+template <class T> struct code<const volatile T> : code<T> {};
+template <class T> struct code<T*> { static constexpr int value = code<T>::value % 2 ? 129 : code<T>::value + 1; };
+#define MUTKERN_CODE(T, kind, size) \\
+  template <> struct code<T> { static constexpr int value = size * 16 + kind * 2; };
+MUTKERN_CODE(__half, 1, 2) MUTKERN_CODE(float, 1, 4) MUTKERN_CODE(double, 1, 8) MUTKERN_CODE(__nv_bfloat16, 2, 2)
+MUTKERN_CODE(char, 3, 1) MUTKERN_CODE(signed char, 3, 1) MUTKERN_CODE(short, 3, 2) MUTKERN_CODE(int, 3, 4)
+MUTKERN_CODE(long, 3, 8) MUTKERN_CODE(long long, 3, 8) MUTKERN_CODE(unsigned char, 4, 1)
+MUTKERN_CODE(unsigned short, 4, 2) MUTKERN_CODE(unsigned, 4, 4) MUTKERN_CODE(unsigned long, 4, 8)
+MUTKERN_CODE(unsigned long long, 4, 8) MUTKERN_CODE(bool, 5, 1) MUTKERN_CODE(void, 6, 1)
+template <class F> struct signature;
+template <class... A> struct signature<void (*)(A...)> { int codes[sizeof...(A) + 1] = {code<A>::value..., -1}; };
+}
+"""
+# Rules narrow values to these types, so their headers are included for a source that names them.
+_IMPLIED_HEADERS = {"__half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One kernel to compile: `name` is a C++ expression such as `scale<float, 4>`."""
+
+    file: str
+    source: str
+    name: str
+    arch: int
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+@functools.cache
+def version() -> str:
+    try:
+        _, major, minor = nvrtc.nvrtcVersion()
+    except Exception as error:
+        raise MutkernError(f"NVRTC cannot be loaded ({error}); install nvidia-cuda-nvrtc") from None
+    return f"{major}.{minor}"
+
+
+@functools.lru_cache(maxsize=256)
+def compile_unit(unit: Unit) -> Kernel:
+    (result,) = compile_batch([unit])
+    if isinstance(result, CompileError):
+        raise result
+    return result
+
+
+def compile_batch(units: Sequence[Unit]) -> list[Kernel | CompileError]:
+    """A result for each unit, the same as if it had been compiled alone."""
+    results = {unit: found for unit in units if (found := _load(unit)) is not None}
+    batches: dict[object, list[Unit]] = {}
+    for unit in dict.fromkeys(units):
+        if unit not in results:
+            key = (unit.arch, _system_headers(unit)) if _fits_in_namespace(unit) else unit
+            batches.setdefault(key, []).append(unit)
+    for batch in batches.values():
+        for unit, result in _compile_around_errors(batch).items():
+            _store(unit, result)
+            results[unit] = result
+    return [results[unit] for unit in units]
+
+
+def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
+    try:
+        return dict(zip(units, _compile_together(units), strict=True))
+    except CompileError as error:
+        log = str(error)
+    complaints = [line for line in log.splitlines() if "error" in line]
+    if len(units) == 1:
+        return {units[0]: CompileError(re.sub(r"^unit0/", "", (complaints or [log])[0]))}
+    # Only a unit that fails alone is called broken, so a blamed one gets a compilation of its own.
+    blamed = [u for i, u in enumerate(units) if any(line.startswith(f"unit{i}/") for line in complaints)]
+    parts = [[unit] for unit in blamed] + [[unit for unit in units if unit not in blamed]]
+    results = {}
+    for part in parts if blamed else (units[::2], units[1::2]):
+        results.update(_compile_around_errors(part) if part else {})
+    return results
+
+
+def _directives(unit: Unit) -> list[str]:
+    lines = (line.strip() for line in unit.source.splitlines())
+    return [line[1:].strip() for line in lines if line.startswith("#")]
+
+
+def _system_headers(unit: Unit) -> tuple[str, ...]:
+    named = (d[len("include") :].strip() for d in _directives(unit) if d.startswith("include"))
+    return _implied_headers(unit) + tuple(name for name in named if name.startswith("<"))
+
+
+def _implied_headers(unit: Unit) -> tuple[str, ...]:
+    text = unit.source + "".join(header for _, header in unit.headers)
+    return tuple(f"<{header}>" for word, header in _IMPLIED_HEADERS.items() if word in text)
+
+
+def _fits_in_namespace(unit: Unit) -> bool:
+    """False if the source could see, or clash with, its neighbours in a batch."""
+    directives = _directives(unit)
+    after_includes = [d for d in directives if not d.startswith(("include <", "include<"))]
+    includes_come_first = directives[len(directives) - len(after_includes) :] == after_includes
+    plain = all(d.startswith(("pragma unroll", "define", "undef")) for d in after_includes)
+    return plain and includes_come_first and '"C"' not in unit.source and "__COUNTER__" not in unit.source
+
+
+def _compile_together(units: list[Unit]) -> list[Kernel]:
+    alone = len(units) == 1
+    headers = _implied_headers(units[0]) if alone else _system_headers(units[0])
+    text = [*(f"#include {header}" for header in headers), _REFLECTION]
+    names = [unit.name if alone else f"unit{i}::{unit.name}" for i, unit in enumerate(units)]
+    for i, unit in enumerate(units):
+        source = f'#line 1 "unit{i}/{unit.file}"\n{unit.source}\n'
+        signature = f"mutkern::signature<decltype(&{unit.name})>"
+        source += f'extern "C" {{ __device__ {signature} mutkern_signature{i}; }}'
+        text.append(source if alone else f"namespace unit{i} {{\n{source}\n}}")
+        macros = (re.match(r"define\s+(\w+)", directive) for directive in _directives(unit))
+        text += [f"#undef {macro[1]}" for macro in macros if macro and not alone]
+    ptx, symbols = _run_nvrtc("\n".join(text), names, units[0])
+    module = syntax.parse(ptx)
+    variables = {variable.name: variable for variable in module.variables}
+    return [
+        Kernel(unit.name, extract(module, symbol), _parameters(variables[f"mutkern_signature{i}"]))
+        for i, (unit, symbol) in enumerate(zip(units, symbols, strict=True))
+    ]
+
+
+def _parameters(signature: syntax.Variable) -> tuple[Parameter, ...]:
+    data = bytes(int(value) for value in signature.initial)
+    codes = (int.from_bytes(data[i : i + 4], "little") for i in range(0, signature.size - 4, 4))
+    return tuple(Parameter(_KINDS[code % 16 // 2], code // 16, bool(code % 2)) for code in codes)
+
+
+def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str]]:
+    header_names = [name.encode() for name, _ in unit.headers]
+    header_texts = [text.encode() for _, text in unit.headers]
+    program = _checked(
+        nvrtc.nvrtcCreateProgram(source.encode(), b"batch.cu", len(unit.headers), header_texts, header_names)
+    )
+    try:
+        for name in names:
+            _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+        # --no-cache keeps NVRTC from starting the CUDA driver for a cache of its own.
+        options = [f"--gpu-architecture=compute_{unit.arch}", "--std=c++17", "-w", "--no-cache"]
+        options += [f"-I{folder}" for folder in _include_folders()]
+        result = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if result[0] == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
+            raise CompileError(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        _checked(result)
+        symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode() for name in names]
+        return _read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbols
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _read(program: Any, get_size: Any, get_text: Any) -> str:
+    buffer = bytearray(_checked(get_size(program)))
+    _checked(get_text(program, buffer))
+    return buffer.rstrip(b"\0").decode(errors="replace")
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise MutkernError(f"NVRTC failed: {result[0].name}")
+    return result[-1]
+
+
+@functools.cache
+def _include_folders() -> list[Path]:
+    spec = importlib.util.find_spec("nvidia")
+    roots = spec.submodule_search_locations or [] if spec else []
+    return [folder for root in roots if (folder := Path(root, "cu13", "include")).is_dir()]
+
+
+def _key(unit: Unit) -> str:
+    return cache.digest(_CACHE_FORMAT, version(), astuple(unit))
+
+
+def _store(unit: Unit, result: Kernel | CompileError) -> None:
+    entry = str(result) if isinstance(result, CompileError) else astuple(result)
+    cache.put("nvrtc", _key(unit), json.dumps(entry).encode())
+
+
+def _load(unit: Unit) -> Kernel | CompileError | None:
+    if (data := cache.get("nvrtc", _key(unit))) is None:
+        return None
+    entry = json.loads(data)
+    if isinstance(entry, str):
+        return CompileError(entry)
+    return Kernel(entry[0], entry[1], tuple(Parameter(*fields) for fields in entry[2]))

@@ -1,0 +1,114 @@
+"""Routes ordinary `kernel[grid](...)` calls through Triton's compiler, as far as PTX, and then to us."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.compiler.errors import CompilationError
+from triton.runtime import driver
+from triton.runtime.cache import triton_key
+
+from mutkern import cache
+from mutkern.compile.kernel import CompileError, Kernel, Parameter
+from mutkern.ptx import syntax
+from mutkern.ptx.extract import extract
+
+Grid = tuple[int, int, int]
+# Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
+Launcher = Callable[[Kernel, Grid, int, int, list[Any]], None]
+
+_SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_ANY_POINTER = Parameter("void", 1, pointer=True)
+
+
+def warm_up(arch: int) -> None:
+    """Pays once, before workers fork, for Triton's hash of its own installation."""
+    triton_key()
+    CUDABackend(GPUTarget("cuda", arch, 32)).hash()
+
+
+@contextlib.contextmanager
+def routed(arch: int, shared_limit: int, launcher: Launcher) -> Iterator[None]:
+    """Outside this block Triton is left as it was, since a checker may launch kernels of its own."""
+    # `driver.active` would look for a GPU when none has been set yet.
+    previous_driver, make_cubin = driver._active, CUDABackend.make_cubin
+    with knobs.cache.scope(), knobs.compilation.scope():
+        knobs.cache.dir = str(cache.root() / "triton")
+        knobs.compilation.disable_line_info = True
+        knobs.compilation.store_binary_only = True
+        CUDABackend.make_cubin = _extract_instead_of_assembling
+        driver.set_active(_Driver(arch, shared_limit, launcher))
+        try:
+            yield
+        except CompilationError as error:
+            raise CompileError(_root_cause(error)) from None
+        finally:
+            CUDABackend.make_cubin = make_cubin
+            driver.set_active(previous_driver)
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(getattr(error, "error_message", None) or error).strip().splitlines()[-1]
+
+
+def _extract_instead_of_assembling(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
+    return extract(syntax.parse(ptx), metadata["name"]).encode()
+
+
+class _Driver:
+    def __init__(self, arch: int, shared_limit: int, launcher: Launcher) -> None:
+        self.arch, self.launcher = arch, launcher
+        self.utils = SimpleNamespace(
+            # No module handle, so Triton never tries to unload one; the PTX stands for the function.
+            load_binary=lambda name, ptx, shared, device: (None, ptx.decode(), 0, 0, 1024),
+            get_device_properties=lambda device: {"max_shared_mem": shared_limit},
+        )
+
+    def get_current_device(self) -> str:
+        # Triton keys its in-memory caches by this, which keeps ours apart from a real device's.
+        return f"mutkern-sm{self.arch}"
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", self.arch, 32)
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
+        return functools.partial(_launch, tuple(source.signature.values()), metadata)
+
+
+def _launch(signature: tuple[Any, ...], metadata: Any, x: int, y: int, z: int, _: int, ptx: str, *rest: Any) -> None:
+    if metadata.global_scratch_size or metadata.num_ctas != 1:
+        raise syntax.PtxError("Triton kernels with global scratch memory or clusters are not supported")
+    if x * y * z == 0:  # Triton's own launcher skips an empty grid
+        return
+    typed = list(_flatten(signature, rest[4:]))  # after two kinds of metadata and two hooks
+    typed += [(_ANY_POINTER, None)] * 2  # Triton appends pointers to two scratch areas
+    kernel = Kernel(metadata.name, ptx, tuple(parameter for parameter, _ in typed))
+    arguments = [getattr(value, "base", value) if hasattr(value, "data_ptr") else value for _, value in typed]
+    driver.active.launcher(kernel, (x, y, z), 32 * metadata.num_warps, metadata.shared, arguments)
+
+
+def _flatten(types: tuple[Any, ...], values: tuple[Any, ...]) -> Iterator[tuple[Parameter, Any]]:
+    for name, value in zip(types, values, strict=True):
+        if isinstance(name, tuple):
+            yield from _flatten(name, value)
+        elif name.startswith("*"):
+            yield _ANY_POINTER, value
+        elif name in ("i1", "u1"):
+            yield Parameter("bool", 1), value
+        elif name != "constexpr":
+            kind = name.rstrip("0123456789")
+            if kind not in _SCALAR_KINDS:
+                raise syntax.PtxError(f"Triton arguments of type {name} are not supported")
+            yield Parameter(_SCALAR_KINDS[kind], int(name[len(kind) :]) // 8), value

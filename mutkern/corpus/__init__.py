@@ -1,0 +1,1 @@
+"""Problems, their legal domains, and recipes for inputs inside them."""

@@ -1,0 +1,85 @@
+"""Finds the problems of a corpus, and loads them."""
+
+from __future__ import annotations
+
+import ast
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mutkern import cache
+from mutkern.corpus.modules import execute, local_imports
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
+from mutkern.errors import MutkernError, describe
+from mutkern.files import bundled, read_text
+
+PROBLEM_FILE = "problem.py"
+
+
+@dataclass(frozen=True)
+class LoadedProblem:
+    folder: Path
+    problem: Problem
+    originals: tuple[Program, ...]  # in the order of problem.implementations
+    digest: str  # of problem.py, and of the local modules that it and the launch code import
+
+
+def load_corpus(corpus: str | os.PathLike[str]) -> list[LoadedProblem]:
+    """`corpus` is a folder with one problem or with folders of problems, or the name of a bundled one."""
+    folder = Path(corpus)
+    if len(folder.parts) == 1 and not _problem_files(folder) and (bundled("corpora") / folder).is_dir():
+        folder = bundled("corpora") / folder
+    if not folder.is_dir():
+        names = ", ".join(sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir()))
+        cause = "a corpus is a folder, not a file" if folder.exists() else "no such folder"
+        raise MutkernError(f"{corpus}: {cause}. The bundled corpora are: {names}")
+    problems = [load_problem(path.parent.resolve()) for path in _problem_files(folder)]
+    if not problems:
+        raise MutkernError(f"{corpus}: no {PROBLEM_FILE} in this folder or below it")
+    homes: dict[str, Path] = {}
+    for loaded in problems:
+        if (first := homes.setdefault(loaded.problem.name, loaded.folder)) != loaded.folder:
+            raise MutkernError(f"{loaded.folder / PROBLEM_FILE}: the name {loaded.problem.name} is taken by {first}")
+    return problems
+
+
+def _problem_files(folder: Path) -> list[Path]:
+    if (folder / PROBLEM_FILE).is_file():
+        return [folder / PROBLEM_FILE]
+    found = folder.rglob(PROBLEM_FILE) if folder.is_dir() else ()
+    return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts))
+
+
+def load_problem(folder: Path) -> LoadedProblem:
+    path = folder / PROBLEM_FILE
+    text = read_text(path)
+    try:
+        with local_imports(folder):
+            problem = getattr(execute(text, str(path), "mutkern_problem"), "problem", None)
+    except (Exception, SystemExit) as error:
+        raise MutkernError(describe(error, path)) from None
+    if not isinstance(problem, Problem):
+        raise MutkernError(f"{path}: it must define `problem = Problem(...)`")
+    originals = tuple(
+        Program(folder, tuple((name, read_text(folder / name)) for name in implementation.files))
+        for implementation in problem.implementations
+    )
+    helpers = _local_modules([path, *(original.path for original in originals)])
+    return LoadedProblem(folder, problem, originals, cache.digest(text, [read_text(p) for p in helpers]))
+
+
+def _local_modules(files: list[Path]) -> list[Path]:
+    """The files that these import from their own folders, directly or not."""
+    found = list(files)
+    for file in found:
+        try:
+            tree = ast.parse(read_text(file), str(file))
+        except SyntaxError as error:
+            raise MutkernError(describe(error, file)) from None
+        names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        for name in sorted({name.partition(".")[0] for name in names if name}):
+            candidates = (file.parent / f"{name}.py", *sorted((file.parent / name).rglob("*.py")))
+            found += [candidate for candidate in candidates if candidate.is_file() and candidate not in found]
+    return found[len(files) :]

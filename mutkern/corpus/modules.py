@@ -1,0 +1,45 @@
+"""Executes users' Python files so that one leaves nothing behind for the next."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+
+def execute(text: str, filename: str, name: str) -> ModuleType:
+    """A new module from `text`. Triton and tracebacks find that text under `filename`."""
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    module = ModuleType(name)
+    module.__file__ = filename
+    sys.modules[name] = module  # dataclasses and inspect look a module up by name
+    exec(compile(text, filename, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+@contextlib.contextmanager
+def local_imports(folder: Path) -> Iterator[None]:
+    """Makes `folder` importable, then forgets what came from it or from folders added to the path meanwhile."""
+    path, known, writes_no_bytecode = sys.path[:], set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        roots = {folder, *(Path(entry).absolute() for entry in sys.path if entry not in path)}
+        sys.path[:], sys.dont_write_bytecode = path, writes_no_bytecode
+        new = set(sys.modules) - known
+        local = {name for name in new if "." not in name and _found_in(sys.modules[name], roots)}
+        for name in new:
+            if name.partition(".")[0] in local:
+                del sys.modules[name]
+
+
+def _found_in(module: ModuleType, roots: set[Path]) -> bool:
+    attributes = getattr(module, "__dict__", {})
+    places = [*attributes.get("__path__", ())] or [attributes.get("__file__") or ""]
+    # A compiled extension cannot be loaded twice.
+    return any(Path(place).absolute().parent in roots and not place.endswith(".so") for place in places if place)

@@ -1,0 +1,123 @@
+"""How a user declares a problem."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from mutkern.corpus.domain import Dim, Tensor
+from mutkern.corpus.recipe import Recipe
+from mutkern.errors import MutkernError
+
+_ARITHMETIC = ("float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The least precise arithmetic that counts as correct.
+
+    `approximate` allows instructions that are good to a few ulp, such as `ex2.approx`.
+    """
+
+    arithmetic: str = "float32"
+    _: KW_ONLY
+    approximate: bool = True
+    tf32: bool = False
+
+    def __post_init__(self) -> None:
+        if self.arithmetic not in _ARITHMETIC:
+            raise MutkernError(f"arithmetic must be one of {', '.join(_ARITHMETIC)}; got {self.arithmetic!r}")
+
+    @property
+    def epsilon(self) -> float:
+        """The relative error that one operation may make."""
+        return max(torch.finfo(getattr(torch, self.arithmetic)).eps, 2.0**-10 if self.tf32 else 0.0)
+
+
+@dataclass(frozen=True, init=False)
+class Implementation:
+    """A Python file that defines `kernel`, followed by the CUDA sources and headers that it launches.
+
+    `tunable` maps a constant or keyword argument in these files to other values with which the
+    implementation is still correct, such as other tile sizes. Each becomes a control.
+    """
+
+    files: tuple[str, ...]
+    tunable: Mapping[str, tuple[int, ...]]
+
+    def __init__(self, launch_code: str, *sources: str, tunable: Mapping[str, Sequence[int]] | None = None) -> None:
+        files = (launch_code, *sources)
+        if not all(isinstance(name, str) for name in files) or [n for n in files if n.endswith(".py")] != [files[0]]:
+            raise MutkernError(f"an implementation is one .py file, then its CUDA files; got {files}")
+        for name, values in (tunable or {}).items():
+            if not isinstance(values, Sequence) or not all(isinstance(value, int) for value in values):
+                raise MutkernError(f"tunable {name} needs a tuple of integers; got {values!r}")
+        object.__setattr__(self, "files", files)
+        object.__setattr__(self, "tunable", {name: tuple(values) for name, values in (tunable or {}).items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """An operator. `reference` and each implementation's `kernel` take `inputs` and return `outputs`, in order.
+
+    The reference gets floating-point inputs as float64, on the CPU. The witness search keeps the
+    product of all dimensions at or below `max_work`.
+    """
+
+    name: str
+    dims: Mapping[str, Dim]
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    reference: Callable[..., Any]
+    implementations: Sequence[Implementation]
+    precision: Precision = Precision()  # noqa: RUF009  (it is frozen)
+    max_work: int = 2**22
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():
+            raise MutkernError(f"a problem's name takes letters, digits, - and _; got {self.name!r}")
+        for field, kind in (("dims", Dim), ("inputs", Tensor), ("outputs", Tensor)):
+            table = getattr(self, field)
+            if not (isinstance(table, Mapping) and table and all(isinstance(v, kind) for v in table.values())):
+                raise MutkernError(f"{field} must be a dict from names to {kind.__name__}(...), and not empty")
+            if bad := [name for name in table if not (isinstance(name, str) and name.isidentifier())]:
+                raise MutkernError(f"{field}: {bad[0]!r} is not a valid name")
+            # A checker is handed the problem, and must not be able to change it for the next one.
+            object.__setattr__(self, field, MappingProxyType(dict(table)))
+        for name, tensor in (*self.inputs.items(), *self.outputs.items()):
+            if unknown := [axis for axis in tensor.axes if axis not in self.dims and not axis.isdigit()]:
+                raise MutkernError(f"the shape of {name} uses {unknown[0]}, which is not among the dims")
+        if unbounded := [name for name, tensor in self.inputs.items() if tensor.values is None]:
+            raise MutkernError(f"the input {unbounded[0]} needs legal values, such as Range(-1, 1)")
+        if unused := [dim for dim in self.dims if not any(dim in t.axes for t in self.inputs.values())]:
+            raise MutkernError(f"no input's shape uses the dimension {unused[0]}")
+        listed = self.implementations
+        if not (isinstance(listed, Sequence) and listed and all(isinstance(i, Implementation) for i in listed)):
+            raise MutkernError("implementations must be a list of Implementation(...), and not empty")
+        if len({implementation.files[0] for implementation in listed}) < len(listed):
+            raise MutkernError("each implementation needs launch code of its own")
+        if not isinstance(self.precision, Precision):
+            raise MutkernError(f"precision must be Precision(...); got {self.precision!r}")
+        try:
+            inspect.signature(self.reference).bind(*self.inputs)
+        except TypeError:
+            raise MutkernError(f"reference must be a function of {', '.join(self.inputs)}") from None
+        object.__setattr__(self, "implementations", tuple(listed))
+
+    def sample(self, seed: int = 0, **dims: int) -> list[torch.Tensor]:
+        """Inputs drawn uniformly from the legal values. A dimension that is not given is a tile and a bit."""
+        recipe = Recipe(tuple((ragged_dims(self) | dims).items()), seed=seed)
+        if not recipe.is_legal(self):
+            raise MutkernError(f"{dims} is outside the legal domain of {self.name}")
+        return recipe.build(self)
+
+
+def ragged_dims(problem: Problem) -> dict[str, int]:
+    """Small sizes, unlike each other where that is cheap, and just past a tile's edge."""
+    dims = problem.dims.items()
+    return {name: dim.nearest(dim.tile + 3 + 2 * i if dim.tile else 2 + i // 2 % 2) for i, (name, dim) in enumerate(dims)}

@@ -1,0 +1,42 @@
+"""The source text of an implementation, or of a variant of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mutkern import cache
+from mutkern.corpus.modules import execute, local_imports
+from mutkern.errors import MutkernError
+
+
+@dataclass(frozen=True)
+class Program:
+    folder: Path
+    sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
+
+    @property
+    def name(self) -> str:
+        return self.sources[0][0]
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
+
+    @property
+    def digest(self) -> str:
+        return cache.digest(self.sources)
+
+    def edited(self, file: str, text: str) -> Program:
+        return replace(self, sources=tuple((name, text if name == file else old) for name, old in self.sources))
+
+    def load(self) -> Callable[..., Any]:
+        """The launch code's `kernel` function."""
+        with local_imports(self.path.parent):
+            module = execute(self.sources[0][1], str(self.path), "mutkern_implementation")
+        function: Callable[..., Any] | None = getattr(module, "kernel", None)
+        if not callable(function):
+            raise MutkernError("the launch code must define a function named `kernel`")
+        return function

@@ -1,0 +1,131 @@
+"""A recipe is a few numbers that stand for one legal input, the same on every machine."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from mutkern import cache
+from mutkern.corpus.layouts import LAYOUTS, lay_out
+from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS, Canvas
+
+if TYPE_CHECKING:
+    from mutkern.corpus.problem import Problem
+
+SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
+
+
+@dataclass(frozen=True)
+class Fill:
+    """How one tensor is made."""
+
+    pattern: str = "uniform"
+    scale: float = 1.0  # the share of the legal range that is used
+    axis: int = 0
+    period: int = 1
+    phase: int = 0
+    shared_draw: bool = False  # tensors with this draw the same random numbers, which can make q equal k
+    layout: str = "contiguous"
+
+    def __post_init__(self) -> None:
+        if self.pattern not in PATTERNS or self.layout not in LAYOUTS:
+            raise ValueError(f"unknown pattern or layout: {self.pattern}, {self.layout}")
+        _require_counts(self.axis, self.period - 1, self.phase)
+        if not 0 < self.scale <= 1:
+            raise ValueError(f"scale must be above 0 and at most 1, not {self.scale}")
+
+    def to_json(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dims: tuple[tuple[str, int], ...]
+    fills: tuple[tuple[str, Fill], ...] = ()  # a tensor that is not named gets the default
+    seed: int = 0
+    schedule: str = "ordinary"
+
+    def __post_init__(self) -> None:
+        if self.schedule not in SCHEDULES:
+            raise ValueError(f"unknown schedule: {self.schedule}")
+        _require_counts(self.seed, *(size for _, size in self.dims))
+        # One spelling for each input, so that equal recipes compare and hash as equal.
+        object.__setattr__(self, "dims", tuple(sorted(self.dims)))
+        object.__setattr__(self, "fills", tuple(sorted((n, f) for n, f in self.fills if f != Fill())))
+
+    @property
+    def key(self) -> str:
+        return cache.digest(self.to_json())[:12]
+
+    @property
+    def work(self) -> int:
+        return math.prod(size for _, size in self.dims)
+
+    def fill(self, name: str) -> Fill:
+        return dict(self.fills).get(name, Fill())
+
+    def with_fills(self, fills: Mapping[str, Fill]) -> Recipe:
+        return replace(self, fills=tuple({**dict(self.fills), **fills}.items()))
+
+    def with_dims(self, dims: Mapping[str, int]) -> Recipe:
+        return replace(self, dims=tuple({**dict(self.dims), **dims}.items()))
+
+    def to_json(self) -> dict[str, Any]:
+        tensors = {name: fill.to_json() for name, fill in self.fills}
+        return {"dims": dict(self.dims), "tensors": tensors, "seed": self.seed, "schedule": self.schedule}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Recipe:
+        fills = tuple((name, Fill(**fill)) for name, fill in data["tensors"].items())
+        return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"])
+
+    def is_legal(self, problem: Problem) -> bool:
+        """A stored recipe stops being legal when the problem's domain is narrowed."""
+        dims = dict(self.dims)
+        return (
+            dims.keys() == problem.dims.keys()
+            and all(dim.nearest(dims[name]) == dims[name] for name, dim in problem.dims.items())
+            and all(name in problem.inputs for name, _ in self.fills)
+            and all(f.layout == "contiguous" or not problem.inputs[name].contiguous for name, f in self.fills)
+        )
+
+    def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
+        """New input tensors. `gaps` is the byte that lies between the elements of a strided one."""
+        tensors = []
+        for name, spec in problem.inputs.items():
+            assert spec.values is not None
+            fill, shape = self.fill(name), spec.sizes(dict(self.dims))
+            bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
+            axis = fill.axis % max(len(shape), 1)
+            canvas = Canvas(shape or (1,), axis, fill.period, fill.phase, bits)
+            values = spec.values.realise(PATTERNS[fill.pattern](canvas) * fill.scale, spec.dtype)
+            tensors.append(lay_out(values.reshape(shape), fill.layout, axis, gaps))
+        return tensors
+
+    def neighbours(self, problem: Problem) -> list[Recipe]:
+        """Inputs of the same character: other draws, shifted bands, slightly other constants.
+
+        How much a correct kernel errs on one input is partly luck, such as a band that lines up with its tiles.
+        """
+        return [
+            replace(self, seed=self.seed + 7919 * step).with_fills(
+                {name: _nudged(self.fill(name), step) for name in problem.inputs}
+            )
+            for step in (1, 2, 3)
+        ]
+
+
+def _nudged(fill: Fill, step: int) -> Fill:
+    shift = step + fill.period * step // 4 if fill.pattern in ALONG_AN_AXIS else 0
+    return replace(fill, scale=fill.scale * (1 - step / 97), phase=fill.phase + shift)
+
+
+def _require_counts(*numbers: object) -> None:
+    if not all(isinstance(n, int) and 0 <= n < 2**48 for n in numbers):
+        raise ValueError("sizes, seeds, axes, periods and phases must be whole numbers in range")

@@ -1,0 +1,58 @@
+"""The two devices that run PTX: a GPU, and a simulator for machines without one."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from dataclasses import dataclass
+
+from mutkern.device.base import Device
+from mutkern.device.gpu.driver import NoGpu, identify
+from mutkern.errors import MutkernError
+
+SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
+
+
+@dataclass(frozen=True)
+class Target:
+    """A choice of device, which the controller can hold and pass on without opening it."""
+
+    device: str  # "cpu" or "cuda"
+    arch: int
+    hardware: str
+    driver: str | None = None
+
+
+def choose(name: str) -> Target:
+    if name not in ("auto", "cpu", "cuda"):
+        raise MutkernError(f"unknown device {name!r}; use auto, cpu or cuda")
+    if name != "cpu":
+        try:
+            return Target("cuda", *identify())
+        except NoGpu as error:
+            if name == "cuda":
+                raise MutkernError(f"no usable GPU: {error}. Use --device cpu for the simulator") from None
+    return Target("cpu", SIMULATED_ARCH, f"PTX simulator on {platform.machine()}")
+
+
+_opened: list[Device] = []
+
+
+@functools.cache
+def open_device(target: Target) -> Device:
+    """The one instance in this process."""
+    device: Device
+    if target.device == "cuda":
+        from mutkern.device.gpu.machine import Gpu
+
+        device = Gpu()
+    else:
+        from mutkern.device.simulator.machine import Simulator
+
+        device = Simulator(target.arch)
+    _opened.append(device)
+    return device
+
+
+def any_broken() -> bool:
+    return any(device.broken for device in _opened)

@@ -1,0 +1,103 @@
+"""Checks a launch against the kernel's parameters and CUDA's limits, and packs it for a device."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+import operator
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.compile.kernel import Kernel, Parameter
+from mutkern.device.base import Dim3, KernelCrash, Launch, Pointer
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+_DTYPES = {
+    ("float", 2): torch.float16,
+    ("float", 4): torch.float32,
+    ("float", 8): torch.float64,
+    ("bfloat", 2): torch.bfloat16,
+}
+
+
+def as_dim3(what: str, extent: int | Sequence[int]) -> Dim3:
+    try:
+        sizes = [operator.index(n) for n in (extent if isinstance(extent, Sequence) else (extent,))]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3:
+        raise TypeError(f"the {what} must be an integer or up to three of them, not {extent!r}")
+    x, y, z, *_ = (*sizes, 1, 1)
+    return x, y, z
+
+
+def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """All the memory behind a tensor, including what lies between and around its elements."""
+    return torch.zeros(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> Launch:
+    if len(values) != len(kernel.parameters):
+        raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but got {len(values)}")
+    buffers: dict[tuple[int, int], torch.Tensor] = {}
+    arguments: list[bytes | Pointer] = []
+    for position, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True), 1):
+        packed: bytes | Pointer | None
+        if parameter.pointer and isinstance(value, torch.Tensor) and _holds(parameter, value.dtype):
+            storage = storage_bytes(value)
+            key = (storage.data_ptr(), storage.numel())
+            buffers.setdefault(key, storage)
+            packed = Pointer(list(buffers).index(key), int(value.storage_offset()) * value.element_size())
+        else:
+            packed = _pack_value(parameter, value)
+        if packed is None:
+            given = f"a {value.dtype} tensor" if isinstance(value, torch.Tensor) else repr(value)[:60]
+            raise TypeError(f"argument {position} of {kernel.name} must be {parameter}, but got {given}")
+        arguments.append(packed)
+    limits = zip((*grid, *block), (*_MAX_GRID, *_MAX_BLOCK), strict=True)
+    if not all(1 <= size <= most for size, most in limits) or math.prod(block) > 1024 or shared < 0:
+        raise KernelCrash(f"invalid launch of {kernel.name}: grid {grid}, block {block}, shared {shared}")
+    return Launch(grid, block, shared, list(buffers.values()), arguments)
+
+
+def _holds(parameter: Parameter, dtype: torch.dtype) -> bool:
+    if parameter.kind in ("void", "other"):  # such as float4, a view of whatever the tensor holds
+        return True
+    if parameter.kind in ("float", "bfloat"):
+        return dtype == _DTYPES[parameter.kind, parameter.size]
+    # Bytes are how CUDA code commonly passes fp8.
+    return dtype.itemsize == parameter.size and (parameter.size == 1 or not dtype.is_floating_point)
+
+
+def _pack_value(parameter: Parameter, value: Any) -> bytes | None:
+    """None if the value is not of the parameter's type, or does not fit in it."""
+    if parameter.pointer:
+        return bytes(8) if value is None else None
+    if parameter.kind == "other":
+        data = _struct_bytes(value)
+        return data if data is not None and len(data) == parameter.size else None
+    if parameter.kind in ("float", "bfloat"):
+        if not isinstance(value, numbers.Real):
+            return None
+        number = torch.tensor([float(value)], dtype=_DTYPES[parameter.kind, parameter.size])
+        return number.view(torch.uint8).numpy().tobytes()
+    if not isinstance(value, numbers.Integral | np.bool_) or (parameter.kind == "bool" and value not in (0, 1)):
+        return None
+    try:
+        return int(value).to_bytes(parameter.size, "little", signed=parameter.kind == "int")
+    except OverflowError:
+        return None
+
+
+def _struct_bytes(value: Any) -> bytes | None:
+    if isinstance(value, ctypes.Structure | np.void):
+        return bytes(value)
+    if isinstance(value, tuple) and all(isinstance(field, int) for field in value):
+        return struct.pack(f"<{len(value)}q", *value)
+    return None

@@ -1,0 +1,96 @@
+"""What the GPU and the simulator have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from mutkern.compile.kernel import Kernel
+
+if TYPE_CHECKING:
+    import torch
+
+Dim3 = tuple[int, int, int]
+
+POISON = 0xFF  # NaN in every floating-point format, -1 as an integer
+GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
+SHARED_GRANULE = 128  # a GPU allots shared memory in these units
+
+
+class KernelCrash(RuntimeError):
+    """An illegal address, a trap, or a launch that CUDA would refuse."""
+
+
+class KernelHang(BaseException):
+    """A deadlock, or a loop past the step limit. Not an Exception: no caller could have caught a hang."""
+
+
+class StepLimitReached(KernelHang):
+    """The kind of hang that a higher limit might clear."""
+
+
+class DeviceError(Exception):
+    """The device failed for a reason that says nothing about the kernel, such as running out of memory."""
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How kernels are run. The default is what a checker gets: zeros in fresh memory, and no tricks."""
+
+    watchful: bool = False  # poison fresh memory and guard bands, and record stray accesses
+    schedule: str = "ordinary"
+    seed: int = 0
+    step_limit: int = 2**31
+
+    @property
+    def fill(self) -> int:
+        return POISON if self.watchful else 0
+
+
+@dataclass
+class Trace:
+    """What the instruments saw during one call."""
+
+    steps: int = 0  # of the busiest warp
+    stray_write: bool = False  # into a tensor's guard band
+    stray_access: bool = False  # any other access out of bounds; only the simulator sees these
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Dim3
+    block: Dim3
+    shared: int
+    buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
+    arguments: list[bytes | Pointer]
+
+    def pack(self, addresses: list[int]) -> list[bytes]:
+        return [
+            (addresses[a.buffer] + a.offset).to_bytes(8, "little") if isinstance(a, Pointer) else a
+            for a in self.arguments
+        ]
+
+
+LoadedKernel = Callable[[Launch, Manner, Trace], None]
+
+
+class Device(Protocol):
+    """Copies a launch's buffers into private memory between guard bands, runs it, and copies them back."""
+
+    arch: int
+    shared_limit: int
+    broken: bool  # after a fault a GPU context is useless, and its process must be replaced
+
+    def load(self, kernel: Kernel) -> LoadedKernel: ...
+
+
+def guard_before(buffer: torch.Tensor) -> int:
+    """Keeps the buffer's misalignment, if it has one: Triton specialises kernels on it."""
+    return GUARD_BYTES + buffer.data_ptr() % 16

@@ -1,0 +1,181 @@
+"""Assembles instrumented PTX for the GPU at hand, and launches it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import random
+import time
+import weakref
+from dataclasses import replace
+from typing import Any
+
+import torch
+from cuda.bindings import driver as cu
+
+from mutkern import cache
+from mutkern.compile.kernel import Kernel
+from mutkern.device.base import (
+    SHARED_GRANULE,
+    DeviceError,
+    KernelCrash,
+    KernelHang,
+    Launch,
+    LoadedKernel,
+    Manner,
+    StepLimitReached,
+    Trace,
+)
+from mutkern.device.gpu.driver import attribute, checked, identify
+from mutkern.device.gpu.memory import Slot
+from mutkern.ptx import instrument, syntax
+
+# Each warp waits this much longer than the one ahead of it, at the start and after each barrier.
+_DELAY_STEP_NS = 120_000
+_MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
+# The watchdog is for deadlocks, which take no steps. It allows far more time than the step limit
+# does, even on a GPU that many workers share, so that it never fires on a kernel that is only slow.
+_WATCHDOG_SECONDS = 6.0
+_WATCHDOG_SECONDS_PER_STEP = 2e-7
+
+_FAULTS = {
+    f"CUDA_ERROR_{name}"
+    for name in (
+        "ILLEGAL_ADDRESS",
+        "MISALIGNED_ADDRESS",
+        "ILLEGAL_INSTRUCTION",
+        "INVALID_ADDRESS_SPACE",
+        "INVALID_PC",
+        "HARDWARE_STACK_ERROR",
+        "LAUNCH_FAILED",
+        "ASSERT",
+    )
+}
+
+
+class Gpu:
+    def __init__(self) -> None:
+        self.arch, _, self._driver_version = identify()
+        self.shared_limit = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.broken = False
+        self._multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+        self._context: Any = None
+        self._slots: list[Slot] = []
+
+    def _activate(self) -> None:
+        if self.broken:
+            raise KernelCrash("an earlier kernel left the GPU unusable")
+        # The primary context is the one that torch and CuPy use, so their tensors can be copied.
+        self._context = self._context or checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(0))))
+        checked(cu.cuCtxSetCurrent(self._context))
+
+    def load(self, kernel: Kernel) -> LoadedKernel:
+        self._activate()
+        parsed = syntax.parse(kernel.ptx)
+        module = checked(cu.cuModuleLoadData(self._assemble(parsed)))
+        function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
+        control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
+
+        def run(launch: Launch, manner: Manner, trace: Trace) -> None:
+            try:
+                self._run(function, control, launch, manner, trace)
+            except DeviceError as error:
+                self.broken = True
+                if str(error) in _FAULTS:
+                    raise KernelCrash(f"{kernel.name}: {error}") from None
+                raise
+
+        weakref.finalize(run, self._unload, module).atexit = False
+        return run
+
+    def _unload(self, module: Any) -> None:
+        if not self.broken:  # unloading would wait for a deadlocked kernel
+            cu.cuModuleUnload(module)
+
+    def _assemble(self, module: syntax.Module) -> bytes:
+        # A compiler newer than the driver claims a PTX version that the driver refuses on sight.
+        major, minor = map(int, self._driver_version.split("."))
+        module = replace(module, version=min(module.version, (major - 4, minor)))
+        text = instrument.instrument(module).text.encode()
+        key = cache.digest(text.decode(), self.arch, self._driver_version)
+        if (cubin := cache.get("cubin", key)) is not None:
+            return cubin
+        log = bytearray(4096)
+        options = [cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER, cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        linker = checked(cu.cuLinkCreate(2, options, [log, len(log)]))
+        try:
+            ptx = cu.CUjitInputType.CU_JIT_INPUT_PTX
+            checked(cu.cuLinkAddData(linker, ptx, text + b"\0", len(text) + 1, b"kernel", 0, [], []))
+            address, size = checked(cu.cuLinkComplete(linker))
+            cubin = ctypes.string_at(int(address), size)
+        except DeviceError as error:
+            complaint = log.partition(b"\0")[0].decode(errors="replace").partition("\n")[0]
+            if "too much shared data" in complaint:
+                raise KernelCrash(complaint) from None
+            raise DeviceError(f"the driver cannot assemble the kernel: {complaint or error}") from None
+        finally:
+            cu.cuLinkDestroy(linker)
+        cache.put("cubin", key, cubin)
+        return cubin
+
+    def _run(self, function: Any, control: Any, launch: Launch, manner: Manner, trace: Trace) -> None:
+        self._activate()
+        shared = self._reserve_shared(function, launch.shared)
+        if any(buffer.is_cuda for buffer in launch.buffers):
+            torch.cuda.synchronize()
+        self._slots += [Slot() for _ in launch.buffers[len(self._slots) :]]
+        staged = list(zip(self._slots, launch.buffers, strict=False))
+        addresses = [slot.upload(buffer, manner.fill) for slot, buffer in staged]
+        warps = -(-math.prod(launch.block) // 32)
+        block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
+        checked(cu.cuMemcpyHtoD(control, block, len(block)))
+
+        values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        (status,) = cu.cuLaunchKernel(function, *launch.grid, *launch.block, shared, 0, ctypes.addressof(pointers), 0)
+        if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
+            raise KernelCrash(f"the launch was refused: {status.name}")
+        checked((status,))
+        waves = -(-math.prod(launch.grid) // self._multiprocessors)
+        self._wait(_WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP)
+
+        checked(cu.cuMemcpyDtoH(block, control, len(block)))
+        steps, gave_up = instrument.unpack_control(bytes(block))
+        if gave_up:
+            raise StepLimitReached(f"a loop ran past {manner.step_limit} steps")
+        trace.steps = max(trace.steps, steps)
+        for slot, buffer in staged:
+            slot.download(buffer)
+            trace.stray_write |= manner.watchful and slot.guards_changed(buffer, manner.fill)
+        checked(cu.cuStreamSynchronize(0))
+
+    def _reserve_shared(self, function: Any, dynamic: int) -> int:
+        """Rounds the request up to what the GPU allots anyway, so that the kernel's prologue fills it all."""
+        keys = cu.CUfunction_attribute
+        static = checked(cu.cuFuncGetAttribute(keys.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        total = -(-(static + dynamic) // SHARED_GRANULE) * SHARED_GRANULE
+        if total > self.shared_limit:
+            raise KernelCrash(f"{total} bytes of shared memory exceed the limit of {self.shared_limit}")
+        checked(cu.cuFuncSetAttribute(function, keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, total - static))
+        return int(total - static)
+
+    def _wait(self, seconds: float) -> None:
+        start = time.monotonic()
+        while (result := cu.cuStreamQuery(0))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+            waited = time.monotonic() - start
+            if waited > seconds:
+                self.broken = True
+                raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
+            time.sleep(min(waited / 8, 0.01))
+        checked(result)
+
+
+def _delays(manner: Manner, warps: int) -> list[int]:
+    ranks = list(range(warps))
+    if manner.schedule == "ordinary":
+        return []
+    if manner.schedule == "reverse":
+        ranks.reverse()
+    elif manner.schedule == "shuffled":
+        random.Random(manner.seed).shuffle(ranks)
+    return [rank * min(_DELAY_STEP_NS, _MAX_DELAY_NS // warps) for rank in ranks]

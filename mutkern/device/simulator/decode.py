@@ -1,0 +1,177 @@
+"""Turns a kernel into the table that the scheduler walks."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mutkern.device.simulator import handlers, layout
+from mutkern.device.simulator.instruction import Shape
+from mutkern.device.simulator.symbols import Symbols, parse_number, place_symbols
+from mutkern.ptx import syntax
+from mutkern.ptx.syntax import PtxError
+
+_OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
+_REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
+_BLOCK_BARRIERS = {
+    f"{name}{scope}.sync{aligned}" for name in ("bar", "barrier") for scope in ("", ".cta") for aligned in ("", ".aligned")
+}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    table: NDArray[np.int64]
+    statements: list[str]  # the text of each row, for messages
+    register_bytes: int
+    symbols: Symbols
+
+
+@functools.lru_cache(maxsize=128)
+def decode(ptx: str) -> Decoded:
+    return _Decoder(syntax.parse(ptx)).run()
+
+
+@functools.lru_cache(maxsize=2**16)
+def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
+    """Guard, opcode and operands. An operand is (value,), or a group as in `Shape`. Mutants share most lines."""
+    guard, opcode, text = syntax.split_instruction(statement)
+    operands = []
+    for operand in _OPERAND.findall(text):
+        operand = operand.replace(" ", "")
+        if operand[0] == "{":
+            operands.append(("{", *operand[1:-1].split(",")))
+        elif operand[0] == "[":
+            base, _, offset = operand[1:-1].partition("+")
+            operands.append(("[", base, offset or "0"))
+        else:
+            operands.append(("|", *operand.split("|")) if "|" in operand else (operand,))
+    return guard, opcode, tuple(operands)
+
+
+class _Scope:
+    """What one pair of braces declares. Inline assembly reuses its names for registers and labels."""
+
+    def __init__(self, parent: _Scope | None) -> None:
+        self.parent = parent
+        self.shapes: dict[str, str] = {}  # by register, or by prefix for a bank such as %r<12>
+        self.values: dict[str, tuple[str, int]] = {}
+        self.labels: dict[str, int] = {}
+
+    def declare(self, statement: str) -> None:
+        match = _REGISTERS.fullmatch(statement)
+        if match is None or match[1].endswith("128"):
+            raise PtxError(f"the simulator does not support the declaration {statement}")
+        shape = "pred" if match[1] == "pred" else "reg64" if match[1].endswith("64") else "reg32"
+        for name in match[2].split(","):
+            self.shapes[name.strip().partition("<")[0]] = shape
+
+    def find_label(self, name: str) -> int:
+        if name in self.labels:
+            return self.labels[name]
+        if self.parent is None:
+            raise PtxError(f"the PTX has no label {name}")
+        return self.parent.find_label(name)
+
+
+class _Decoder:
+    def __init__(self, module: syntax.Module) -> None:
+        self.body = module.entry.body or ()
+        self.symbols = place_symbols(module)
+        self.scope = _Scope(None)
+        for slot, name in enumerate(layout.SPECIAL_REGISTERS):
+            self.scope.values[name] = ("reg32", slot * layout.SLOT_BYTES)
+        self.scope.values |= {name: ("int", address) for name, address in self.symbols.addresses.items()}
+        self.scope.values |= {"_": ("sink", 0), "WARP_SZ": ("int", 32)}
+        self.register_bytes = len(layout.SPECIAL_REGISTERS) * layout.SLOT_BYTES
+        self.rows: list[list[int]] = []
+        self.statements: list[str] = []
+        self.forms: dict[int, handlers.Form] = {}
+        self.branches: list[tuple[int, _Scope, str]] = []
+
+    def run(self) -> Decoded:
+        for statement in (*self.body, "ret;"):
+            if statement == "{":
+                self.scope = _Scope(self.scope)
+            elif statement == "}":
+                self.scope = self.scope.parent or self.scope
+            elif syntax.is_label(statement):
+                self.scope.labels[statement[:-1].strip()] = len(self.rows)
+            elif statement.startswith(".reg"):
+                self.scope.declare(statement)
+            elif statement.startswith((".param", ".callprototype")):
+                raise PtxError("the simulator does not support the instruction call")
+            elif not statement.startswith((".shared", ".local", ".pragma")):
+                self._add_instruction(statement)
+        for row, scope, label in self.branches:
+            self.rows[row][layout.EXTRA] = scope.find_label(label)
+        addresses = handlers.addresses(self.forms.values())
+        for row, form in self.forms.items():
+            self.rows[row][layout.HANDLER] = addresses[form]
+        width = max(map(len, self.rows)) + 1
+        table = np.array([row + [0] * (width - len(row)) for row in self.rows], np.int64)
+        return Decoded(table, self.statements, self.register_bytes, self.symbols)
+
+    def _add_instruction(self, statement: str) -> None:
+        guard, opcode, operands = _split(statement)
+        name = opcode.partition(".")[0]
+        kind, extra, fields = layout.PLAIN, 0, []
+        if name == "bra":
+            kind = layout.BRANCH
+            self.branches.append((len(self.rows), self.scope, operands[0][0]))
+        elif name in ("ret", "exit"):
+            kind = layout.EXIT
+        elif opcode in _BLOCK_BARRIERS and operands == (("0",),):
+            kind = layout.BARRIER
+        elif opcode == "bar.warp.sync":
+            kind, extra = layout.WARP_BARRIER, self._member_mask(operands[0][0])
+        else:
+            if name in ("shfl", "vote"):
+                kind, extra = layout.WARP_EXCHANGE, self._member_mask(operands[-1][0])
+            shapes: list[Shape] = []
+            for operand in operands:
+                values = [self._value(text) for text in operand[len(operand) > 1 :]]
+                fields += [field for _, field in values]
+                shapes.append(values[0][0] if len(operand) == 1 else (operand[0], *(s for s, _ in values)))
+            self.forms[len(self.rows)] = (opcode, tuple(shapes))
+        guard_offset = self._register(guard.lstrip("!")) if guard else layout.NO_GUARD
+        self.rows.append([kind, 0, guard_offset, -guard.startswith("!"), extra, *fields])
+        self.statements.append(statement)
+
+    def _member_mask(self, text: str) -> int:
+        """A register that holds the mask. A constant is first moved into a new one."""
+        shape, field = self._value(text)
+        if shape != "int":
+            return self._register(text)
+        if field % 2**32 == 2**32 - 1:
+            return self._register("all lanes")
+        name = f"mask{len(self.rows)}"
+        self.scope.shapes[name] = "reg32"
+        self._add_instruction(f"mov.b32 {name}, {text};")
+        return self._register(name)
+
+    def _register(self, text: str) -> int:
+        shape, offset = self._value(text)
+        if shape not in ("pred", "reg32"):
+            raise PtxError(f"expected a register in the PTX, found {text}")
+        return offset
+
+    def _value(self, text: str) -> tuple[str, int]:
+        if (known := self.scope.values.get(text)) is not None:
+            return known
+        if text.startswith("!"):
+            return "!pred", self._register(text[1:])
+        scope: _Scope | None = self.scope
+        while scope is not None:
+            if text in scope.values:
+                return scope.values[text]
+            if shape := scope.shapes.get(text) or scope.shapes.get(text.rstrip("0123456789")):
+                scope.values[text] = (shape, self.register_bytes)
+                self.register_bytes += layout.SLOT_BYTES * (2 if shape == "reg64" else 1)
+                return scope.values[text]
+            scope = scope.parent
+        shape, bits = parse_number(text)
+        return shape, (bits + 2**63) % 2**64 - 2**63

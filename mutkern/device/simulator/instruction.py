@@ -1,0 +1,146 @@
+"""One form of an instruction, as its definition sees it: modifiers, and operands to read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from mutkern.device.simulator.formats import FORMATS
+from mutkern.device.simulator.lanes import F32, F64, PRED, U32, U64, WARP, Lanes, Type, broadcast
+from mutkern.ptx.syntax import PtxError
+
+# An operand's shape. A single value is "pred", "!pred", "reg32", "reg64", "int", "single", "double" or
+# "sink", and takes a column of the row. A group is ("{", values...), ("|", a, b) or ("[", base, "int").
+Shape: TypeAlias = "str | tuple[str, ...]"
+Definition = Callable[["Instruction"], None]
+
+INTEGER_TYPES = {f"{k}{n}": Type("s" if k == "s" else "u", n) for k in "bsu" for n in (8, 16, 32, 64)}
+FLOAT_TYPES = (*FORMATS, "f16x2", "bf16x2")
+_ALL_TYPES = {*INTEGER_TYPES, *FLOAT_TYPES, "pred"}
+
+DEFINITIONS: dict[tuple[str, bool], Definition] = {}
+
+
+def defines(*names: str, integer: bool = True, floating: bool = True) -> Callable[[Definition], Definition]:
+    """Registers a definition, for integer types, for floating-point types, or for both."""
+
+    def register(definition: Definition) -> Definition:
+        for name in names:
+            DEFINITIONS.update({(name, f): definition for f in (False, True) if (floating if f else integer)})
+        return definition
+
+    return register
+
+
+class Instruction:
+    """A definition must take every modifier. One that is left over makes the instruction unsupported."""
+
+    def __init__(self, opcode: str, shapes: tuple[Shape, ...], function: Any) -> None:
+        self.opcode = opcode
+        self.name, *suffixes = opcode.split(".")
+        self.types = [suffix for suffix in suffixes if suffix in _ALL_TYPES]
+        self.modifiers = [suffix for suffix in suffixes if suffix not in _ALL_TYPES]
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._registers, self._row, mask, self.regions = function.args
+        self.active = Lanes(self.builder, PRED, self.builder.bitcast(mask, PRED.vector))
+        self.lane = Lanes(self.builder, U32, ir.Constant(U32.vector, list(range(WARP))))
+        self._operands: list[list[tuple[str, int]]] = []
+        for shape in shapes:
+            first = sum(map(len, self._operands))
+            parts = (shape,) if isinstance(shape, str) else shape[1:]
+            self._operands.append([(part, first + i) for i, part in enumerate(parts)])
+
+    def emit(self) -> None:
+        definition = DEFINITIONS.get((self.name, any(name in FLOAT_TYPES for name in self.types)))
+        if definition is None:
+            raise self.unsupported()
+        definition(self)
+        if self.modifiers:
+            raise self.unsupported()
+        self.builder.ret(U32.element(0))
+
+    def unsupported(self) -> PtxError:
+        return PtxError(f"the simulator does not support the instruction {self.opcode}")
+
+    def take(self, *choices: str) -> str | None:
+        """Removes and returns the first modifier that is one of these."""
+        taken = next((modifier for modifier in self.modifiers if modifier in choices), None)
+        if taken is not None:
+            self.modifiers.remove(taken)
+        return taken
+
+    def require(self, *choices: str) -> str:
+        if (taken := self.take(*choices)) is None:
+            raise self.unsupported()
+        return taken
+
+    def bits_type(self, position: int = 0) -> Type:
+        """The type at this position in the opcode; for a floating-point one, its bits."""
+        if position >= len(self.types):
+            raise self.unsupported()
+        name = self.types[position]
+        if name in FORMATS:
+            return FORMATS[name].storage
+        return PRED if name == "pred" else INTEGER_TYPES.get(name, U32)
+
+    @property
+    def operand_count(self) -> int:
+        return len(self._operands)
+
+    def part_count(self, operand: int) -> int:
+        return len(self._operands[operand])
+
+    def read(self, operand: int, type: Type, part: int = 0) -> Lanes:
+        """The low bits of an operand, as an integer type or a predicate."""
+        builder = self.builder
+        shape, field = self._field(operand, part)
+        if shape in ("pred", "!pred"):
+            word = builder.load(self._register(field, U32.element))
+            value = Lanes(builder, PRED, builder.bitcast(word, PRED.vector))
+            return ~value if shape == "!pred" else value
+        if shape in ("reg32", "reg64"):
+            held = U32 if shape == "reg32" else U64
+            return Lanes(builder, held, builder.load(self._register(field, held.vector), align=64)).to(type)
+        value = broadcast(builder, U64, field)
+        if type == PRED:
+            return value.compare("!=", 0)
+        if shape == "double" and type.bits == 32:
+            return value.view(F64).to(F32).view(type)
+        if shape == "single" and type.bits == 64:
+            return value.to(U32).view(F32).to(F64).view(type)
+        return value.to(type)
+
+    def sources(self, type: Type) -> list[Lanes]:
+        return [self.read(operand, type) for operand in range(1, self.operand_count)]
+
+    def write(self, value: Lanes, part: int = 0, lanes: Lanes | None = None) -> None:
+        """Sets the first operand in the active lanes. A signed value is extended to fill its register."""
+        builder = self.builder
+        shape, field = self._field(0, part)
+        mask = lanes or self.active
+        if shape == "pred":
+            address = self._register(field, U32.element)
+            kept = builder.and_(builder.load(address), (~mask).ballot())
+            builder.store(builder.or_(kept, (value & mask).ballot()), address)
+        elif shape in ("reg32", "reg64"):
+            held = U32 if shape == "reg32" else U64
+            address = self._register(field, held.vector)
+            old = builder.load(address, align=64)
+            builder.store(builder.select(mask.value, value.to(held).value, old), address, align=64)
+        elif shape != "sink":
+            raise self.unsupported()
+
+    def fail_if(self, condition: Any, status: int) -> None:
+        with self.builder.if_then(condition, likely=False):
+            self.builder.ret(U32.element(status))
+
+    def _field(self, operand: int, part: int) -> tuple[str, Any]:
+        if operand >= self.operand_count or part >= self.part_count(operand):
+            raise self.unsupported()
+        shape, column = self._operands[operand][part]
+        return shape, self.builder.load(self.builder.gep(self._row, [U32.element(column)]))
+
+    def _register(self, offset: Any, type: Any) -> Any:
+        return self.builder.bitcast(self.builder.gep(self._registers, [offset]), type.as_pointer())

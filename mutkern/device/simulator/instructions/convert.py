@@ -1,0 +1,71 @@
+"""cvt: conversions between integer and floating-point types."""
+
+from __future__ import annotations
+
+from mutkern.device.simulator.formats import DOUBLE, FORMATS, ROUNDERS, SINGLE, TENSOR_FLOAT, sum_for_rounding
+from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
+from mutkern.device.simulator.instructions.floating import saturate
+from mutkern.device.simulator.lanes import F64, U32, Lanes, Type, where
+
+
+@defines("cvt")
+def convert(op: Instruction) -> None:
+    if len(op.types) != 2 or op.types[1].endswith("x2"):
+        raise op.unsupported()
+    target, source = op.types
+    if target in INTEGER_TYPES and source in INTEGER_TYPES:
+        op.write(_integer_to_integer(op))
+        return
+    flushes = op.take("ftz") is not None
+    values = [_read_number(op, operand, flushes) for operand in range(1, op.operand_count)]
+    if to_integer := op.take("rni", "rzi", "rmi", "rpi"):
+        values = [value.call(ROUNDERS[to_integer[:2]]) for value in values]
+    if target in INTEGER_TYPES:
+        op.take("sat")  # implied
+        op.write(_float_to_integer(values[0], INTEGER_TYPES[target], source))
+    else:
+        op.write(_to_floats(op, values, flushes))
+
+
+def _integer_to_integer(op: Instruction) -> Lanes:
+    target, value = op.bits_type(0), op.read(1, op.bits_type(1))
+    if op.take("sat"):
+        (low, high), (lowest, highest) = target.limits, value.type.limits
+        value = value.at_least(max(low, lowest)).at_most(min(high, highest))
+    return value.to(target)
+
+
+def _read_number(op: Instruction, operand: int, flushes: bool) -> Lanes:
+    """As a float64 that rounds to the target as the exact value would."""
+    bits = op.read(operand, op.bits_type(1))
+    if format := FORMATS.get(op.types[1]):
+        value = format.decode(bits)
+        return (format.flush(value) if flushes and format == SINGLE else value).to(F64)
+    if bits.type.bits < 64 or op.types[0] == "f64":
+        return bits.to(F64)
+    return sum_for_rounding((bits >> 32).to(F64) * 2.0**32, bits.to(U32).to(F64), "rn")
+
+
+def _float_to_integer(value: Lanes, target: Type, source: str) -> Lanes:
+    # NaN gives zero, except that it gives the top bit alone when either type is 64 bits wide.
+    from_nan = 1 << target.bits - 1 if target.bits == 64 or source == "f64" else 0
+    return where(value.is_nan(), from_nan, value.to(target))
+
+
+def _to_floats(op: Instruction, values: list[Lanes], flushes: bool) -> Lanes:
+    """For an x2 target, the first source goes to the upper half."""
+    format, packed = FORMATS[op.types[0].removesuffix("x2")], op.bits_type(0)
+    mode = op.take(*ROUNDERS) or "rn"
+    if format == DOUBLE and mode != "rn" and op.types[1] in ("s64", "u64"):
+        raise op.unsupported()
+    saturates, relu, stays_finite = op.take("sat"), op.take("relu"), op.take("satfinite")
+    result = None
+    for value in values:
+        value = value if format == DOUBLE else format.round(value, mode)
+        value = format.flush(value) if flushes and format == SINGLE else value
+        value = saturate(value) if saturates else where(value <= 0.0, 0.0, value) if relu else value
+        value = value.at_least(-format.largest).at_most(format.largest) if stays_finite else value
+        bits = format.encode(value).to(packed)
+        result = bits if result is None else result << format.storage.bits | bits
+    assert result is not None
+    return result & ~0x1FFF if format == TENSOR_FLOAT else result

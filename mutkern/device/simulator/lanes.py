@@ -1,0 +1,212 @@
+"""A value in all 32 lanes of a warp. Operating on one emits LLVM vector code."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Type:
+    kind: str  # s: signed; u: unsigned, or just bits; f: floating point
+    bits: int
+
+    @property
+    def element(self) -> Any:
+        if self.kind == "f":
+            return ir.FloatType() if self.bits == 32 else ir.DoubleType()
+        return ir.IntType(self.bits)
+
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(self.element, WARP)
+
+    @property
+    def suffix(self) -> str:
+        """How LLVM spells the vector type in an intrinsic's name."""
+        return f"v{WARP}{'f' if self.kind == 'f' else 'i'}{self.bits}"
+
+    @property
+    def unsigned(self) -> Type:
+        return Type("u", self.bits)
+
+    @property
+    def doubled(self) -> Type:
+        return Type(self.kind, 2 * self.bits)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        lowest = -(1 << self.bits - 1) if self.kind == "s" else 0
+        return lowest, lowest + (1 << self.bits) - 1
+
+
+PRED = Type("u", 1)
+U16, U32, U64 = Type("u", 16), Type("u", 32), Type("u", 64)
+S32, S64 = Type("s", 32), Type("s", 64)
+F32, F64 = Type("f", 32), Type("f", 64)
+
+Operand: TypeAlias = "Lanes | int | float"
+
+
+def intrinsic(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    function = builder.module.globals.get(name)
+    if function is None:
+        function = ir.Function(builder.module, ir.FunctionType(result, [a.type for a in arguments]), name)
+    return builder.call(function, arguments)
+
+
+@dataclass(frozen=True)
+class _Splat:
+    """A constant that is the same in every lane. llvmlite's own would spell out all 32."""
+
+    type: Any
+    text: str
+
+    def get_reference(self) -> str:
+        return f"splat ({self.type.element} {self.text})"
+
+
+def constant(builder: Any, type: Type, number: int | float) -> Lanes:
+    if type.kind == "f":
+        if type.bits == 32:
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        text = f"0x{struct.pack('>d', number).hex()}"
+    else:
+        text = str(int(number) % (1 << type.bits))
+    return Lanes(builder, type, _Splat(type.vector, text))
+
+
+def broadcast(builder: Any, type: Type, scalar: Any) -> Lanes:
+    first = builder.insert_element(ir.Constant(type.vector, ir.Undefined), scalar, U32.element(0))
+    return Lanes(builder, type, builder.shuffle_vector(first, first, ir.Constant(U32.vector, [0] * WARP)))
+
+
+def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
+    model = chosen if isinstance(chosen, Lanes) else otherwise
+    assert isinstance(model, Lanes), "one of the two values must give the type"
+    return model.wrap(model.builder.select(condition.value, model.like(chosen).value, model.like(otherwise).value))
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """Integers wrap, and a Python number takes the type of the other operand.
+
+    As in LLVM, a shift by the width or more and a division by zero are undefined: callers rule them out.
+    """
+
+    builder: Any
+    type: Type
+    value: Any
+
+    def wrap(self, value: Any) -> Lanes:
+        return Lanes(self.builder, self.type, value)
+
+    def like(self, other: Operand) -> Lanes:
+        return other if isinstance(other, Lanes) else constant(self.builder, self.type, other)
+
+    def _binary(self, other: Operand, unsigned: str, signed: str = "", floating: str = "") -> Lanes:
+        name = {"u": unsigned, "s": signed or unsigned, "f": floating}[self.type.kind]
+        return self.wrap(getattr(self.builder, name)(self.value, self.like(other).value))
+
+    def __add__(self, other: Operand) -> Lanes:
+        return self._binary(other, "add", floating="fadd")
+
+    def __sub__(self, other: Operand) -> Lanes:
+        return self._binary(other, "sub", floating="fsub")
+
+    def __mul__(self, other: Operand) -> Lanes:
+        return self._binary(other, "mul", floating="fmul")
+
+    def __truediv__(self, other: Operand) -> Lanes:
+        """For integers the quotient is cut towards zero, as in C."""
+        return self._binary(other, "udiv", "sdiv", "fdiv")
+
+    def __and__(self, other: Operand) -> Lanes:
+        return self._binary(other, "and_")
+
+    def __or__(self, other: Operand) -> Lanes:
+        return self._binary(other, "or_")
+
+    def __xor__(self, other: Operand) -> Lanes:
+        return self._binary(other, "xor")
+
+    def __lshift__(self, other: Operand) -> Lanes:
+        return self._binary(other, "shl")
+
+    def __rshift__(self, other: Operand) -> Lanes:
+        return self._binary(other, "lshr", "ashr")
+
+    def __invert__(self) -> Lanes:
+        return self ^ -1
+
+    def __neg__(self) -> Lanes:
+        return self.wrap(self.builder.fneg(self.value)) if self.type.kind == "f" else self.like(0) - self
+
+    def __abs__(self) -> Lanes:
+        return self.call("fabs") if self.type.kind == "f" else where(self < 0, -self, self)
+
+    def compare(self, relation: str, other: Operand) -> Lanes:
+        """False where either side is NaN, for `!=` too."""
+        name = {"u": "icmp_unsigned", "s": "icmp_signed", "f": "fcmp_ordered"}[self.type.kind]
+        return Lanes(self.builder, PRED, getattr(self.builder, name)(relation, self.value, self.like(other).value))
+
+    def __lt__(self, other: Operand) -> Lanes:
+        return self.compare("<", other)
+
+    def __le__(self, other: Operand) -> Lanes:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: Operand) -> Lanes:
+        return self.compare(">", other)
+
+    def __ge__(self, other: Operand) -> Lanes:
+        return self.compare(">=", other)
+
+    def equals(self, other: Operand) -> Lanes:
+        return self.compare("==", other)
+
+    def is_nan(self) -> Lanes:
+        return ~self.equals(self)
+
+    def at_most(self, limit: Operand) -> Lanes:
+        return where(self > limit, limit, self)
+
+    def at_least(self, limit: Operand) -> Lanes:
+        return where(self < limit, limit, self)
+
+    def call(self, name: str, *others: Operand) -> Lanes:
+        """An LLVM intrinsic whose arguments and result all have this type, such as fma or floor."""
+        arguments = [self.value, *(self.like(other).value for other in others)]
+        return self.wrap(intrinsic(self.builder, f"llvm.{name}.{self.type.suffix}", self.type.vector, arguments))
+
+    def view(self, type: Type) -> Lanes:
+        """The same bits as another type."""
+        return Lanes(self.builder, type, self.builder.bitcast(self.value, type.vector))
+
+    def to(self, type: Type) -> Lanes:
+        """The same number as another type: rounded to nearest as a float, cut or saturated as an integer."""
+        source = self.type
+        if source.kind == "f" and type.kind != "f":
+            name = f"llvm.fpto{type.kind}i.sat.{type.suffix}.{source.suffix}"
+            return Lanes(self.builder, type, intrinsic(self.builder, name, type.vector, [self.value]))
+        if source.kind != "f" and type.kind == "f":
+            name = f"{source.kind}itofp"
+        elif source.bits == type.bits:
+            return Lanes(self.builder, type, self.value)
+        elif source.kind == "f":
+            name = "fpext" if type.bits > source.bits else "fptrunc"
+        else:
+            name = "trunc" if type.bits < source.bits else "sext" if source.kind == "s" else "zext"
+        return Lanes(self.builder, type, getattr(self.builder, name)(self.value, type.vector))
+
+    def ballot(self) -> Any:
+        """A predicate as one 32-bit scalar, a bit for each lane."""
+        return self.builder.bitcast(self.value, U32.element)
+
+    def any(self) -> Any:
+        return self.builder.icmp_unsigned("!=", self.ballot(), U32.element(0))

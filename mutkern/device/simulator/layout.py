@@ -1,0 +1,33 @@
+"""The numbers on which the decoder, the handlers and the scheduler agree."""
+
+# Columns of the instruction table. The operands follow: a register's byte offset, or a value.
+KIND, HANDLER, GUARD, GUARD_FLIP, EXTRA, OPERANDS = range(6)
+NO_GUARD = -1
+
+# Kinds of row. EXTRA holds a branch's target, or the register with a warp instruction's member mask.
+PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE = range(6)
+
+# How a handler, a warp or a whole launch ended.
+OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE = range(7)
+
+# A register holds 32 lanes of 4 bytes, or of 8 in two such slots. A predicate uses one word, a bit a lane.
+SLOT_BYTES = 128
+# The first slots of a warp's registers. The scheduler sets them for each block.
+SPECIAL_REGISTERS = (
+    *(f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),
+    "%laneid",
+    "%warpid",
+    "%dynamic_smem_size",
+    "all lanes",  # the usual member mask
+)
+
+# An address is region << REGION_BITS plus a signed offset. Region 0 is empty, so null pointers fault.
+REGION_BITS = 40
+SHARED, LOCAL, PARAMETERS, MODULE, FIRST_BUFFER = range(1, 6)
+MAX_REGIONS = 256
+# Columns of the region table. Offsets from LOW to HIGH can be reached; outside BEGIN to END they are stray.
+HOST, LOW, HIGH, BEGIN, END, LANE_STRIDE, FLAGS = range(7)
+REGION_COLUMNS = 8
+STRAY_READ, STRAY_WRITE, WRITTEN = 1, 2, 4
+# From sm_80 on, a block's shared memory starts with this much for the system.
+RESERVED_SHARED_BYTES = 1024

@@ -1,0 +1,148 @@
+"""The simulator as a device: lays out memory for a launch, runs it, and reports how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mutkern.compile.kernel import Kernel
+from mutkern.device.base import (
+    GUARD_BYTES,
+    SHARED_GRANULE,
+    KernelCrash,
+    KernelHang,
+    Launch,
+    LoadedKernel,
+    Manner,
+    StepLimitReached,
+    Trace,
+    guard_before,
+)
+from mutkern.device.simulator import layout, scheduler
+from mutkern.device.simulator.decode import Decoded, decode
+from mutkern.ptx.syntax import PtxError
+
+Bytes = NDArray[np.uint8]
+
+_FAILURES: dict[int, tuple[type[BaseException], str]] = {
+    layout.ILLEGAL_ADDRESS: (KernelCrash, "illegal memory access"),
+    layout.MISALIGNED: (KernelCrash, "misaligned address"),
+    layout.TRAPPED: (KernelCrash, "trap"),
+    layout.STEP_LIMIT: (StepLimitReached, "a loop ran past the step limit"),
+    layout.DEADLOCK: (KernelHang, "deadlock: lanes of one warp wait for each other"),
+    layout.SPLIT_EXCHANGE: (PtxError, "the simulator does not support lanes meeting at different instructions"),
+}
+
+
+class Simulator:
+    shared_limit = 99 * 1024
+    broken = False
+
+    def __init__(self, arch: int) -> None:
+        self.arch = arch
+        self._pool = np.empty(0, np.uint8)
+
+    def load(self, kernel: Kernel) -> LoadedKernel:
+        decoded = decode(kernel.ptx)
+        return functools.partial(self._run, kernel.name, decoded, np.array(decoded.symbols.module, np.uint8))
+
+    def _run(self, name: str, code: Decoded, module: Bytes, launch: Launch, manner: Manner, trace: Trace) -> None:
+        if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
+            raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
+        warps = -(-math.prod(launch.block) // 32)
+        regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
+        scratch = self._map_scratch(regions, code, launch.shared, warps)
+        copies = self._map_buffers(regions, launch.buffers, manner.fill)
+        parameters = _pack_parameters(regions, code, launch)
+        _map(regions, layout.PARAMETERS, parameters, 0, len(parameters))
+        _map(regions, layout.MODULE, module, 0, len(module))
+        registers = _aligned(warps * code.register_bytes).view(np.uint32).reshape(warps, -1)
+
+        shape = (*launch.grid, *launch.block, launch.shared)
+        schedule, seed = scheduler.SCHEDULES[manner.schedule], manner.seed % 2**32
+        with _host_keeps_subnormals():
+            status, row, steps = scheduler.run_grid(
+                code.table, registers, regions, scratch, manner.fill, shape, schedule, seed, manner.step_limit
+            )
+        if status != layout.OK:
+            failure, cause = _FAILURES[status]
+            raise failure(f"{name}: {cause}, at `{code.statements[min(row, len(code.statements) - 1)]}`")
+
+        trace.steps = max(trace.steps, steps)
+        flags = regions[:, layout.FLAGS]
+        if manner.watchful:
+            trace.stray_write |= bool((flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any())
+            trace.stray_access |= bool((flags & (layout.STRAY_READ | layout.STRAY_WRITE)).any())
+        for buffer, copy, flag in zip(launch.buffers, copies, flags[layout.FIRST_BUFFER :], strict=False):
+            if flag & layout.WRITTEN:
+                buffer.copy_(copy)
+
+    def _map_scratch(self, regions: NDArray[np.int64], code: Decoded, dynamic: int, warps: int) -> Bytes:
+        """Shared memory, followed by each thread's local memory."""
+        used = code.symbols.ends["shared"] + dynamic
+        allotted = -(-used // SHARED_GRANULE) * SHARED_GRANULE
+        if (asked := allotted - layout.RESERVED_SHARED_BYTES) > self.shared_limit:
+            raise KernelCrash(f"{asked} bytes of shared memory exceed the limit of {self.shared_limit}")
+        frame = code.symbols.ends["local"]
+        scratch = _aligned(allotted + 32 * warps * frame)
+        _map(regions, layout.SHARED, scratch[:allotted], 0, used)
+        regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES
+        _map(regions, layout.LOCAL, scratch[allotted : allotted + frame], 0, frame)
+        regions[layout.LOCAL, layout.LANE_STRIDE] = frame
+        return scratch
+
+    def _map_buffers(self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int) -> list[torch.Tensor]:
+        sizes = [-(-(guard_before(buffer) + buffer.numel() + GUARD_BYTES) // 64) * 64 for buffer in buffers]
+        if not sum(sizes) <= len(self._pool) <= 2**26:  # reuse spares small launches the page faults
+            self._pool = _aligned(sum(sizes))
+        self._pool[: sum(sizes)] = fill
+        copies = []
+        for i, buffer in enumerate(buffers):
+            window = self._pool[sum(sizes[:i]) :][: sizes[i]]
+            skew = guard_before(buffer) - GUARD_BYTES
+            _map(regions, layout.FIRST_BUFFER + i, window, GUARD_BYTES, skew + buffer.numel())
+            regions[layout.FIRST_BUFFER + i, layout.BEGIN] = skew
+            copies.append(torch.from_numpy(window[guard_before(buffer) :][: buffer.numel()]).copy_(buffer))
+        return copies
+
+
+def _map(regions: NDArray[np.int64], region: int, memory: Bytes, origin: int, end: int) -> None:
+    """Makes all of `memory` reachable, with offset 0 at `origin`."""
+    row = regions[region]
+    row[layout.HOST] = memory.ctypes.data + origin
+    row[layout.LOW], row[layout.HIGH], row[layout.END] = -origin, len(memory) - origin, end
+
+
+def _pack_parameters(regions: NDArray[np.int64], code: Decoded, launch: Launch) -> Bytes:
+    buffers = range(layout.FIRST_BUFFER, layout.FIRST_BUFFER + len(launch.buffers))
+    values = launch.pack([(i << layout.REGION_BITS) + int(regions[i, layout.BEGIN]) for i in buffers])
+    places = code.symbols.parameters
+    if [len(value) for value in values] != [place.stop - place.start for place in places]:
+        raise PtxError("the arguments do not have the sizes of the PTX parameters")
+    block = np.zeros(code.symbols.ends["param"], np.uint8)
+    for value, place in zip(values, places, strict=True):
+        block[place] = np.frombuffer(value, np.uint8)
+    return block
+
+
+def _aligned(size: int) -> Bytes:
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size]
+
+
+@contextlib.contextmanager
+def _host_keeps_subnormals() -> Iterator[None]:
+    """A checker may have told this CPU to flush them, which must not change what a kernel computes."""
+    flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(False)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushing)

@@ -1,0 +1,54 @@
+"""Gives a kernel's parameters and variables their addresses."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass, field
+
+from mutkern.device.simulator import layout
+from mutkern.ptx.syntax import Module, PtxError, Variable, parse_variable
+
+
+def parse_number(text: str) -> tuple[str, int]:
+    """An operand shape ("int", "single" or "double") and the bits."""
+    prefix = text[:2].lower()
+    try:
+        if prefix in ("0f", "0d"):
+            return "single" if prefix == "0f" else "double", int(text[2:], 16)
+        if "." in text:
+            return "double", int.from_bytes(struct.pack("<d", float(text)), "little")
+        return "int", int(text.removesuffix("U"), 0)
+    except ValueError:
+        raise PtxError(f"the simulator does not support the operand {text}") from None
+
+
+@dataclass
+class Symbols:
+    addresses: dict[str, int] = field(default_factory=dict)
+    parameters: list[slice] = field(default_factory=list)  # where each lies in the parameter block
+    # Bytes in use. Global and constant variables share `module`, which also holds their first values.
+    ends: dict[str, int] = field(default_factory=lambda: {"param": 0, "local": 0, "shared": layout.RESERVED_SHARED_BYTES})
+    module: bytearray = field(default_factory=bytearray)
+
+    def _place(self, variable: Variable) -> None:
+        if variable.space in self.ends:
+            start = -(-self.ends[variable.space] // variable.align) * variable.align
+            self.addresses[variable.name] = start
+            self.ends[variable.space] = start + variable.size
+            if variable.space == "param":
+                self.parameters.append(slice(start, start + variable.size))
+            return
+        self.module += bytes(-len(self.module) % variable.align)
+        self.addresses[variable.name] = (layout.MODULE << layout.REGION_BITS) + len(self.module)
+        values = (parse_number(text)[1] % (1 << 8 * variable.item_size) for text in variable.initial)
+        self.module += b"".join(v.to_bytes(variable.item_size, "little") for v in values).ljust(variable.size, b"\0")
+
+
+def place_symbols(module: Module) -> Symbols:
+    entry = module.entry
+    inner = (parse_variable(line) for line in entry.body or () if line.startswith((".shared", ".local")))
+    symbols = Symbols()
+    # Dynamic shared arrays have no size. They go last, so they all start where the static ones end.
+    for variable in sorted((*entry.parameters, *module.variables, *inner), key=lambda v: (v.count == 0, -v.align * (v.count == 0))):
+        symbols._place(variable)
+    return symbols

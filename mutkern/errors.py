@@ -1,0 +1,32 @@
+"""Errors that are the user's to fix. The command line prints them without a traceback."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+
+
+class MutkernError(Exception):
+    """Bad usage or input. The message names the file and the cause."""
+
+    exit_code = 2
+
+
+class BaselineError(MutkernError):
+    """The checker rejects every correct implementation, or never calls the kernel."""
+
+    exit_code = 3
+
+
+def describe(error: BaseException, path: Path | None = None) -> str:
+    """One line on an exception from user code, led by the place in `path` where it arose."""
+    if isinstance(error, SyntaxError):
+        return f"{error.filename or path}:{error.lineno}: syntax error: {error.msg}"
+    message = " ".join(str(error).split())[:400]
+    if not isinstance(error, MutkernError):
+        message = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    if path is None:
+        return message
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == str(path)]
+    return f"{path}:{lines[-1]}: {message}" if lines else f"{path}: {message}"

@@ -1,0 +1,59 @@
+"""Cuts one kernel out of a module, and names compiled code by its content."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import replace
+
+from mutkern.ptx.syntax import IDENTIFIER, Module, PtxError, is_label, parse_variable
+
+_REGISTER = re.compile(r"%[a-z]+\d+")
+
+
+def extract(module: Module, entry: str) -> str:
+    """The kernel `entry` with only what it refers to.
+
+    Symbols and labels are renamed in order of appearance, so the text does not depend on what
+    else was compiled in the same unit.
+    """
+    uses: dict[str, set[str]] = {}
+    for item in (*module.variables, *module.functions):
+        uses.setdefault(item.name, set()).update(IDENTIFIER.findall(item.text))
+    if entry not in uses:
+        raise PtxError(f"the PTX has no kernel {entry}")
+    needed, pending = set(), {entry}
+    while pending:
+        name = pending.pop()
+        needed.add(name)
+        pending |= (uses[name] & uses.keys()) - needed
+    variables = tuple(variable for variable in module.variables if variable.name in needed)
+    functions = tuple(function for function in module.functions if function.name in needed)
+
+    # A function without a body, such as vprintf, is found by its name.
+    own = {variable.name for variable in variables}
+    for function in functions:
+        if function.body is not None:
+            own |= {function.name, *(parameter.name for parameter in function.parameters)}
+            own |= {line[:-1].strip() for line in function.body if is_label(line)}
+            own |= {parse_variable(line).name for line in function.body if line.startswith((".shared", ".local"))}
+    names: dict[str, str] = {}
+
+    def rename(match: re.Match[str]) -> str:
+        return names.setdefault(match[0], f"$s{len(names)}") if match[0] in own else match[0]
+
+    return IDENTIFIER.sub(rename, replace(module, variables=variables, functions=functions).text)
+
+
+def fingerprint(text: str) -> str:
+    """Equal for two results of `extract` that differ only in how their registers are numbered."""
+    numbers: dict[str, int] = {}
+
+    def renumber(match: re.Match[str]) -> str:
+        bank = match[0].rstrip("0123456789")
+        if bank in ("%clock", "%pm", "%envreg"):  # special registers, whose digits are part of the name
+            return match[0]
+        return f"{bank}{numbers.setdefault(match[0], len(numbers))}"
+
+    code = "\n".join(line for line in text.splitlines() if not (line.startswith(".reg") and "<" in line))
+    return hashlib.sha256(_REGISTER.sub(renumber, code).encode()).hexdigest()
