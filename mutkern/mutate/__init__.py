@@ -1,0 +1,1 @@
+"""The rule engine: rules are structural patterns, matched on one kind of tree for every language."""

@@ -1,0 +1,154 @@
+"""CUDA C++, parsed by tree-sitter."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+import tree_sitter
+import tree_sitter_cuda
+
+from mutkern.mutate.cuda_types import Types
+from mutkern.mutate.tree import ATOMIC, Node, ParseError, indent_at
+
+_PUNCTUATION = set("(){}[],;")
+_BINARY = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
+_BINARY_PRECEDENCE = {op: 3 + level for level, ops in enumerate(_BINARY) for op in ops.split()}
+_UNARY = 20
+_PRECEDENCE = {
+    "comma_expression": 0,
+    "assignment_expression": 1,
+    "conditional_expression": 2,
+    **dict.fromkeys(("unary_expression", "pointer_expression", "cast_expression", "update_expression"), _UNARY),
+}
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_LOOPS = ("for_statement", "while_statement", "do_statement")
+_NEVER_MUTATED = ("static_assert_declaration", "gnu_asm_expression", "template_parameter_list", "launch_bounds")
+
+
+@functools.cache
+def _parser() -> tree_sitter.Parser:
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
+
+
+class CudaSource:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.comments: list[tuple[int, int]] = []
+        # tree-sitter counts bytes.
+        starts = itertools.accumulate((len(character.encode()) for character in text), initial=0)
+        self._characters = {offset: i for i, offset in enumerate(starts)}
+        self.root = self._convert(_parser().parse(text.encode()).root_node)
+        self._types = Types(self.root)
+
+    def _convert(self, raw: tree_sitter.Node) -> Node:
+        children = []
+        for i, raw_child in enumerate(raw.children):
+            if raw_child.type == "comment":
+                self.comments.append((self._characters[raw_child.start_byte], self._characters[raw_child.end_byte]))
+            elif raw_child.type not in _PUNCTUATION:
+                child = self._convert(raw_child)
+                child.role = raw.field_name_for_child(i) or ""
+                child.broken |= raw.is_error
+                children.append(child)
+        if raw.type == "parenthesized_expression" and len(children) == 1:
+            children[0].parenthesised = True
+            return children[0]
+        start, end = self._characters[raw.start_byte], self._characters[raw.end_byte]
+        token = None if raw.child_count else self.text[start:end]
+        if raw.type == "number_literal":
+            token = _normalise_number(self.text[start:end])
+        return Node(raw.type, start, end, token, children, broken=raw.has_error)
+
+    @classmethod
+    def fragment(cls, code: str) -> tuple[CudaSource, list[Node]]:
+        is_expression = bool(code.strip()) and code.strip()[-1] not in ";}"
+        source = cls(f"void f() {{ return ({code}); }}" if is_expression else f"void f() {{\n{code}\n}}")
+        body = source.root.children[0].child("body")
+        if source.root.broken or body is None or len(source.root.children) != 1:
+            raise ParseError("it is not a CUDA expression or a list of statements")
+        return source, body.children[0].children[-1:] if is_expression else body.children
+
+    def language_of(self, node: Node) -> str | None:
+        for outer in node.lineage():
+            directive = outer.parent is not None and outer.parent.kind.startswith("preproc")
+            if outer.kind in _NEVER_MUTATED or (directive and outer.role == "condition"):
+                return None
+            if outer.kind == "function_definition":
+                # Host code never reaches the device, so an edit there could only be equivalent.
+                head = [token for child in outer.children if child.role != "body" for token in child.tokens()]
+                return "cuda" if {"__global__", "__device__"} & set(head) or not self._is_plain(outer) else None
+        return "cuda"
+
+    @staticmethod
+    def _is_plain(function: Node) -> bool:
+        """False if a macro or a qualifier such as constexpr might make this a device function."""
+        return [child.role for child in function.children] == ["type", "declarator", "body"]
+
+    def facts(self, node: Node) -> set[str]:
+        facts = {self._types.of(node)}
+        facts |= {"name"} if node.kind == "identifier" else {"literal"} if node.kind == "number_literal" else set()
+        if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
+            facts.add("comparison")
+        if (parent := node.parent) is not None:
+            assigned = parent.kind == "assignment_expression" and node.role == "left"
+            addressed = parent.kind == "pointer_expression" and parent.children[0].token == "&"
+            if assigned or addressed or parent.kind == "update_expression":
+                facts.add("target")
+        for inner, outer in itertools.pairwise(node.lineage()):
+            arithmetic = outer.kind in ("binary_expression", "assignment_expression")
+            if outer.kind == "subscript_argument_list" or (arithmetic and self._types.of(outer) == "pointer"):
+                facts.add("index")
+            if inner.role == "condition":
+                facts.add("condition")
+            if outer.kind in _LOOPS:
+                facts.add("loop" if inner.role == "body" else "loop-header")
+            if outer.kind == "array_declarator":
+                facts.add("declaration")
+        return facts
+
+    def function_of(self, node: Node) -> str:
+        function = next((outer for outer in node.lineage() if outer.kind == "function_definition"), None)
+        declarator = function.child("declarator") if function else None
+        return next((n.token or "" for n in declarator.walk() if n.kind == "identifier"), "") if declarator else ""
+
+    def is_statement(self, node: Node) -> bool:
+        return node.kind.endswith("_statement") or node.kind == "declaration"
+
+    def precedence(self, node: Node) -> int:
+        if node.kind == "binary_expression":
+            return _BINARY_PRECEDENCE.get(node.children[1].token or "", 3)
+        return _PRECEDENCE.get(node.kind, ATOMIC)
+
+    def required_precedence(self, node: Node) -> int:
+        parent = node.parent
+        if parent is None or node.parenthesised:
+            return 0
+        if parent.kind == "binary_expression":
+            return self.precedence(parent) + (node.role == "right")
+        if parent.kind in ("subscript_expression", "field_expression", "call_expression"):
+            return ATOMIC
+        if self.precedence(parent) == _UNARY:
+            return _UNARY + 1  # so that two minus signs never meet
+        return 3 if parent.kind == "conditional_expression" else 1
+
+    def as_statements(self, place: Node, statements: list[str], comments: list[str]) -> str:
+        indent = indent_at(self.text, place.start)
+        lead = "".join(f"{comment}\n{indent or ''}" for comment in comments)
+        in_block = place.parent is not None and place.parent.kind == "compound_statement"
+        if not in_block and len(statements) != 1:
+            return lead + " ".join(("{", *statements, "}"))
+        return lead + (" " if indent is None else f"\n{indent}").join(statements)
+
+    def with_comments(self, expression: str, comments: list[str]) -> str:
+        return "".join(comment + ("\n" if comment.startswith("//") else " ") for comment in comments) + expression
+
+
+def _normalise_number(text: str) -> str:
+    text = text.lower().replace("'", "")
+    try:
+        if text.lstrip("-").startswith(("0x", "0b")) or not ("." in text or "e" in text):
+            return str(int(text.rstrip("ul"), 0))
+        return repr(float(text.rstrip("fl")))
+    except ValueError:
+        return text

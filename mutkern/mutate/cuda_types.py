@@ -1,0 +1,105 @@
+"""Guesses whether a CUDA expression is a float, an integer or a pointer, from the file's declarations.
+
+A guess only steers rules to the right sites. A wrong one yields a mutant that fails to compile or
+finds no witness, and so stays out of every rate.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mutkern.mutate.tree import Node
+
+_FLOAT_WORDS = ("float", "double", "half", "bfloat")
+_INT_WORDS = ("int", "long", "short", "unsigned", "size_t", "char")
+_BUILT_IN_INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize")
+_MATH = "exp exp2 expm1 log log2 log1p sqrt rsqrt pow fabs fmax fmin fma sin cos tanh erf round rint floor ceil"
+_FLOAT_FUNCTIONS = {f"{pre}{name}{post}" for name in _MATH.split() for pre in ("", "__") for post in ("", "f")}
+_FLOAT_FUNCTIONS |= {"__half2float", "__bfloat162float", "__fdividef"}
+
+
+class _Type(NamedTuple):
+    base: str  # "float", "int" or "other"
+    depth: int = 0  # levels of pointer or array
+
+
+_OTHER = _Type("other")
+
+
+class Types:
+    def __init__(self, root: Node) -> None:
+        # A template's type parameter is nearly always the element type.
+        self._generic = {n.tokens()[-1] for n in root.walk() if n.kind == "type_parameter_declaration"}
+        self._declared: dict[tuple[Node | None, str], _Type] = {}
+        for node in root.walk():
+            if (type_node := node.child("type")) is not None:
+                for declarator in (child for child in node.children if child.role == "declarator"):
+                    self._declare(node, type_node, declarator)
+
+    def of(self, node: Node) -> str:
+        type = self._infer(node)
+        return "pointer" if type.depth else type.base
+
+    def _declare(self, declaration: Node, type_node: Node, declarator: Node) -> None:
+        value = declarator.child("value")
+        type = self._infer(value) if type_node.tokens() == ["auto"] and value else self._named(type_node)
+        while declarator.children:
+            if declarator.kind in ("pointer_declarator", "array_declarator"):
+                type = _Type(type.base, type.depth + 1)
+            declarator = declarator.child("declarator") or declarator.children[-1]
+        self._declared[_function(declaration.parent), declarator.token or ""] = type
+
+    def _named(self, type_node: Node) -> _Type:
+        words = type_node.tokens()
+        name, depth = " ".join(words), words.count("*")
+        if any(word in name for word in _FLOAT_WORDS) or self._generic & set(words):
+            return _Type("float", depth)
+        return _Type("int" if any(word in name for word in _INT_WORDS) else "other", depth)
+
+    def _look_up(self, node: Node) -> _Type:
+        name = node.token or ""
+        found = self._declared.get((_function(node), name)) or self._declared.get((None, name))
+        return found or (_Type("int") if name in _BUILT_IN_INDICES else _OTHER)
+
+    def _infer(self, node: Node) -> _Type:
+        kind, children = node.kind, node.children
+        if kind == "number_literal":
+            return _Type("int" if (node.token or "").lstrip("-").isdigit() else "float")
+        if kind in ("identifier", "field_identifier"):
+            return self._look_up(node)
+        if kind == "field_expression":
+            member, whole = self._look_up(children[-1]), self._infer(children[0])
+            return _Type(whole.base) if children[-1].token in ("x", "y", "z", "w") and whole.base != "other" else member
+        if kind in ("subscript_expression", "pointer_expression"):
+            whole = self._infer(node.child("argument") or children[0])
+            return _Type(whole.base, max(0, whole.depth + (1 if children[0].token == "&" else -1)))
+        if kind == "cast_expression":
+            return self._named(children[0])
+        if kind in ("assignment_expression", "unary_expression", "update_expression"):
+            return self._infer(node.child("left") or node.child("argument") or children[0])
+        if kind == "conditional_expression":
+            return _common([self._infer(child) for child in children if child.role in ("consequence", "alternative")])
+        if kind == "binary_expression" and children[1].token in ("+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^"):
+            return _common([self._infer(children[0]), self._infer(children[2])])
+        return self._result(node) if kind == "call_expression" else _OTHER
+
+    def _result(self, call: Node) -> _Type:
+        function, arguments = call.children[0], call.children[-1].children
+        name = (function.tokens() or [""])[0]
+        if name in _FLOAT_FUNCTIONS:
+            return _Type("float")
+        if name.endswith("_cast") or function.kind == "primitive_type":
+            return self._named(function)
+        if name in ("min", "max", "abs"):
+            return _common([self._infer(argument) for argument in arguments])
+        if name.startswith("__shfl") and len(arguments) > 1:
+            return self._infer(arguments[1])
+        return self._declared.get((None, name), _OTHER)
+
+
+def _common(types: list[_Type]) -> _Type:
+    return max(types, key=lambda type: (type.depth, ("other", "int", "float").index(type.base)), default=_OTHER)
+
+
+def _function(node: Node | None) -> Node | None:
+    return next((outer for outer in node.lineage() if outer.kind == "function_definition"), None) if node else None

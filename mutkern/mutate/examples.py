@@ -1,0 +1,44 @@
+"""The kernels into which a rule's example is placed, so that its names have types."""
+
+from __future__ import annotations
+
+import textwrap
+
+from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.python import PythonSource
+from mutkern.mutate.rule import Context, Form
+from mutkern.mutate.tree import Source
+
+SOURCES: dict[str, type[Source]] = {"cuda": CudaSource, "triton": PythonSource, "python": PythonSource}
+
+_FRAMES = {
+    "cuda": """\
+__global__ void example(float* x, float* y, float a, float b, float c, int i, int j, int n, int stride) {{
+    __shared__ float tile[32][33];
+{}
+}}
+""",
+    "triton": """\
+@triton.jit
+def example(x, y, n, stride, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    inside = i < BLOCK
+    a = tl.load(x)
+    b = tl.load(y)
+{}
+""",
+    "python": "def example(x, y, n):\n{}\n",
+}
+
+
+def framed(language: str, code: str) -> str:
+    return _FRAMES[language].format(textwrap.indent(code.strip(), "    "))
+
+
+def results(form: Form) -> list[str]:
+    """What the form makes of its example, leaving out edits to the frame."""
+    before = framed(form.language, form.example[0])
+    head, _, tail = framed(form.language, "@").rpartition("    @")
+    context = Context(frozenset(form.policy), {"BLOCK": (32,), "num_warps": (2,)})
+    edited = (site.text for site in form.sites(SOURCES[form.language](before), context))
+    return [textwrap.dedent(text[len(head) : -len(tail)]).strip() for text in edited if text.startswith(head)]

@@ -1,0 +1,87 @@
+"""Structural patterns. `$A` stands for one node, `$$A` for any number of arguments or statements.
+
+`$S;` stands for a statement. A name that appears twice must match the same code, except `$_` and `$$_`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mutkern.mutate.tree import MANY, ONE, Node, Source
+
+_STATEMENT_WRAPPERS = ("expression_statement", "Expr")
+
+
+@dataclass(frozen=True)
+class Match:
+    bound: dict[str, list[Node]]
+    counterpart: dict[Node, Node]  # for each node of the pattern, other than a `$$`, the node that it matched
+
+
+class Pattern:
+    def __init__(self, code: str, language: type[Source]) -> None:
+        self.source, self.nodes = language.fragment(code.replace("$$", MANY).replace("$", ONE))
+        self.names = {name for top in self.nodes for node in top.walk() if (name := placeholder(node))}
+
+    @property
+    def is_statements(self) -> bool:
+        return all(map(self.source.is_statement, self.nodes))
+
+    def matches(self, source: Source, node: Node, known: dict[str, list[Node]] | None = None) -> Iterator[Match]:
+        """Each way in which the pattern matches code that starts at `node`."""
+        run = [node]
+        if len(self.nodes) > 1 and node.parent is not None:
+            siblings = node.parent.children
+            run = [other for other in siblings[siblings.index(node) :][: len(self.nodes)] if other.role == node.role]
+        if source.is_statement(node) == self.is_statements and not any(part.broken for part in run):
+            yield from _match_list(source, self.nodes, run, Match(known or {}, {}), top=True)
+
+
+def placeholder(node: Node) -> str | None:
+    if node.kind in _STATEMENT_WRAPPERS and len(node.children) == 1:
+        node = node.children[0]
+    token = node.token or ""
+    return token.removeprefix(ONE).removeprefix(MANY) if token.startswith((ONE, MANY)) else None
+
+
+def is_variadic(node: Node) -> bool:
+    return placeholder(node) is not None and node.tokens()[0].startswith(MANY)
+
+
+def same_code(a: Node, b: Node) -> bool:
+    if a.token is not None or b.token is not None:
+        return a.token == b.token
+    return a.kind == b.kind and len(a.children) == len(b.children) and all(map(same_code, a.children, b.children))
+
+
+def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
+    earlier = match.bound.get(name)
+    if name == "_" or (earlier is not None and len(earlier) == len(nodes) and all(map(same_code, earlier, nodes))):
+        yield match
+    elif earlier is None:
+        yield Match({**match.bound, name: nodes}, match.counterpart)
+
+
+def _match(source: Source, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
+    name = placeholder(pattern)
+    if name is None and (pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)):
+        return
+    match = Match(match.bound, {**match.counterpart, pattern: node})
+    if name is None:
+        yield from _match_list(source, pattern.children, node.children, match)
+    elif source.is_statement(node) == (pattern.kind in _STATEMENT_WRAPPERS) and not node.kind.startswith("Arg"):
+        yield from _bind(match, name, [node])
+
+
+def _match_list(source: Source, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False) -> Iterator[Match]:
+    if not patterns:
+        if not nodes:
+            yield match
+    elif is_variadic(patterns[0]):
+        for count in range(len(nodes) + 1):
+            for partial in _bind(match, placeholder(patterns[0]) or "", nodes[:count]):
+                yield from _match_list(source, patterns[1:], nodes[count:], partial)
+    elif nodes and (top or patterns[0].role == nodes[0].role):
+        for partial in _match(source, patterns[0], nodes[0], match):
+            yield from _match_list(source, patterns[1:], nodes[1:], partial, top)

@@ -1,0 +1,172 @@
+"""Triton kernels and launch code, parsed by libcst."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+from mutkern.mutate.python_types import Types
+from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at
+
+_PUNCTUATION = (
+    cst.BaseParenthesizableWhitespace,
+    cst.TrailingWhitespace,
+    cst.EmptyLine,
+    cst.Comma,
+    cst.Dot,
+    cst.Colon,
+    cst.Semicolon,
+    cst.AssignEqual,
+    cst.LeftParen,
+    cst.RightParen,
+    cst.LeftSquareBracket,
+    cst.RightSquareBracket,
+)
+# Nodes that only wrap their children, which take their place.
+_WRAPPERS = (cst.SimpleStatementLine, cst.SubscriptElement, cst.Index, cst.Element, cst.AssignTarget)
+_LEVELS = (
+    "Lambda NamedExpr Tuple",
+    "IfExp",
+    "Or",
+    "And",
+    "Not",
+    "Comparison",
+    "BitOr",
+    "BitXor",
+    "BitAnd",
+    "LeftShift RightShift",
+    "Add Subtract",
+    "Multiply Divide FloorDivide Modulo MatrixMultiply",
+    "Minus Plus BitInvert",
+    "Power",
+)
+_PRECEDENCE = {name: level for level, names in enumerate(_LEVELS) for name in names.split()}
+_OPERATIONS = ("BinaryOperation", "BooleanOperation", "UnaryOperation")
+_NEVER_MUTATED = ("Annotation", "Assert", "Raise", "Import", "ImportFrom", "FormattedString")
+
+
+class PythonSource:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            wrapper = MetadataWrapper(cst.parse_module(text), unsafe_skip_copy=True)
+        except cst.ParserSyntaxError as error:
+            raise ParseError(f"line {error.raw_line}: {error.message.splitlines()[0]}") from None
+        self._positions = wrapper.resolve(PositionProvider)
+        self._lines = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
+        self.comments = sorted(self._span(raw) for raw in self._positions if isinstance(raw, cst.Comment))
+        self._statements: set[Node] = set()
+        (self.root,) = self._convert(wrapper.module, "")
+        self._types = Types(self.root)
+
+    def _span(self, raw: cst.CSTNode) -> tuple[int, int]:
+        span = self._positions[raw]
+        return self._lines[span.start.line - 1] + span.start.column, self._lines[span.end.line - 1] + span.end.column
+
+    def _convert(self, raw: cst.CSTNode, role: str) -> list[Node]:
+        children = [node for name, part in _parts(raw) for node in self._convert(part, name)]
+        if isinstance(raw, _WRAPPERS) or (isinstance(raw, cst.Arg) and not raw.keyword and not raw.star):
+            for child in children:
+                child.role = role
+            return children
+        if isinstance(raw, cst.Arg) and raw.star and (children[0].token or "").startswith(MANY):
+            return [Node("Name", *self._span(raw), children[0].token, role=role)]
+        children.sort(key=lambda child: child.start)
+        kind, (start, end) = type(raw).__name__, self._span(raw)
+        token = None
+        if isinstance(raw, cst.Integer | cst.Float):
+            token = repr(raw.evaluated_value)
+        elif isinstance(raw, cst.Name | cst.SimpleString):
+            token = raw.value
+        elif not children:
+            token = "".join(self.text[start:end].split())
+        elif isinstance(raw, cst.Arg):
+            kind += raw.star
+        node = Node(kind, start, end, token, children, role, parenthesised=bool(getattr(raw, "lpar", None)))
+        if isinstance(raw, cst.Tuple) and raw.lpar:  # the parentheses are part of a tuple
+            node.start, node.end = self._span(raw.lpar[-1])[0], self._span(raw.rpar[0])[1]
+            node.parenthesised = False
+        if isinstance(raw, cst.BaseSmallStatement | cst.BaseCompoundStatement):
+            self._statements.add(node)
+        return [node]
+
+    @classmethod
+    def fragment(cls, code: str) -> tuple[PythonSource, list[Node]]:
+        """A call is a statement only if a semicolon follows it."""
+        source = cls(code.strip().replace(MANY, f"*{MANY}") + "\n")  # only *args may follow a keyword
+        nodes = source.root.children
+        is_expression = len(nodes) == 1 and nodes[0].kind == "Expr" and not code.strip().endswith(";")
+        return source, nodes[0].children if is_expression else nodes
+
+    def language_of(self, node: Node) -> str | None:
+        lineage = list(node.lineage())
+        if any(outer.kind in _NEVER_MUTATED for outer in lineage):
+            return None
+        for inner, outer in itertools.pairwise(lineage):
+            decorators = [child for child in outer.children if child.kind == "Decorator"]
+            if inner.role == "body" and any("jit" in decorator.tokens() for decorator in decorators):
+                return "triton"
+        return "python"
+
+    def facts(self, node: Node) -> set[str]:
+        facts = {self._types.of(node)}
+        facts |= {"name"} if node.kind == "Name" else {"literal"} if node.kind in ("Integer", "Float") else set()
+        if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
+            facts.add("comparison")
+        for inner, outer in itertools.pairwise(node.lineage()):
+            if inner.role in ("target", "targets") and (inner is node or inner.kind == "Tuple"):
+                facts.add("target")
+            if inner.role == "slice" or (outer.kind == "BinaryOperation" and self._types.of(outer) == "pointer"):
+                facts.add("index")
+            if inner.role == "test":
+                facts.add("condition")
+            if outer.kind in ("For", "While"):
+                facts.add("loop" if inner.role == "body" else "loop-header")
+        return facts
+
+    def function_of(self, node: Node) -> str:
+        names = (outer.child("name") for outer in node.lineage() if outer.kind == "FunctionDef")
+        return ".".join(name.token or "" for name in names if name)
+
+    def is_statement(self, node: Node) -> bool:
+        return node in self._statements
+
+    def precedence(self, node: Node) -> int:
+        if node.kind == "Tuple" and self.text[node.start] == "(":
+            return ATOMIC
+        operator = node.child("operator") if node.kind in _OPERATIONS else None
+        return _PRECEDENCE.get((operator or node).kind, ATOMIC)
+
+    def required_precedence(self, node: Node) -> int:
+        parent = node.parent
+        if parent is None or node.parenthesised or node.role == "operator":
+            return 0
+        if parent.kind in _OPERATIONS:
+            binds_right = self.precedence(parent) == _PRECEDENCE["Power"]
+            return self.precedence(parent) + (node.role != ("right" if binds_right else "left"))
+        if parent.kind in ("Comparison", "ComparisonTarget", "IfExp"):
+            return _PRECEDENCE[parent.kind.removesuffix("Target")] + 1
+        if parent.kind in ("Attribute", "Subscript", "Call", "Arg*", "Arg**") and node.role in ("value", "func"):
+            return ATOMIC
+        return 1
+
+    def as_statements(self, place: Node, statements: list[str], comments: list[str]) -> str:
+        indent = indent_at(self.text, place.start)
+        if indent is None:  # it shares its line with other code
+            return "; ".join(statements or ["pass"]) + "".join(f"  {comment}" for comment in comments)
+        return f"\n{indent}".join((*comments, *(statements or ["pass"])))
+
+    def with_comments(self, expression: str, comments: list[str]) -> str:
+        return "(" + "".join(f"  {comment}\n" for comment in comments) + f"{expression})"
+
+
+def _parts(raw: cst.CSTNode) -> Iterator[tuple[str, cst.CSTNode]]:
+    for field in dataclasses.fields(raw):
+        value = getattr(raw, field.name)
+        for part in value if isinstance(value, Sequence) else (value,):
+            if isinstance(part, cst.CSTNode) and not isinstance(part, _PUNCTUATION):
+                yield field.name, part

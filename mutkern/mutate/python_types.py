@@ -1,0 +1,95 @@
+"""Guesses whether a Triton or Python expression is a float, an integer, a pointer or a mask.
+
+Kernels declare no types, so the guess follows assignments from `tl.load`, `tl.arange` and the like.
+As with CUDA, it only steers rules to the right sites.
+"""
+
+from __future__ import annotations
+
+from mutkern.mutate.tree import Node
+
+_INT_CALLS = ("arange", "program_id", "num_programs", "cdiv", "range", "static_range", "next_power_of_2", "argmax")
+_FLOAT_CALLS = ("load", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "dot", "float", "erf", "sin", "cos")
+_MEMORY_CALLS = ("load", "store", "atomic_add", "atomic_max", "atomic_min", "make_block_ptr")
+_STRENGTH = ("other", "mask", "int", "float", "pointer")
+
+
+class Types:
+    def __init__(self, root: Node) -> None:
+        self._names: dict[tuple[Node | None, str], str] = {}
+        assignments = [pair for node in root.walk() if (pair := _assignment(node))]
+        addresses = [arguments[0] for node in root.walk() if _callee(node) in _MEMORY_CALLS and (arguments := _args(node))]
+        # An address starts with its pointer, and so does the value that the pointer was given.
+        for address in addresses:
+            base = _leftmost(address)
+            if base.kind == "Name" and self._names.get(_key(base)) != "pointer":
+                self._names[_key(base)] = "pointer"
+                addresses += [value for target, value in assignments if _key(target) == _key(base)]
+        for target, value in assignments:
+            self._names.setdefault(_key(target), self.of(value))
+
+    def of(self, node: Node) -> str:
+        kind, children = node.kind, node.children
+        if kind in ("Integer", "Float", "Comparison"):
+            return {"Integer": "int", "Float": "float", "Comparison": "mask"}[kind]
+        if kind == "Name":
+            return self._names.get(_key(node)) or self._names.get((None, node.token or "")) or _beside(node, self)
+        if kind == "BinaryOperation":
+            if children[1].kind == "Divide":
+                return "float"
+            return max((self._own(children[0]), self._own(children[2])), key=_STRENGTH.index)
+        if kind in ("UnaryOperation", "Subscript"):
+            return self._own(children[-1] if kind == "UnaryOperation" else children[0])
+        return self._result(node) if kind == "Call" else "other"
+
+    def _own(self, node: Node) -> str:
+        """Like `of`, but a name does not borrow its neighbour's type."""
+        if node.kind == "Name":
+            return self._names.get(_key(node)) or self._names.get((None, node.token or ""), "other")
+        return self.of(node)
+
+    def _result(self, call: Node) -> str:
+        name, arguments = _callee(call), _args(call)
+        if name in _INT_CALLS or name in _FLOAT_CALLS:
+            return "int" if name in _INT_CALLS else "float"
+        if name in ("to", "zeros", "full"):
+            return "int" if any(word.startswith(("int", "uint")) for a in arguments for word in a.tokens()) else "float"
+        return max(map(self._own, arguments[name == "where" :][: 2 if name != "sum" else 1]), key=_STRENGTH.index, default="other")
+
+
+def _beside(name: Node, types: Types) -> str:
+    """A scalar argument has no known type. It takes that of the operand next to it."""
+    operation = name.parent
+    if operation is not None and operation.kind == "ComparisonTarget":
+        operation = operation.parent
+    if operation is None or operation.kind not in ("BinaryOperation", "Comparison"):
+        return "other"
+    operands = (child.children[-1] if child.kind == "ComparisonTarget" else child for child in operation.children)
+    strongest = max(map(types._own, operands), key=_STRENGTH.index)
+    return "int" if strongest == "pointer" else strongest
+
+
+def _assignment(node: Node) -> tuple[Node, Node] | None:
+    target = node.child("targets") or node.child("target")
+    value = node.child("iter" if node.kind == "For" else "value")
+    if node.kind in ("Assign", "AnnAssign", "For") and target and value and target.kind == "Name":
+        return target, value
+    return None
+
+
+def _callee(node: Node) -> str:
+    return (node.children[0].tokens() or [""])[-1] if node.kind == "Call" else ""
+
+
+def _args(call: Node) -> list[Node]:
+    return [child for child in call.children if child.role == "args"]
+
+
+def _leftmost(node: Node) -> Node:
+    while node.kind in ("BinaryOperation", "Subscript"):
+        node = node.children[0]
+    return node
+
+
+def _key(name: Node) -> tuple[Node | None, str]:
+    return next((outer for outer in name.lineage() if outer.kind == "FunctionDef"), None), name.token or ""

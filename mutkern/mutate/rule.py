@@ -1,0 +1,103 @@
+"""A rule, and how one of its forms is applied to a source."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from mutkern.mutate.pattern import Match, Pattern
+from mutkern.mutate.rewrite import Rewriter
+from mutkern.mutate.tree import Node, Source
+
+FAMILIES = ("boundary", "sync", "precision", "arithmetic")
+SITE = "site"  # in a condition, the whole match
+TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a rule may know about the problem."""
+
+    policy: frozenset[str]
+    tunable: Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Site:
+    node: Node
+    text: str  # the whole file, edited
+    tuned: str = ""  # the constant that was given another value
+    value: int = 0
+
+
+@dataclass(frozen=True)
+class Form:
+    """One pattern of a rule, in one language."""
+
+    language: str
+    pattern: Pattern
+    replacement: Pattern
+    example: tuple[str, str]
+    policy: tuple[str, ...] = ()
+    when: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    like: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    swap: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    contains: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
+    lacks: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
+
+    def sites(self, source: Source, context: Context) -> Iterator[Site]:
+        if not _all_hold(self.policy, context.policy):
+            return
+        for node in source.root.walk():
+            for match in self.pattern.matches(source, node):
+                if source.language_of(node) != self.language or not self._accepts(source, node, match):
+                    continue
+                given = {name: table[_text(source, match.bound[name])] for name, table in self.swap.items()}
+                if TUNED not in self.replacement.names:
+                    yield Site(node, Rewriter(source, match, self.replacement, given).rewrite(self.pattern))
+                    continue
+                name = _text(source, match.bound["NAME"])
+                for value in context.tunable.get(name, ()):
+                    rewriter = Rewriter(source, match, self.replacement, {**given, TUNED: str(value)})
+                    yield Site(node, rewriter.rewrite(self.pattern), name, value)
+
+    def _accepts(self, source: Source, site: Node, match: Match) -> bool:
+        bound = {**match.bound, SITE: [site]}
+
+        def occurs(pattern: Pattern, name: str) -> bool:
+            inside = (node for top in bound[name] for node in top.walk())
+            return any(any(pattern.matches(source, node, match.bound)) for node in inside)
+
+        def is_like(name: str, globs: tuple[str, ...]) -> bool:
+            return any(fnmatch.fnmatchcase(_text(source, bound[name]), glob) for glob in globs)
+
+        return (
+            all(_text(source, bound[name]) in table for name, table in self.swap.items())
+            and all(is_like(name, globs) for name, globs in self.like.items())
+            and all(_all_hold(wanted, source.facts(n)) for name, wanted in self.when.items() for n in bound[name])
+            and all(occurs(pattern, name) for name, patterns in self.contains.items() for pattern in patterns)
+            and not any(occurs(pattern, name) for name, patterns in self.lacks.items() for pattern in patterns)
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    family: str
+    summary: str  # the mistake that it models; for a benign rule, why the edit is correct
+    benign: bool
+    calibrates: bool  # its variants round differently, so some of them help to measure the noise
+    forms: tuple[Form, ...]
+
+    @property
+    def languages(self) -> list[str]:
+        return sorted({form.language for form in self.forms})
+
+
+def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:
+    return all((condition.removeprefix("not ") in facts) != condition.startswith("not ") for condition in conditions)
+
+
+def _text(source: Source, nodes: list[Node]) -> str:
+    return ",".join("".join(source.text[node.start : node.end].split()) for node in nodes)

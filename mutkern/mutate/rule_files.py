@@ -1,0 +1,123 @@
+"""Reads rules from TOML files: `<family>/<name>.toml`. docs/rules.md describes the format."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import tomllib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from mutkern.errors import MutkernError
+from mutkern.files import bundled, read_text
+from mutkern.mutate import examples
+from mutkern.mutate.pattern import Pattern, is_variadic
+from mutkern.mutate.rule import FAMILIES, SITE, TUNED, Form, Rule
+from mutkern.mutate.tree import FACTS, ParseError
+
+FORMAT = 1
+_POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32")
+_RULE_KEYS = ("format", "summary", "benign", "calibrates", *examples.SOURCES)
+_FORM_KEYS = ("pattern", "replace", "example", "policy", "when", "like", "swap", "contains", "lacks")
+_KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
+
+
+def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
+    """The bundled rules and those in the `extra` folders, by name."""
+    paths: dict[str, Path] = {}
+    for folder in (bundled("rules"), *map(Path, extra)):
+        found = sorted(folder.rglob("*.toml"))
+        if not found:
+            raise MutkernError(f"{folder}: {'no .toml rules in this folder' if folder.is_dir() else 'no such folder'}")
+        for path in found:
+            if paths.setdefault(path.stem, path) != path:
+                raise MutkernError(f"{path}: the name {path.stem} is taken by {paths[path.stem]}")
+    return [load_rule(paths[name]) for name in sorted(paths)]
+
+
+def load_rule(path: Path) -> Rule:
+    text = read_text(path)
+    try:
+        return _parse_rule(path, tomllib.loads(text))
+    except (ValueError, ParseError) as error:
+        raise MutkernError(f"{path}: {error}") from None
+
+
+def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
+    if table.get("format", FORMAT) != FORMAT:
+        raise ValueError(f"this is format {table['format']!r}; this version of mutkern reads format {FORMAT}")
+    _require_known("key", table, _RULE_KEYS)
+    family = path.absolute().parent.name
+    if family not in FAMILIES:
+        raise ValueError(f"a rule must be in a folder named after its family: {', '.join(FAMILIES)}")
+    forms = tuple(_parse_form(lang, form) for lang in examples.SOURCES for form in _get(table, lang, list, []))
+    if not forms:
+        raise ValueError("it needs at least one [[cuda]], [[triton]] or [[python]] table")
+    benign, calibrates = _get(table, "benign", bool, False), _get(table, "calibrates", bool, False)
+    if calibrates and not benign:
+        raise ValueError("only a benign rule can calibrate")
+    return Rule(path.stem, family, _get(table, "summary", str), benign, calibrates, forms)
+
+
+def _parse_form(language: str, table: Any) -> Form:
+    if not isinstance(table, dict):
+        raise ValueError(f"write each form as a [[{language}]] table")
+    _require_known("key", table, _FORM_KEYS)
+
+    def parse(code: str) -> Pattern:
+        try:
+            return Pattern(code, examples.SOURCES[language])
+        except ParseError as error:
+            raise ValueError(f"cannot parse `{code}`: {error}") from None
+
+    pattern, replacement = parse(_get(table, "pattern", str)), parse(_get(table, "replace", str))
+    if not pattern.nodes or any(map(is_variadic, pattern.nodes)):
+        raise ValueError("the pattern must be an expression, or a fixed number of statements")
+    if pattern.is_statements != replacement.is_statements:
+        raise ValueError("the pattern and its replacement must both be expressions, or both be statements")
+    names = pattern.names - {"_"}
+    _require_known("placeholder", replacement.names, names | {TUNED} if "NAME" in names else names)
+
+    def by_placeholder(key: str) -> dict[str, tuple[str, ...]]:
+        _require_known("placeholder", _get(table, key, dict, {}), {*names, SITE})
+        return {name: _strings(key, value) for name, value in table.get(key, {}).items()}
+
+    when, policy = by_placeholder("when"), _strings("policy", table.get("policy", []))
+    _require_known("condition", [fact.removeprefix("not ") for facts in when.values() for fact in facts], FACTS)
+    _require_known("policy", [fact.removeprefix("not ") for fact in policy], _POLICIES)
+    swap = _get(table, "swap", dict, {})
+    _require_known("placeholder", swap, names)
+    for name in swap:
+        _strings("swap", list(_get(swap, name, dict).values()))
+    example = _strings("example", _get(table, "example", list))
+    if len(example) != 2:
+        raise ValueError("example must be a list of two texts: before and after")
+    contains, lacks = ({n: tuple(map(parse, v)) for n, v in by_placeholder(k).items()} for k in ("contains", "lacks"))
+    before, after = example
+    form = Form(language, pattern, replacement, (before, after), policy, when, by_placeholder("like"), swap, contains, lacks)
+    if after.strip() not in (produced := examples.results(form)):
+        raise ValueError(f"its example `{before}` should become `{after}`, but the rule gives {produced or 'nothing'}")
+    return form
+
+
+def _get(table: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:
+    if key not in table and default is None:
+        raise ValueError(f"`{key}` is missing")
+    if not isinstance(value := table.get(key, default), kind):
+        raise ValueError(f"`{key}` must be {_KIND_NAMES[kind]}")
+    return value
+
+
+def _strings(key: str, value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in values):
+        raise ValueError(f"`{key}` takes text, or a list of texts")
+    return tuple(values)
+
+
+def _require_known(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in sorted(set(given) - set(known)):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"did you mean `{close[0]}`?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
+        raise ValueError(f"unknown {what} `{name}`; {hint}")

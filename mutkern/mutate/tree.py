@@ -1,0 +1,109 @@
+"""The syntax tree that both parsers are converted to, and what a language must supply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+ATOMIC = 100  # the precedence of whatever never needs parentheses
+# What $ and $$ become in a pattern, so that placeholders parse as ordinary names.
+ONE, MANY = "mutkern_one_", "mutkern_many_"
+
+# What a rule's conditions can ask of a node.
+FACTS = {
+    "float": "a floating-point value",
+    "int": "an integer value",
+    "pointer": "an address",
+    "name": "a plain variable",
+    "literal": "a number written out",
+    "comparison": "a comparison, or several joined",
+    "target": "assigned to, or its address is taken",
+    "index": "part of a subscript or of pointer arithmetic",
+    "condition": "part of a loop's, branch's or ?: condition",
+    "loop-header": "part of a for loop's header",
+    "loop": "inside a loop's body",
+    "declaration": "part of a declared array's size",
+}
+
+
+class ParseError(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Node:
+    """Punctuation, comments and parentheses are left out. `start` and `end` count characters."""
+
+    kind: str
+    start: int
+    end: int
+    token: str | None = None  # for a leaf; equal numbers have equal tokens however they are written
+    children: list[Node] = field(default_factory=list)
+    role: str = ""  # what it is to its parent, such as "left"
+    parent: Node | None = None
+    parenthesised: bool = False
+    broken: bool = False  # holds, or lies directly in, something that the parser could not read
+
+    def __post_init__(self) -> None:
+        for child in self.children:
+            child.parent = self
+
+    def child(self, role: str) -> Node | None:
+        return next((child for child in self.children if child.role == role), None)
+
+    def walk(self) -> Iterator[Node]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += reversed(node.children)
+
+    def lineage(self) -> Iterator[Node]:
+        """This node, then its ancestors."""
+        node: Node | None = self
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def tokens(self) -> list[str]:
+        return [node.token for node in self.walk() if node.token is not None]
+
+
+class Source(Protocol):
+    """A parsed file."""
+
+    text: str
+    root: Node
+    comments: list[tuple[int, int]]
+
+    def __init__(self, text: str) -> None: ...
+
+    @classmethod
+    def fragment(cls, code: str) -> tuple[Source, list[Node]]:
+        """Parses one expression, or any number of statements."""
+
+    def language_of(self, node: Node) -> str | None:
+        """Which forms of a rule apply here; None where nothing is mutated."""
+
+    def facts(self, node: Node) -> set[str]: ...
+
+    def function_of(self, node: Node) -> str: ...
+
+    def is_statement(self, node: Node) -> bool: ...
+
+    def precedence(self, node: Node) -> int: ...
+
+    def required_precedence(self, node: Node) -> int:
+        """The least precedence that an expression may have in this node's place without parentheses."""
+
+    def as_statements(self, place: Node, statements: list[str], comments: list[str]) -> str:
+        """Text that can stand where the statement `place` does."""
+
+    def with_comments(self, expression: str, comments: list[str]) -> str: ...
+
+
+def indent_at(text: str, position: int) -> str | None:
+    """The white space before `position`, or None if it is not the first thing on its line."""
+    before = text[text.rfind("\n", 0, position) + 1 : position]
+    return None if before.strip() else before
