@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -36,3 +37,9 @@ def get(kind: str, key: str) -> bytes | None:
 
 def put(kind: str, key: str, data: bytes) -> None:
     write_atomically(_path(kind, key), zlib.compress(data, 1))
+
+
+@functools.cache
+def code_version() -> str:
+    """Part of the key of every cached verdict, so that none outlives the code that reached it."""
+    return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])

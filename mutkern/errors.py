@@ -18,6 +18,10 @@ class BaselineError(MutkernError):
     exit_code = 3
 
 
+class MachineError(MutkernError):
+    """The disk or a compiler let mutkern down. It says nothing about the kernel that was being run."""
+
+
 def describe(error: BaseException, path: Path | None = None) -> str:
     """One line on an exception from user code, led by the place in `path` where it arose."""
     if isinstance(error, SyntaxError):

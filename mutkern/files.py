@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from mutkern.errors import MutkernError
+from mutkern.errors import MachineError, MutkernError
 
 
 def bundled(folder: str) -> Path:
@@ -35,7 +35,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             partial.write_bytes(data)
             partial.replace(path)
     except OSError as error:
-        raise MutkernError(f"cannot write {path}: {error.strerror}") from None
+        raise MachineError(f"cannot write {path}: {error.strerror}") from None
 
 
 def require_writable(folder: Path) -> None:

@@ -77,7 +77,9 @@ EXACT = [
     *comparisons("equ neu ltu geu num nan lt.ftz", "f32"),
     *comparisons("lt neu", "f64 f16"),
     "setp.lt.s32 R, c_s32, 0; setp.lt.xor.s32 P|Q, a_s32, b_s32, !R; selp.u32 d_u32, 1, 2, P; @Q add.u32 d_u32, d_u32, 4",
-    *forms("testp.<>.f32 P, a_f32; selp.u32 d_u32, 1, 0, P", "finite infinite number notanumber normal subnormal"),
+    *forms(
+        "testp.<>.f32 P, a_f32; selp.u32 d_u32, 1, 0, P", "finite infinite number notanumber normal subnormal"
+    ),
     *typed(forms("<>.<>", "add sub mul div", "rn rz rm rp rn.ftz"), "f32", 2),
     *typed(["add.sat", "mul.rz.ftz"], "f32", 2),
     *typed(forms("fma.<>", "rn rz rm rp rn.ftz rn.sat"), "f32", 3),
@@ -105,7 +107,11 @@ EXACT = [
     *conversions("- .ftz", "f64", "f32"),
     *conversions("-", "f32", "bf16"),
     "cvt.rna.tf32.f32 d_f32, a_f32",
-    *(f"cvt.{mode}.{t} d_{t[:-4]}, a_f32, b_f32" for mode in ("rn", "rz") for t in ("f16x2.f32", "bf16x2.f32")),
+    *(
+        f"cvt.{mode}.{t} d_{t[:-4]}, a_f32, b_f32"
+        for mode in ("rn", "rz")
+        for t in ("f16x2.f32", "bf16x2.f32")
+    ),
     *forms(
         "shfl.sync.<>.b32 d_b32|P, a_b32, b_count, <>, -1; @P not.b32 d_b32, d_b32",
         "up down bfly idx",
@@ -132,7 +138,18 @@ def _width(type):
 def _float_edges(exponent_bits, fraction_bits):
     one, top = (2 ** (exponent_bits - 1) - 1) << fraction_bits, (2**exponent_bits - 1) << fraction_bits
     least_normal, half_unit = 1 << fraction_bits, 1 << fraction_bits - 1
-    sizes = [0, 1, least_normal - 1, least_normal, one, one + 1, one - least_normal, one + half_unit, top - 1, top]
+    sizes = [
+        0,
+        1,
+        least_normal - 1,
+        least_normal,
+        one,
+        one + 1,
+        one - least_normal,
+        one + half_unit,
+        top - 1,
+        top,
+    ]
     sign = 1 << exponent_bits + fraction_bits
     return [*sizes, *(size | sign for size in sizes), top | half_unit]
 
@@ -149,7 +166,11 @@ def _values(type, generator, operand):
     bits = _width(type)
     fields = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}.get(type)
     top = 1 << bits - 1
-    edges = _float_edges(*fields) if fields else [0, 1, 2, 3, 127, 128, 255, 256, top - 1, top, top + 1, -1, -2, -129]
+    edges = (
+        _float_edges(*fields)
+        if fields
+        else [0, 1, 2, 3, 127, 128, 255, 256, top - 1, top, top + 1, -1, -2, -129]
+    )
 
     def draw(row):
         if row < len(edges) ** 2:
@@ -158,7 +179,9 @@ def _values(type, generator, operand):
         if type in ("f32", "f64") and row % 3:  # of moderate size, and with few bits set, so that ties occur
             value = math.ldexp(generator.getrandbits(13) - 4096, generator.getrandbits(8) % 40 - 30)
             return _bits("f" if type == "f32" else "d", value)
-        return generator.getrandbits(bits) >> (generator.getrandbits(8) % bits if row % 2 and not fields else 0)
+        return generator.getrandbits(bits) >> (
+            generator.getrandbits(8) % bits if row % 2 and not fields else 0
+        )
 
     return [draw(row) for row in range(THREADS)]
 
@@ -181,7 +204,9 @@ def kernel(case):
     widths = {name: _width(type) for name, type in operand_types(case).items()}
     names = {name: f"{name}_{type}" for name, type in operand_types(case).items()}
     declarations = "".join(f".reg .b{widths[n]} {names[n]};" for n in names)
-    loads = "".join(f"ld.global.b{widths[n]} {names[n]}, [%rd0+{8 * i}];" for i, n in enumerate("abce") if n in names)
+    loads = "".join(
+        f"ld.global.b{widths[n]} {names[n]}, [%rd0+{8 * i}];" for i, n in enumerate("abce") if n in names
+    )
     ptx = f"""
         .version 8.4
         .target sm_89

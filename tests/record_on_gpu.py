@@ -24,7 +24,9 @@ KDA_INPUTS = {
     "mild decay": _kda(1, 130, 1, 37, 35, g=Fill(scale=0.02)),
     "strong decay": _kda(2, 66, 2, 20, 16, g=Fill("extreme")),
     "banded decay": _kda(1, 150, 1, 16, 16, g=Fill("bands", axis=1, period=40)),
-    "strided": _kda(1, 20, 2, 128, 17, q=Fill(layout="reversed"), v=Fill(layout="stepped"), g=Fill(scale=0.1)),
+    "strided": _kda(
+        1, 20, 2, 128, 17, q=Fill(layout="reversed"), v=Fill(layout="stepped"), g=Fill(scale=0.1)
+    ),
 }
 
 

@@ -15,7 +15,7 @@ from cuda.bindings import nvrtc
 
 from mutkern import cache
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
-from mutkern.errors import MutkernError
+from mutkern.errors import MachineError
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
 
@@ -63,7 +63,7 @@ def version() -> str:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:
-        raise MutkernError(f"NVRTC cannot be loaded ({error}); install nvidia-cuda-nvrtc") from None
+        raise MachineError(f"NVRTC cannot be loaded ({error}); install nvidia-cuda-nvrtc") from None
     return f"{major}.{minor}"
 
 
@@ -188,7 +188,7 @@ def _read(program: Any, get_size: Any, get_text: Any) -> str:
 
 def _checked(result: tuple[Any, ...]) -> Any:
     if result[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-        raise MutkernError(f"NVRTC failed: {result[0].name}")
+        raise MachineError(f"NVRTC failed: {result[0].name}")
     return result[-1]
 
 

@@ -87,7 +87,9 @@ class _Driver:
         return functools.partial(_launch, tuple(source.signature.values()), metadata)
 
 
-def _launch(signature: tuple[Any, ...], metadata: Any, x: int, y: int, z: int, _: int, ptx: str, *rest: Any) -> None:
+def _launch(
+    signature: tuple[Any, ...], metadata: Any, x: int, y: int, z: int, _: int, ptx: str, *rest: Any
+) -> None:
     if metadata.global_scratch_size or metadata.num_ctas != 1:
         raise syntax.PtxError("Triton kernels with global scratch memory or clusters are not supported")
     if x * y * z == 0:  # Triton's own launcher skips an empty grid

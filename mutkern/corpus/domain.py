@@ -56,7 +56,9 @@ class Range:
         up, down = self.high - least, self.low - least
         values = least + np.abs(amplitudes) * np.where(amplitudes >= 0, up or down, down or up)
         if not dtype.is_floating_point:
-            return torch.from_numpy(np.rint(values).clip(math.ceil(self.low), math.floor(self.high))).to(dtype)
+            return torch.from_numpy(np.rint(values).clip(math.ceil(self.low), math.floor(self.high))).to(
+                dtype
+            )
         low, high = self.representable(dtype)
         return _rounded(values.clip(low, high), dtype)
 

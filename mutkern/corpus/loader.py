@@ -25,22 +25,28 @@ class LoadedProblem:
     digest: str  # of problem.py, and of the local modules that it and the launch code import
 
 
-def load_corpus(corpus: str | os.PathLike[str]) -> list[LoadedProblem]:
+def find_corpus(corpus: str | os.PathLike[str]) -> Path:
     """`corpus` is a folder with one problem or with folders of problems, or the name of a bundled one."""
     folder = Path(corpus)
-    if len(folder.parts) == 1 and not _problem_files(folder) and (bundled("corpora") / folder).is_dir():
+    if str(corpus).isidentifier() and (bundled("corpora") / folder).is_dir() and not _problem_files(folder):
         folder = bundled("corpora") / folder
     if not folder.is_dir():
         names = ", ".join(sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir()))
         cause = "a corpus is a folder, not a file" if folder.exists() else "no such folder"
         raise MutkernError(f"{corpus}: {cause}. The bundled corpora are: {names}")
-    problems = [load_problem(path.parent.resolve()) for path in _problem_files(folder)]
+    return folder.resolve()
+
+
+def load_corpus(corpus: str | os.PathLike[str]) -> list[LoadedProblem]:
+    problems = [load_problem(path.parent) for path in _problem_files(find_corpus(corpus))]
     if not problems:
         raise MutkernError(f"{corpus}: no {PROBLEM_FILE} in this folder or below it")
     homes: dict[str, Path] = {}
     for loaded in problems:
         if (first := homes.setdefault(loaded.problem.name, loaded.folder)) != loaded.folder:
-            raise MutkernError(f"{loaded.folder / PROBLEM_FILE}: the name {loaded.problem.name} is taken by {first}")
+            raise MutkernError(
+                f"{loaded.folder / PROBLEM_FILE}: the name {loaded.problem.name} is taken by {first}"
+            )
     return problems
 
 
@@ -48,7 +54,9 @@ def _problem_files(folder: Path) -> list[Path]:
     if (folder / PROBLEM_FILE).is_file():
         return [folder / PROBLEM_FILE]
     found = folder.rglob(PROBLEM_FILE) if folder.is_dir() else ()
-    return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts))
+    return sorted(
+        path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    )
 
 
 def load_problem(folder: Path) -> LoadedProblem:
@@ -77,7 +85,9 @@ def _local_modules(files: list[Path]) -> list[Path]:
             tree = ast.parse(read_text(file), str(file))
         except SyntaxError as error:
             raise MutkernError(describe(error, file)) from None
-        names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
+        names = [
+            alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names
+        ]
         names += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
         for name in sorted({name.partition(".")[0] for name in names if name}):
             candidates = (file.parent / f"{name}.py", *sorted((file.parent / name).rglob("*.py")))

@@ -50,9 +50,13 @@ class Implementation:
     files: tuple[str, ...]
     tunable: Mapping[str, tuple[int, ...]]
 
-    def __init__(self, launch_code: str, *sources: str, tunable: Mapping[str, Sequence[int]] | None = None) -> None:
+    def __init__(
+        self, launch_code: str, *sources: str, tunable: Mapping[str, Sequence[int]] | None = None
+    ) -> None:
         files = (launch_code, *sources)
-        if not all(isinstance(name, str) for name in files) or [n for n in files if n.endswith(".py")] != [files[0]]:
+        if not all(isinstance(name, str) for name in files) or [n for n in files if n.endswith(".py")] != [
+            files[0]
+        ]:
             raise MutkernError(f"an implementation is one .py file, then its CUDA files; got {files}")
         for name, values in (tunable or {}).items():
             if not isinstance(values, Sequence) or not all(isinstance(value, int) for value in values):
@@ -75,7 +79,7 @@ class Problem:
     outputs: Mapping[str, Tensor]
     reference: Callable[..., Any]
     implementations: Sequence[Implementation]
-    precision: Precision = Precision()  # noqa: RUF009  (it is frozen)
+    precision: Precision = Precision()
     max_work: int = 2**22
 
     def __post_init__(self) -> None:
@@ -83,8 +87,12 @@ class Problem:
             raise MutkernError(f"a problem's name takes letters, digits, - and _; got {self.name!r}")
         for field, kind in (("dims", Dim), ("inputs", Tensor), ("outputs", Tensor)):
             table = getattr(self, field)
-            if not (isinstance(table, Mapping) and table and all(isinstance(v, kind) for v in table.values())):
-                raise MutkernError(f"{field} must be a dict from names to {kind.__name__}(...), and not empty")
+            if not (
+                isinstance(table, Mapping) and table and all(isinstance(v, kind) for v in table.values())
+            ):
+                raise MutkernError(
+                    f"{field} must be a dict from names to {kind.__name__}(...), and not empty"
+                )
             if bad := [name for name in table if not (isinstance(name, str) and name.isidentifier())]:
                 raise MutkernError(f"{field}: {bad[0]!r} is not a valid name")
             # A checker is handed the problem, and must not be able to change it for the next one.
@@ -97,7 +105,9 @@ class Problem:
         if unused := [dim for dim in self.dims if not any(dim in t.axes for t in self.inputs.values())]:
             raise MutkernError(f"no input's shape uses the dimension {unused[0]}")
         listed = self.implementations
-        if not (isinstance(listed, Sequence) and listed and all(isinstance(i, Implementation) for i in listed)):
+        if not (
+            isinstance(listed, Sequence) and listed and all(isinstance(i, Implementation) for i in listed)
+        ):
             raise MutkernError("implementations must be a list of Implementation(...), and not empty")
         if len({implementation.files[0] for implementation in listed}) < len(listed):
             raise MutkernError("each implementation needs launch code of its own")
@@ -120,4 +130,7 @@ class Problem:
 def ragged_dims(problem: Problem) -> dict[str, int]:
     """Small sizes, unlike each other where that is cheap, and just past a tile's edge."""
     dims = problem.dims.items()
-    return {name: dim.nearest(dim.tile + 3 + 2 * i if dim.tile else 2 + i // 2 % 2) for i, (name, dim) in enumerate(dims)}
+    return {
+        name: dim.nearest(dim.tile + 3 + 2 * i if dim.tile else 2 + i // 2 % 2)
+        for i, (name, dim) in enumerate(dims)
+    }

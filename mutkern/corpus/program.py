@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mutkern import cache
 from mutkern.corpus.modules import execute, local_imports
 from mutkern.errors import MutkernError
 
@@ -25,12 +24,10 @@ class Program:
     def path(self) -> Path:
         return self.folder / self.name
 
-    @property
-    def digest(self) -> str:
-        return cache.digest(self.sources)
-
     def edited(self, file: str, text: str) -> Program:
-        return replace(self, sources=tuple((name, text if name == file else old) for name, old in self.sources))
+        return replace(
+            self, sources=tuple((name, text if name == file else old) for name, old in self.sources)
+        )
 
     def load(self) -> Callable[..., Any]:
         """The launch code's `kernel` function."""

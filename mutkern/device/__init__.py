@@ -35,6 +35,14 @@ def choose(name: str) -> Target:
     return Target("cpu", SIMULATED_ARCH, f"PTX simulator on {platform.machine()}")
 
 
+def why_no_gpu() -> str | None:
+    try:
+        identify()
+    except NoGpu as error:
+        return str(error)
+    return None
+
+
 _opened: list[Device] = []
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from mutkern.compile.kernel import Kernel
+from mutkern.errors import MachineError
+from mutkern.ptx.syntax import PtxError
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +35,16 @@ class StepLimitReached(KernelHang):
 
 class DeviceError(Exception):
     """The device failed for a reason that says nothing about the kernel, such as running out of memory."""
+
+
+def cannot_judge(error: BaseException) -> bool:
+    """True for errors that mutkern or the machine is to blame for. They must never count against a kernel."""
+    # torch raises a plain RuntimeError when the host runs out of memory.
+    out_of_memory = "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error)
+    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)
+    return (
+        out_of_memory or disk_full or isinstance(error, DeviceError | PtxError | MemoryError | MachineError)
+    )
 
 
 @dataclass(frozen=True)

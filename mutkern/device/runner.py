@@ -99,13 +99,17 @@ class Runner:
         finally:
             _current.reset(token)
 
-    def launch_cuda(self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]) -> None:
+    def launch_cuda(
+        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+    ) -> None:
         self.launch_compiled(nvrtc.compile_unit(unit), grid, block, shared, args)
 
     def _launch_triton(self, kernel: Kernel, grid: Dim3, threads: int, shared: int, args: list[Any]) -> None:
         self.launch_compiled(kernel, grid, (threads, 1, 1), shared, args)
 
-    def launch_compiled(self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]) -> None:
+    def launch_compiled(
+        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+    ) -> None:
         call = _current.get()
         with torch._C.DisableTorchFunction():
             bound = bind(kernel, grid, block, shared, args)
@@ -130,4 +134,7 @@ class _FreshMemory(TorchFunctionMode):
 
 def _torch_fills_memory() -> bool:
     """In deterministic mode torch writes NaN into new tensors. A checker that asks for that has earned it."""
-    return torch.are_deterministic_algorithms_enabled() and torch._C._get_deterministic_fill_uninitialized_memory()  # type: ignore[attr-defined]
+    return (
+        torch.are_deterministic_algorithms_enabled()
+        and torch._C._get_deterministic_fill_uninitialized_memory()
+    )  # type: ignore[attr-defined]

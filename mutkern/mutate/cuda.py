@@ -19,11 +19,18 @@ _PRECEDENCE = {
     "comma_expression": 0,
     "assignment_expression": 1,
     "conditional_expression": 2,
-    **dict.fromkeys(("unary_expression", "pointer_expression", "cast_expression", "update_expression"), _UNARY),
+    **dict.fromkeys(
+        ("unary_expression", "pointer_expression", "cast_expression", "update_expression"), _UNARY
+    ),
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _LOOPS = ("for_statement", "while_statement", "do_statement")
-_NEVER_MUTATED = ("static_assert_declaration", "gnu_asm_expression", "template_parameter_list", "launch_bounds")
+_NEVER_MUTATED = (
+    "static_assert_declaration",
+    "gnu_asm_expression",
+    "template_parameter_list",
+    "launch_bounds",
+)
 
 
 @functools.cache
@@ -45,7 +52,9 @@ class CudaSource:
         children = []
         for i, raw_child in enumerate(raw.children):
             if raw_child.type == "comment":
-                self.comments.append((self._characters[raw_child.start_byte], self._characters[raw_child.end_byte]))
+                self.comments.append(
+                    (self._characters[raw_child.start_byte], self._characters[raw_child.end_byte])
+                )
             elif raw_child.type not in _PUNCTUATION:
                 child = self._convert(raw_child)
                 child.role = raw.field_name_for_child(i) or ""
@@ -77,7 +86,9 @@ class CudaSource:
             if outer.kind == "function_definition":
                 # Host code never reaches the device, so an edit there could only be equivalent.
                 head = [token for child in outer.children if child.role != "body" for token in child.tokens()]
-                return "cuda" if {"__global__", "__device__"} & set(head) or not self._is_plain(outer) else None
+                return (
+                    "cuda" if {"__global__", "__device__"} & set(head) or not self._is_plain(outer) else None
+                )
         return "cuda"
 
     @staticmethod
@@ -87,7 +98,9 @@ class CudaSource:
 
     def facts(self, node: Node) -> set[str]:
         facts = {self._types.of(node)}
-        facts |= {"name"} if node.kind == "identifier" else {"literal"} if node.kind == "number_literal" else set()
+        facts |= (
+            {"name"} if node.kind == "identifier" else {"literal"} if node.kind == "number_literal" else set()
+        )
         if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
             facts.add("comparison")
         if (parent := node.parent) is not None:
@@ -110,7 +123,11 @@ class CudaSource:
     def function_of(self, node: Node) -> str:
         function = next((outer for outer in node.lineage() if outer.kind == "function_definition"), None)
         declarator = function.child("declarator") if function else None
-        return next((n.token or "" for n in declarator.walk() if n.kind == "identifier"), "") if declarator else ""
+        return (
+            next((n.token or "" for n in declarator.walk() if n.kind == "identifier"), "")
+            if declarator
+            else ""
+        )
 
     def is_statement(self, node: Node) -> bool:
         return node.kind.endswith("_statement") or node.kind == "declaration"
@@ -141,7 +158,10 @@ class CudaSource:
         return lead + (" " if indent is None else f"\n{indent}").join(statements)
 
     def with_comments(self, expression: str, comments: list[str]) -> str:
-        return "".join(comment + ("\n" if comment.startswith("//") else " ") for comment in comments) + expression
+        return (
+            "".join(comment + ("\n" if comment.startswith("//") else " ") for comment in comments)
+            + expression
+        )
 
 
 def _normalise_number(text: str) -> str:

@@ -13,8 +13,12 @@ from mutkern.mutate.tree import Node
 _FLOAT_WORDS = ("float", "double", "half", "bfloat")
 _INT_WORDS = ("int", "long", "short", "unsigned", "size_t", "char")
 _BUILT_IN_INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize")
-_MATH = "exp exp2 expm1 log log2 log1p sqrt rsqrt pow fabs fmax fmin fma sin cos tanh erf round rint floor ceil"
-_FLOAT_FUNCTIONS = {f"{pre}{name}{post}" for name in _MATH.split() for pre in ("", "__") for post in ("", "f")}
+_MATH = (
+    "exp exp2 expm1 log log2 log1p sqrt rsqrt pow fabs fmax fmin fma sin cos tanh erf round rint floor ceil"
+)
+_FLOAT_FUNCTIONS = {
+    f"{pre}{name}{post}" for name in _MATH.split() for pre in ("", "__") for post in ("", "f")
+}
 _FLOAT_FUNCTIONS |= {"__half2float", "__bfloat162float", "__fdividef"}
 
 
@@ -69,7 +73,11 @@ class Types:
             return self._look_up(node)
         if kind == "field_expression":
             member, whole = self._look_up(children[-1]), self._infer(children[0])
-            return _Type(whole.base) if children[-1].token in ("x", "y", "z", "w") and whole.base != "other" else member
+            return (
+                _Type(whole.base)
+                if children[-1].token in ("x", "y", "z", "w") and whole.base != "other"
+                else member
+            )
         if kind in ("subscript_expression", "pointer_expression"):
             whole = self._infer(node.child("argument") or children[0])
             return _Type(whole.base, max(0, whole.depth + (1 if children[0].token == "&" else -1)))
@@ -78,8 +86,21 @@ class Types:
         if kind in ("assignment_expression", "unary_expression", "update_expression"):
             return self._infer(node.child("left") or node.child("argument") or children[0])
         if kind == "conditional_expression":
-            return _common([self._infer(child) for child in children if child.role in ("consequence", "alternative")])
-        if kind == "binary_expression" and children[1].token in ("+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^"):
+            return _common(
+                [self._infer(child) for child in children if child.role in ("consequence", "alternative")]
+            )
+        if kind == "binary_expression" and children[1].token in (
+            "+",
+            "-",
+            "*",
+            "/",
+            "%",
+            "<<",
+            ">>",
+            "&",
+            "|",
+            "^",
+        ):
             return _common([self._infer(children[0]), self._infer(children[2])])
         return self._result(node) if kind == "call_expression" else _OTHER
 
@@ -98,8 +119,14 @@ class Types:
 
 
 def _common(types: list[_Type]) -> _Type:
-    return max(types, key=lambda type: (type.depth, ("other", "int", "float").index(type.base)), default=_OTHER)
+    return max(
+        types, key=lambda type: (type.depth, ("other", "int", "float").index(type.base)), default=_OTHER
+    )
 
 
 def _function(node: Node | None) -> Node | None:
-    return next((outer for outer in node.lineage() if outer.kind == "function_definition"), None) if node else None
+    return (
+        next((outer for outer in node.lineage() if outer.kind == "function_definition"), None)
+        if node
+        else None
+    )

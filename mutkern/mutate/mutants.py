@@ -47,7 +47,9 @@ def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
     return mutants
 
 
-def _mutate(loaded: LoadedProblem, implementation: Implementation, original: Program, rules: Sequence[Rule]) -> list[Mutant]:
+def _mutate(
+    loaded: LoadedProblem, implementation: Implementation, original: Program, rules: Sequence[Rule]
+) -> list[Mutant]:
     precision = loaded.problem.precision
     allowed = [name for name in ("approximate", "tf32") if getattr(precision, name)]
     context = Context(frozenset((precision.arithmetic, *allowed)), implementation.tunable)
@@ -69,7 +71,11 @@ def _mutate(loaded: LoadedProblem, implementation: Implementation, original: Pro
             f"{loaded.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
             f"in {', '.join(implementation.files)}"
         )
-    mutants = [m for (_, tuned), group in groups.items() for m in (_controls(group, bool(tuned)) if group[0].benign else group)]
+    mutants = [
+        m
+        for (_, tuned), group in groups.items()
+        for m in (_controls(group, bool(tuned)) if group[0].benign else group)
+    ]
     return sorted(mutants, key=lambda m: (implementation.files.index(m.file), m.line, m.rule, m.diff))
 
 
@@ -111,5 +117,8 @@ def _head(source: Source, node: Node) -> Iterator[Node]:
 
 def _diff(file: str, before: str, after: str) -> tuple[int, str]:
     old, new = before.split("\n"), after.split("\n")
-    line = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))) + 1
+    line = (
+        next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+        + 1
+    )
     return line, "\n".join(difflib.unified_diff(old, new, f"a/{file}", f"b/{file}", n=0, lineterm="")) + "\n"

@@ -28,12 +28,18 @@ class Pattern:
     def is_statements(self) -> bool:
         return all(map(self.source.is_statement, self.nodes))
 
-    def matches(self, source: Source, node: Node, known: dict[str, list[Node]] | None = None) -> Iterator[Match]:
+    def matches(
+        self, source: Source, node: Node, known: dict[str, list[Node]] | None = None
+    ) -> Iterator[Match]:
         """Each way in which the pattern matches code that starts at `node`."""
         run = [node]
         if len(self.nodes) > 1 and node.parent is not None:
             siblings = node.parent.children
-            run = [other for other in siblings[siblings.index(node) :][: len(self.nodes)] if other.role == node.role]
+            run = [
+                other
+                for other in siblings[siblings.index(node) :][: len(self.nodes)]
+                if other.role == node.role
+            ]
         if source.is_statement(node) == self.is_statements and not any(part.broken for part in run):
             yield from _match_list(source, self.nodes, run, Match(known or {}, {}), top=True)
 
@@ -52,12 +58,18 @@ def is_variadic(node: Node) -> bool:
 def same_code(a: Node, b: Node) -> bool:
     if a.token is not None or b.token is not None:
         return a.token == b.token
-    return a.kind == b.kind and len(a.children) == len(b.children) and all(map(same_code, a.children, b.children))
+    return (
+        a.kind == b.kind
+        and len(a.children) == len(b.children)
+        and all(map(same_code, a.children, b.children))
+    )
 
 
 def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
     earlier = match.bound.get(name)
-    if name == "_" or (earlier is not None and len(earlier) == len(nodes) and all(map(same_code, earlier, nodes))):
+    if name == "_" or (
+        earlier is not None and len(earlier) == len(nodes) and all(map(same_code, earlier, nodes))
+    ):
         yield match
     elif earlier is None:
         yield Match({**match.bound, name: nodes}, match.counterpart)
@@ -65,16 +77,22 @@ def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
 
 def _match(source: Source, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
     name = placeholder(pattern)
-    if name is None and (pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)):
+    if name is None and (
+        pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)
+    ):
         return
     match = Match(match.bound, {**match.counterpart, pattern: node})
     if name is None:
         yield from _match_list(source, pattern.children, node.children, match)
-    elif source.is_statement(node) == (pattern.kind in _STATEMENT_WRAPPERS) and not node.kind.startswith("Arg"):
+    elif source.is_statement(node) == (pattern.kind in _STATEMENT_WRAPPERS) and not node.kind.startswith(
+        "Arg"
+    ):
         yield from _bind(match, name, [node])
 
 
-def _match_list(source: Source, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False) -> Iterator[Match]:
+def _match_list(
+    source: Source, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False
+) -> Iterator[Match]:
     if not patterns:
         if not nodes:
             yield match

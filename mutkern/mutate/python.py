@@ -65,7 +65,9 @@ class PythonSource:
 
     def _span(self, raw: cst.CSTNode) -> tuple[int, int]:
         span = self._positions[raw]
-        return self._lines[span.start.line - 1] + span.start.column, self._lines[span.end.line - 1] + span.end.column
+        return self._lines[span.start.line - 1] + span.start.column, self._lines[
+            span.end.line - 1
+        ] + span.end.column
 
     def _convert(self, raw: cst.CSTNode, role: str) -> list[Node]:
         children = [node for name, part in _parts(raw) for node in self._convert(part, name)]
@@ -114,13 +116,17 @@ class PythonSource:
 
     def facts(self, node: Node) -> set[str]:
         facts = {self._types.of(node)}
-        facts |= {"name"} if node.kind == "Name" else {"literal"} if node.kind in ("Integer", "Float") else set()
+        facts |= (
+            {"name"} if node.kind == "Name" else {"literal"} if node.kind in ("Integer", "Float") else set()
+        )
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
         for inner, outer in itertools.pairwise(node.lineage()):
             if inner.role in ("target", "targets") and (inner is node or inner.kind == "Tuple"):
                 facts.add("target")
-            if inner.role == "slice" or (outer.kind == "BinaryOperation" and self._types.of(outer) == "pointer"):
+            if inner.role == "slice" or (
+                outer.kind == "BinaryOperation" and self._types.of(outer) == "pointer"
+            ):
                 facts.add("index")
             if inner.role == "test":
                 facts.add("condition")
@@ -150,7 +156,10 @@ class PythonSource:
             return self.precedence(parent) + (node.role != ("right" if binds_right else "left"))
         if parent.kind in ("Comparison", "ComparisonTarget", "IfExp"):
             return _PRECEDENCE[parent.kind.removesuffix("Target")] + 1
-        if parent.kind in ("Attribute", "Subscript", "Call", "Arg*", "Arg**") and node.role in ("value", "func"):
+        if parent.kind in ("Attribute", "Subscript", "Call", "Arg*", "Arg**") and node.role in (
+            "value",
+            "func",
+        ):
             return ATOMIC
         return 1
 

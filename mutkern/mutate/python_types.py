@@ -8,8 +8,31 @@ from __future__ import annotations
 
 from mutkern.mutate.tree import Node
 
-_INT_CALLS = ("arange", "program_id", "num_programs", "cdiv", "range", "static_range", "next_power_of_2", "argmax")
-_FLOAT_CALLS = ("load", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "dot", "float", "erf", "sin", "cos")
+_INT_CALLS = (
+    "arange",
+    "program_id",
+    "num_programs",
+    "cdiv",
+    "range",
+    "static_range",
+    "next_power_of_2",
+    "argmax",
+)
+_FLOAT_CALLS = (
+    "load",
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "sqrt",
+    "rsqrt",
+    "sigmoid",
+    "dot",
+    "float",
+    "erf",
+    "sin",
+    "cos",
+)
 _MEMORY_CALLS = ("load", "store", "atomic_add", "atomic_max", "atomic_min", "make_block_ptr")
 _STRENGTH = ("other", "mask", "int", "float", "pointer")
 
@@ -18,7 +41,11 @@ class Types:
     def __init__(self, root: Node) -> None:
         self._names: dict[tuple[Node | None, str], str] = {}
         assignments = [pair for node in root.walk() if (pair := _assignment(node))]
-        addresses = [arguments[0] for node in root.walk() if _callee(node) in _MEMORY_CALLS and (arguments := _args(node))]
+        addresses = [
+            arguments[0]
+            for node in root.walk()
+            if _callee(node) in _MEMORY_CALLS and (arguments := _args(node))
+        ]
         # An address starts with its pointer, and so does the value that the pointer was given.
         for address in addresses:
             base = _leftmost(address)
@@ -33,7 +60,11 @@ class Types:
         if kind in ("Integer", "Float", "Comparison"):
             return {"Integer": "int", "Float": "float", "Comparison": "mask"}[kind]
         if kind == "Name":
-            return self._names.get(_key(node)) or self._names.get((None, node.token or "")) or _beside(node, self)
+            return (
+                self._names.get(_key(node))
+                or self._names.get((None, node.token or ""))
+                or _beside(node, self)
+            )
         if kind == "BinaryOperation":
             if children[1].kind == "Divide":
                 return "float"
@@ -53,8 +84,16 @@ class Types:
         if name in _INT_CALLS or name in _FLOAT_CALLS:
             return "int" if name in _INT_CALLS else "float"
         if name in ("to", "zeros", "full"):
-            return "int" if any(word.startswith(("int", "uint")) for a in arguments for word in a.tokens()) else "float"
-        return max(map(self._own, arguments[name == "where" :][: 2 if name != "sum" else 1]), key=_STRENGTH.index, default="other")
+            return (
+                "int"
+                if any(word.startswith(("int", "uint")) for a in arguments for word in a.tokens())
+                else "float"
+            )
+        return max(
+            map(self._own, arguments[name == "where" :][: 2 if name != "sum" else 1]),
+            key=_STRENGTH.index,
+            default="other",
+        )
 
 
 def _beside(name: Node, types: Types) -> str:
@@ -64,7 +103,9 @@ def _beside(name: Node, types: Types) -> str:
         operation = operation.parent
     if operation is None or operation.kind not in ("BinaryOperation", "Comparison"):
         return "other"
-    operands = (child.children[-1] if child.kind == "ComparisonTarget" else child for child in operation.children)
+    operands = (
+        child.children[-1] if child.kind == "ComparisonTarget" else child for child in operation.children
+    )
     strongest = max(map(types._own, operands), key=_STRENGTH.index)
     return "int" if strongest == "pointer" else strongest
 

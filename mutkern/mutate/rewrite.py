@@ -77,7 +77,9 @@ class Rewriter:
             return ATOMIC
         bound = self.match.bound[name][0]
         # Python code that spans lines may owe that to parentheses which are not copied with it.
-        spans_lines = "\n" in self.source.text[bound.start : bound.end] and not self.source.is_statement(bound)
+        spans_lines = "\n" in self.source.text[bound.start : bound.end] and not self.source.is_statement(
+            bound
+        )
         return -1 if spans_lines and bound.parenthesised else self.source.precedence(bound)
 
     def _text_of(self, name: str) -> str:

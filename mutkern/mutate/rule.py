@@ -75,9 +75,13 @@ class Form:
         return (
             all(_text(source, bound[name]) in table for name, table in self.swap.items())
             and all(is_like(name, globs) for name, globs in self.like.items())
-            and all(_all_hold(wanted, source.facts(n)) for name, wanted in self.when.items() for n in bound[name])
+            and all(
+                _all_hold(wanted, source.facts(n)) for name, wanted in self.when.items() for n in bound[name]
+            )
             and all(occurs(pattern, name) for name, patterns in self.contains.items() for pattern in patterns)
-            and not any(occurs(pattern, name) for name, patterns in self.lacks.items() for pattern in patterns)
+            and not any(
+                occurs(pattern, name) for name, patterns in self.lacks.items() for pattern in patterns
+            )
         )
 
 
@@ -96,7 +100,9 @@ class Rule:
 
 
 def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:
-    return all((condition.removeprefix("not ") in facts) != condition.startswith("not ") for condition in conditions)
+    return all(
+        (condition.removeprefix("not ") in facts) != condition.startswith("not ") for condition in conditions
+    )
 
 
 def _text(source: Source, nodes: list[Node]) -> str:

@@ -29,7 +29,9 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
     for folder in (bundled("rules"), *map(Path, extra)):
         found = sorted(folder.rglob("*.toml"))
         if not found:
-            raise MutkernError(f"{folder}: {'no .toml rules in this folder' if folder.is_dir() else 'no such folder'}")
+            raise MutkernError(
+                f"{folder}: {'no .toml rules in this folder' if folder.is_dir() else 'no such folder'}"
+            )
         for path in found:
             if paths.setdefault(path.stem, path) != path:
                 raise MutkernError(f"{path}: the name {path.stem} is taken by {paths[path.stem]}")
@@ -51,7 +53,9 @@ def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
     family = path.absolute().parent.name
     if family not in FAMILIES:
         raise ValueError(f"a rule must be in a folder named after its family: {', '.join(FAMILIES)}")
-    forms = tuple(_parse_form(lang, form) for lang in examples.SOURCES for form in _get(table, lang, list, []))
+    forms = tuple(
+        _parse_form(lang, form) for lang in examples.SOURCES for form in _get(table, lang, list, [])
+    )
     if not forms:
         raise ValueError("it needs at least one [[cuda]], [[triton]] or [[python]] table")
     benign, calibrates = _get(table, "benign", bool, False), _get(table, "calibrates", bool, False)
@@ -84,7 +88,9 @@ def _parse_form(language: str, table: Any) -> Form:
         return {name: _strings(key, value) for name, value in table.get(key, {}).items()}
 
     when, policy = by_placeholder("when"), _strings("policy", table.get("policy", []))
-    _require_known("condition", [fact.removeprefix("not ") for facts in when.values() for fact in facts], FACTS)
+    _require_known(
+        "condition", [fact.removeprefix("not ") for facts in when.values() for fact in facts], FACTS
+    )
     _require_known("policy", [fact.removeprefix("not ") for fact in policy], _POLICIES)
     swap = _get(table, "swap", dict, {})
     _require_known("placeholder", swap, names)
@@ -93,11 +99,26 @@ def _parse_form(language: str, table: Any) -> Form:
     example = _strings("example", _get(table, "example", list))
     if len(example) != 2:
         raise ValueError("example must be a list of two texts: before and after")
-    contains, lacks = ({n: tuple(map(parse, v)) for n, v in by_placeholder(k).items()} for k in ("contains", "lacks"))
+    contains, lacks = (
+        {n: tuple(map(parse, v)) for n, v in by_placeholder(k).items()} for k in ("contains", "lacks")
+    )
     before, after = example
-    form = Form(language, pattern, replacement, (before, after), policy, when, by_placeholder("like"), swap, contains, lacks)
+    form = Form(
+        language,
+        pattern,
+        replacement,
+        (before, after),
+        policy,
+        when,
+        by_placeholder("like"),
+        swap,
+        contains,
+        lacks,
+    )
     if after.strip() not in (produced := examples.results(form)):
-        raise ValueError(f"its example `{before}` should become `{after}`, but the rule gives {produced or 'nothing'}")
+        raise ValueError(
+            f"its example `{before}` should become `{after}`, but the rule gives {produced or 'nothing'}"
+        )
     return form
 
 

@@ -36,7 +36,9 @@ def extract(module: Module, entry: str) -> str:
         if function.body is not None:
             own |= {function.name, *(parameter.name for parameter in function.parameters)}
             own |= {line[:-1].strip() for line in function.body if is_label(line)}
-            own |= {parse_variable(line).name for line in function.body if line.startswith((".shared", ".local"))}
+            own |= {
+                parse_variable(line).name for line in function.body if line.startswith((".shared", ".local"))
+            }
     names: dict[str, str] = {}
 
     def rename(match: re.Match[str]) -> str:

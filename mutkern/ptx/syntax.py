@@ -121,7 +121,9 @@ def parse_variable(text: str) -> Variable:
     # After .ptr, .align describes what is pointed to.
     align = re.search(r"\.align\s+(\d+)", qualifiers.partition(".ptr")[0])
     initial = tuple(value.strip(" {}") for value in named[3].split(",")) if named[3] else ()
-    return Variable(text, named[1], space[1], item_size, count, int(align[1]) if align else item_size, initial)
+    return Variable(
+        text, named[1], space[1], item_size, count, int(align[1]) if align else item_size, initial
+    )
 
 
 def is_label(statement: str) -> bool:

@@ -101,7 +101,10 @@ class Gpu:
         if (cubin := cache.get("cubin", key)) is not None:
             return cubin
         log = bytearray(4096)
-        options = [cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER, cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        options = [
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
         linker = checked(cu.cuLinkCreate(2, options, [log, len(log)]))
         try:
             ptx = cu.CUjitInputType.CU_JIT_INPUT_PTX
@@ -132,7 +135,9 @@ class Gpu:
 
         values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        (status,) = cu.cuLaunchKernel(function, *launch.grid, *launch.block, shared, 0, ctypes.addressof(pointers), 0)
+        (status,) = cu.cuLaunchKernel(
+            function, *launch.grid, *launch.block, shared, 0, ctypes.addressof(pointers), 0
+        )
         if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
             raise KernelCrash(f"the launch was refused: {status.name}")
         checked((status,))
@@ -156,7 +161,11 @@ class Gpu:
         total = -(-(static + dynamic) // SHARED_GRANULE) * SHARED_GRANULE
         if total > self.shared_limit:
             raise KernelCrash(f"{total} bytes of shared memory exceed the limit of {self.shared_limit}")
-        checked(cu.cuFuncSetAttribute(function, keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, total - static))
+        checked(
+            cu.cuFuncSetAttribute(
+                function, keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, total - static
+            )
+        )
         return int(total - static)
 
     def _wait(self, seconds: float) -> None:

@@ -18,7 +18,10 @@ from mutkern.ptx.syntax import PtxError
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
 _BLOCK_BARRIERS = {
-    f"{name}{scope}.sync{aligned}" for name in ("bar", "barrier") for scope in ("", ".cta") for aligned in ("", ".aligned")
+    f"{name}{scope}.sync{aligned}"
+    for name in ("bar", "barrier")
+    for scope in ("", ".cta")
+    for aligned in ("", ".aligned")
 }
 
 

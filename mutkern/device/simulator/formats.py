@@ -39,7 +39,9 @@ class Format:
         # Moving the fields into a float32's place leaves only the bias wrong, for subnormals too.
         fields = (word & 0x7FFF) << 13
         finite = (fields.view(F32) * 2.0 ** (127 - self.bias)).view(U32)
-        return (where((word & 0x7FFF) >= 0x7C00, fields | 0x7F800000, finite) | (word & 0x8000) << 16).view(F32)
+        return (where((word & 0x7FFF) >= 0x7C00, fields | 0x7F800000, finite) | (word & 0x8000) << 16).view(
+            F32
+        )
 
     def encode(self, value: Lanes) -> Lanes:
         """The bits of a value that the format holds exactly. Below 64 bits a GPU has only one NaN."""

@@ -89,7 +89,9 @@ def broadcast(builder: Any, type: Type, scalar: Any) -> Lanes:
 def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
     model = chosen if isinstance(chosen, Lanes) else otherwise
     assert isinstance(model, Lanes), "one of the two values must give the type"
-    return model.wrap(model.builder.select(condition.value, model.like(chosen).value, model.like(otherwise).value))
+    return model.wrap(
+        model.builder.select(condition.value, model.like(chosen).value, model.like(otherwise).value)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +155,9 @@ class Lanes:
     def compare(self, relation: str, other: Operand) -> Lanes:
         """False where either side is NaN, for `!=` too."""
         name = {"u": "icmp_unsigned", "s": "icmp_signed", "f": "fcmp_ordered"}[self.type.kind]
-        return Lanes(self.builder, PRED, getattr(self.builder, name)(relation, self.value, self.like(other).value))
+        return Lanes(
+            self.builder, PRED, getattr(self.builder, name)(relation, self.value, self.like(other).value)
+        )
 
     def __lt__(self, other: Operand) -> Lanes:
         return self.compare("<", other)
@@ -182,7 +186,9 @@ class Lanes:
     def call(self, name: str, *others: Operand) -> Lanes:
         """An LLVM intrinsic whose arguments and result all have this type, such as fma or floor."""
         arguments = [self.value, *(self.like(other).value for other in others)]
-        return self.wrap(intrinsic(self.builder, f"llvm.{name}.{self.type.suffix}", self.type.vector, arguments))
+        return self.wrap(
+            intrinsic(self.builder, f"llvm.{name}.{self.type.suffix}", self.type.vector, arguments)
+        )
 
     def view(self, type: Type) -> Lanes:
         """The same bits as another type."""

@@ -37,7 +37,10 @@ _FAILURES: dict[int, tuple[type[BaseException], str]] = {
     layout.TRAPPED: (KernelCrash, "trap"),
     layout.STEP_LIMIT: (StepLimitReached, "a loop ran past the step limit"),
     layout.DEADLOCK: (KernelHang, "deadlock: lanes of one warp wait for each other"),
-    layout.SPLIT_EXCHANGE: (PtxError, "the simulator does not support lanes meeting at different instructions"),
+    layout.SPLIT_EXCHANGE: (
+        PtxError,
+        "the simulator does not support lanes meeting at different instructions",
+    ),
 }
 
 
@@ -53,7 +56,9 @@ class Simulator:
         decoded = decode(kernel.ptx)
         return functools.partial(self._run, kernel.name, decoded, np.array(decoded.symbols.module, np.uint8))
 
-    def _run(self, name: str, code: Decoded, module: Bytes, launch: Launch, manner: Manner, trace: Trace) -> None:
+    def _run(
+        self, name: str, code: Decoded, module: Bytes, launch: Launch, manner: Manner, trace: Trace
+    ) -> None:
         if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
             raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
         warps = -(-math.prod(launch.block) // 32)
@@ -98,7 +103,9 @@ class Simulator:
         regions[layout.LOCAL, layout.LANE_STRIDE] = frame
         return scratch
 
-    def _map_buffers(self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int) -> list[torch.Tensor]:
+    def _map_buffers(
+        self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int
+    ) -> list[torch.Tensor]:
         sizes = [-(-(guard_before(buffer) + buffer.numel() + GUARD_BYTES) // 64) * 64 for buffer in buffers]
         if not sum(sizes) <= len(self._pool) <= 2**26:  # reuse spares small launches the page faults
             self._pool = _aligned(sum(sizes))
@@ -111,6 +118,12 @@ class Simulator:
             regions[layout.FIRST_BUFFER + i, layout.BEGIN] = skew
             copies.append(torch.from_numpy(window[guard_before(buffer) :][: buffer.numel()]).copy_(buffer))
         return copies
+
+
+def compile_scheduler() -> None:
+    """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
+    idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
+    Simulator(89).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
 
 
 def _map(regions: NDArray[np.int64], region: int, memory: Bytes, origin: int, end: int) -> None:

@@ -142,7 +142,9 @@ def _run_warp(table: Any, state: Any, registers: Any, regions: int, turn: int) -
             elif status == OK:
                 if table[row, HANDLER] != 0:
                     operands = table.ctypes.data + 8 * (row * table.shape[1] + OPERANDS)
-                    status = _call_handler(table[row, HANDLER], registers.ctypes.data, operands, lanes, regions)
+                    status = _call_handler(
+                        table[row, HANDLER], registers.ctypes.data, operands, lanes, regions
+                    )
                 row += status == OK
         if row >= rejoin and not regroup:
             _park(state, active, row)
@@ -191,7 +193,14 @@ def _start_warp(state: Any, registers: Any, warp: int, block: int, shape: Any) -
 
 @njit(_nrt=False)
 def _run_block(
-    table: Any, states: Any, registers: Any, regions: Any, order: Any, schedule: int, generator: Any, limit: int
+    table: Any,
+    states: Any,
+    registers: Any,
+    regions: Any,
+    order: Any,
+    schedule: int,
+    generator: Any,
+    limit: int,
 ) -> tuple[int, int]:
     """The status, and on failure the warp that failed."""
     frames = regions[LOCAL, HOST]
@@ -224,7 +233,15 @@ def _run_block(
 
 @njit(cache=True, nogil=True)
 def run_grid(
-    table: Any, registers: Any, regions: Any, scratch: Any, fill: int, shape: Any, schedule: int, seed: int, limit: int
+    table: Any,
+    registers: Any,
+    regions: Any,
+    scratch: Any,
+    fill: int,
+    shape: Any,
+    schedule: int,
+    seed: int,
+    limit: int,
 ) -> tuple[int, int, int]:
     """The status, the row at which a warp failed, and the most steps that a warp took.
 

@@ -27,7 +27,9 @@ class Symbols:
     addresses: dict[str, int] = field(default_factory=dict)
     parameters: list[slice] = field(default_factory=list)  # where each lies in the parameter block
     # Bytes in use. Global and constant variables share `module`, which also holds their first values.
-    ends: dict[str, int] = field(default_factory=lambda: {"param": 0, "local": 0, "shared": layout.RESERVED_SHARED_BYTES})
+    ends: dict[str, int] = field(
+        default_factory=lambda: {"param": 0, "local": 0, "shared": layout.RESERVED_SHARED_BYTES}
+    )
     module: bytearray = field(default_factory=bytearray)
 
     def _place(self, variable: Variable) -> None:
@@ -41,7 +43,9 @@ class Symbols:
         self.module += bytes(-len(self.module) % variable.align)
         self.addresses[variable.name] = (layout.MODULE << layout.REGION_BITS) + len(self.module)
         values = (parse_number(text)[1] % (1 << 8 * variable.item_size) for text in variable.initial)
-        self.module += b"".join(v.to_bytes(variable.item_size, "little") for v in values).ljust(variable.size, b"\0")
+        self.module += b"".join(v.to_bytes(variable.item_size, "little") for v in values).ljust(
+            variable.size, b"\0"
+        )
 
 
 def place_symbols(module: Module) -> Symbols:
@@ -49,6 +53,9 @@ def place_symbols(module: Module) -> Symbols:
     inner = (parse_variable(line) for line in entry.body or () if line.startswith((".shared", ".local")))
     symbols = Symbols()
     # Dynamic shared arrays have no size. They go last, so they all start where the static ones end.
-    for variable in sorted((*entry.parameters, *module.variables, *inner), key=lambda v: (v.count == 0, -v.align * (v.count == 0))):
+    for variable in sorted(
+        (*entry.parameters, *module.variables, *inner),
+        key=lambda v: (v.count == 0, -v.align * (v.count == 0)),
+    ):
         symbols._place(variable)
     return symbols

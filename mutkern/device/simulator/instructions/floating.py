@@ -66,7 +66,9 @@ def multiply(op: Instruction) -> None:
 @defines("fma", "mad", integer=False)
 def fused_multiply_add(op: Instruction) -> None:
     mode = _rounding(op)
-    _elementwise(op, lambda a, b, c: sum_for_rounding(a * b, c, mode) if mode else a.call("fma", b, c), mode=mode)
+    _elementwise(
+        op, lambda a, b, c: sum_for_rounding(a * b, c, mode) if mode else a.call("fma", b, c), mode=mode
+    )
 
 
 @defines("div", integer=False)

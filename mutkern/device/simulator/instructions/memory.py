@@ -31,7 +31,9 @@ Access = Callable[[Lanes, Lanes], None]
 def gather(addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
     builder = addresses.builder
     arguments = [_pointers(addresses, type), U32.element(1), lanes.value, ir.Constant(type.vector, None)]
-    return Lanes(builder, type, intrinsic(builder, f"llvm.masked.gather.{type.suffix}.v32p0", type.vector, arguments))
+    return Lanes(
+        builder, type, intrinsic(builder, f"llvm.masked.gather.{type.suffix}.v32p0", type.vector, arguments)
+    )
 
 
 def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
@@ -48,7 +50,9 @@ def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
             in_row = lanes & distances.equals((op.lane * (type.bits // 8)).to(addresses.type))
             with builder.if_else((~in_row).any()) as (scattered, whole_row):
                 with whole_row:
-                    builder.store(builder.load(builder.inttoptr(first, type.vector.as_pointer()), align=1), result)
+                    builder.store(
+                        builder.load(builder.inttoptr(first, type.vector.as_pointer()), align=1), result
+                    )
                 with scattered:
                     builder.store(gather(addresses, type, lanes).value, result)
     return Lanes(builder, type, builder.load(result))

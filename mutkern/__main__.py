@@ -1,0 +1,3 @@
+from mutkern.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs a checker on originals, faults and controls."""

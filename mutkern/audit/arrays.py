@@ -1,0 +1,67 @@
+"""Lets a checker call the kernel with torch tensors, NumPy arrays or CuPy arrays, and answers in kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.corpus.problem import Problem
+
+
+def _is_cupy(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
+def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Views of the checker's own memory. Raises TypeError unless they fit the problem's signature.
+
+    Sizes and values outside the legal domain are let through: what happens then is part of the audit.
+    """
+    tensors, sizes = [], dict[str, int]()
+    for name, spec in problem.inputs.items():
+        tensor = _to_tensor(name, arguments[name])
+        if tensor.dtype != spec.dtype:
+            raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}")
+        for axis, size in zip(spec.axes, tensor.shape, strict=False):
+            sizes.setdefault(axis, size)
+        if tensor.ndim != len(spec.axes) or tensor.shape != spec.sizes(sizes):
+            known = "".join(f", {axis}={sizes[axis]}" for axis in spec.axes if axis in sizes)
+            raise TypeError(f"{name} has shape {tuple(tensor.shape)}, but must be [{spec.shape}]{known}")
+        tensors.append(tensor)
+    return tensors
+
+
+def _to_tensor(name: str, value: Any) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    if _is_cupy(value):
+        # torch has no negative strides.
+        return torch.from_dlpack(value.copy() if min(value.strides, default=0) < 0 else value)  # type: ignore[attr-defined]
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a torch, NumPy or CuPy array, not {type(value).__name__}")
+    if not value.flags.writeable or any(stride < 0 or stride % value.itemsize for stride in value.strides):
+        return torch.from_numpy(value.copy())
+    whole = value.base
+    if not (isinstance(whole, np.ndarray) and whole.dtype == value.dtype and whole.flags.c_contiguous):
+        return torch.from_numpy(value)
+    # The array that it is cut from goes along, so that a checker's own guard bands work.
+    offset = (value.ctypes.data - whole.ctypes.data) // value.itemsize
+    return torch.from_numpy(whole).as_strided(
+        value.shape, [s // value.itemsize for s in value.strides], offset
+    )
+
+
+def like(model: object, result: Any) -> Any:
+    """`result`, with each tensor as the kind of array that `model` is."""
+    if isinstance(result, tuple | list):
+        return tuple(like(model, item) for item in result)
+    if not isinstance(result, torch.Tensor) or isinstance(model, torch.Tensor):
+        return result
+    if _is_cupy(model):
+        import cupy
+
+        return cupy.from_dlpack(result)
+    return result.cpu().numpy()

@@ -1,0 +1,154 @@
+"""One run of a checker on one program. This is a worker's job."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.audit import arrays
+from mutkern.audit.isolation import isolated
+from mutkern.corpus.modules import execute
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
+from mutkern.device.base import KernelCrash, KernelHang, Manner, cannot_judge
+from mutkern.device.runner import Runner
+from mutkern.errors import MutkernError, describe
+from mutkern.files import read_text
+from mutkern.witness.bench import Bench
+
+
+@dataclass(frozen=True)
+class Checker:
+    """The text is read once, so an edit during the audit cannot mix two checkers' verdicts."""
+
+    path: Path
+    text: str
+
+    @classmethod
+    def read(cls, path: Path) -> Checker:
+        text = read_text(path)
+        try:
+            ast.parse(text, str(path))
+        except SyntaxError as error:
+            raise MutkernError(describe(error, path)) from None
+        return cls(path.resolve(), text)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str  # accepted, rejected, or invalid if the checker gave no usable answer
+    how: str | None = None  # for a rejection: rejected, crash, hang or exception
+    message: str = ""
+    calls: int = 0
+    seconds: float = 0.0
+
+
+class _Kernel:
+    """What the checker is handed. It notes what went wrong, because the checker may swallow the exception."""
+
+    def __init__(self, problem: Problem, runner: Runner, seed: int) -> None:
+        self.calls = 0
+        self.failures: list[BaseException] = []
+        signature = inspect.Signature(
+            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in problem.inputs]
+        )
+        lock = threading.Lock()
+
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            with lock:
+                self.calls += 1
+                arguments = signature.bind(*args, **kwargs).arguments
+                inputs = arrays.to_tensors(problem, arguments)
+                try:
+                    # Each call has another skew between warps, as each launch on a GPU does.
+                    result, _ = runner(inputs, Manner(seed=seed + self.calls))
+                except BaseException as error:
+                    self.failures.append(error)
+                    raise
+                return arrays.like(next(iter(arguments.values())), result)
+
+        kernel.__signature__ = signature  # type: ignore[attr-defined]
+        self.function = kernel
+
+    def failure(self, kind: type[BaseException]) -> BaseException | None:
+        return next((error for error in self.failures if isinstance(error, kind)), None)
+
+
+def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> Verdict:
+    judge = bench.judge()
+    runner = Runner(program, judge.device) if program in judge.loaded.originals else judge.runner(program)
+    kernel = _Kernel(judge.problem, runner, seed)
+    start = time.monotonic()
+    raised: BaseException | None = None
+    with isolated(checker.path, seed):
+        try:
+            check = _load(checker, judge.problem)
+        except MutkernError as error:
+            return Verdict("invalid", message=str(error))
+        try:
+            outcome, message = _read_answer(check(kernel.function), checker)
+        except BaseException as error:
+            raised, outcome, message = error, "rejected", describe(error, checker.path)
+    for error in (*kernel.failures, raised):
+        if error is not None and cannot_judge(error):
+            raise error
+    if isinstance(raised, SystemExit) and not raised.code:
+        outcome, message = "invalid", f"{checker.path}: check() called exit(); return True or False instead"
+
+    how = None
+    if hang := kernel.failure(KernelHang):  # on a real GPU the checker would never have got to answer
+        outcome, how, message = "rejected", "hang", str(hang)
+    elif outcome == "rejected" and (crash := kernel.failure(KernelCrash)):
+        how, message = "crash", str(crash)
+    elif outcome == "rejected":
+        how = "rejected" if raised is None or isinstance(raised, AssertionError) else "exception"
+    return Verdict(outcome, how, message, kernel.calls, time.monotonic() - start)
+
+
+def _load(checker: Checker, problem: Problem) -> Callable[[Any], Any]:
+    try:
+        check = getattr(execute(checker.text, str(checker.path), "mutkern_checker"), "check", None)
+    except BaseException as error:  # pytest's skips are not Exceptions either
+        if cannot_judge(error):
+            raise
+        raise MutkernError(describe(error, checker.path)) from None
+    if not callable(check):
+        raise MutkernError(
+            f"{checker.path}: it must define a function check(kernel) or check(kernel, problem)"
+        )
+    signature = inspect.signature(check)
+    by_name = {"problem": problem} if "problem" in signature.parameters else {}
+    for args, kwargs in (((), by_name), ((problem,), {})):
+        try:
+            signature.bind(None, *args, **kwargs)
+        except TypeError:
+            continue
+        return lambda kernel: check(kernel, *args, **kwargs)
+    raise MutkernError(f"{checker.path}: check{signature} must take (kernel) or (kernel, problem)")
+
+
+def _read_answer(answer: Any, checker: Checker) -> tuple[str, str]:
+    if answer is None:
+        return "accepted", ""
+    verdict, message = answer, ""
+    if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], str | None):
+        verdict, message = answer[0], " ".join((answer[1] or "").split())[:400]
+    is_boolean = getattr(verdict, "dtype", None) in (torch.bool, np.dtype(bool)) and all(
+        n == 1 for n in verdict.shape
+    )
+    if isinstance(verdict, bool) or is_boolean:
+        return "accepted" if verdict else "rejected", message
+    shown = " ".join(repr(answer).split())[:60]
+    return (
+        "invalid",
+        f"{checker.path}: check() returned {shown}; it must return True, False, None or (ok, message)",
+    )

@@ -1,0 +1,34 @@
+"""A bar for each stage on a terminal, and a line for each in a log. Both go to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Callable[[str, int, int], None]]:
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+    )
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+        task, started = bars.add_task("Starting", total=None), time.monotonic()
+
+        def update(stage: str, done: int, total: int) -> None:
+            nonlocal started
+            if done == 0:
+                started = time.monotonic()
+                bars.reset(task, total=total, description=stage)
+            bars.update(task, completed=done)
+            if done == total and not console.is_terminal:
+                console.out(f"{stage}: {time.monotonic() - started:.1f} s", highlight=False)
+
+        yield update

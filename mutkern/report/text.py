@@ -1,0 +1,190 @@
+"""Plain text for a terminal, made from the same data that the API returns."""
+
+from __future__ import annotations
+
+import collections
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+Entry = Mapping[str, Any]
+_LONGEST_SIDE = 64
+
+
+def rate(count: int, total: int) -> str:
+    """Rounding never turns "all but one" into 100% or "one" into 0%."""
+    if total == 0:
+        return "-"
+    share = 100 * count / total
+    return f"{min(max(share, 0.1), 99.9) if 0 < count < total else share:.1f}%"
+
+
+def one_line_diff(diff: str) -> str:
+    """The words that changed, with one on each side."""
+    lines = diff.splitlines()[2:]
+    old, new = ([word for line in lines if line[:1] == sign for word in line[1:].split()] for sign in "-+")
+    if not old or not new or old == new:
+        return f"{'moved' if old == new else 'removed' if old else 'added'}: {_clip(old or new)}"
+    head = max(0, len(os.path.commonprefix([old, new])) - 1)
+    tail = max(0, len(os.path.commonprefix([old[head + 1 :][::-1], new[head + 1 :][::-1]])) - 1)
+    return "  ->  ".join(_clip(words[head : len(words) - tail]) for words in (old, new))
+
+
+def _clip(words: list[str]) -> str:
+    text = " ".join(words)
+    return text if len(text) <= _LONGEST_SIDE else text[: _LONGEST_SIDE - 3] + "..."
+
+
+def place(entry: Entry, corpus: Path) -> str:
+    """`file:line`, as a path from here if the corpus was given as a folder."""
+    return f"{corpus / entry['file'] if (corpus / entry['file']).exists() else entry['file']}:{entry['line']}"
+
+
+def listing(entries: Sequence[Entry], corpus: Path, note: str | None = None) -> str:
+    rows = [
+        [place(e, corpus), e["id"], (e[note] if note else None) or one_line_diff(e["diff"])] for e in entries
+    ]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)
+
+
+def device_line(environment: Entry) -> str:
+    kind = "simulated, no GPU used" if environment["simulated"] else "GPU"
+    return f"Device: {environment['hardware']}, {environment['architecture']} ({kind})"
+
+
+def tally(entries: Sequence[Entry]) -> str:
+    counts = collections.Counter(entry["status"] for entry in entries)
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "none"
+
+
+def family_table(report: Entry) -> str:
+    families = {**report["families"], "all": _total(report)}
+    estimated = report["environment"]["simulated"] and "sync" in families
+    rows = [
+        [
+            name + ("*" if estimated and name == "sync" else ""),
+            *(counts["faults"], counts["detected"], rate(counts["detected"], counts["faults"])),
+            *(counts["severe_faults"], rate(counts["severe_detected"], counts["severe_faults"])),
+            *(counts["controls"], counts["false_kills"], rate(counts["false_kills"], counts["controls"])),
+        ]
+        for name, counts in families.items()
+    ]
+    headers = ["family", "faults", "detected", "rate", "severe", "rate", "controls", "false kills", "rate"]
+    table = tabulate(rows, headers, colalign=["left", *["right"] * 8], disable_numparse=True)
+    return table + (
+        "\n* An estimate: whether a race shows depends on timing, which is simulated." if estimated else ""
+    )
+
+
+def audit_summary(report: Entry, corpus: Path) -> str:
+    mutants, excluded = report["mutants"], report["excluded_controls"]
+    left_out = [mutant for mutant in mutants if mutant["status"] not in ("detected", "missed")]
+    parts = [
+        device_line(report["environment"]),
+        family_table(report),
+        f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
+    ]
+    parts += [
+        f"WARNING: the checker rejects the correct {original['file']}, so that implementation's faults are skipped."
+        for original in report["originals"]
+        if original["status"] == "rejected"
+    ]
+    sections = (
+        ("Missed faults", mutants, "missed", None),
+        ("False kills", report["controls"], "rejected", None),
+        (
+            "Controls that the judge found wrong; their rule or the judge has a bug",
+            excluded,
+            "convicted",
+            None,
+        ),
+        ("INCOMPLETE: could not judge", [*mutants, *excluded], "error", "reason"),
+    )
+    for title, entries, status, note in sections:
+        if chosen := [entry for entry in entries if entry["status"] == status]:
+            parts.append(f"{title} ({len(chosen)}):\n{listing(chosen, corpus, note)}")
+    return "\n\n".join(parts)
+
+
+def witness_summary(result: Entry, corpus: Path) -> str:
+    entries = result["mutants"]
+    controls = [entry for entry in entries if entry["status"] in ("control", "convicted")]
+    held_out = [control for control in controls if control["held_out"]]
+    parts = [
+        device_line(result["environment"]),
+        f"Mutants: {tally([entry for entry in entries if not entry['benign']])}.\n"
+        f"Benign variants: {tally([entry for entry in entries if entry['benign']])}.\n"
+        f"Of {len(held_out)} controls held out of the noise estimate, "
+        f"{sum(control['status'] == 'convicted' for control in held_out)} were judged wrong.",
+    ]
+    for title, status, note in (
+        ("Judged wrong", "convicted", None),
+        ("INCOMPLETE: could not judge", "error", "reason"),
+    ):
+        if chosen := [entry for entry in entries if entry["status"] == status]:
+            parts.append(f"{title}:\n{listing(chosen, corpus, note)}")
+    return "\n\n".join(parts)
+
+
+def recipe_lines(recipe: Entry) -> str:
+    lines = [" ".join(f"{name}={size}" for name, size in recipe["dims"].items())]
+    lines[0] += f", seed {recipe['seed']}, {recipe['schedule']} schedule"
+    lines += [
+        f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items())
+        for name, fill in recipe["tensors"].items()
+    ]
+    lines.append(
+        f"{'other' if recipe['tensors'] else 'all'} tensors: uniform over their legal values, contiguous"
+    )
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def mutant_page(entry: Entry, corpus: Path) -> str:
+    kind = "control" if entry["benign"] else "mutant"
+    head = f"{entry['id']}  {place(entry, corpus)}  ({entry['family']} {kind}, {entry['language']})"
+    parts = [f"{head}\n{entry['summary']}", entry["diff"].rstrip()]
+    parts += [f"Stored witness:\n{recipe_lines(recipe)}" for recipe in entry.get("witnesses", ())]
+    return "\n\n".join(parts)
+
+
+def replay_page(result: Entry, corpus: Path) -> str:
+    rows = [
+        [o["name"], o["index"], o["expected"], o["actual"], o["error"], o["noise"]] for o in result["outputs"]
+    ]
+    headers = ["output", "worst element", "expected", "actual", "relative error", "noise"]
+    table = (
+        [tabulate(rows, headers, floatfmt=["", "", ".9g", ".9g", ".1e", ".1e"], missingval="-")]
+        if rows
+        else []
+    )
+    verdict = (
+        f"Wrong ({result['symptom']}): {result['detail']}" if result["symptom"] else "Not wrong on this input"
+    )
+    setting = f"{device_line(result['environment'])}\nInput:\n{recipe_lines(result['input'])}"
+    return "\n\n".join([mutant_page(result, corpus), setting, *table, f"{verdict}."])
+
+
+def headline(report: Entry) -> str:
+    total = _total(report)
+    return (
+        f"Detected {total['detected']} of {total['faults']} faults ({rate(total['detected'], total['faults'])}); "
+        f"rejected {total['false_kills']} of {total['controls']} controls."
+    )
+
+
+def _total(report: Entry) -> collections.Counter[str]:
+    return sum(map(collections.Counter, report["families"].values()), collections.Counter())
+
+
+def doctor_page(result: Entry) -> str:
+    rows = [["no GPU", result["no_gpu"]]] if result["no_gpu"] else []
+    rows += [
+        *map(list, result["environment"]["versions"].items()),
+        ["cache", result["cache"]],
+        ["workers", result["workers"]],
+    ]
+    rows += [[f"{name} kernel", f"FAILED: {why}" if why else "ok"] for name, why in result["checks"].items()]
+    return f"{device_line(result['environment'])}\n{tabulate(rows, tablefmt='plain', disable_numparse=True)}"

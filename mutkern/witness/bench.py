@@ -1,0 +1,141 @@
+"""The jobs that workers do for this stage. A `Bench` tells a worker which problem and device they are about."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mutkern import cache
+from mutkern.compile import triton, versions
+from mutkern.corpus.loader import PROBLEM_FILE, load_problem
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import Recipe
+from mutkern.device import Target, open_device
+from mutkern.errors import MutkernError
+from mutkern.witness import candidates, fingerprints
+from mutkern.witness.fingerprints import Fingerprint
+from mutkern.witness.judge import Judge, Ruling
+from mutkern.witness.observe import observe
+from mutkern.witness.search import Search, search
+
+
+def warm_up(target: Target) -> None:
+    """Whatever is done here, before workers are forked, none of them has to do again. It must not touch CUDA."""
+    triton.warm_up(target.arch)
+    cache.code_version()
+    versions()
+    if target.device == "cpu":
+        from mutkern.device.simulator.machine import compile_scheduler
+
+        compile_scheduler()
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    digest: str  # of the problem and its originals
+    calibrators: tuple[Program, ...]
+    target: Target
+
+    def judge(self) -> Judge:
+        return _judge(self)
+
+    def vouch(self) -> None:
+        """Raises unless the originals agree with the reference on ordinary inputs."""
+        judge = self.judge()
+        ordinary = [
+            judge.vouch_for_originals(make(judge.problem)) for make in (candidates.ragged, candidates.aligned)
+        ]
+        if not any(ordinary):
+            raise MutkernError(
+                f"{self.folder / PROBLEM_FILE}: on uniform legal inputs the reference is not finite, "
+                "or does not fit the outputs' types"
+            )
+
+    def probes(self, original: Program) -> list[Recipe]:
+        judge = self.judge()
+        return fingerprints.choose_probes(judge.problem, original, judge.device)
+
+    def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
+        keys = {p: cache.digest(_context(self), p.sources, probe.to_json()) for p in programs}
+        found = {
+            p: Fingerprint(*json.loads(data))
+            for p in programs
+            if (data := cache.get("fingerprints", keys[p]))
+        }
+        missing, judge = [program for program in programs if program not in found], self.judge()
+        for program, result in zip(
+            missing, fingerprints.take_fingerprints(judge.problem, missing, probe, judge.device), strict=True
+        ):
+            cache.put("fingerprints", keys[program], json.dumps(astuple(result)).encode())
+            found[program] = result
+        return [found[program] for program in programs]
+
+    def confirm(self, program: Program, recipes: Sequence[Recipe]) -> tuple[Recipe | None, Ruling]:
+        """The first of these inputs on which the variant is wrong on this device, if any."""
+        judge = self.judge()
+        runner = judge.runner(program)
+        for recipe in recipes:
+            key = cache.digest(_context(self), program.sources, recipe.to_json())
+            if (data := cache.get("rulings", key)) is not None:
+                ruling = Ruling(*json.loads(data))
+            else:
+                ruling = judge.rule(runner, recipe)
+                cache.put("rulings", key, json.dumps(astuple(ruling)).encode())
+            if ruling.symptom:
+                return recipe, ruling
+        return None, Ruling()
+
+    def search(
+        self, program: Program, name: str, state: Search, budget: int
+    ) -> tuple[Search, Recipe | None, Ruling]:
+        judge = self.judge()
+        return search(judge, judge.runner(program), name, state, budget)
+
+    def replay(self, program: Program, recipe: Recipe) -> dict[str, Any]:
+        """Expected against actual, for a person to read. Nothing is taken from the cache of rulings."""
+        judge = self.judge()
+        if (case := judge.case(recipe)) is None:
+            return {"symptom": None, "detail": "the input is discarded on this device", "outputs": []}
+        noise = judge.noise(recipe)
+        seen = observe(judge.runner(program), judge.problem, recipe, case.expected)
+        ruling = judge.weigh(program, recipe, seen)
+        outputs = []
+        for i, (name, actual, wanted) in enumerate(
+            zip(judge.problem.outputs, seen.outputs, case.expected, strict=False)
+        ):
+            worst = (actual.double() - wanted).abs().nan_to_num(torch.inf).argmax()
+            outputs.append(
+                {
+                    "name": name,
+                    "error": seen.errors[2 * i + 1] if seen.errors else None,
+                    "noise": noise[2 * i + 1],
+                    "index": [int(n) for n in torch.unravel_index(worst, wanted.shape)]
+                    if wanted.ndim
+                    else [],
+                    "expected": float(wanted.flatten()[worst]),
+                    "actual": float(actual.flatten()[worst]),
+                }
+            )
+        return {"symptom": ruling.symptom, "detail": ruling.detail, "outputs": outputs}
+
+
+@functools.lru_cache(maxsize=2)
+def _judge(bench: Bench) -> Judge:
+    return Judge(load_problem(bench.folder), bench.calibrators, open_device(bench.target), _context(bench))
+
+
+@functools.lru_cache(maxsize=2)
+def _context(bench: Bench) -> str:
+    settings = {name: value for name, value in os.environ.items() if name.startswith("TRITON_")}
+    calibrators = [program.sources for program in bench.calibrators]
+    return cache.digest(
+        cache.code_version(), versions(), settings, astuple(bench.target), bench.digest, calibrators
+    )

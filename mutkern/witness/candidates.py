@@ -1,0 +1,129 @@
+"""The inputs that the search tries: a pool shared by all mutants, then variations on a mutant's best."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from mutkern.corpus.domain import Dim
+from mutkern.corpus.layouts import LAYOUTS
+from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS
+from mutkern.corpus.problem import Problem, ragged_dims
+from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
+
+_SMALL = 2.0**-6
+# The pool visits each dimension's largest size. The climb stays within this many tiles, to keep its steps cheap.
+_CLIMB_TILES = 8
+
+
+def ragged(problem: Problem) -> Recipe:
+    return _fit(problem, Recipe(tuple(ragged_dims(problem).items())), problem.max_work)
+
+
+def aligned(problem: Problem) -> Recipe:
+    dims = {name: dim.nearest(2 * dim.tile if dim.tile else 1) for name, dim in problem.dims.items()}
+    return _fit(problem, Recipe(tuple(dims.items())), problem.max_work)
+
+
+def shared_pool(problem: Problem) -> list[Recipe]:
+    """The inputs likeliest to expose a fault come first, and the dearest last."""
+    first = ragged(problem)
+    slim = first.with_dims({name: dim.low for name, dim in problem.dims.items() if not dim.tile})
+    recipes = [
+        first,
+        *(first.with_fills({name: Fill(scale=_SMALL)}) for name in problem.inputs),
+        aligned(problem),
+    ]
+    recipes += [replace(base, schedule=s) for base in (slim, aligned(problem)) for s in SCHEDULES[1:]]
+    strided = [name for name, spec in problem.inputs.items() if not spec.contiguous]
+    recipes += [first.with_fills({name: Fill(layout=layout) for name in strided}) for layout in LAYOUTS[1:]]
+    recipes.append(slim.with_dims({name: dim.low for name, dim in problem.dims.items()}))
+    for name, dim in problem.dims.items():
+        recipes += [
+            _fit(problem, slim.with_dims({name: size}), problem.max_work, name) for size in _edges(dim)
+        ]
+    recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
+    return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
+
+
+def _edges(dim: Dim) -> list[int]:
+    around = (dim.tile - 1, dim.tile, dim.tile + 1, 3 * dim.tile + 1) if dim.tile else ()
+    return [dim.nearest(size) for size in (dim.low, *around, dim.high)]
+
+
+def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
+    for pattern in PATTERNS:
+        if pattern not in ALONG_AN_AXIS:
+            yield dict.fromkeys(problem.inputs, Fill(pattern))
+    yield dict.fromkeys(problem.inputs, Fill(shared_draw=True))
+    for name, spec in problem.inputs.items():
+        tiles = {axis: problem.dims[dim].tile for axis, dim in enumerate(spec.axes) if dim in problem.dims}
+        tiled = {axis: tile for axis, tile in tiles.items() if tile} or {0: 2}
+        yield {name: Fill("extreme")}
+        yield {name: Fill("least")}
+        yield {name: Fill("channels", axis=max(tiled))}
+        yield {name: Fill("repeat", axis=min(tiled))}
+        for axis, tile in tiled.items():
+            yield {name: Fill("bands", axis=axis, period=tile // 2 + 3)}
+            yield {name: Fill("cancelling", axis=axis)}
+
+
+def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
+    """A legal input near `recipe`, or now and then far from it. The same seed gives the same one."""
+    chance = random.Random(seed)
+    recipe = replace(recipe, seed=chance.randrange(2**16))
+    resized = None
+    for _ in range(chance.choice((1, 1, 2, 3, 3 * len(problem.inputs)))):
+        aspect = chance.random()
+        if aspect < 0.3:
+            resized = chance.choice(list(problem.dims))
+            recipe = recipe.with_dims(
+                {resized: _other_size(problem.dims[resized], dict(recipe.dims)[resized], chance)}
+            )
+        elif aspect < 0.4:
+            recipe = replace(recipe, schedule=chance.choice(SCHEDULES))
+        else:
+            name = chance.choice(list(problem.inputs))
+            recipe = recipe.with_fills({name: _other_fill(problem, name, recipe, chance)})
+    most = {name: dim.nearest(_CLIMB_TILES * (dim.tile or dim.low)) for name, dim in problem.dims.items()}
+    recipe = recipe.with_dims({name: min(size, most[name]) for name, size in recipe.dims})
+    return _fit(problem, recipe, min(problem.max_work, max(ragged(problem).work // 2, 2**16)), resized)
+
+
+def _other_size(dim: Dim, size: int, chance: random.Random) -> int:
+    tile = dim.tile or 1
+    edge = tile * chance.randint(1, 4) + chance.choice((-1, 0, 1))
+    return dim.nearest(chance.choice((edge, edge, 2 * size, size // 2, chance.randint(1, 4 * tile), dim.low)))
+
+
+def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Random) -> Fill:
+    spec, fill, aspect = problem.inputs[name], recipe.fill(name), chance.random()
+    sizes = spec.sizes(dict(recipe.dims)) or (1,)
+    if aspect < 0.3:
+        scale = chance.choice((1.0, fill.scale * 2, fill.scale * 0.75, 2.0 ** -chance.randint(1, 12)))
+        return replace(fill, scale=min(scale, 1.0))
+    if aspect < 0.4 and not spec.contiguous:
+        return replace(fill, layout=chance.choice(LAYOUTS))
+    if aspect < 0.45:
+        return replace(fill, shared_draw=not fill.shared_draw)
+    (axis,) = chance.choices(range(len(sizes)), weights=sizes)
+    pattern = (
+        fill.pattern if aspect < 0.6 and fill.pattern in ALONG_AN_AXIS else chance.choice(list(PATTERNS))
+    )
+    if pattern not in (*ALONG_AN_AXIS, "sparse"):
+        return replace(fill, pattern=pattern, axis=0, period=1, phase=0)
+    period, phase = chance.randint(1, max(1, sizes[axis] * 2 // 3)), chance.randrange(sizes[axis])
+    return replace(fill, pattern=pattern, axis=axis, period=period, phase=phase)
+
+
+def _fit(problem: Problem, recipe: Recipe, most_work: int, keep: str | None = None) -> Recipe:
+    """Halves dimensions until the input is small enough: untiled ones first, and `keep` last."""
+    dims: Mapping[str, Dim] = problem.dims
+    for name in sorted(dims, key=lambda name: (name == keep, dims[name].tile is not None)):
+        while recipe.work > most_work:
+            size = dict(recipe.dims)[name]
+            if (smaller := dims[name].nearest(size // 2)) == size:
+                break
+            recipe = recipe.with_dims({name: smaller})
+    return recipe

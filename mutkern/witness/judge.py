@@ -1,0 +1,200 @@
+"""Decides whether a variant is wrong on an input, against how much correct variants err on inputs like it."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from mutkern import cache
+from mutkern.corpus.loader import LoadedProblem
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import Recipe
+from mutkern.device.base import Device
+from mutkern.device.runner import Runner
+from mutkern.errors import MutkernError
+from mutkern.ptx.syntax import PtxError
+from mutkern.witness.observe import UNBOUNDED, Errors, Observation, describe_dims, expected_outputs, observe
+
+MARGIN = 8.0
+# Where correct kernels are further off than this, the input cannot tell right from wrong.
+MAX_NOISE = 0.03
+# Correct variants have been seen to differ in error by 200 times. A calibrating control that is this
+# many times worse than the originals is not believed: one bad rule must not blind the judge.
+MAX_SPREAD = 1024.0
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What one input shows about one variant."""
+
+    symptom: str | None = None  # None if the variant was not shown to be wrong
+    detail: str = ""
+    severity: float = 0.0
+    score: float = 0.0  # how close it came; the search climbs this
+    changes_bits: bool = False
+    stray_access: bool = False
+
+
+@dataclass(frozen=True)
+class _Case:
+    expected: list[torch.Tensor]
+    originals: dict[str, Observation]  # by the name of the launch code
+
+
+class Judge:
+    """`context` identifies everything that a cached noise depends on, other than the input."""
+
+    def __init__(
+        self, loaded: LoadedProblem, calibrators: Sequence[Program], device: Device, context: str
+    ) -> None:
+        self.loaded, self.problem, self.device, self._context = loaded, loaded.problem, device, context
+        self._originals = {program.name: Runner(program, device) for program in loaded.originals}
+        self._calibrators = [self.runner(program) for program in calibrators]
+        self._floor = tuple(
+            self._rounding(spec.dtype) for spec in self.problem.outputs.values() for _ in range(2)
+        )
+        self.case = functools.lru_cache(maxsize=256)(self._prepare)
+
+    def runner(self, program: Program) -> Runner:
+        """For a variant of one of the originals."""
+        return Runner(program, self.device, self._originals[program.name])
+
+    def _rounding(self, dtype: torch.dtype) -> float:
+        """An integer output has no rounding to hide behind."""
+        return (
+            max(self.problem.precision.epsilon, torch.finfo(dtype).eps / 2)
+            if dtype.is_floating_point
+            else 1 / UNBOUNDED
+        )
+
+    def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0) -> Ruling:
+        """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise."""
+        # The originals go first: after a crash, a GPU runs nothing more in this process.
+        if (case := self.case(recipe)) is None:
+            return Ruling()
+        return self.weigh(runner.program, recipe, observe(runner, self.problem, recipe, case.expected), above)
+
+    def weigh(self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0) -> Ruling:
+        if seen.symptom:
+            return Ruling(seen.symptom, seen.detail, seen.severity, changes_bits=True)
+        case = self.case(recipe)
+        assert case is not None
+        own = case.originals[program.name]
+        cleared = Ruling(
+            changes_bits=seen.bits != own.bits, stray_access=seen.stray_access and not own.stray_access
+        )
+        if not cleared.changes_bits or seen.severity <= above:
+            return cleared
+        # Each step can only raise the noise, so the dearer ones are needed only for close cases.
+        ratio = _ratio(seen.errors, _worst([self._floor, *(o.errors for o in case.originals.values())]))
+        if ratio <= MARGIN:
+            return replace(cleared, score=ratio)
+        noise = self._noise_of_originals(recipe)
+        if max(noise) > MAX_NOISE:
+            return cleared
+        if MARGIN < _ratio(seen.errors, noise) <= MARGIN * MAX_SPREAD:
+            noise = self.noise(recipe)
+        if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
+            return replace(cleared, score=MARGIN + ratio)
+        worst = max(range(len(noise)), key=lambda i: seen.errors[i] / noise[i])
+        detail = f"{list(self.problem.outputs)[worst // 2]} is off by {seen.errors[worst]:.1e} of its size"
+        return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
+
+    def noise(self, recipe: Recipe) -> Errors:
+        """The worst errors of the originals and the calibrating controls, on this input and its neighbours."""
+        base = self._noise_of_originals(recipe)
+        runs = self._errors_nearby("calibrators", self._calibrators, recipe)
+        return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
+
+    def _noise_of_originals(self, recipe: Recipe) -> Errors:
+        return _worst(
+            [self._floor, *self._errors_nearby("originals", list(self._originals.values()), recipe)]
+        )
+
+    def _errors_nearby(self, label: str, runners: list[Runner], recipe: Recipe) -> list[Errors]:
+        key = cache.digest(self._context, label, recipe.to_json())
+        if (stored := cache.get("noise", key)) is not None:
+            return [tuple(errors) for errors in json.loads(stored)]
+        runs = []
+        for near in (recipe, *recipe.neighbours(self.problem)):
+            near = replace(near, schedule="ordinary")
+            if (expected := expected_outputs(self.loaded, near)) is not None:
+                runs += [self._observe_correct(runner, near, expected).errors for runner in runners]
+        runs = [errors for errors in runs if errors]
+        cache.put("noise", key, json.dumps(runs).encode())
+        return runs
+
+    def _observe_correct(self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
+        path = runner.program.path
+        try:
+            seen = observe(runner, self.problem, recipe, expected)
+        except PtxError as error:
+            if runner.original is not None:  # that control is reported as an error when its own turn comes
+                return Observation("exception")
+            raise MutkernError(f"{path}: {error}") from None
+        if self.device.broken:
+            who = "a calibrating control of this implementation" if runner.original else "this implementation"
+            raise MutkernError(
+                f"{path}: {who} fails on the legal input {describe_dims(recipe)}: {seen.detail}"
+            )
+        return replace(seen, outputs=())
+
+    def _prepare(self, recipe: Recipe) -> _Case | None:
+        """None if the input is discarded."""
+        if (expected := expected_outputs(self.loaded, recipe)) is None:
+            return None
+        originals = {
+            n: self._observe_correct(runner, recipe, expected) for n, runner in self._originals.items()
+        }
+        for name, seen in originals.items():
+            # Overflow on the way to a representable answer is a defect too, so any symptom is one.
+            if seen.symptom or (seen.severity > MAX_NOISE and self._is_defect(seen, recipe, expected)):
+                raise _disagreement(self._originals[name].program, recipe, seen)
+        return (
+            _Case(expected, originals) if max(o.severity for o in originals.values()) <= MAX_NOISE else None
+        )
+
+    def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
+        """A large error is the input's doing if rounding the input would move the answer about as much."""
+        if (moved := expected_outputs(self.loaded, recipe, jitter=self.problem.precision.epsilon)) is None:
+            return False
+        shifts = (
+            float((a - b).abs().max() / b.abs().max().clamp(min=1e-300))
+            for a, b in zip(moved, expected, strict=True)
+        )
+        return seen.severity > MAX_SPREAD * max(*shifts, *self._floor)
+
+    def vouch_for_originals(self, recipe: Recipe) -> bool:
+        """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""
+        if (expected := expected_outputs(self.loaded, recipe)) is None:
+            return False
+        for runner in self._originals.values():
+            seen = self._observe_correct(runner, recipe, expected)
+            if seen.severity > min(MAX_NOISE, MAX_SPREAD * max(self._floor)):
+                raise _disagreement(runner.program, recipe, seen)
+        return True
+
+
+def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> MutkernError:
+    if seen.symptom == "exception":
+        return MutkernError(
+            f"{program.path}: this implementation fails with {describe_dims(recipe)}: {seen.detail}"
+        )
+    cause = seen.detail or f"its relative error is {seen.severity:.1e}"
+    tensors = json.dumps(recipe.to_json()["tensors"]) if recipe.fills else "uniform values"
+    return MutkernError(
+        f"{program.path}: this implementation disagrees with the reference: {cause}. "
+        f"The input is legal: {describe_dims(recipe)}, {tensors}"
+    )
+
+
+def _worst(runs: Sequence[Errors]) -> Errors:
+    return tuple(map(max, zip(*runs, strict=True)))
+
+
+def _ratio(errors: Errors, noise: Errors) -> float:
+    return max(error / limit for error, limit in zip(errors, noise, strict=True))

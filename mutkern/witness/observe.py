@@ -1,0 +1,139 @@
+"""Runs a variant on one input with every instrument on, and measures it against the reference."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.recipe import Recipe
+from mutkern.device.arguments import storage_bytes
+from mutkern.device.base import POISON, KernelCrash, KernelHang, Manner, cannot_judge
+from mutkern.device.runner import Runner
+from mutkern.errors import MutkernError, describe
+
+# The severity of whatever has no finite error, such as a NaN or a crash. JSON has no infinity.
+UNBOUNDED = 1e30
+SEVERE = 1e-2
+
+# Two for each output: the error's norm over the reference's, and its largest element over the reference's.
+Errors = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Observation:
+    symptom: str | None = None  # set if the run is wrong whatever the noise
+    detail: str = ""
+    errors: Errors = ()
+    bits: str = ""  # a hash of the outputs
+    stray_access: bool = False
+    outputs: tuple[torch.Tensor, ...] = ()
+
+    @property
+    def severity(self) -> float:
+        return UNBOUNDED if self.symptom else min(max(self.errors), UNBOUNDED)
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
+    """The reference in float64, or None if it does not fit the outputs' types.
+
+    `jitter` first moves each input element by up to that share of itself.
+    """
+    problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
+    inputs = [x.double() if x.is_floating_point() else x for x in recipe.build(problem)]
+    if jitter:
+        generator = torch.Generator().manual_seed(0)
+        shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
+        inputs = [
+            x * (1 + jitter * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)
+        ]
+    try:
+        outputs = as_tuple(problem.reference(*(x.contiguous() for x in inputs)))
+    except Exception as error:
+        raise MutkernError(
+            f"{describe(error, path)} (in the reference, with {describe_dims(recipe)})"
+        ) from None
+    if len(outputs) != len(problem.outputs) or not all(isinstance(x, torch.Tensor) for x in outputs):
+        raise MutkernError(f"{path}: the reference must return the tensors {', '.join(problem.outputs)}")
+    fits = True
+    for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
+        if output.shape != (shape := spec.sizes(dict(recipe.dims))):
+            raise MutkernError(f"{path}: the reference's {name} has shape {tuple(output.shape)}, not {shape}")
+        if spec.dtype.is_floating_point and output.dtype != torch.float64:
+            raise MutkernError(
+                f"{path}: the reference must compute in float64, but its {name} is {output.dtype}"
+            )
+        converted = output.to(spec.dtype).double()
+        fits &= bool(
+            converted.isfinite().all() if spec.dtype.is_floating_point else (converted == output).all()
+        )
+    return [output.detach().double() for output in outputs] if fits else None
+
+
+def describe_dims(recipe: Recipe) -> str:
+    return ", ".join(f"{name}={size}" for name, size in recipe.dims)
+
+
+def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
+    inputs = recipe.build(problem, gaps=POISON)
+    before = [storage_bytes(x).clone() for x in inputs]
+    try:
+        result, trace = runner(inputs, Manner(watchful=True, schedule=recipe.schedule, seed=recipe.seed))
+    except (KernelCrash, KernelHang) as error:
+        return Observation("crash" if isinstance(error, KernelCrash) else "hang", str(error))
+    except Exception as error:
+        if cannot_judge(error):
+            raise
+        return Observation(
+            "exception", describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
+        )
+
+    outputs = as_tuple(result)
+    if len(outputs) != len(expected) or not all(isinstance(x, torch.Tensor) for x in outputs):
+        return Observation("wrong-shape", f"it does not return the tensors {', '.join(problem.outputs)}")
+    outputs = tuple(output.detach().cpu().contiguous() for output in outputs)
+    for (name, spec), output, wanted in zip(problem.outputs.items(), outputs, expected, strict=True):
+        if output.shape != wanted.shape or output.dtype != spec.dtype:
+            return Observation("wrong-shape", f"{name} is {output.dtype} of shape {tuple(output.shape)}")
+    if trace.stray_write:
+        return Observation("stray-write", "it writes outside its tensors", outputs=outputs)
+    for name, x, old in zip(problem.inputs, inputs, before, strict=True):
+        if not torch.equal(storage_bytes(x), old):
+            return Observation("changed-input", f"it writes to {name}", outputs=outputs)
+
+    errors: list[float] = []
+    bits = hashlib.sha256()
+    for name, output, wanted in zip(problem.outputs, outputs, expected, strict=True):
+        data = output.reshape(-1, 1).view(torch.uint8)
+        if broken := int((~output.double().isfinite()).sum()):
+            # Poison that was read and copied looks the same as poison that was never overwritten.
+            untouched = int((data == POISON).all(dim=1).sum()) == broken
+            symptom, state = (
+                ("unwritten", "still hold poison") if untouched else ("non-finite", "are NaN or infinite")
+            )
+            return Observation(
+                symptom, f"{broken} of {output.numel()} elements of {name} {state}", outputs=outputs
+            )
+        bits.update(data.numpy().tobytes())
+        errors += _relative_errors(output, wanted)
+    return Observation(None, "", tuple(errors), bits.hexdigest(), trace.stray_access, outputs)
+
+
+def _relative_errors(output: torch.Tensor, wanted: torch.Tensor) -> tuple[float, float]:
+    # Below this size, an output's error is that of underflow, which a correct kernel may flush to zero.
+    least = 1.0
+    if output.is_floating_point():
+        working = torch.finfo(torch.float64 if output.dtype == torch.float64 else torch.float32)
+        least = max(working.tiny / working.eps**2, torch.finfo(output.dtype).tiny)
+    largest = max(float(wanted.abs().max()), least)
+    difference, wanted = (output.double() - wanted) / largest, wanted / largest
+    norm = max(float(wanted.norm()), least / largest * wanted.numel() ** 0.5)
+    return float(difference.norm()) / norm, float(difference.abs().max())

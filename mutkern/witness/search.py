@@ -1,0 +1,55 @@
+"""Looks for an input on which one variant is wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from mutkern.corpus.recipe import Recipe
+from mutkern.device.runner import Runner
+from mutkern.witness.candidates import shared_pool, vary
+from mutkern.witness.judge import Judge, Ruling
+from mutkern.witness.observe import SEVERE
+
+DEFAULT_BUDGET = 200
+
+
+@dataclass(frozen=True)
+class Search:
+    """How far a search has got. Each step depends only on this, so a resumed search equals an unbroken one."""
+
+    budget: int = 0
+    tried: int = 0
+    best: Recipe | None = None  # the closest call so far
+    score: float = 0.0
+    changes_bits: bool = False
+    stray_access: bool = False
+
+
+def search(
+    judge: Judge, runner: Runner, name: str, state: Search, budget: int
+) -> tuple[Search, Recipe | None, Ruling]:
+    """The new state, and a witness with its ruling if one was found.
+
+    A mild witness does not end the pass through the pool, so that severities can be compared.
+    """
+    pool = shared_pool(judge.problem)
+    state, witness, verdict = replace(state, budget=max(budget, state.budget)), None, Ruling()
+    while state.tried < budget and verdict.severity <= SEVERE:
+        if state.tried < len(pool):
+            recipe = pool[state.tried]
+        elif witness is None:
+            recipe = vary(judge.problem, state.best or pool[0], f"{name} {state.tried}")
+        else:
+            break
+        ruling = judge.rule(runner, recipe, above=verdict.severity)
+        state = replace(
+            state,
+            tried=state.tried + 1,
+            changes_bits=state.changes_bits or ruling.changes_bits,
+            stray_access=state.stray_access or ruling.stray_access,
+        )
+        if ruling.symptom:
+            witness, verdict = recipe, ruling
+        elif ruling.score >= state.score:  # taking ties lets it wander while the outputs never change
+            state = replace(state, best=recipe, score=ruling.score)
+    return (state if witness is None else replace(state, best=None, score=0.0)), witness, verdict

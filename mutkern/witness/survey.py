@@ -1,0 +1,146 @@
+"""The controller's side of this stage: gives every mutant of a problem its standing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mutkern import cache
+from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.recipe import Recipe
+from mutkern.device import Target
+from mutkern.errors import MutkernError
+from mutkern.mutate.mutants import Mutant
+from mutkern.witness.bench import Bench
+from mutkern.witness.candidates import ragged
+from mutkern.witness.judge import Ruling
+from mutkern.witness.search import DEFAULT_BUDGET, Search
+from mutkern.witness.store import Record, Store
+from mutkern.witness.triage import triage
+from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Pool
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`status` is fault, control or convicted, or one of the report's reasons to leave a mutant out."""
+
+    mutant: Mutant
+    status: str
+    reason: str = ""
+    witness: Recipe | None = None
+    ruling: Ruling | None = None
+    tried: int = 0  # the most inputs that a search on one device has tried
+    changes_bits: bool = False
+
+
+class Survey:
+    """`mutants` is all of them, whichever are then examined: the noise must not depend on a selection."""
+
+    def __init__(self, loaded: LoadedProblem, mutants: Sequence[Mutant], target: Target, pool: Pool) -> None:
+        self.loaded, self.mutants, self.pool = loaded, mutants, pool
+        digest = cache.digest(loaded.digest, [original.sources for original in loaded.originals])
+        self.bench = Bench(loaded.folder, digest, tuple(m.program for m in mutants if m.calibrates), target)
+        self.store = Store(loaded)
+
+    def vouch_for_originals(self) -> None:
+        (result,) = self.pool.map("Checking originals", self.bench.vouch, [()])
+        if isinstance(result, Failure):
+            raise MutkernError(
+                f"{self.loaded.folder / PROBLEM_FILE}: cannot run its implementations: {result.reason}"
+            )
+
+    def examine(self, chosen: Sequence[Mutant], budget: int | None = None) -> list[Standing]:
+        """Without a budget, searches only for mutants that were never searched in their present form.
+
+        With one, goes on until each mutant has a witness or has had that many inputs on this device.
+        """
+        standings = {}
+        for original in self.loaded.originals:
+            if own := [mutant for mutant in chosen if mutant.original == original]:
+                aside = triage(self.pool, self.bench, original, own)
+                standings |= {
+                    m.id: Standing(m, aside[m.id].status, aside[m.id].reason) for m in own if m.id in aside
+                }
+        live = [mutant for mutant in chosen if mutant.id not in standings]
+        standings |= self._replay(live)
+        open_cases = [mutant for mutant in live if mutant.id not in standings]
+        standings |= self._search(
+            [mutant for mutant in open_cases if self._needs_search(mutant, budget)], budget or DEFAULT_BUDGET
+        )
+        return [standings.get(mutant.id) or self._standing(mutant) for mutant in chosen]
+
+    def _replay(self, mutants: list[Mutant]) -> dict[str, Standing]:
+        # A control's search may have run with another compiler, so it gets one input here too.
+        ordinary = (ragged(self.loaded.problem),)
+        recipes = {m.id: self.store.get(m).witnesses + (ordinary if m.benign else ()) for m in mutants}
+        mutants = sorted((m for m in mutants if recipes[m.id]), key=lambda m: recipes[m.id][0].key)
+        jobs = [(mutant.program, recipes[mutant.id]) for mutant in mutants]
+        standings = {}
+        for mutant, result in zip(
+            mutants, self.pool.map("Replaying witnesses", self.bench.confirm, jobs), strict=True
+        ):
+            if isinstance(result, Failure):
+                standings[mutant.id] = Standing(mutant, "error", result.reason)
+            elif result[0] is not None:
+                self._remember(mutant, result[0])
+                standings[mutant.id] = self._standing(mutant, *result)
+        return standings
+
+    def _needs_search(self, mutant: Mutant, budget: int | None) -> bool:
+        record = self.store.get(mutant)
+        if budget is not None:
+            return record.searches.get(self.bench.target.device, Search()).tried < budget
+        return not record.searches
+
+    def _search(self, mutants: list[Mutant], budget: int) -> dict[str, Standing]:
+        device = self.bench.target.device
+        # Controls use their whole budget, so they start first and no worker is left with one at the end.
+        mutants = sorted(mutants, key=lambda mutant: not mutant.benign)
+        jobs = [(m.program, m.id, self.store.get(m).searches.get(device, Search()), budget) for m in mutants]
+        standings = {}
+        for index, result in self.pool.stream("Searching for witnesses", self.bench.search, jobs):
+            mutant = mutants[index]
+            if isinstance(result, Failure):
+                standings[mutant.id] = Standing(mutant, "error", result.reason)
+                continue
+            state, witness, ruling = result
+            self._remember(mutant, witness, {device: state})
+            standings[mutant.id] = self._standing(mutant, witness, ruling)
+        return standings
+
+    def _remember(
+        self, mutant: Mutant, witness: Recipe | None, searches: dict[str, Search] | None = None
+    ) -> None:
+        record = self.store.get(mutant)
+        # Witnesses from before a change are kept only if they were just confirmed.
+        witnesses = record.witnesses if record.searches else ()
+        witnesses += (witness,) if witness and witness not in witnesses else ()
+        searches = {**record.searches, **(searches or {})} or {self.bench.target.device: Search()}
+        self.store.put(mutant, Record(record.sources, witnesses, searches))
+
+    def _standing(
+        self, mutant: Mutant, witness: Recipe | None = None, ruling: Ruling | None = None
+    ) -> Standing:
+        record = self.store.get(mutant)
+        searches = record.searches.values()
+        tried = max((search.tried for search in searches), default=0)
+        standing = Standing(
+            mutant, "control", tried=tried, changes_bits=any(s.changes_bits for s in searches)
+        )
+        if witness is not None:
+            return replace(
+                standing, status="convicted" if mutant.benign else "fault", witness=witness, ruling=ruling
+            )
+        if record.witnesses:
+            status = "convicted" if mutant.benign else "undecided"
+            return replace(
+                standing, status=status, reason="its witness does not show it wrong on this device"
+            )
+        if mutant.benign:
+            return standing
+        if any(search.stray_access for search in searches):
+            return replace(
+                standing, status="latent", reason="it goes out of bounds, but no output ever showed it"
+            )
+        return replace(standing, status="undecided", reason=f"no witness in {tried} inputs")

@@ -1,0 +1,1 @@
+"""Worker processes. Checkers and kernels run only there, so nothing they do can hurt the controller."""

@@ -1,0 +1,172 @@
+"""Hands jobs to worker processes, and replaces the ones that die, hang or are spent."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mutkern import cache
+from mutkern.errors import MutkernError
+from mutkern.workers.nursery import Failure
+
+Result = TypeVar("Result")
+# Called with the name of a stage, how many of its jobs are done, and how many there are.
+Progress = Callable[[str, int, int], None]
+
+_DEFAULT_TIMEOUT = 3600.0
+_MOST_DEFAULT_WORKERS = 16  # each holds a CUDA context of its own
+
+
+def default_size() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_WORKERS)
+
+
+@dataclass
+class _Worker:
+    pid: int
+    connection: Connection
+    job: int = -1
+    deadline: float = 0.0
+
+    def kill(self) -> None:
+        for kill in (os.killpg, os.kill):  # a new worker may not lead its group yet
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(self.pid, signal.SIGKILL)
+        self.connection.close()
+
+
+class Pool:
+    """`warm_up` runs once, before workers are forked. A worker is replaced when `is_spent` says so after a job."""
+
+    def __init__(
+        self, size: int, warm_up: Callable[[], None], is_spent: Callable[[], bool], progress: Progress | None
+    ) -> None:
+        self.size = size
+        self._progress = progress or (lambda stage, done, total: None)
+        self._idle: list[_Worker] = []
+        self._busy: dict[Connection, _Worker] = {}
+        self._ready = False
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._nursery = subprocess.Popen(
+                [sys.executable, "-P", "-m", "mutkern.workers.nursery", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is the controller's to handle
+            )
+        self._replies = Connection(os.dup(self._socket.fileno()))
+        self._replies.send((warm_up, is_spent))
+
+    def close(self) -> None:
+        for worker in (*self._idle, *self._busy.values()):
+            worker.kill()
+        self._replies.close()
+        self._socket.close()
+        self._nursery.kill()
+        self._nursery.wait()
+
+    def map(
+        self,
+        stage: str,
+        function: Callable[..., Result],
+        jobs: Sequence[tuple[Any, ...]],
+        timeout: float | None = None,
+    ) -> list[Result | Failure]:
+        results = dict(self.stream(stage, function, jobs, timeout))
+        return [results[index] for index in range(len(jobs))]
+
+    def stream(
+        self,
+        stage: str,
+        function: Callable[..., Result],
+        jobs: Sequence[tuple[Any, ...]],
+        timeout: float | None = None,
+    ) -> Iterator[tuple[int, Result | Failure]]:
+        """Each job's index and result, as they finish. A MutkernError in a job is raised here.
+
+        A job that fails is tried once more in a new worker, since the old one may have been to blame.
+        """
+        timeout = timeout or _DEFAULT_TIMEOUT
+        waiting, retried, done = collections.deque(range(len(jobs))), set(), 0
+        if jobs:
+            self._progress(stage, 0, len(jobs))
+        while done < len(jobs):
+            while waiting and len(self._busy) < self.size:
+                index = waiting.popleft()
+                worker = self._idle.pop() if self._idle and index not in retried else self._fork()
+                worker.job, worker.deadline = index, time.monotonic() + timeout
+                self._busy[worker.connection] = worker
+                with contextlib.suppress(OSError):  # a dead worker is noticed below
+                    worker.connection.send((function, jobs[index]))
+            for index, result in self._collect(timeout):
+                if isinstance(result, MutkernError):
+                    raise result
+                if isinstance(result, Failure) and index not in retried:
+                    retried.add(index)
+                    waiting.append(index)
+                    continue
+                done += 1
+                self._progress(stage, done, len(jobs))
+                yield index, result
+
+    def _collect(self, timeout: float) -> Iterator[tuple[int, Any]]:
+        soonest = min(worker.deadline for worker in self._busy.values())
+        ready = wait(list(self._busy), max(0.0, soonest - time.monotonic()))
+        for connection, worker in list(self._busy.items()):
+            if connection in ready:
+                try:
+                    result, spent = connection.recv()
+                except (EOFError, OSError):
+                    result, spent = Failure("the worker process died"), True
+            elif time.monotonic() >= worker.deadline:
+                result, spent = Failure(f"no answer within {timeout:.0f} s"), True
+            else:
+                continue
+            del self._busy[connection]
+            if spent or len(self._idle) >= self.size:
+                worker.kill()
+            else:
+                self._idle.append(worker)
+            yield worker.job, result
+
+    def _fork(self) -> _Worker:
+        ours, theirs = socket.socketpair()
+        try:
+            if not self._ready and (complaint := self._replies.recv()) is not None:
+                raise MutkernError(f"cannot start a worker: {complaint}")
+            self._ready = True
+            socket.send_fds(self._socket, [b"w"], [theirs.fileno()])
+            return _Worker(self._replies.recv(), Connection(ours.detach()))
+        except (EOFError, OSError):
+            raise MutkernError("cannot start a worker: the process that forks them has died") from None
+        finally:
+            ours.close()
+            theirs.close()
+
+
+def _environment() -> dict[str, str]:
+    # Triton's interpreter would bypass the compiler, and it hides the faults that matter most.
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    home = str(Path(__file__).parents[2])
+    path = [str(Path(entry).absolute()) for entry in sys.path]
+    return inherited | {
+        "PYTHONPATH": os.pathsep.join(path if home in path else [*path, home]),
+        "PYTHONHASHSEED": "0",
+        "MUTKERN_CACHE": str(cache.root()),
+        # One thread each: the workers fill the cores, and a sum's order must not depend on -j.
+        **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    }
