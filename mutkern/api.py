@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +123,7 @@ def replay(
         survey = Survey(loaded, mutants, target, pool)
         record = survey.store.get(mutant)
         closest = sorted(record.searches.values(), key=lambda search: -search.score)
-        recipes: Sequence[Any] = record.witnesses or [search.best for search in closest if search.best][:1]
+        recipes = record.witnesses or [search.best for search in closest if search.best][:1]
         if not recipes:
             raise MutkernError(
                 f"{mutant.id} has no stored input; it was set aside, or `mutkern witness` has not seen it"
@@ -132,10 +132,11 @@ def replay(
             (outcome,) = pool.map("Replaying", survey.bench.replay, [(mutant.program, recipe)])
             if isinstance(outcome, Failure):
                 raise MutkernError(f"cannot replay {mutant.id}: {outcome.reason}")
-            if outcome["symptom"]:
+            result = {"input": recipe.to_json(), **outcome}
+            if result["symptom"]:
                 break
     entry = data.describe_mutant(mutant, catalogue.root) | {"summary": catalogue.rules[mutant.rule].summary}
-    return entry | {"environment": data.environment(target), "input": recipe.to_json()} | outcome
+    return entry | {"environment": data.environment(target)} | result
 
 
 def list_mutants(

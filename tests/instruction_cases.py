@@ -76,7 +76,8 @@ EXACT = [
     *comparisons("lo hs", "u32"),
     *comparisons("equ neu ltu geu num nan lt.ftz", "f32"),
     *comparisons("lt neu", "f64 f16"),
-    "setp.lt.s32 R, c_s32, 0; setp.lt.xor.s32 P|Q, a_s32, b_s32, !R; selp.u32 d_u32, 1, 2, P; @Q add.u32 d_u32, d_u32, 4",
+    "setp.lt.s32 R, c_s32, 0; setp.lt.xor.s32 P|Q, a_s32, b_s32, !R; "
+    "selp.u32 d_u32, 1, 2, P; @Q add.u32 d_u32, d_u32, 4",
     *forms(
         "testp.<>.f32 P, a_f32; selp.u32 d_u32, 1, 0, P", "finite infinite number notanumber normal subnormal"
     ),

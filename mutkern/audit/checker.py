@@ -86,6 +86,7 @@ class _Kernel:
 def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> Verdict:
     judge = bench.judge()
     runner = Runner(program, judge.device) if program in judge.loaded.originals else judge.runner(program)
+    runner.load()  # now, or it would be handed the checker's modules where their names are the same
     kernel = _Kernel(judge.problem, runner, seed)
     start = time.monotonic()
     raised: BaseException | None = None
@@ -98,9 +99,9 @@ def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> 
             outcome, message = _read_answer(check(kernel.function), checker)
         except BaseException as error:
             raised, outcome, message = error, "rejected", describe(error, checker.path)
-    for error in (*kernel.failures, raised):
-        if error is not None and cannot_judge(error):
-            raise error
+    for failure in (*kernel.failures, raised):
+        if failure is not None and cannot_judge(failure):
+            raise failure
     if isinstance(raised, SystemExit) and not raised.code:
         outcome, message = "invalid", f"{checker.path}: check() called exit(); return True or False instead"
 

@@ -31,16 +31,21 @@ template <class T> struct code { static constexpr int value = sizeof(T) * 16; };
 template <class T> struct code<const T> : code<T> {};
 template <class T> struct code<volatile T> : code<T> {};
 template <class T> struct code<const volatile T> : code<T> {};
-template <class T> struct code<T*> { static constexpr int value = code<T>::value % 2 ? 129 : code<T>::value + 1; };
+template <class T> struct code<T*> {  // a pointer to a pointer is one to 8 opaque bytes
+  static constexpr int value = (code<T>::value % 2 ? 8 * 16 : code<T>::value) + 1;
+};
 #define MUTKERN_CODE(T, kind, size) \\
   template <> struct code<T> { static constexpr int value = size * 16 + kind * 2; };
-MUTKERN_CODE(__half, 1, 2) MUTKERN_CODE(float, 1, 4) MUTKERN_CODE(double, 1, 8) MUTKERN_CODE(__nv_bfloat16, 2, 2)
+MUTKERN_CODE(__half, 1, 2) MUTKERN_CODE(float, 1, 4) MUTKERN_CODE(double, 1, 8)
+MUTKERN_CODE(__nv_bfloat16, 2, 2)
 MUTKERN_CODE(char, 3, 1) MUTKERN_CODE(signed char, 3, 1) MUTKERN_CODE(short, 3, 2) MUTKERN_CODE(int, 3, 4)
 MUTKERN_CODE(long, 3, 8) MUTKERN_CODE(long long, 3, 8) MUTKERN_CODE(unsigned char, 4, 1)
 MUTKERN_CODE(unsigned short, 4, 2) MUTKERN_CODE(unsigned, 4, 4) MUTKERN_CODE(unsigned long, 4, 8)
 MUTKERN_CODE(unsigned long long, 4, 8) MUTKERN_CODE(bool, 5, 1) MUTKERN_CODE(void, 6, 1)
 template <class F> struct signature;
-template <class... A> struct signature<void (*)(A...)> { int codes[sizeof...(A) + 1] = {code<A>::value..., -1}; };
+template <class... A> struct signature<void (*)(A...)> {
+  int codes[sizeof...(A) + 1] = {code<A>::value..., -1};
+};
 }
 """
 # Rules narrow values to these types, so their headers are included for a source that names them.

@@ -22,7 +22,7 @@ def execute(text: str, filename: str, name: str) -> ModuleType:
 
 @contextlib.contextmanager
 def local_imports(folder: Path) -> Iterator[None]:
-    """Makes `folder` importable, then forgets what came from it or from folders added to the path meanwhile."""
+    """Makes `folder` importable, then forgets what came from it or from folders added meanwhile."""
     path, known, writes_no_bytecode = sys.path[:], set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True

@@ -39,7 +39,7 @@ class Canvas:
 
     def index(self) -> NDArray[np.int64]:
         """Each element's position along the axis, plus the phase."""
-        return np.indices(self.shape, sparse=True)[self.axis] + self.phase  # type: ignore[no-any-return]
+        return np.indices(self.shape, sparse=True)[self.axis] + self.phase
 
     def extreme_where(self, chosen: NDArray[np.bool_]) -> Floats:
         return np.where(chosen, self.signs(), _MILD * self.signed())

@@ -67,7 +67,7 @@ class Implementation:
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """An operator. `reference` and each implementation's `kernel` take `inputs` and return `outputs`, in order.
+    """An operator. `reference` and each `kernel` take `inputs` and return `outputs`, in order.
 
     The reference gets floating-point inputs as float64, on the CPU. The witness search keeps the
     product of all dimensions at or below `max_work`.

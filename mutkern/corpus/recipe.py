@@ -111,7 +111,7 @@ class Recipe:
     def neighbours(self, problem: Problem) -> list[Recipe]:
         """Inputs of the same character: other draws, shifted bands, slightly other constants.
 
-        How much a correct kernel errs on one input is partly luck, such as a band that lines up with its tiles.
+        A correct kernel's error on one input is partly luck, such as a band that lines up with its tiles.
         """
         return [
             replace(self, seed=self.seed + 7919 * step).with_fills(

@@ -98,7 +98,9 @@ def _pack_value(parameter: Parameter, value: Any) -> bytes | None:
 
 
 def _struct_bytes(value: Any) -> bytes | None:
-    if isinstance(value, ctypes.Structure | np.void):
+    if isinstance(value, np.void):
+        return value.tobytes()
+    if isinstance(value, ctypes.Structure):
         return bytes(value)
     if isinstance(value, tuple) and all(isinstance(field, int) for field in value):
         return struct.pack(f"<{len(value)}q", *value)

@@ -75,6 +75,11 @@ class Runner:
         self._function: Callable[..., Any] | None = None
         self._loaded: dict[str, LoadedKernel] = {}
 
+    def load(self) -> Callable[..., Any]:
+        """Executes the launch code's module, unless that has been done."""
+        self._function = self._function or self.program.load()
+        return self._function
+
     def __call__(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
         """What the launch code returned, and what the instruments saw."""
         if self.original is None:
@@ -93,9 +98,9 @@ class Runner:
         token = _current.set(call)
         try:
             with triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton):
-                self._function = self._function or self.program.load()
+                function = self.load()
                 with _FreshMemory(manner.fill):
-                    return self._function(*inputs), call.trace
+                    return function(*inputs), call.trace
         finally:
             _current.reset(token)
 
@@ -137,4 +142,4 @@ def _torch_fills_memory() -> bool:
     return (
         torch.are_deterministic_algorithms_enabled()
         and torch._C._get_deterministic_fill_uninitialized_memory()
-    )  # type: ignore[attr-defined]
+    )

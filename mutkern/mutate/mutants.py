@@ -62,7 +62,8 @@ def _mutate(
         for rule in rules:
             for language, site, mark in _marked_sites(rule, source, context):
                 line, diff = _diff(file, text, site.text)
-                name = f"{rule.name}-{cache.digest(loaded.problem.name, original.name, file, rule.name, mark)[:10]}"
+                digest = cache.digest(loaded.problem.name, original.name, file, rule.name, mark)
+                name = f"{rule.name}-{digest[:10]}"
                 place = (loaded.problem.name, file, line, language, rule.family, rule.name, rule.benign, diff)
                 mutant = Mutant(name, *place, original, original.edited(file, site.text), rule.calibrates)
                 groups[rule.name, site.tuned].append(mutant)

@@ -6,7 +6,7 @@ import hashlib
 import re
 from dataclasses import replace
 
-from mutkern.ptx.syntax import IDENTIFIER, Module, PtxError, is_label, parse_variable
+from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, Variable, is_label, parse_variable
 
 _REGISTER = re.compile(r"%[a-z]+\d+")
 
@@ -18,7 +18,8 @@ def extract(module: Module, entry: str) -> str:
     else was compiled in the same unit.
     """
     uses: dict[str, set[str]] = {}
-    for item in (*module.variables, *module.functions):
+    items: list[Variable | Function] = [*module.variables, *module.functions]
+    for item in items:
         uses.setdefault(item.name, set()).update(IDENTIFIER.findall(item.text))
     if entry not in uses:
         raise PtxError(f"the PTX has no kernel {entry}")

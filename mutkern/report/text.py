@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,9 +27,13 @@ def one_line_diff(diff: str) -> str:
     old, new = ([word for line in lines if line[:1] == sign for word in line[1:].split()] for sign in "-+")
     if not old or not new or old == new:
         return f"{'moved' if old == new else 'removed' if old else 'added'}: {_clip(old or new)}"
-    head = max(0, len(os.path.commonprefix([old, new])) - 1)
-    tail = max(0, len(os.path.commonprefix([old[head + 1 :][::-1], new[head + 1 :][::-1]])) - 1)
+    head = max(0, _shared_start(old, new) - 1)
+    tail = max(0, _shared_start(old[:head:-1], new[:head:-1]) - 1)
     return "  ->  ".join(_clip(words[head : len(words) - tail]) for words in (old, new))
+
+
+def _shared_start(a: list[str], b: list[str]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _clip(words: list[str]) -> str:
@@ -88,7 +91,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
         f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
     ]
     parts += [
-        f"WARNING: the checker rejects the correct {original['file']}, so that implementation's faults are skipped."
+        f"WARNING: the checker rejects the correct {original['file']}, so its faults are skipped."
         for original in report["originals"]
         if original["status"] == "rejected"
     ]
@@ -170,7 +173,8 @@ def replay_page(result: Entry, corpus: Path) -> str:
 def headline(report: Entry) -> str:
     total = _total(report)
     return (
-        f"Detected {total['detected']} of {total['faults']} faults ({rate(total['detected'], total['faults'])}); "
+        f"Detected {total['detected']} of {total['faults']} faults "
+        f"({rate(total['detected'], total['faults'])}); "
         f"rejected {total['false_kills']} of {total['controls']} controls."
     )
 

@@ -1,4 +1,4 @@
-"""The jobs that workers do for this stage. A `Bench` tells a worker which problem and device they are about."""
+"""The jobs that workers do for this stage. A `Bench` says which problem and device they are about."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from mutkern.witness.search import Search, search
 
 
 def warm_up(target: Target) -> None:
-    """Whatever is done here, before workers are forked, none of them has to do again. It must not touch CUDA."""
+    """Done once before workers are forked, so that none has to do it. It must not touch CUDA."""
     triton.warm_up(target.arch)
     cache.code_version()
     versions()

@@ -13,7 +13,7 @@ from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
 
 _SMALL = 2.0**-6
-# The pool visits each dimension's largest size. The climb stays within this many tiles, to keep its steps cheap.
+# The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
 
 

@@ -57,7 +57,7 @@ class _DryRun(Runner):
 
 
 def choose_probes(problem: Problem, original: Program, device: Device) -> list[Recipe]:
-    """Inputs from the pool that between them reach every specialisation of the original that the pool does."""
+    """A few inputs that reach every specialisation of the original that the whole pool does."""
     run, seen, probes = _DryRun(original, device), set[Kernel | nvrtc.Unit](), list[Recipe]()
     for recipe in shared_pool(problem):
         run.launched.clear()

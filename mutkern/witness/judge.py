@@ -105,7 +105,7 @@ class Judge:
         return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
 
     def noise(self, recipe: Recipe) -> Errors:
-        """The worst errors of the originals and the calibrating controls, on this input and its neighbours."""
+        """The worst errors of originals and calibrating controls, on this input and its neighbours."""
         base = self._noise_of_originals(recipe)
         runs = self._errors_nearby("calibrators", self._calibrators, recipe)
         return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])

@@ -15,7 +15,7 @@ DEFAULT_BUDGET = 200
 
 @dataclass(frozen=True)
 class Search:
-    """How far a search has got. Each step depends only on this, so a resumed search equals an unbroken one."""
+    """How far a search has got. A step depends only on this, so resuming equals never stopping."""
 
     budget: int = 0
     tried: int = 0

@@ -49,7 +49,7 @@ class Store:
         return cache.root() / "searches" / cache.digest(str(self.path), text)
 
     def get(self, mutant: Mutant) -> Record:
-        """After a source or rule has changed, old witnesses are still worth a replay, but no old search counts."""
+        """After a source or rule has changed, old witnesses are worth a replay, but no search counts."""
         sources = cache.digest(self._loaded.digest, mutant.program.sources)[:12]
         record = self._records.get(mutant.id, Record(sources))
         problem = self._loaded.problem
@@ -87,7 +87,9 @@ def _dump(records: Mapping[str, Record]) -> bytes:
         return recipe.key
 
     def lines(table: Mapping[str, Any]) -> str:
-        return ",".join(f"\n    {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table))
+        return (
+            ",".join(f"\n    {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table)) + "\n  "
+        )
 
     mutants = {
         name: {
@@ -97,7 +99,8 @@ def _dump(records: Mapping[str, Record]) -> bytes:
         }
         for name, record in records.items()
     }
-    return f'{{\n  "format": {FORMAT},\n  "recipes": {{{lines(recipes)}\n  }},\n  "mutants": {{{lines(mutants)}\n  }}\n}}\n'.encode()
+    parts = (f'"format": {FORMAT}', f'"recipes": {{{lines(recipes)}}}', f'"mutants": {{{lines(mutants)}}}')
+    return ("{\n  " + ",\n  ".join(parts) + "\n}\n").encode()
 
 
 def _search_to_json(search: Search, refer: Callable[[Recipe], str]) -> dict[str, Any]:

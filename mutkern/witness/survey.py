@@ -55,7 +55,7 @@ class Survey:
 
         With one, goes on until each mutant has a witness or has had that many inputs on this device.
         """
-        standings = {}
+        standings: dict[str, Standing] = {}
         for original in self.loaded.originals:
             if own := [mutant for mutant in chosen if mutant.original == original]:
                 aside = triage(self.pool, self.bench, original, own)
@@ -113,8 +113,9 @@ class Survey:
         self, mutant: Mutant, witness: Recipe | None, searches: dict[str, Search] | None = None
     ) -> None:
         record = self.store.get(mutant)
-        # Witnesses from before a change are kept only if they were just confirmed.
-        witnesses = record.witnesses if record.searches else ()
+        # A search here means that the old witnesses failed here. They may still serve another device.
+        vouchers = record.searches.keys() - (searches or {}).keys()
+        witnesses = record.witnesses if vouchers else ()
         witnesses += (witness,) if witness and witness not in witnesses else ()
         searches = {**record.searches, **(searches or {})} or {self.bench.target.device: Search()}
         self.store.put(mutant, Record(record.sources, witnesses, searches))

@@ -25,7 +25,7 @@ class SetAside:
 
 
 def triage(pool: Pool, bench: Bench, original: Program, mutants: Sequence[Mutant]) -> dict[str, SetAside]:
-    """By id. Code can differ between specialisations, so two variants are the same only if no probe parts them."""
+    """By id. Specialisations differ in code, so two variants are the same only if no probe parts them."""
     (probes,) = pool.map("Compiling originals", bench.probes, [(original,)])
     if isinstance(probes, Failure):
         raise MutkernError(f"{original.path}: cannot compile it: {probes.reason}")

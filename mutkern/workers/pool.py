@@ -47,7 +47,7 @@ class _Worker:
 
 
 class Pool:
-    """`warm_up` runs once, before workers are forked. A worker is replaced when `is_spent` says so after a job."""
+    """`warm_up` runs once, before forking. A worker is replaced when `is_spent` says so after a job."""
 
     def __init__(
         self, size: int, warm_up: Callable[[], None], is_spent: Callable[[], bool], progress: Progress | None

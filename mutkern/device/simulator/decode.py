@@ -40,7 +40,7 @@ def decode(ptx: str) -> Decoded:
 
 @functools.lru_cache(maxsize=2**16)
 def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
-    """Guard, opcode and operands. An operand is (value,), or a group as in `Shape`. Mutants share most lines."""
+    """Guard, opcode and operands, each (value,) or a group as in `Shape`. Mutants share most lines."""
     guard, opcode, text = syntax.split_instruction(statement)
     operands = []
     for operand in _OPERAND.findall(text):

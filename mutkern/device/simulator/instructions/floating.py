@@ -19,7 +19,7 @@ def saturate(value: Lanes) -> Lanes:
 
 
 def _elementwise(op: Instruction, compute: Callable[..., Lanes], *, mode: str | None = None) -> None:
-    """Applies `compute` to the sources: to both halves of an x2 type. With `mode`, in float64, then rounds."""
+    """Applies `compute`, to both halves of an x2 type. With `mode` it works in float64, then rounds."""
     format = FORMATS[op.types[0].removesuffix("x2")]
     flushes, saturates, relu = op.take("ftz"), op.take("sat"), op.take("relu")
     packed, width = op.bits_type(), format.storage.bits

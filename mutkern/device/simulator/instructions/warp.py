@@ -1,4 +1,4 @@
-"""Exchanges between the lanes of a warp. The scheduler has gathered the member lanes by the time these run."""
+"""Exchanges between the lanes of a warp. The scheduler gathers the member lanes before these run."""
 
 from __future__ import annotations
 

@@ -1,0 +1,159 @@
+"""The command: its output, exit codes and messages."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from mutkern.report.text import one_line_diff, rate
+
+CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "message"),
+    [
+        (None, 2, "checker.py: No such file"),
+        ("def check(kernel)\n", 2, "checker.py:1: syntax error"),
+        ("def test(kernel): pass", 2, "checker.py: it must define a function check(kernel)"),
+        ("\nimport missing", 2, "checker.py:2: ModuleNotFoundError"),
+        ("def check(): pass", 2, "checker.py: check() must take (kernel) or (kernel, problem)"),
+        (CALLS + "    return 0.003", 2, "checker.py: check() returned 0.003"),
+        (CALLS + "    exit()", 2, "checker.py: check() called exit()"),
+        ("def check(kernel): return True", 3, "checker.py: check() never calls the kernel"),
+        (CALLS + "    return False, 'too far off'", 3, "rejects every correct implementation (too far off)"),
+        (
+            CALLS.replace("8)", "8).half()"),
+            3,
+            "checker.py:3: TypeError: x must be torch.float32, not torch.float16",
+        ),
+        (CALLS.replace("2, 8", "8"), 3, "x has shape (8,), but must be [M N]"),
+    ],
+)
+def test_a_bad_checker_gets_a_short_message(command, softmax, write, tmp_path, text, code, message):
+    if text is not None:
+        write("checker.py", "").write_text(text)
+    result = command("audit", "checker.py", "--corpus", softmax, "--device", "cpu")
+    assert (result.returncode, result.stdout) == (code, "")
+    assert message in result.stderr.splitlines()[-1]
+    assert not (tmp_path / "mutkern.out" / "report.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("list --corpus nowhere", "nowhere: no such folder. The bundled corpora are: kda"),
+        ("list --corpus empty", "empty: no problem.py"),
+        ("list --corpus kda --family snyc", "there is no family 'snyc'"),
+        ("list --corpus kda --rule nothing*", "no rule matches 'nothing*'"),
+        ("show zzz --corpus kda", "has the id 'zzz'"),
+        ("show split-exp --corpus kda", "fits 2 mutants"),
+        ("rules --rules nowhere", "nowhere: no such folder"),
+        ("audit checker.py --corpus kda --out checker.py", "cannot create the folder checker.py"),
+        ("audit checker.py --corpus kda --rule drop-fence", "no mutants of these families and rules"),
+        ("audit checker.py --corpus kda --device cuda", "no usable GPU"),
+    ],
+)
+def test_bad_usage_gets_a_short_message(command, write, tmp_path, arguments, message):
+    write("checker.py", CALLS)
+    (tmp_path / "empty").mkdir()
+    result = command(*arguments.split(), CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 2
+    assert message in result.stderr and len(result.stderr.splitlines()) == 1
+
+
+def test_an_incomplete_audit_exits_with_4_and_says_why(command, softmax, write, tmp_path):
+    write(
+        "checker.py",
+        "import os, torch\ndef check(kernel):\n    if kernel(torch.ones(1, 200)).sum() > 2: os.abort()",
+    )
+    result = command(
+        "audit", "checker.py", "--corpus", softmax, "--rule", "capped-tile", "--rule", "over*", "--out", "out"
+    )
+    assert result.returncode == 4
+    assert "INCOMPLETE: could not judge" in result.stdout and "the worker process died" in result.stdout
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["complete"] is False
+
+
+def test_list_show_and_replay_tell_of_the_same_mutant(command):
+    first, _ = command("list", "--corpus", "kda", "--rule", "split-exp").stdout.splitlines()
+    place, name = first.split()[:2]
+    assert place == "chunked.cu:118"
+    shown = command("show", name[-6:], "--corpus", "kda").stdout
+    assert "exp2f(decay[i][d]) * (1.0f / exp2f(decay[j][d]))" in shown and "Stored witness" in shown
+    replayed = command("replay", name, "--corpus", "kda").stdout
+    assert "Wrong (non-finite)" in replayed and "nan" in replayed
+
+
+def test_rules_as_json(command):
+    rules = {rule["name"]: rule for rule in json.loads(command("rules", "--json").stdout)}
+    wanted = {"name": "split-exp", "family": "precision", "languages": ["cuda", "triton"], "benign": False}
+    assert wanted.items() <= rules["split-exp"].items()
+
+
+def test_witness_prints_its_counts(command, softmax):
+    result = command(
+        "witness", "--corpus", softmax, "--rule", "split-exp", "--rule", "cleared-output", "--device", "cpu"
+    )
+    assert "Mutants: 3 fault." in result.stdout
+    assert "Of 2 controls held out of the noise estimate, 0 were judged wrong." in result.stdout
+
+
+def test_doctor_runs_both_languages_with_no_compiler_on_the_path(command, device):
+    result = command("doctor", "--device", device, "--json", PATH="", CC="/missing", TRITON_INTERPRET="1")
+    found = json.loads(result.stdout)
+    assert found["checks"] == {"cuda": None, "triton": None}
+    assert found["environment"]["device"] == device
+
+
+@pytest.mark.gpu
+def test_the_gpu_is_chosen_when_there_is_one(command):
+    assert "(GPU)" in command("doctor").stdout
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_command(softmax, write, tmp_path, how):
+    def is_running(pid):
+        try:
+            return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+        except OSError:
+            return False
+
+    def wait_until(condition):
+        deadline = time.monotonic() + 120
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert condition()
+
+    write(
+        "checker.py",
+        "import os, time\ndef check(kernel):\n    os.mkdir(f'pid{os.getpid()}')\n    time.sleep(500)",
+    )
+    arguments = [sys.executable, "-m", "mutkern", "audit", "checker.py", "--corpus", softmax, "-j", "2"]
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.DEVNULL) as controller:
+        wait_until(lambda: len(list(tmp_path.glob("pid*"))) == 2)
+        controller.send_signal(how)
+    assert controller.returncode == (4 if how == signal.SIGINT else -how)
+    wait_until(lambda: not any(is_running(int(path.name[3:])) for path in tmp_path.glob("pid*")))
+
+
+def test_a_rate_is_never_rounded_to_all_or_nothing():
+    counts = [(0, 0), (0, 5), (1, 9000), (1, 3), (8999, 9000), (5, 5)]
+    assert [rate(*pair) for pair in counts] == ["-", "0.0%", "0.1%", "33.3%", "99.9%", "100.0%"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("-  for (i = 0; i < n; ++i)\n+  for (i = 0; i <= n; ++i)", "i < n;  ->  i <= n;"),
+        ("-x = a * b;\n+x = a;", "= a * b;  ->  = a;"),
+        ("-  __syncthreads();\n+  ", "removed: __syncthreads();"),
+        ("+  f();\n@@ -9 +9,0 @@\n-  f();", "moved: f();"),
+    ],
+)
+def test_one_line_diffs(lines, expected):
+    assert one_line_diff(f"--- a/k.cu\n+++ b/k.cu\n@@ -1 +1 @@\n{lines}\n") == expected

@@ -1,0 +1,132 @@
+"""NVRTC in batches, the cache, and checking arguments."""
+
+import ctypes
+
+import numpy as np
+import pytest
+import torch
+
+from mutkern import cache
+from mutkern.compile import nvrtc
+from mutkern.compile.kernel import CompileError
+from mutkern.corpus.loader import load_corpus
+from mutkern.device.arguments import bind
+from mutkern.mutate.mutants import make_mutants
+from mutkern.mutate.rule_files import load_rules
+from mutkern.ptx.extract import fingerprint
+
+
+def unit(body, before="", name="k"):
+    return nvrtc.Unit("k.cu", f"{before}\n__global__ void k(float* x) {{ {body} }}", name, 89)
+
+
+@pytest.fixture
+def nvrtc_calls(monkeypatch, tmp_path):
+    monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path))
+    calls, run = [], nvrtc._run_nvrtc
+    monkeypatch.setattr(nvrtc, "_run_nvrtc", lambda *arguments: calls.append(arguments[1]) or run(*arguments))
+    return calls
+
+
+def test_a_broken_mutant_does_not_cost_its_batch(nvrtc_calls):
+    units = [unit(f"x[0] = {i};") for i in range(8)]
+    units[3] = unit("x[0] = missing;")
+    results = nvrtc.compile_batch(units)
+    assert [isinstance(result, CompileError) for result in results] == [i == 3 for i in range(8)]
+    assert str(results[3]) == 'k.cu(2): error: identifier "missing" is undefined'
+    assert sorted(map(len, nvrtc_calls)) == [1, 7, 8]
+
+
+def test_a_mutant_that_swallows_its_neighbours_does_not_cost_them(nvrtc_calls):
+    results = nvrtc.compile_batch(
+        [unit("x[0] = 1; {"), unit("x[0] = 2; /*"), unit("x[0] = 3;"), unit("x[0] = 4;")]
+    )
+    assert [isinstance(result, CompileError) for result in results] == [True, True, False, False]
+
+
+def test_a_batch_gives_the_same_code_as_compiling_alone(nvrtc_calls, monkeypatch, tmp_path):
+    (kda,) = load_corpus("kda")
+    mutants = [m for m in make_mutants(kda, load_rules()) if m.language == "cuda"][::40]
+    units = [
+        nvrtc.Unit("chunked.cu", dict(m.program.sources)["chunked.cu"], "kda_chunked<64, 4>", 89)
+        for m in mutants
+    ]
+    units += [unit("x[0] = N;", f"#define N {i}") for i in range(2)]
+    units += [unit(f"x[0] = {i};", 'extern "C"') for i in range(2)]
+    units += [
+        unit("x[0] = table[int(x[1])];", f"__constant__ float table[2] = {{{i}, 5}};") for i in range(2)
+    ]
+    together = [kernel.ptx for kernel in nvrtc.compile_batch(units)]
+    assert len(nvrtc_calls) < len(units) / 2
+    monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path / "empty"))
+    assert [nvrtc.compile_batch([one])[0].ptx for one in units] == together
+    assert len(set(together[-6:])) == 6
+
+
+def test_the_cache_is_keyed_by_content_and_repairs_itself(nvrtc_calls):
+    first = nvrtc.compile_batch([unit("x[0] = 1;")])
+    assert nvrtc.compile_batch([unit("x[0] = 1;")]) == first
+    assert len(nvrtc_calls) == 1
+    (entry,) = [path for path in cache.root().rglob("*") if path.is_file()]
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert nvrtc.compile_batch([unit("x[0] = 1;")]) == first
+    assert len(nvrtc_calls) == 2
+
+
+def test_fingerprints_follow_the_compiled_code_not_the_source():
+    bodies = (
+        "x[0] = x[1] * 2;",
+        "float a = x[1]; /* same */ x[0] = a + a;",
+        "x[0] = x[1] * 3;",
+        "x[1] = x[0] * 2;",
+    )
+    prints = [fingerprint(kernel.ptx) for kernel in nvrtc.compile_batch([unit(body) for body in bodies])]
+    assert prints[0] == prints[1]
+    assert len(set(prints)) == 3
+
+
+TEMPLATE = """
+struct Pair { long long a, b; };
+template <class T, int N> __global__ void k(const T* __restrict__ x, int n, T scale, Pair pair, bool flag) {}
+"""
+
+
+class Pair(ctypes.Structure):
+    _fields_ = (("a", ctypes.c_int64), ("b", ctypes.c_int64))
+
+
+def pack(*arguments, name="k<float, 4>"):
+    kernel = nvrtc.compile_unit(nvrtc.Unit("k.cu", TEMPLATE, name, 89))
+    return bind(kernel, (1, 1, 1), (1, 1, 1), 0, arguments).pack([1024])
+
+
+@pytest.mark.parametrize("pair", [(1, -2), Pair(1, -2), np.array([(1, -2)], "i8,i8")[0]])
+def test_arguments_are_packed_as_the_kernel_declares_them(pair):
+    packed = pack(torch.zeros(4, dtype=torch.float64)[1:], np.int64(-7), 2, pair, True, name="k<double, 4>")
+    wanted = (np.int64(1032), np.int32(-7), np.float64(2), np.array([1, -2]), np.True_)
+    assert packed == [value.tobytes() for value in wanted]
+
+
+@pytest.mark.parametrize(
+    ("position", "value", "complaint"),
+    [
+        (
+            0,
+            torch.zeros(1).half(),
+            "1 of k<float, 4> must be pointer to float32, but got a torch.float16 tensor",
+        ),
+        (0, torch.zeros(1).int(), "must be pointer to float32, but got a torch.int32 tensor"),
+        (0, 4096, "must be pointer to float32, but got 4096"),
+        (1, 1.5, "argument 2 of k<float, 4> must be int32, but got 1.5"),
+        (1, 2**31, "must be int32, but got 2147483648"),
+        (2, torch.ones(()), "must be float32, but got a torch.float32 tensor"),
+        (3, (1, 2, 3), "must be 16-byte struct"),
+        (4, 2, "must be bool, but got 2"),
+        (5, 0, "takes 5 arguments, but got 6"),
+    ],
+)
+def test_a_wrong_argument_is_named(position, value, complaint):
+    arguments = [torch.zeros(1), 1, 1.0, (1, 2), False]
+    arguments[position : position + 1] = [value]
+    with pytest.raises(TypeError, match=complaint):
+        pack(*arguments)

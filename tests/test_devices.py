@@ -1,0 +1,133 @@
+"""What a kernel sees, and what happens when it misbehaves. Both devices must behave alike."""
+
+import contextlib
+import functools
+import math
+
+import pytest
+import small_kernels
+from small_kernels import cuda, triton
+
+from mutkern.device import any_broken, choose
+from mutkern.device.base import KernelCrash, KernelHang, Manner, StepLimitReached
+from mutkern.witness.bench import warm_up
+from mutkern.workers.pool import Pool
+
+X = [float(i) for i in range(1, 65)]
+COPY = cuda("y[t] = x[t];")
+ORDINARY, WATCHFUL = Manner(), Manner(watchful=True)
+
+
+@pytest.fixture(scope="module")
+def run(device):
+    target = choose(device)
+    with contextlib.closing(Pool(1, functools.partial(warm_up, target), any_broken, None)) as pool:
+        yield lambda program, manner=ORDINARY, original=COPY: pool.map(
+            "", small_kernels.run, [(target, program, manner, original)]
+        )[0]
+
+
+@pytest.mark.parametrize(
+    ("program", "failure"),
+    [
+        (cuda("y[t + 100000000] = 1;"), KernelCrash),
+        (cuda("y[t] = x[t - 100000000];"), KernelCrash),
+        (cuda("*(float*)(t * 4ull) = 1;"), KernelCrash),
+        (cuda("y[t] = s[t + 2000];"), KernelCrash),
+        (cuda("y[t] = *(float*)((char*)x + int(x[0]));"), KernelCrash),
+        (cuda("__trap();"), KernelCrash),
+        (cuda("while (s[t] == 0) {}"), StepLimitReached),
+        (cuda("for (int i = 0; s[0] == 0; ++i) { __syncthreads(); y[t] = i; }"), StepLimitReached),
+        (cuda("if (t & 16) __syncthreads(); else y[t] = __shfl_xor_sync(~0u, x[t], 1);"), KernelHang),
+        (triton("tl.store(y + t + 100000000, 1.0)"), KernelCrash),
+        (triton("while tl.load(x, volatile=True) > 0:\n        tl.store(y + t, 1.0)"), StepLimitReached),
+    ],
+)
+def test_a_kernel_that_crashes_or_hangs_costs_only_itself(run, program, failure):
+    assert type(run(program)) is failure
+    assert run(COPY)[0] == X
+
+
+def test_a_long_loop_is_no_hang_if_the_original_takes_as_long(run):
+    slow = cuda("for (int i = 0; i < 3000000; ++i) s[t] = i; y[t] = s[t];")
+    assert type(run(slow)) is StepLimitReached
+    assert run(slow, original=slow)[0] == [2999999.0] * 64
+
+
+@pytest.mark.parametrize(
+    "program", [cuda("y[t + 1] = x[t + 1];"), triton("tl.store(y + t + 1, tl.load(x + t + 1))")]
+)
+def test_a_small_overrun_is_silent_for_a_checker(run, program):
+    output, trace = run(program)
+    assert output == [0.0, *X[1:]]
+    assert not trace.stray_write
+
+
+def test_the_search_sees_stray_writes_stray_reads_and_unwritten_outputs(run):
+    assert not run(COPY, WATCHFUL)[1].stray_write
+    assert run(cuda("y[t] = x[t]; y[64] = 0;"), WATCHFUL)[1].stray_write
+    assert run(cuda("y[t] = x[t]; x[-1000] = 0;"), WATCHFUL)[1].stray_write
+    assert math.isnan(run(cuda("y[t] = 0 * x[t + 1];"), WATCHFUL)[0][63])
+    assert math.isnan(run(cuda("if (t) y[t] = x[t];"), WATCHFUL)[0][0])
+
+
+@pytest.mark.parametrize("body", ["", "y[t] = s[t];", "y[t] = x[t + 64];", "y[t] = s[t - 64];"])
+def test_fresh_memory_never_holds_an_earlier_kernels_data(run, body):
+    run(cuda("y[t] = s[t] = s[t - 64] = x[t + 64] = x[t];"))
+    assert run(cuda(body))[0] == [0.0] * 64
+
+
+def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kernel(run):
+    def outputs(barrier):
+        program = cuda(f"s[t] = x[t]; {barrier} y[t] = s[63 - t];")
+        return [run(program, Manner(True, schedule))[0] for schedule in ("forward", "reverse", "shuffled")]
+
+    assert outputs("__syncthreads();") == [X[::-1]] * 3
+    forward, reverse, _ = outputs("")
+    assert math.isnan(forward[0]) and forward[32:] == X[31::-1]
+    assert math.isnan(reverse[63]) and reverse[:32] == X[:31:-1]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (  # lanes leave a loop at different times, then meet at a shuffle
+            "float a = 0; for (int i = 0; i < t % 7; ++i) a += x[i]; y[t] = __shfl_xor_sync(~0u, a, 1);",
+            [sum(X[: (t ^ 1) % 7]) for t in range(64)],
+        ),
+        (  # threads that have returned do not hold up a barrier
+            "y[t] = 0; if (t >= 40) return; s[t] = x[t]; __syncthreads(); y[t] = s[39 - t];",
+            X[39::-1] + [0.0] * 24,
+        ),
+        (  # half a warp shuffles among itself
+            "y[t] = 0; if (t % 32 < 16) y[t] = __shfl_xor_sync(0xffff, x[t], 8);",
+            [X[t ^ 8] if t % 32 < 16 else 0.0 for t in range(64)],
+        ),
+        (  # the halves of a warp meet at different __syncwarp()s
+            "if (t & 16) { s[t] = x[t]; __syncwarp(); y[t] = -s[t ^ 16]; }"
+            "else { s[t] = 2 * x[t]; __syncwarp(); x[t] = y[t] = s[t ^ 16]; }",
+            [-2 * X[t ^ 16] if t & 16 else X[t ^ 16] for t in range(64)],
+        ),
+        (  # an array that each thread indexes at run time lives in local memory
+            "float a[40]; for (int i = 0; i < 40; ++i) a[i] = t * 100 + i; y[t] = a[int(x[t]) % 40];",
+            [t * 100.0 + (t + 1) % 40 for t in range(64)],
+        ),
+        (  # one load whose lanes point into different kinds of memory
+            "s[t] = -x[t]; volatile float* p = x[t] > 10 ? x : s; y[t] = p[t];",
+            [x if x > 10 else -x for x in X],
+        ),
+        (
+            "if (t < 16) ((float4*)y)[t] = ((float4*)x)[15 - t];",
+            [X[60 - t // 4 * 4 + t % 4] for t in range(64)],
+        ),
+    ],
+)
+def test_control_flow_and_memory(run, body, expected):
+    assert run(cuda(body))[0] == expected
+
+
+def test_the_split_exponential_flushes_to_nan(run):
+    """Triton's own interpreter gives 0.5 here."""
+    body = "a = tl.load(x + t) - {}; tl.store(y + t, tl.exp2(a - 1) * (1.0 / tl.exp2(a)))"
+    assert math.isnan(run(triton(body.format(128)))[0][0])
+    assert run(triton(body.format(55)))[0][0] == 0.5

@@ -1,0 +1,122 @@
+"""The bundled KDA corpus, and the story it was built to tell."""
+
+import json
+
+import pytest
+import torch
+from conftest import ROOT
+
+import mutkern
+from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.recipe import Fill
+from mutkern.device import choose, open_device
+from mutkern.device.base import Manner
+from mutkern.device.runner import Runner
+from mutkern.mutate.rule import FAMILIES
+from mutkern.selection import Catalogue
+from mutkern.witness.candidates import ragged, shared_pool
+from mutkern.witness.judge import MARGIN
+from mutkern.witness.survey import Survey
+
+(KDA,) = load_corpus("kda")
+CHECKER = ROOT / "examples" / "kda" / "checker.py"
+
+
+@pytest.fixture(scope="module")
+def survey(device):
+    return Survey(KDA, Catalogue.load("kda", ()).mutants, choose(device), pool=None)
+
+
+@pytest.mark.parametrize(("decay", "status"), [("-0.5", "missed"), ("-5.0", "detected")])
+def test_only_strong_decay_exposes_the_split_exponential(write, device, decay, status):
+    text = CHECKER.read_text()
+    assert "-0.5 *" in text and "rtol=1e-2, atol=1e-2" in text
+    checker = write("checker.py", text.replace("-0.5 *", f"{decay} *").replace("1e-2", "1e-4"))
+    report = mutkern.run_audit(checker, "kda", rule="split-exp", device=device)
+    assert [original["status"] for original in report["originals"]] == ["accepted"] * 2
+    assert [mutant["status"] for mutant in report["mutants"]] == [status] * 2
+
+
+def test_the_demo(command, tmp_path, device):
+    result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", "--device", device)
+    assert result.returncode == 0
+    report = json.loads((tmp_path / "mutkern.out" / "report.json").read_text())
+    assert (report["schema"], report["complete"], report["environment"]["device"]) == (1, True, device)
+    assert ("simulated" in result.stdout) == (device == "cpu")
+
+    faults = [mutant for mutant in report["mutants"] if mutant["status"] in ("detected", "missed")]
+    assert len(faults) >= 400
+    assert {fault["language"] for fault in faults} == {"cuda", "triton", "python"}
+    assert all(
+        f["witness"] and f["severity"] > 0 and bool(f["how"]) == (f["status"] == "detected") for f in faults
+    )
+    assert all(f"{f['file']}:{f['line']}" in result.stdout for f in faults if f["status"] == "missed")
+    for family in FAMILIES:
+        own = [fault["status"] for fault in faults if fault["family"] == family]
+        controls = [control for control in report["controls"] if control["family"] == family]
+        counts = report["families"][family]
+        assert 0 < counts["detected"] == own.count("detected") < counts["faults"] == len(own)
+        assert 0 == counts["false_kills"] < counts["controls"] == len(controls)
+        row = next(line.split() for line in result.stdout.splitlines() if line.startswith(family))
+        assert row[1:3] == [str(counts["faults"]), str(counts["detected"])]
+        if family in ("precision", "arithmetic"):
+            assert sum(control["changes_bits"] for control in controls) > len(controls) / 2
+    assert "convicted" not in {control["status"] for control in report["excluded_controls"]}
+    assert str(ROOT) not in json.dumps(report)
+
+
+def test_the_committed_searches_are_of_the_present_sources(survey):
+    """If this fails, run `mutkern witness --corpus corpora/kda`, without a GPU and with one."""
+    committed = json.loads(survey.store.path.read_text())["mutants"]
+    assert len(committed) > 0.9 * len(survey.mutants)
+    current = {mutant.id: survey.store.get(mutant).sources for mutant in survey.mutants}
+    assert {name: current.get(name) for name in committed} == {n: r["sources"] for n, r in committed.items()}
+
+
+def test_both_implementations_are_right_on_the_whole_pool(survey):
+    judge = survey.bench.judge()
+    for recipe in shared_pool(KDA.problem):
+        assert max(seen.severity for seen in judge.case(recipe).originals.values()) < 1e-4, recipe
+
+
+def test_no_held_out_control_is_judged_wrong_on_banded_decay_or_its_closest_call(survey):
+    judge = survey.bench.judge()
+    base = ragged(KDA.problem).with_dims({"B": 1, "H": 1, "T": 192, "K": 16, "V": 16})
+    # Bands of 64 and 32 line up with the original's chunks, which flatters it.
+    bands = [base.with_fills({"g": Fill("bands", axis=1, period=period)}) for period in (16, 32, 48, 64, 96)]
+    held_out = [mutant for mutant in survey.mutants if mutant.benign and not mutant.calibrates]
+    assert len(held_out) > 40
+    closest = 0.0
+    for control in held_out:
+        runner = judge.runner(control.program)
+        for recipe in bands + [search.best for search in survey.store.get(control).searches.values()]:
+            ruling = judge.rule(runner, recipe)
+            assert ruling.symptom is None, (control.id, recipe)
+            closest = max(closest, ruling.score)
+    assert closest > MARGIN  # some were far noisier than the originals, so only the calibration cleared them
+
+
+def test_a_fault_is_still_caught_on_banded_decay(survey):
+    judge = survey.bench.judge()
+    recipe = ragged(KDA.problem).with_fills({"g": Fill("bands", axis=1, period=32)})
+    mutant = next(m for m in survey.mutants if m.rule == "bfloat-store" and "final_state" in m.diff)
+    assert judge.rule(judge.runner(mutant.program), recipe).symptom == "wrong-values"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("original", KDA.originals, ids=lambda program: program.name)
+def test_the_largest_legal_input_with_offsets_past_32_bits(original):
+    generator = torch.Generator("cuda").manual_seed(0)
+
+    def uniform(*shape):
+        return torch.rand(shape, device="cuda", generator=generator)
+
+    B, T, H, K = 4, 8192, 96, 128
+    q, k = (torch.nn.functional.normalize(uniform(B, T, H, K) - 0.5, dim=-1) for _ in range(2))
+    v = (200 * uniform(B, T, H, 8 * K) - 100)[..., ::8]
+    g = -5 * uniform(B, T, H, K) * uniform(B, 1, H, K) ** 8
+    inputs = [q, k, v, g, uniform(B, T, H), 200 * uniform(B, H, K, K) - 100]
+    assert (B - 1) * v.stride(0) > 2**31
+    outputs, _ = Runner(original, open_device(choose("cuda")))(inputs, Manner())
+    for output, wanted in zip(outputs, KDA.problem.reference(*(x.double() for x in inputs)), strict=True):
+        assert float((output - wanted).abs().max() / wanted.abs().max()) < 1e-5

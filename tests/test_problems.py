@@ -1,0 +1,148 @@
+"""Declaring problems, and the inputs made for them."""
+
+import hashlib
+
+import pytest
+import torch
+from conftest import edit
+
+import mutkern
+from mutkern import Dim, Implementation, Problem, Range, Tensor
+from mutkern.corpus.layouts import LAYOUTS
+from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.patterns import PATTERNS
+from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.witness.candidates import ragged, shared_pool, vary
+
+KDA = load_corpus("kda")[0].problem
+AWKWARD = Problem(
+    name="awkward",
+    dims={"N": Dim(8, 400, tile=20, multiple_of=8)},
+    inputs={
+        "narrow": Tensor("N 3", Range(0.1, 0.3), dtype=torch.bfloat16),
+        "negative": Tensor("N", Range(-7, -2), dtype=torch.int32, contiguous=True),
+        "scalar": Tensor("", Range(-1e-3, 1e30)),
+    },
+    outputs={"y": Tensor("N")},
+    reference=lambda narrow, negative, scalar: negative,
+    implementations=[Implementation("k.py")],
+)
+
+
+@pytest.mark.parametrize("problem", [KDA, AWKWARD], ids=lambda problem: problem.name)
+def test_every_input_that_the_search_makes_is_legal(problem):
+    recipes = shared_pool(problem)
+    for step in range(300):
+        recipes.append(vary(problem, recipes[-1], str(step)))
+    recipes += [near for centre in recipes[::10] for near in centre.neighbours(problem)]
+    for recipe in recipes:
+        dims = dict(recipe.dims)
+        assert all(
+            d.low <= dims[n] <= d.high and dims[n] % d.multiple_of == 0 for n, d in problem.dims.items()
+        )
+        assert Recipe.from_json(recipe.to_json()) == recipe
+        for tensor, spec in zip(recipe.build(problem, gaps=0xFF), problem.inputs.values(), strict=True):
+            assert (tensor.shape, tensor.dtype) == (spec.sizes(dims), spec.dtype)
+            assert tensor.is_contiguous() or not spec.contiguous
+            if isinstance(spec.values, Range):
+                assert spec.values.low <= float(tensor.min()) <= float(tensor.max()) <= spec.values.high
+            else:
+                assert float((tensor.double().norm(dim=-1) - 1).abs().max()) < 2**-23
+
+
+def test_the_pool_reaches_the_ends_of_every_dimension_and_range():
+    pool = shared_pool(KDA)
+    for name, dim in KDA.dims.items():
+        edges = {dim.tile - 1, dim.tile, dim.tile + 1} if dim.tile else set()
+        assert {dim.low, dim.high, *edges} <= {dict(recipe.dims)[name] for recipe in pool}
+    gates = [recipe.build(KDA)[3] for recipe in pool]
+    assert any((g == -5).all() for g in gates) and any((g == 0).all() for g in gates)
+    assert len({g.stride() for g in gates if g.shape == gates[0].shape}) >= len(LAYOUTS) - 1
+
+
+def test_recipes_give_the_same_tensors_on_every_machine():
+    """Stored witnesses depend on this digest. If it changes, the code is wrong, not the test."""
+    digest = hashlib.sha256()
+    patterns = "uniform bell magnitudes positive negative extreme negative-extreme least signs sparse"
+    patterns += " offset ties cancelling bands spike channels repeat"
+    assert set(patterns.split()) <= set(PATTERNS)
+    for problem in (KDA, AWKWARD):
+        for i, pattern in enumerate(patterns.split()):
+            fill = Fill(pattern, 0.7, axis=1, period=5, phase=2, layout=LAYOUTS[i % 7])
+            for tensor in ragged(problem).with_fills(dict.fromkeys(problem.inputs, fill)).build(problem):
+                digest.update(str(tensor.stride()).encode() + tensor.double().contiguous().numpy().tobytes())
+    assert digest.hexdigest()[:16] == "DIGEST"
+
+
+def test_sample_gives_legal_inputs_of_the_sizes_asked_for():
+    q, *_, state = KDA.sample(seed=1, B=1, T=5, K=16)
+    assert (q.shape, state.shape) == ((1, 5, 3, 16), (1, 3, 16, 43))
+    assert not torch.equal(q, KDA.sample(seed=2, B=1, T=5, K=16)[0])
+    with pytest.raises(mutkern.MutkernError, match="outside the legal domain"):
+        KDA.sample(K=8)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "complaint"),
+    [
+        ("problem.py", "import torch", "import torch(", "problem.py:3: syntax error"),
+        ("problem.py", "import torch", "import tourch", "problem.py:3: ModuleNotFoundError"),
+        ("problem.py", "problem = ", "task = ", "problem.py: it must define `problem = Problem(...)`"),
+        ("problem.py", "Dim(1, 64)", "Dim(64, 1)", "problem.py:14: Dim(low=64, high=1"),
+        ("problem.py", "Dim(1, 64)", "(1, 64)", "dims must be a dict from names to Dim"),
+        ("problem.py", "Range(-200, 200)", "Range(0, float('inf'))", "needs finite numbers"),
+        ("problem.py", ", Range(-200, 200)", "", "the input x needs legal values"),
+        ("problem.py", 'Tensor("M N")', 'Tensor("M K")', "the shape of y uses K"),
+        ("problem.py", "reference(x)", "reference(x, dim)", "reference must be a function of x"),
+        ("problem.py", "    reference=reference,\n", "", "'reference'"),
+        ("problem.py", '"block.cu"', '"blok.cu"', "blok.cu: No such file"),
+        ("problem.py", '"block.py", "block.cu"', '"block.cu"', "one .py file, then its CUDA files"),
+        ("problem.py", '"THREADS"', '"THREDS"', "problem.py: THREDS is tunable, but"),
+        ("row.py", "def kernel(x):", "def kernel(x)", "row.py:15: syntax error"),
+    ],
+)
+def test_a_malformed_problem_is_named_with_its_cause(softmax, file, old, new, complaint):
+    edit(softmax / file, old, new)
+    with pytest.raises(mutkern.MutkernError) as caught:
+        mutkern.list_mutants(softmax)
+    assert complaint in str(caught.value)
+    assert str(softmax) in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "complaint"),
+    [
+        (
+            "block.cu",
+            "/ total",
+            "/ total * 1.001f",
+            "block.py: this implementation disagrees with the reference",
+        ),
+        ("block.cu", "y[i] =", "if (i) y[i] =", "elements of y still hold poison"),
+        ("block.cu", "float own", "flaot own", 'block.cu(16): error: identifier "flaot" is undefined'),
+        (
+            "block.cu",
+            "  float top",
+            '  asm volatile("pmevent 1;");\n  float top',
+            "support the instruction pmevent",
+        ),
+        ("block.py", "x, y, x.shape[-1]", "x, y", "softmax<128> takes 3 arguments, but got 2"),
+        ("block.py", '"block.cu"', '"other.cu"', "other.cu is not among this implementation's files"),
+        ("row.py", "def kernel", "def run", "must define a function named `kernel`"),
+        ("row.py", "tl.exp(", "tl.expp(", "expp"),
+        ("problem.py", "x, dim=-1", "x.float(), dim=-1", "the reference must compute in float64"),
+        ("problem.py", "x, dim=-1", "x.T, dim=-1", "the reference's y has shape"),
+        ("problem.py", "x, dim=-1", "x, dim=7", "problem.py:9: IndexError"),
+    ],
+)
+def test_an_original_that_fails_or_disagrees_with_its_reference_is_named(softmax, file, old, new, complaint):
+    edit(softmax / file, old, new)
+    with pytest.raises(mutkern.MutkernError) as caught:
+        mutkern.run_audit(softmax / "checker.py", softmax, rule="split-exp", device="cpu")
+    assert complaint in str(caught.value)
+
+
+def test_an_original_that_is_wrong_only_on_rare_inputs_stops_the_search(softmax):
+    edit(softmax / "block.cu", "-3.0e38f", "0.0f")
+    with pytest.raises(mutkern.MutkernError, match=r"block\.py: this implementation disagrees .* is legal"):
+        mutkern.find_witnesses(softmax, rule="cleared-output", device="cpu")
