@@ -46,13 +46,13 @@ def test_a_mutant_that_swallows_its_neighbours_does_not_cost_them(nvrtc_calls):
 
 def test_a_batch_gives_the_same_code_as_compiling_alone(nvrtc_calls, monkeypatch, tmp_path):
     (kda,) = load_corpus("kda")
-    mutants = [m for m in make_mutants(kda, load_rules()) if m.language == "cuda"][::40]
+    mutants = [m for m in make_mutants(kda, load_rules()) if m.language == "cuda"][1::40]
     units = [
         nvrtc.Unit("chunked.cu", dict(m.program.sources)["chunked.cu"], "kda_chunked<64, 4>", 89)
         for m in mutants
     ]
     units += [unit("x[0] = N;", f"#define N {i}") for i in range(2)]
-    units += [unit(f"x[0] = {i};", 'extern "C"') for i in range(2)]
+    units += [unit(f"x[1] = {i};", 'extern "C"') for i in range(2)]
     units += [
         unit("x[0] = table[int(x[1])];", f"__constant__ float table[2] = {{{i}, 5}};") for i in range(2)
     ]

@@ -96,6 +96,16 @@ def test_no_held_out_control_is_judged_wrong_on_banded_decay_or_its_closest_call
     assert closest > MARGIN  # some were far noisier than the originals, so only the calibration cleared them
 
 
+@pytest.mark.parametrize("chunk", [24, 40, 48, 56])
+def test_the_noise_covers_a_last_chunk_that_is_fuller_than_the_originals(survey, chunk):
+    """At T=69, chunks of 16, 32 and 64 all end with five tokens, and so with little rounding."""
+    judge, original = survey.bench.judge(), KDA.originals[0]
+    variant = original.edited("chunked.py", original.sources[0][1].replace("CHUNK = 64", f"CHUNK = {chunk}"))
+    recipe = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
+    ruling = judge.rule(judge.runner(variant), recipe.with_fills({"beta": Fill("bands", axis=1, period=35)}))
+    assert ruling.changes_bits and ruling.symptom is None
+
+
 def test_a_fault_is_still_caught_on_banded_decay(survey):
     judge = survey.bench.judge()
     recipe = ragged(KDA.problem).with_fills({"g": Fill("bands", axis=1, period=32)})

@@ -88,7 +88,8 @@ def test_the_same_input_gives_the_same_mutants_in_any_process(command):
 
 def test_ids_survive_edits_elsewhere_in_the_file(softmax):
     def changes():
-        return {m["id"]: m["diff"].splitlines()[3:] for m in mutkern.list_mutants(softmax) if not m["benign"]}
+        mutants = [mutant for mutant in mutkern.list_mutants(softmax) if not mutant["benign"]]
+        return {m["id"]: [line for line in m["diff"].splitlines() if line[0] != "@"] for m in mutants}
 
     before = changes()
     edit(softmax / "block.cu", "// One", "__device__ int f(int i, int n) { return i < n; }\n\n// Just one")

@@ -71,7 +71,7 @@ def test_recipes_give_the_same_tensors_on_every_machine():
             fill = Fill(pattern, 0.7, axis=1, period=5, phase=2, layout=LAYOUTS[i % 7])
             for tensor in ragged(problem).with_fills(dict.fromkeys(problem.inputs, fill)).build(problem):
                 digest.update(str(tensor.stride()).encode() + tensor.double().contiguous().numpy().tobytes())
-    assert digest.hexdigest()[:16] == "DIGEST"
+    assert digest.hexdigest()[:16] == "a599404112d6cd13"
 
 
 def test_sample_gives_legal_inputs_of_the_sizes_asked_for():

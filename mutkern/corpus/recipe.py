@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from mutkern import cache
+from mutkern.corpus.domain import Dim
 from mutkern.corpus.layouts import LAYOUTS, lay_out
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS, Canvas
 
@@ -109,20 +110,26 @@ class Recipe:
         return tensors
 
     def neighbours(self, problem: Problem) -> list[Recipe]:
-        """Inputs of the same character: other draws, shifted bands, slightly other constants.
+        """Inputs of the same character: other draws, shifted bands and ends, slightly other constants.
 
-        A correct kernel's error on one input is partly luck, such as a band that lines up with its tiles.
+        A correct kernel's error on one input is partly luck, such as a band that lines up with its
+        tiles, or a last tile that is nearly empty.
         """
         return [
-            replace(self, seed=self.seed + 7919 * step).with_fills(
-                {name: _nudged(self.fill(name), step) for name in problem.inputs}
-            )
-            for step in (1, 2, 3)
+            replace(self, seed=self.seed + 7919 * step)
+            .with_fills({name: _nudged(self.fill(name), step) for name in problem.inputs})
+            .with_dims({name: _shortened(problem.dims[name], size, quarters) for name, size in self.dims})
+            for step, quarters in enumerate((0, 1, 0, 2, 3), 1)
         ]
 
 
+def _shortened(dim: Dim, size: int, quarters: int) -> int:
+    """Never longer, since a longer sum would be noisier than the input itself."""
+    return dim.nearest(size - dim.tile * quarters // 4) if dim.tile and size > dim.tile else size
+
+
 def _nudged(fill: Fill, step: int) -> Fill:
-    shift = step + fill.period * step // 4 if fill.pattern in ALONG_AN_AXIS else 0
+    shift = step + fill.period * step // 6 if fill.pattern in ALONG_AN_AXIS else 0
     return replace(fill, scale=fill.scale * (1 - step / 97), phase=fill.phase + shift)
 
 

@@ -32,6 +32,9 @@ class Pattern:
         self, source: Source, node: Node, known: dict[str, list[Node]] | None = None
     ) -> Iterator[Match]:
         """Each way in which the pattern matches code that starts at `node`."""
+        first = self.nodes[0]
+        if first.token is None and first.kind != node.kind and placeholder(first) is None:
+            return  # most nodes end here, before anything is allocated
         run = [node]
         if len(self.nodes) > 1 and node.parent is not None:
             siblings = node.parent.children

@@ -80,7 +80,7 @@ class Rewriter:
         spans_lines = "\n" in self.source.text[bound.start : bound.end] and not self.source.is_statement(
             bound
         )
-        return -1 if spans_lines and bound.parenthesised else self.source.precedence(bound)
+        return -1 if spans_lines else self.source.precedence(bound)
 
     def _text_of(self, name: str) -> str:
         if name in self.given:

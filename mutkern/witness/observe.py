@@ -99,7 +99,7 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
     outputs = as_tuple(result)
     if len(outputs) != len(expected) or not all(isinstance(x, torch.Tensor) for x in outputs):
         return Observation("wrong-shape", f"it does not return the tensors {', '.join(problem.outputs)}")
-    outputs = tuple(output.detach().cpu().contiguous() for output in outputs)
+    outputs = tuple(output.detach().cpu().clone(memory_format=torch.contiguous_format) for output in outputs)
     for (name, spec), output, wanted in zip(problem.outputs.items(), outputs, expected, strict=True):
         if output.shape != wanted.shape or output.dtype != spec.dtype:
             return Observation("wrong-shape", f"{name} is {output.dtype} of shape {tuple(output.shape)}")
