@@ -41,5 +41,5 @@ def put(kind: str, key: str, data: bytes) -> None:
 
 @functools.cache
 def code_version() -> str:
-    """Part of the key of every cached verdict, so that none outlives the code that reached it."""
+    """Part of the key of cached results, so that none outlives the code that made it."""
     return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from conftest import edit
 
 import mutkern
 from mutkern.audit.checker import Checker, _read_answer
@@ -115,6 +116,24 @@ def test_arrays_on_the_gpu_are_answered_in_kind(audit, device, library):
     assert verdicts(audit(body, head=f"import {library}", device=device)) == verdicts(
         audit(f"return {RIGHT}")
     )
+
+
+@pytest.mark.gpu
+def test_a_checker_that_breaks_the_gpu_itself_does_not_harm_the_next_verdict(audit):
+    body = f"ok = {RIGHT}\nif not ok: torch.zeros(1).cuda()[torch.tensor([9]).cuda()]\nreturn ok"
+    options = {"rule": ("half-reduction", "wide-exp", "cleared-output"), "device": "cuda", "jobs": 1}
+    assert verdicts(audit(body, **options)) == verdicts(audit(f"return {RIGHT}", **options))
+
+
+def test_a_scalar_may_be_passed_as_a_number(audit, softmax):
+    edit(softmax / "problem.py", "inputs={", 'inputs={"heat": Tensor("", Range(1, 2)), ')
+    edit(softmax / "problem.py", "(x):\n", "(heat, x):\n    x = x / heat\n")
+    for name in ("block.py", "row.py"):
+        edit(softmax / name, "kernel(x):\n", "kernel(heat, x):\n    x = x / heat.item()\n")
+    report = audit(
+        "return np.allclose(kernel(2.0, x.numpy()), (x / 2).softmax(-1).numpy())", rule="wrong-exp-base"
+    )
+    assert statuses(report) == {"detected": 3}
 
 
 @pytest.mark.parametrize("array", ["torch.full((1000,), torch.nan)", "np.full(1000, np.nan, 'f4')"])

@@ -85,6 +85,17 @@ def test_fingerprints_follow_the_compiled_code_not_the_source():
     assert len(set(prints)) == 3
 
 
+def test_the_headers_that_kernels_usually_include_are_there():
+    headers = ("cuda_runtime.h", "cstdint", "float.h", "cmath", "cuda_fp16.h", "cuda_bf16.h")
+    body = "constexpr float low = -INFINITY; x[int64_t(x[5])] = low; x[1] = FLT_MAX; x[2] = sizeof(uint16_t);"
+    ptx = nvrtc.compile_unit(unit(body, "".join(f"#include <{name}>\n" for name in headers))).ptx
+    for value in (-np.inf, np.finfo(np.float32).max, 2):
+        assert (
+            str(np.float32(value).view(np.int32)) in ptx
+            or np.array(value, ">f4").tobytes().hex() in ptx.lower()
+        )
+
+
 TEMPLATE = """
 struct Pair { long long a, b; };
 template <class T, int N> __global__ void k(const T* __restrict__ x, int n, T scale, Pair pair, bool flag) {}

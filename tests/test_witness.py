@@ -65,6 +65,31 @@ def test_every_kind_of_mutant_gets_its_status(softmax, quotient):
     assert gain["severity"] == pytest.approx(1e-4, rel=0.1)
 
 
+def test_launch_code_is_unviable_only_if_it_can_never_be_called(softmax, write_rule):
+    for name, size in {
+        "never": "$X.shape[-1] / 1",
+        "when-even": "$X.shape[-1] // (1 - $X.shape[-1] % 2)",
+    }.items():
+        example = ["x.shape[-1]", size.replace("$X", "x")]
+        folder = write_rule(f"boundary/{name}", "$X.shape[-1]", size, example, language="python")
+    entries, _ = find(softmax, rules=folder, rule=["never", "when-even"])
+    found = {e["rule"]: (e["status"], e["symptom"]) for e in entries if e["file"] == "block.py"}
+    assert found == {"never": ("unviable", None), "when-even": ("fault", "exception")}
+
+
+def test_a_local_header_is_compiled_and_mutated(softmax):
+    (softmax / "weight.cuh").write_text(
+        "#pragma once\n__device__ float weight(float x, float top) { return expf(x - top); }"
+    )
+    edit(softmax / "block.cu", "// One", '#include "weight.cuh"\n// One')
+    edit(softmax / "block.cu", "expf(x[i] - top)", "weight(x[i], top)")
+    edit(softmax / "problem.py", '"block.cu"', '"block.cu", "weight.cuh"')
+    entries, _ = find(softmax, rule="split-exp")
+    assert {(e["file"], e["status"]) for e in entries} == {
+        (f, "fault") for f in ("weight.cuh", "block.cu", "row.py")
+    }
+
+
 def test_code_is_compared_in_every_specialisation(softmax, write):
     text = """
         summary = "Right only for tiles of 256 or more."

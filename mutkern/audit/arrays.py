@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import numbers
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
     """
     tensors, sizes = [], dict[str, int]()
     for name, spec in problem.inputs.items():
-        tensor = _to_tensor(name, arguments[name])
+        value = arguments[name]
+        is_number = isinstance(value, numbers.Real) and not spec.axes
+        tensor = torch.tensor(value, dtype=spec.dtype) if is_number else _to_tensor(name, value)
         if tensor.dtype != spec.dtype:
             raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}")
         for axis, size in zip(spec.axes, tensor.shape, strict=False):
@@ -54,10 +57,11 @@ def _to_tensor(name: str, value: Any) -> torch.Tensor:
     )
 
 
-def like(model: object, result: Any) -> Any:
-    """`result`, with each tensor as the kind of array that `model` is."""
+def like(arguments: Collection[Any], result: Any) -> Any:
+    """`result`, with each tensor as the kind of array that the first array among the arguments is."""
     if isinstance(result, tuple | list):
-        return tuple(like(model, item) for item in result)
+        return tuple(like(arguments, item) for item in result)
+    model = next((value for value in arguments if not isinstance(value, numbers.Real)), result)
     if not isinstance(result, torch.Tensor) or isinstance(model, torch.Tensor):
         return result
     if _is_cupy(model):

@@ -74,7 +74,7 @@ class _Kernel:
                 except BaseException as error:
                     self.failures.append(error)
                     raise
-                return arrays.like(next(iter(arguments.values())), result)
+                return arrays.like(arguments.values(), result)
 
         kernel.__signature__ = signature  # type: ignore[attr-defined]
         self.function = kernel

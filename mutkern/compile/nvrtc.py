@@ -14,42 +14,11 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from mutkern import cache
+from mutkern.compile import prelude
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
 from mutkern.errors import MachineError
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
-
-_CACHE_FORMAT = 1
-_KINDS = ("other", "float", "bfloat", "int", "uint", "bool", "void")
-
-# PTX gives only the size of a parameter, so the compiler is made to write the C++ types into a
-# global array: a number for each, as size * 16 + kind * 2 + is-pointer.
-_REFLECTION = """
-struct __half; struct __nv_bfloat16;
-namespace mutkern {
-template <class T> struct code { static constexpr int value = sizeof(T) * 16; };
-template <class T> struct code<const T> : code<T> {};
-template <class T> struct code<volatile T> : code<T> {};
-template <class T> struct code<const volatile T> : code<T> {};
-template <class T> struct code<T*> {  // a pointer to a pointer is one to 8 opaque bytes
-  static constexpr int value = (code<T>::value % 2 ? 8 * 16 : code<T>::value) + 1;
-};
-#define MUTKERN_CODE(T, kind, size) \\
-  template <> struct code<T> { static constexpr int value = size * 16 + kind * 2; };
-MUTKERN_CODE(__half, 1, 2) MUTKERN_CODE(float, 1, 4) MUTKERN_CODE(double, 1, 8)
-MUTKERN_CODE(__nv_bfloat16, 2, 2)
-MUTKERN_CODE(char, 3, 1) MUTKERN_CODE(signed char, 3, 1) MUTKERN_CODE(short, 3, 2) MUTKERN_CODE(int, 3, 4)
-MUTKERN_CODE(long, 3, 8) MUTKERN_CODE(long long, 3, 8) MUTKERN_CODE(unsigned char, 4, 1)
-MUTKERN_CODE(unsigned short, 4, 2) MUTKERN_CODE(unsigned, 4, 4) MUTKERN_CODE(unsigned long, 4, 8)
-MUTKERN_CODE(unsigned long long, 4, 8) MUTKERN_CODE(bool, 5, 1) MUTKERN_CODE(void, 6, 1)
-template <class F> struct signature;
-template <class... A> struct signature<void (*)(A...)> {
-  int codes[sizeof...(A) + 1] = {code<A>::value..., -1};
-};
-}
-"""
-# Rules narrow values to these types, so their headers are included for a source that names them.
-_IMPLIED_HEADERS = {"__half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +93,7 @@ def _system_headers(unit: Unit) -> tuple[str, ...]:
 
 def _implied_headers(unit: Unit) -> tuple[str, ...]:
     text = unit.source + "".join(header for _, header in unit.headers)
-    return tuple(f"<{header}>" for word, header in _IMPLIED_HEADERS.items() if word in text)
+    return tuple(f"<{header}>" for word, header in prelude.IMPLIED_HEADERS.items() if word in text)
 
 
 def _fits_in_namespace(unit: Unit) -> bool:
@@ -139,7 +108,7 @@ def _fits_in_namespace(unit: Unit) -> bool:
 def _compile_together(units: list[Unit]) -> list[Kernel]:
     alone = len(units) == 1
     headers = _implied_headers(units[0]) if alone else _system_headers(units[0])
-    text = [*(f"#include {header}" for header in headers), _REFLECTION]
+    text = [*(f"#include {header}" for header in headers), prelude.MACROS, prelude.REFLECTION]
     names = [unit.name if alone else f"unit{i}::{unit.name}" for i, unit in enumerate(units)]
     for i, unit in enumerate(units):
         source = f'#line 1 "unit{i}/{unit.file}"\n{unit.source}\n'
@@ -160,14 +129,14 @@ def _compile_together(units: list[Unit]) -> list[Kernel]:
 def _parameters(signature: syntax.Variable) -> tuple[Parameter, ...]:
     data = bytes(int(value) for value in signature.initial)
     codes = (int.from_bytes(data[i : i + 4], "little") for i in range(0, signature.size - 4, 4))
-    return tuple(Parameter(_KINDS[code % 16 // 2], code // 16, bool(code % 2)) for code in codes)
+    return tuple(Parameter(prelude.KINDS[code % 16 // 2], code // 16, bool(code % 2)) for code in codes)
 
 
 def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str]]:
-    header_names = [name.encode() for name, _ in unit.headers]
-    header_texts = [text.encode() for _, text in unit.headers]
+    headers = dict((*prelude.STANDARD_HEADERS, *unit.headers))
+    header_names, header_texts = [n.encode() for n in headers], [t.encode() for t in headers.values()]
     program = _checked(
-        nvrtc.nvrtcCreateProgram(source.encode(), b"batch.cu", len(unit.headers), header_texts, header_names)
+        nvrtc.nvrtcCreateProgram(source.encode(), b"batch.cu", len(headers), header_texts, header_names)
     )
     try:
         for name in names:
@@ -205,7 +174,7 @@ def _include_folders() -> list[Path]:
 
 
 def _key(unit: Unit) -> str:
-    return cache.digest(_CACHE_FORMAT, version(), astuple(unit))
+    return cache.digest(cache.code_version(), version(), astuple(unit))
 
 
 def _store(unit: Unit, result: Kernel | CompileError) -> None:

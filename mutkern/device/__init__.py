@@ -63,4 +63,4 @@ def open_device(target: Target) -> Device:
 
 
 def any_broken() -> bool:
-    return any(device.broken for device in _opened)
+    return any(device.is_broken() for device in _opened)

@@ -99,7 +99,9 @@ class Device(Protocol):
 
     arch: int
     shared_limit: int
-    broken: bool  # after a fault a GPU context is useless, and its process must be replaced
+
+    def is_broken(self) -> bool:
+        """After a fault a GPU context is useless, and its process must be replaced."""
 
     def load(self, kernel: Kernel) -> LoadedKernel: ...
 

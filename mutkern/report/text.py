@@ -82,11 +82,17 @@ def family_table(report: Entry) -> str:
     )
 
 
+def _selection_line(settings: Entry) -> str:
+    limits = [f"{key} {', '.join(settings[key])}" for key in ("family", "rule") if settings[key]]
+    limits += [f"a sample of {settings['sample']} with seed {settings['seed']}"] if settings["sample"] else []
+    return f"\nOnly part of the corpus: {'; '.join(limits)}" if limits else ""
+
+
 def audit_summary(report: Entry, corpus: Path) -> str:
     mutants, excluded = report["mutants"], report["excluded_controls"]
     left_out = [mutant for mutant in mutants if mutant["status"] not in ("detected", "missed")]
     parts = [
-        device_line(report["environment"]),
+        device_line(report["environment"]) + _selection_line(report["settings"]),
         family_table(report),
         f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
     ]

@@ -29,16 +29,21 @@ class Fingerprint:
 
 
 class _DryRun(Runner):
-    """Notes what would be launched. CUDA kernels are left to be compiled together with others."""
+    """Compiles and checks arguments, but runs nothing. Given `deferred`, CUDA kernels only go there."""
 
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: Program, device: Device, problem: Problem) -> None:
         super().__init__(program, device)
-        self.launched: list[Kernel | nvrtc.Unit] = []
+        self.problem = problem
+        self.launched: list[Kernel] = []
+        self.deferred: list[nvrtc.Unit] | None = None
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
-        self.launched.append(unit)
+        if self.deferred is None:
+            super().launch_cuda(unit, grid, block, shared, args)
+        else:
+            self.deferred.append(unit)
 
     def launch_compiled(
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
@@ -46,9 +51,10 @@ class _DryRun(Runner):
         self.launched.append(kernel)
         bind(kernel, grid, block, shared, args)
 
-    def attempt(self, problem: Problem, recipe: Recipe) -> Exception | None:
+    def attempt(self, recipe: Recipe, deferred: list[nvrtc.Unit] | None = None) -> Exception | None:
+        self.launched, self.deferred = [], deferred
         try:
-            self(recipe.build(problem), Manner())
+            self(recipe.build(self.problem), Manner())
         except Exception as error:
             if cannot_judge(error):
                 raise
@@ -58,10 +64,9 @@ class _DryRun(Runner):
 
 def choose_probes(problem: Problem, original: Program, device: Device) -> list[Recipe]:
     """A few inputs that reach every specialisation of the original that the whole pool does."""
-    run, seen, probes = _DryRun(original, device), set[Kernel | nvrtc.Unit](), list[Recipe]()
+    run, seen, probes = _DryRun(original, device, problem), set[Kernel](), list[Recipe]()
     for recipe in shared_pool(problem):
-        run.launched.clear()
-        run.attempt(problem, recipe)
+        run.attempt(recipe)
         if not probes or not seen.issuperset(run.launched):
             probes.append(recipe)
         seen.update(run.launched)
@@ -72,28 +77,21 @@ def take_fingerprints(
     problem: Problem, programs: Sequence[Program], probe: Recipe, device: Device
 ) -> list[Fingerprint]:
     """Equal for two programs only if their launch code is the same and launches the same compiled code."""
-    runs = [_DryRun(program, device) for program in programs]
-    errors = [run.attempt(problem, probe) for run in runs]
-    units = [item for run in runs for item in run.launched if isinstance(item, nvrtc.Unit)]
-    compiled = dict(zip(units, nvrtc.compile_batch(units), strict=True))
-    results = []
-    for run, error in zip(runs, errors, strict=True):
-        built = [compiled[item] if isinstance(item, nvrtc.Unit) else item for item in run.launched]
-        error = next((item for item in built if isinstance(item, CompileError)), error)
-        code = [
-            (fingerprint(kernel.ptx), str(kernel.parameters))
-            for kernel in built
-            if isinstance(kernel, Kernel)
-        ]
-        # Launch code that raises only on odd sizes is a fault like any other.
-        viable = error is None or (
-            not isinstance(error, CompileError) and run.attempt(problem, aligned(problem)) is None
-        )
-        complaint = "" if error is None else describe(error)
-        results.append(
-            Fingerprint(cache.digest(_host_code(run.program), code, complaint), "" if viable else complaint)
-        )
-    return results
+    runs, units = [_DryRun(program, device, problem) for program in programs], list[nvrtc.Unit]()
+    for run in runs:
+        if len(run.program.sources) > 1:  # it has CUDA files
+            run.attempt(probe, units)
+    nvrtc.compile_batch(units)  # into the cache, where the runs below find them
+    return [_fingerprint(run, probe) for run in runs]
+
+
+def _fingerprint(run: _DryRun, probe: Recipe) -> Fingerprint:
+    error = run.attempt(probe)
+    code = [(fingerprint(kernel.ptx), str(kernel.parameters)) for kernel in run.launched]
+    complaint = "" if error is None else describe(error)
+    # Launch code that raises only on odd sizes is a fault like any other.
+    unviable = error is not None and (isinstance(error, CompileError) or run.attempt(aligned(run.problem)))
+    return Fingerprint(cache.digest(_host_code(run.program), code, complaint), complaint if unviable else "")
 
 
 def _host_code(program: Program) -> str:

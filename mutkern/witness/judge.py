@@ -136,7 +136,7 @@ class Judge:
             if runner.original is not None:  # that control is reported as an error when its own turn comes
                 return Observation("exception")
             raise MutkernError(f"{path}: {error}") from None
-        if self.device.broken:
+        if seen.symptom and self.device.is_broken():
             who = "a calibrating control of this implementation" if runner.original else "this implementation"
             raise MutkernError(
                 f"{path}: {who} fails on the legal input {describe_dims(recipe)}: {seen.detail}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mutkern import cache
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
-from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.errors import MutkernError
 from mutkern.mutate.mutants import Mutant
@@ -71,10 +73,15 @@ class Survey:
         return [standings.get(mutant.id) or self._standing(mutant) for mutant in chosen]
 
     def _replay(self, mutants: list[Mutant]) -> dict[str, Standing]:
-        # A control's search may have run with another compiler, so it gets one input here too.
-        ordinary = (ragged(self.loaded.problem),)
-        recipes = {m.id: self.store.get(m).witnesses + (ordinary if m.benign else ()) for m in mutants}
-        mutants = sorted((m for m in mutants if recipes[m.id]), key=lambda m: recipes[m.id][0].key)
+        recipes = {mutant.id: self._inputs_to_replay(mutant) for mutant in mutants}
+        by_input = collections.defaultdict(list)
+        for mutant in mutants:
+            if recipes[mutant.id] and not mutant.calibrates:
+                by_input[recipes[mutant.id][0]].append(mutant)
+        # Calibrators first, then the inputs in turn, so that workers do not all compile the same
+        # controls or measure the same noise at once.
+        in_turn = (mutant for turn in itertools.zip_longest(*by_input.values()) for mutant in turn if mutant)
+        mutants = [*(mutant for mutant in mutants if mutant.calibrates), *in_turn]
         jobs = [(mutant.program, recipes[mutant.id]) for mutant in mutants]
         standings = {}
         for mutant, result in zip(
@@ -86,6 +93,14 @@ class Survey:
                 self._remember(mutant, result[0])
                 standings[mutant.id] = self._standing(mutant, *result)
         return standings
+
+    def _inputs_to_replay(self, mutant: Mutant) -> list[Recipe]:
+        stored = self.store.get(mutant).witnesses
+        # Which schedule exposes a race differs between devices, and on a GPU between runs.
+        rescheduled = (replace(recipe, schedule=schedule) for recipe in stored for schedule in SCHEDULES)
+        # A control's search may have run with another compiler, so it gets one input here too.
+        ordinary = [ragged(self.loaded.problem)] if mutant.benign else []
+        return list(dict.fromkeys((*stored, *rescheduled, *ordinary)))
 
     def _needs_search(self, mutant: Mutant, budget: int | None) -> bool:
         record = self.store.get(mutant)

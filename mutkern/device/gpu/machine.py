@@ -57,13 +57,23 @@ class Gpu:
     def __init__(self) -> None:
         self.arch, _, self._driver_version = identify()
         self.shared_limit = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.broken = False
+        self._broken = False
         self._multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self._context: Any = None
         self._slots: list[Slot] = []
 
+    def is_broken(self) -> bool:
+        # The checker's own kernels share the context. A fault of theirs must not fall on the next mutant.
+        if not self._broken and checked(cu.cuDevicePrimaryCtxGetState(checked(cu.cuDeviceGet(0))))[1]:
+            try:
+                self._activate()
+                checked(cu.cuCtxSynchronize())
+            except DeviceError:
+                self._broken = True
+        return self._broken
+
     def _activate(self) -> None:
-        if self.broken:
+        if self._broken:
             raise KernelCrash("an earlier kernel left the GPU unusable")
         # The primary context is the one that torch and CuPy use, so their tensors can be copied.
         self._context = self._context or checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(0))))
@@ -80,7 +90,7 @@ class Gpu:
             try:
                 self._run(function, control, launch, manner, trace)
             except DeviceError as error:
-                self.broken = True
+                self._broken = True
                 if str(error) in _FAULTS:
                     raise KernelCrash(f"{kernel.name}: {error}") from None
                 raise
@@ -89,7 +99,7 @@ class Gpu:
         return run
 
     def _unload(self, module: Any) -> None:
-        if not self.broken:  # unloading would wait for a deadlocked kernel
+        if not self._broken:  # unloading would wait for a deadlocked kernel
             cu.cuModuleUnload(module)
 
     def _assemble(self, module: syntax.Module) -> bytes:
@@ -173,7 +183,7 @@ class Gpu:
         while (result := cu.cuStreamQuery(0))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
             waited = time.monotonic() - start
             if waited > seconds:
-                self.broken = True
+                self._broken = True
                 raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
             time.sleep(min(waited / 8, 0.01))
         checked(result)

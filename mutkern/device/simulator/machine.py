@@ -46,11 +46,13 @@ _FAILURES: dict[int, tuple[type[BaseException], str]] = {
 
 class Simulator:
     shared_limit = 99 * 1024
-    broken = False
 
     def __init__(self, arch: int) -> None:
         self.arch = arch
         self._pool = np.empty(0, np.uint8)
+
+    def is_broken(self) -> bool:
+        return False
 
     def load(self, kernel: Kernel) -> LoadedKernel:
         decoded = decode(kernel.ptx)
