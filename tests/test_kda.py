@@ -1,6 +1,7 @@
 """The bundled KDA corpus, and the story it was built to tell."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -101,9 +102,12 @@ def test_the_noise_covers_a_last_chunk_that_is_fuller_than_the_originals(survey,
     """At T=69, chunks of 16, 32 and 64 all end with five tokens, and so with little rounding."""
     judge, original = survey.bench.judge(), KDA.originals[0]
     variant = original.edited("chunked.py", original.sources[0][1].replace("CHUNK = 64", f"CHUNK = {chunk}"))
-    recipe = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
-    ruling = judge.rule(judge.runner(variant), recipe.with_fills({"beta": Fill("bands", axis=1, period=35)}))
-    assert ruling.changes_bits and ruling.symptom is None
+    slim = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
+    # With g either 0 or -5, sums of the decay can be exact by luck, on several neighbours at once.
+    sparse = replace(slim, seed=10366).with_fills(dict.fromkeys(KDA.problem.inputs, Fill("sparse")))
+    for recipe in (slim.with_fills({"beta": Fill("bands", axis=1, period=35)}), sparse):
+        ruling = judge.rule(judge.runner(variant), recipe)
+        assert ruling.changes_bits and ruling.symptom is None
 
 
 def test_a_fault_is_still_caught_on_banded_decay(survey):

@@ -34,7 +34,7 @@ def test_every_input_that_the_search_makes_is_legal(problem):
     recipes = shared_pool(problem)
     for step in range(300):
         recipes.append(vary(problem, recipes[-1], str(step)))
-    recipes += [near for centre in recipes[::10] for near in centre.neighbours(problem)]
+    recipes += [near for centre in recipes[::10] for near in centre.neighbours(problem, 7)]
     for recipe in recipes:
         dims = dict(recipe.dims)
         assert all(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import zlib
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
 SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
+# For each neighbour in turn: whether it is dithered, and by how many quarters of a tile it is shorter.
+_NEIGHBOURS = ((False, 0), (False, 0), (True, 0), (True, 1), (True, 2), (True, 3))
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Fill:
     period: int = 1
     phase: int = 0
     shared_draw: bool = False  # tensors with this draw the same random numbers, which can make q equal k
+    dither: bool = False  # each element shrinks by its own random share, up to 1/256
     layout: str = "contiguous"
 
     def __post_init__(self) -> None:
@@ -105,21 +109,24 @@ class Recipe:
             bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
             axis = fill.axis % max(len(shape), 1)
             canvas = Canvas(shape or (1,), axis, fill.period, fill.phase, bits)
-            values = spec.values.realise(PATTERNS[fill.pattern](canvas) * fill.scale, spec.dtype)
+            amplitudes = PATTERNS[fill.pattern](canvas) * fill.scale
+            if fill.dither:
+                amplitudes *= 1 - canvas.unit() / 256
+            values = spec.values.realise(amplitudes, spec.dtype)
             tensors.append(lay_out(values.reshape(shape), fill.layout, axis, gaps))
         return tensors
 
-    def neighbours(self, problem: Problem) -> list[Recipe]:
-        """Inputs of the same character: other draws, shifted bands and ends, slightly other constants.
+    def neighbours(self, problem: Problem, count: int) -> list[Recipe]:
+        """Inputs of the same character: other draws, shifted bands and ends, slightly other values.
 
         A correct kernel's error on one input is partly luck, such as a band that lines up with its
-        tiles, or a last tile that is nearly empty.
+        tiles, a last tile that is nearly empty, or a constant whose multiples happen to be exact.
         """
         return [
             replace(self, seed=self.seed + 7919 * step)
-            .with_fills({name: _nudged(self.fill(name), step) for name in problem.inputs})
+            .with_fills({name: _nudged(self.fill(name), step, dither) for name in problem.inputs})
             .with_dims({name: _shortened(problem.dims[name], size, quarters) for name, size in self.dims})
-            for step, quarters in enumerate((0, 1, 0, 2, 3), 1)
+            for step, (dither, quarters) in zip(range(1, count + 1), itertools.cycle(_NEIGHBOURS))
         ]
 
 
@@ -128,9 +135,9 @@ def _shortened(dim: Dim, size: int, quarters: int) -> int:
     return dim.nearest(size - dim.tile * quarters // 4) if dim.tile and size > dim.tile else size
 
 
-def _nudged(fill: Fill, step: int) -> Fill:
-    shift = step + fill.period * step // 6 if fill.pattern in ALONG_AN_AXIS else 0
-    return replace(fill, scale=fill.scale * (1 - step / 97), phase=fill.phase + shift)
+def _nudged(fill: Fill, step: int, dither: bool) -> Fill:
+    shift = step + fill.period * step // 7 if fill.pattern in ALONG_AN_AXIS else 0
+    return replace(fill, scale=fill.scale * (1 - step / 389), phase=fill.phase + shift, dither=dither)
 
 
 def _require_counts(*numbers: object) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -25,6 +25,9 @@ MAX_NOISE = 0.03
 # Correct variants have been seen to differ in error by 200 times. A calibrating control that is this
 # many times worse than the originals is not believed: one bad rule must not blind the judge.
 MAX_SPREAD = 1024.0
+# An output can hang on a few roundings, so that a kernel errs much on one input in three and little on
+# the rest. Close cases therefore get more neighbours, for the originals alone, which is cheap.
+_NEIGHBOURS, _MORE_NEIGHBOURS = 6, 24
 
 
 @dataclass(frozen=True)
@@ -107,20 +110,19 @@ class Judge:
     def noise(self, recipe: Recipe) -> Errors:
         """The worst errors of originals and calibrating controls, on this input and its neighbours."""
         base = self._noise_of_originals(recipe)
-        runs = self._errors_nearby("calibrators", self._calibrators, recipe)
+        runs = self._errors_nearby(self._calibrators, recipe, _NEIGHBOURS)
+        runs += self._errors_nearby(self._originals.values(), recipe, _MORE_NEIGHBOURS)
         return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
 
     def _noise_of_originals(self, recipe: Recipe) -> Errors:
-        return _worst(
-            [self._floor, *self._errors_nearby("originals", list(self._originals.values()), recipe)]
-        )
+        return _worst([self._floor, *self._errors_nearby(self._originals.values(), recipe, _NEIGHBOURS)])
 
-    def _errors_nearby(self, label: str, runners: list[Runner], recipe: Recipe) -> list[Errors]:
-        key = cache.digest(self._context, label, recipe.to_json())
+    def _errors_nearby(self, runners: Collection[Runner], recipe: Recipe, count: int) -> list[Errors]:
+        key = cache.digest(self._context, [r.program.sources for r in runners], recipe.to_json(), count)
         if (stored := cache.get("noise", key)) is not None:
             return [tuple(errors) for errors in json.loads(stored)]
         runs = []
-        for near in (recipe, *recipe.neighbours(self.problem)):
+        for near in (recipe, *recipe.neighbours(self.problem, count)):
             near = replace(near, schedule="ordinary")
             if (expected := expected_outputs(self.loaded, near)) is not None:
                 runs += [self._observe_correct(runner, near, expected).errors for runner in runners]
