@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import zlib
 from collections.abc import Mapping
@@ -13,16 +12,13 @@ import numpy as np
 import torch
 
 from mutkern import cache
-from mutkern.corpus.domain import Dim
 from mutkern.corpus.layouts import LAYOUTS, lay_out
-from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS, Canvas
+from mutkern.corpus.patterns import PATTERNS, Canvas
 
 if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
 SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
-# For each neighbour in turn: whether it is dithered, and by how many quarters of a tile it is shorter.
-_NEIGHBOURS = ((False, 0), (False, 0), (True, 0), (True, 1), (True, 2), (True, 3))
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,8 @@ class Recipe:
     fills: tuple[tuple[str, Fill], ...] = ()  # a tensor that is not named gets the default
     seed: int = 0
     schedule: str = "ordinary"
+    # A dimension that is drawn this much longer and then loses its start. Only for noise; never stored.
+    cut: tuple[str, int] = ("", 0)
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
@@ -108,36 +106,17 @@ class Recipe:
             fill, shape = self.fill(name), spec.sizes(dict(self.dims))
             bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
             axis = fill.axis % max(len(shape), 1)
-            canvas = Canvas(shape or (1,), axis, fill.period, fill.phase, bits)
+            starts = [self.cut[1] * (dim == self.cut[0]) for dim in spec.axes]
+            drawn = tuple(size + start for size, start in zip(shape, starts, strict=True))
+            canvas = Canvas(drawn or (1,), axis, fill.period, fill.phase, bits)
             amplitudes = PATTERNS[fill.pattern](canvas) * fill.scale
             if fill.dither:
                 amplitudes *= 1 - canvas.unit() / 256
-            values = spec.values.realise(amplitudes, spec.dtype)
+            values = spec.values.realise(
+                amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype
+            )
             tensors.append(lay_out(values.reshape(shape), fill.layout, axis, gaps))
         return tensors
-
-    def neighbours(self, problem: Problem, count: int) -> list[Recipe]:
-        """Inputs of the same character: other draws, shifted bands and ends, slightly other values.
-
-        A correct kernel's error on one input is partly luck, such as a band that lines up with its
-        tiles, a last tile that is nearly empty, or a constant whose multiples happen to be exact.
-        """
-        return [
-            replace(self, seed=self.seed + 7919 * step)
-            .with_fills({name: _nudged(self.fill(name), step, dither) for name in problem.inputs})
-            .with_dims({name: _shortened(problem.dims[name], size, quarters) for name, size in self.dims})
-            for step, (dither, quarters) in zip(range(1, count + 1), itertools.cycle(_NEIGHBOURS))
-        ]
-
-
-def _shortened(dim: Dim, size: int, quarters: int) -> int:
-    """Never longer, since a longer sum would be noisier than the input itself."""
-    return dim.nearest(size - dim.tile * quarters // 4) if dim.tile and size > dim.tile else size
-
-
-def _nudged(fill: Fill, step: int, dither: bool) -> Fill:
-    shift = step + fill.period * step // 7 if fill.pattern in ALONG_AN_AXIS else 0
-    return replace(fill, scale=fill.scale * (1 - step / 389), phase=fill.phase + shift, dither=dither)
 
 
 def _require_counts(*numbers: object) -> None:

@@ -17,6 +17,7 @@ from mutkern.device.base import Device
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
+from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import UNBOUNDED, Errors, Observation, describe_dims, expected_outputs, observe
 
 MARGIN = 8.0
@@ -25,9 +26,8 @@ MAX_NOISE = 0.03
 # Correct variants have been seen to differ in error by 200 times. A calibrating control that is this
 # many times worse than the originals is not believed: one bad rule must not blind the judge.
 MAX_SPREAD = 1024.0
-# An output can hang on a few roundings, so that a kernel errs much on one input in three and little on
-# the rest. Close cases therefore get more neighbours, for the originals alone, which is cheap.
-_NEIGHBOURS, _MORE_NEIGHBOURS = 6, 24
+# Every correct variant runs on the first few redrawn inputs. The originals, being few, run on many more.
+_FEW, _MANY = 6, 18
 
 
 @dataclass(frozen=True)
@@ -92,17 +92,20 @@ class Judge:
         )
         if not cleared.changes_bits or seen.severity <= above:
             return cleared
-        # Each step can only raise the noise, so the dearer ones are needed only for close cases.
-        ratio = _ratio(seen.errors, _worst([self._floor, *(o.errors for o in case.originals.values())]))
-        if ratio <= MARGIN:
+        # Each estimate of the noise is at least the one before, so the dearer ones are needed only for
+        # close cases. A variant that gets past more of them scores higher.
+        noise = _worst([self._floor, *(original.errors for original in case.originals.values())])
+        if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio)
         noise = self._noise_of_originals(recipe)
         if max(noise) > MAX_NOISE:
             return cleared
-        if MARGIN < _ratio(seen.errors, noise) <= MARGIN * MAX_SPREAD:
-            noise = self.noise(recipe)
         if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=MARGIN + ratio)
+        if ratio <= MARGIN * MAX_SPREAD:
+            noise = self.noise(recipe)
+            if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
+                return replace(cleared, score=2 * MARGIN + ratio)
         worst = max(range(len(noise)), key=lambda i: seen.errors[i] / noise[i])
         detail = f"{list(self.problem.outputs)[worst // 2]} is off by {seen.errors[worst]:.1e} of its size"
         return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
@@ -110,22 +113,24 @@ class Judge:
     def noise(self, recipe: Recipe) -> Errors:
         """The worst errors of originals and calibrating controls, on this input and its neighbours."""
         base = self._noise_of_originals(recipe)
-        runs = self._errors_nearby(self._calibrators, recipe, _NEIGHBOURS)
-        runs += self._errors_nearby(self._originals.values(), recipe, _MORE_NEIGHBOURS)
+        near = [recipe, *redrawn(self.problem, recipe, _MANY)]
+        runs = self._errors(self._calibrators, near[: 1 + _FEW])
+        runs += self._errors(self._originals.values(), near[1 + _FEW :] + realigned(self.problem, recipe))
         return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
 
     def _noise_of_originals(self, recipe: Recipe) -> Errors:
-        return _worst([self._floor, *self._errors_nearby(self._originals.values(), recipe, _NEIGHBOURS)])
+        near = [recipe, *redrawn(self.problem, recipe, _FEW)]
+        return _worst([self._floor, *self._errors(self._originals.values(), near)])
 
-    def _errors_nearby(self, runners: Collection[Runner], recipe: Recipe, count: int) -> list[Errors]:
-        key = cache.digest(self._context, [r.program.sources for r in runners], recipe.to_json(), count)
+    def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
+        recipes = [replace(recipe, schedule="ordinary") for recipe in recipes]
+        key = cache.digest(self._context, [runner.program.sources for runner in runners], repr(recipes))
         if (stored := cache.get("noise", key)) is not None:
             return [tuple(errors) for errors in json.loads(stored)]
         runs = []
-        for near in (recipe, *recipe.neighbours(self.problem, count)):
-            near = replace(near, schedule="ordinary")
-            if (expected := expected_outputs(self.loaded, near)) is not None:
-                runs += [self._observe_correct(runner, near, expected).errors for runner in runners]
+        for recipe in recipes:
+            if (expected := expected_outputs(self.loaded, recipe)) is not None:
+                runs += [self._observe_correct(runner, recipe, expected).errors for runner in runners]
         runs = [errors for errors in runs if errors]
         cache.put("noise", key, json.dumps(runs).encode())
         return runs
