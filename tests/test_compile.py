@@ -34,7 +34,7 @@ def test_a_broken_mutant_does_not_cost_its_batch(nvrtc_calls):
     results = nvrtc.compile_batch(units)
     assert [isinstance(result, CompileError) for result in results] == [i == 3 for i in range(8)]
     assert str(results[3]) == 'k.cu(2): error: identifier "missing" is undefined'
-    assert sorted(map(len, nvrtc_calls)) == [1, 7, 8]
+    assert sorted(map(len, nvrtc_calls)) == [1, 1, 7, 8]
 
 
 def test_a_mutant_that_swallows_its_neighbours_does_not_cost_them(nvrtc_calls):
@@ -57,10 +57,16 @@ def test_a_batch_gives_the_same_code_as_compiling_alone(nvrtc_calls, monkeypatch
         unit("x[0] = table[int(x[1])];", f"__constant__ float table[2] = {{{i}, 5}};") for i in range(2)
     ]
     together = [kernel.ptx for kernel in nvrtc.compile_batch(units)]
-    assert len(nvrtc_calls) < len(units) / 2
+    assert len(nvrtc_calls) < len(units)
     monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path / "empty"))
     assert [nvrtc.compile_batch([one])[0].ptx for one in units] == together
     assert len(set(together[-6:])) == 6
+
+
+def test_an_overload_keeps_its_meaning_in_a_batch(nvrtc_calls):
+    overload = "__device__ short max(short a, short b) { return 7; }"
+    kernels = nvrtc.compile_batch([unit(f"x[0] = max(x[1], x[{i}]);", overload) for i in (2, 3)])
+    assert all("max.f32" in kernel.ptx for kernel in kernels)
 
 
 def test_the_cache_is_keyed_by_content_and_repairs_itself(nvrtc_calls):

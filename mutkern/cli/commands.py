@@ -107,9 +107,9 @@ def audit(checker: str, corpus: str, out: str, **options: Any) -> None:
 @_jobs
 @_json
 def witness(corpus: str, as_json: bool, **options: Any) -> None:
-    """Search for inputs that prove mutants wrong, and save them with the corpus.
+    """Search for inputs that prove mutants wrong.
 
-    Run it again to resume, or with a larger budget to search further.
+    They are saved with the corpus. Run it again to resume, or with a larger budget to search further.
     """
     with progress_display() as progress:
         result = mutkern.find_witnesses(corpus, progress=progress, **options)

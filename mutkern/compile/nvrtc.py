@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib.util
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -55,13 +54,25 @@ def compile_batch(units: Sequence[Unit]) -> list[Kernel | CompileError]:
     batches: dict[object, list[Unit]] = {}
     for unit in dict.fromkeys(units):
         if unit not in results:
-            key = (unit.arch, _system_headers(unit)) if _fits_in_namespace(unit) else unit
+            key = (unit.file, unit.arch, _system_headers(unit)) if _fits_in_namespace(unit) else unit
             batches.setdefault(key, []).append(unit)
     for batch in batches.values():
-        for unit, result in _compile_around_errors(batch).items():
+        for unit, result in _compile_verified(batch).items():
             _store(unit, result)
             results[unit] = result
     return [results[unit] for unit in units]
+
+
+def _compile_verified(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
+    """In a namespace, a source's own `max` hides CUDA's and can change its meaning without an error.
+
+    A batch holds mutants of one source, so one of them compiled alone shows whether that happened.
+    """
+    results = _compile_around_errors(units)
+    built = [unit for unit in units if isinstance(results[unit], Kernel)]
+    if len(units) == 1 or not built or _compile_around_errors(built[:1])[built[0]] == results[built[0]]:
+        return results
+    return {unit: _compile_around_errors([unit])[unit] for unit in units}
 
 
 def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
@@ -71,7 +82,7 @@ def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileErro
         log = str(error)
     complaints = [line for line in log.splitlines() if "error" in line]
     if len(units) == 1:
-        return {units[0]: CompileError(re.sub(r"^unit0/", "", (complaints or [log])[0]))}
+        return {units[0]: CompileError((complaints or [log])[0].removeprefix("unit0/"))}
     # Only a unit that fails alone is called broken, so a blamed one gets a compilation of its own.
     blamed = [u for i, u in enumerate(units) if any(line.startswith(f"unit{i}/") for line in complaints)]
     parts = [[unit] for unit in blamed] + [[unit for unit in units if unit not in blamed]]
@@ -115,8 +126,8 @@ def _compile_together(units: list[Unit]) -> list[Kernel]:
         signature = f"mutkern::signature<decltype(&{unit.name})>"
         source += f'extern "C" {{ __device__ {signature} mutkern_signature{i}; }}'
         text.append(source if alone else f"namespace unit{i} {{\n{source}\n}}")
-        macros = (re.match(r"define\s+(\w+)", directive) for directive in _directives(unit))
-        text += [f"#undef {macro[1]}" for macro in macros if macro and not alone]
+        definitions = (words for words in map(str.split, _directives(unit)) if words[:1] == ["define"])
+        text += [f"#undef {words[1].partition('(')[0]}" for words in definitions if words[1:] and not alone]
     ptx, symbols = _run_nvrtc("\n".join(text), names, units[0])
     module = syntax.parse(ptx)
     variables = {variable.name: variable for variable in module.variables}

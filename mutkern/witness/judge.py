@@ -23,8 +23,8 @@ from mutkern.witness.observe import UNBOUNDED, Errors, Observation, describe_dim
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
 MAX_NOISE = 0.03
-# Correct variants have been seen to differ in error by 200 times. A calibrating control that is this
-# many times worse than the originals is not believed: one bad rule must not blind the judge.
+# A calibrating control that is this many times worse than the originals is not believed: one bad rule
+# must not blind the judge.
 MAX_SPREAD = 1024.0
 # Every correct variant runs on the first few redrawn inputs. The originals, being few, run on many more.
 _FEW, _MANY = 6, 18
@@ -68,11 +68,9 @@ class Judge:
 
     def _rounding(self, dtype: torch.dtype) -> float:
         """An integer output has no rounding to hide behind."""
-        return (
-            max(self.problem.precision.epsilon, torch.finfo(dtype).eps / 2)
-            if dtype.is_floating_point
-            else 1 / UNBOUNDED
-        )
+        if not dtype.is_floating_point:
+            return 1 / UNBOUNDED
+        return max(self.problem.precision.epsilon, torch.finfo(dtype).eps / 2)
 
     def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0) -> Ruling:
         """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise."""

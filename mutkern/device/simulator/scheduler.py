@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import config, njit, types
 from numba.extending import intrinsic
 
+from mutkern import cache
 from mutkern.device.simulator.handlers import SIGNATURE
 from mutkern.device.simulator.layout import (
     BARRIER,
@@ -48,6 +49,15 @@ _SHORTEST_TURN, _LONGEST_TURN, _ADVERSARIAL_TURN = 16, 48, 2**20
 _ROW, _ACTIVE, _REJOIN, _ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED, _STEPS, _PARKED = range(10)
 _NOWHERE = 2**62
 _WORDS = SLOT_BYTES // 4
+
+
+def _cached(function: Any) -> Any:
+    """Numba's own cache would notice a change to this file, but not to the constants compiled into it."""
+    usual, config.CACHE_DIR = config.CACHE_DIR, str(cache.root() / "numba" / cache.code_version()[:16])
+    try:
+        return njit(cache=True, nogil=True)(function)
+    finally:
+        config.CACHE_DIR = usual
 
 
 @intrinsic
@@ -231,7 +241,7 @@ def _run_block(
             return OK, 0
 
 
-@njit(cache=True, nogil=True)
+@_cached
 def run_grid(
     table: Any,
     registers: Any,

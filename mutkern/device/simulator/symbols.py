@@ -32,7 +32,7 @@ class Symbols:
     )
     module: bytearray = field(default_factory=bytearray)
 
-    def _place(self, variable: Variable) -> None:
+    def place(self, variable: Variable) -> None:
         if variable.space in self.ends:
             start = -(-self.ends[variable.space] // variable.align) * variable.align
             self.addresses[variable.name] = start
@@ -43,19 +43,17 @@ class Symbols:
         self.module += bytes(-len(self.module) % variable.align)
         self.addresses[variable.name] = (layout.MODULE << layout.REGION_BITS) + len(self.module)
         values = (parse_number(text)[1] % (1 << 8 * variable.item_size) for text in variable.initial)
-        self.module += b"".join(v.to_bytes(variable.item_size, "little") for v in values).ljust(
-            variable.size, b"\0"
-        )
+        data = b"".join(value.to_bytes(variable.item_size, "little") for value in values)
+        self.module += data.ljust(variable.size, b"\0")
 
 
 def place_symbols(module: Module) -> Symbols:
     entry = module.entry
     inner = (parse_variable(line) for line in entry.body or () if line.startswith((".shared", ".local")))
+    variables = (*entry.parameters, *module.variables, *inner)
+    # Dynamic shared arrays have no size. They go last, strictest alignment first, so all start together.
+    dynamic = sorted((variable for variable in variables if not variable.count), key=lambda v: -v.align)
     symbols = Symbols()
-    # Dynamic shared arrays have no size. They go last, so they all start where the static ones end.
-    for variable in sorted(
-        (*entry.parameters, *module.variables, *inner),
-        key=lambda v: (v.count == 0, -v.align * (v.count == 0)),
-    ):
-        symbols._place(variable)
+    for variable in (*(variable for variable in variables if variable.count), *dynamic):
+        symbols.place(variable)
     return symbols
