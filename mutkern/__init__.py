@@ -7,16 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mutkern.api import doctor, find_witnesses, list_mutants, list_rules, replay, run_audit, show_mutant
-    from mutkern.corpus.domain import Dim, Range, Tensor, UnitRows
+    from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
+    from mutkern.corpus.values import Custom, Integers, Offsets, Range, UnitRows
     from mutkern.device.runner import launch
     from mutkern.errors import BaselineError, MutkernError
 
 __all__ = [
     "BaselineError",
+    "Custom",
     "Dim",
     "Implementation",
+    "Integers",
     "MutkernError",
+    "Offsets",
     "Precision",
     "Problem",
     "Range",
@@ -36,7 +40,8 @@ __version__ = "0.1.0"
 # Names are imported on first use, because torch and Triton take seconds to load.
 _HOMES = {
     **dict.fromkeys(("BaselineError", "MutkernError"), "errors"),
-    **dict.fromkeys(("Dim", "Range", "Tensor", "UnitRows"), "corpus.domain"),
+    **dict.fromkeys(("Dim", "Tensor"), "corpus.domain"),
+    **dict.fromkeys(("Custom", "Integers", "Offsets", "Range", "UnitRows"), "corpus.values"),
     **dict.fromkeys(("Implementation", "Precision", "Problem"), "corpus.problem"),
     "launch": "device.runner",
 }

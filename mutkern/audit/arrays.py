@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mutkern.corpus.problem import Problem
+from mutkern.corpus.sizes import evaluate, names_in
 
 
 def _is_cupy(value: object) -> bool:
@@ -30,11 +31,17 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
             raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}")
         for axis, size in zip(spec.axes, tensor.shape, strict=False):
             sizes.setdefault(axis, size)
-        if tensor.ndim != len(spec.axes) or tensor.shape != spec.sizes(sizes):
-            known = "".join(f", {axis}={sizes[axis]}" for axis in spec.axes if axis in sizes)
-            raise TypeError(f"{name} has shape {tuple(tensor.shape)}, but must be [{spec.shape}]{known}")
         tensors.append(tensor)
+    for (name, spec), tensor in zip(problem.inputs.items(), tensors, strict=True):
+        if list(tensor.shape) != [_size(axis, sizes) for axis in spec.axes]:
+            known = "".join(f", {dim}={sizes[dim]}" for dim in dict.fromkeys(spec.dims) if dim in sizes)
+            raise TypeError(f"{name} has shape {tuple(tensor.shape)}, but must be [{spec.shape}]{known}")
     return tensors
+
+
+def _size(axis: str, seen: Mapping[str, int]) -> int | None:
+    """A formula with a dimension that no axis shows by itself only has to be the same everywhere."""
+    return evaluate(axis, seen) if seen.keys() >= set(names_in(axis)) else seen.get(axis)
 
 
 def _to_tensor(name: str, value: Any) -> torch.Tensor:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from mutkern.corpus import sizes
+from mutkern.corpus.values import Integers, Offsets, UnitRows, Values, formulas_of
 from mutkern.errors import MutkernError
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -38,82 +35,52 @@ class Dim:
 
 
 @dataclass(frozen=True)
-class Range:
-    """Every element lies from `low` to `high`, both included."""
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        bounds = (self.low, self.high)
-        if not all(isinstance(b, int | float) and math.isfinite(b) for b in bounds) or self.low > self.high:
-            raise MutkernError(f"{self} needs finite numbers, with low <= high")
-
-    def realise(self, amplitudes: Floats, dtype: torch.dtype) -> torch.Tensor:
-        """Amplitude 0 gives the legal value nearest zero, and 1 and -1 the ends. A range on one side of
-        zero has one far end, which both signs reach."""
-        least = min(max(0.0, self.low), self.high)
-        up, down = self.high - least, self.low - least
-        values = least + np.abs(amplitudes) * np.where(amplitudes >= 0, up or down, down or up)
-        if not dtype.is_floating_point:
-            return torch.from_numpy(np.rint(values).clip(math.ceil(self.low), math.floor(self.high))).to(
-                dtype
-            )
-        low, high = self.representable(dtype)
-        return _rounded(values.clip(low, high), dtype)
-
-    def representable(self, dtype: torch.dtype) -> tuple[float, float]:
-        """The ends, moved inwards to values that a floating-point dtype holds."""
-        ends = torch.tensor([self.low, self.high], dtype=torch.float64)
-        rounded = ends.to(dtype)
-        outside = (rounded.double() - ends) * torch.tensor([-1, 1]) > 0
-        if outside.any():
-            inwards = torch.tensor([math.inf, -math.inf], dtype=dtype)
-            rounded = torch.where(outside, rounded.nextafter(inwards), rounded)
-        return float(rounded[0]), float(rounded[1])
-
-
-@dataclass(frozen=True)
-class UnitRows:
-    """Every vector along the last axis has length 1, to within rounding."""
-
-    def realise(self, amplitudes: Floats, dtype: torch.dtype) -> torch.Tensor:
-        rows = amplitudes.copy()
-        rows[..., 0] = np.where(rows.any(axis=-1), rows[..., 0], 1.0)
-        # Unlike sum, cumsum adds in the same order on every processor.
-        return _rounded(rows / np.sqrt(np.cumsum(rows * rows, axis=-1)[..., -1:]), dtype)
-
-
-def _rounded(values: Floats, dtype: torch.dtype) -> torch.Tensor:
-    tensor = torch.from_numpy(np.array(values))
-    # Versions of torch differ on whether float64 goes to 16 bits in one step or two.
-    return tensor if dtype == torch.float64 else tensor.float().to(dtype)
-
-
-@dataclass(frozen=True)
 class Tensor:
-    """An input or output. `shape` is dimension names or sizes, as in "B T 4". An input needs `values`,
-    and may have any strides unless it is `contiguous`."""
+    """An input or output. `shape` is dimension names, sizes or formulas, as in "B T+1 4".
+
+    An input needs `values`, and may have any strides unless it is `contiguous`. An integer output is
+    exact, unless it is `quantised`: a rounding of the reference's real number. `compare_by(output, *inputs)`
+    maps an output in which ties are free, such as the indices of the largest scores, to real numbers
+    that are compared in its place.
+    """
 
     shape: str
-    values: Range | UnitRows | None = None
+    values: Values | None = None
     _: KW_ONLY
     dtype: torch.dtype = torch.float32
     contiguous: bool = False
+    quantised: bool = False
+    compare_by: Callable[..., torch.Tensor] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.shape, str):
             raise MutkernError(f'a shape is a string of dimension names, such as "B T"; got {self.shape!r}')
-        if not isinstance(self.values, Range | UnitRows | None):
-            raise MutkernError(f"values must be Range(low, high) or UnitRows(); got {self.values!r}")
+        for axis in self.axes:
+            sizes.names_in(axis)
+        if not isinstance(self.values, Values | None):
+            raise MutkernError(
+                "values must be Range(low, high), UnitRows(), Integers(low, high), Offsets(total) "
+                f"or Custom(make); got {self.values!r}"
+            )
         if not isinstance(self.dtype, torch.dtype) or self.dtype.is_complex:
             raise MutkernError(f"dtype must be a real torch dtype; got {self.dtype!r}")
         if isinstance(self.values, UnitRows) and not (self.dtype.is_floating_point and self.axes):
             raise MutkernError("UnitRows needs a floating-point tensor with at least one axis")
+        if self.dtype.is_floating_point and (self.quantised or isinstance(self.values, Integers | Offsets)):
+            raise MutkernError(f"Integers, Offsets and quantised need an integer dtype, not {self.dtype}")
+        if not (self.compare_by is None or callable(self.compare_by)):
+            raise MutkernError(f"compare_by must be a function; got {self.compare_by!r}")
 
     @property
     def axes(self) -> list[str]:
         return self.shape.split()
 
+    @property
+    def dims(self) -> list[str]:
+        """Those that its shape and its legal values depend on."""
+        return [
+            name for formula in (*self.axes, *formulas_of(self.values)) for name in sizes.names_in(formula)
+        ]
+
     def sizes(self, dims: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(int(axis) if axis.isdigit() else dims[axis] for axis in self.axes)
+        return tuple(sizes.evaluate(axis, dims) for axis in self.axes)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mutkern.corpus.domain import Floats
+from mutkern.corpus.values import Floats
 
 _MILD = 2.0**-7
 

@@ -98,11 +98,11 @@ class Problem:
             # A checker is handed the problem, and must not be able to change it for the next one.
             object.__setattr__(self, field, MappingProxyType(dict(table)))
         for name, tensor in (*self.inputs.items(), *self.outputs.items()):
-            if unknown := [axis for axis in tensor.axes if axis not in self.dims and not axis.isdigit()]:
+            if unknown := [dim for dim in tensor.dims if dim not in self.dims]:
                 raise MutkernError(f"the shape of {name} uses {unknown[0]}, which is not among the dims")
         if unbounded := [name for name, tensor in self.inputs.items() if tensor.values is None]:
             raise MutkernError(f"the input {unbounded[0]} needs legal values, such as Range(-1, 1)")
-        if unused := [dim for dim in self.dims if not any(dim in t.axes for t in self.inputs.values())]:
+        if unused := [dim for dim in self.dims if not any(dim in t.dims for t in self.inputs.values())]:
             raise MutkernError(f"no input's shape uses the dimension {unused[0]}")
         listed = self.implementations
         if not (

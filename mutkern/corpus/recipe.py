@@ -14,6 +14,7 @@ import torch
 from mutkern import cache
 from mutkern.corpus.layouts import LAYOUTS, lay_out
 from mutkern.corpus.patterns import PATTERNS, Canvas
+from mutkern.errors import MutkernError
 
 if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
@@ -100,20 +101,23 @@ class Recipe:
 
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
         """New input tensors. `gaps` is the byte that lies between the elements of a strided one."""
-        tensors = []
+        tensors, dims = [], dict(self.dims)
+        uncut = {name: size + self.cut[1] * (name == self.cut[0]) for name, size in self.dims}
         for name, spec in problem.inputs.items():
             assert spec.values is not None
-            fill, shape = self.fill(name), spec.sizes(dict(self.dims))
+            fill, shape = self.fill(name), spec.sizes(dims)
+            if min(shape, default=1) < 1:
+                raise MutkernError(f"{problem.name}: the shape of {name} is {shape} with {dims}")
             bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
             axis = fill.axis % max(len(shape), 1)
-            starts = [self.cut[1] * (dim == self.cut[0]) for dim in spec.axes]
+            starts = [max(0, whole - size) for whole, size in zip(spec.sizes(uncut), shape, strict=True)]
             drawn = tuple(size + start for size, start in zip(shape, starts, strict=True))
             canvas = Canvas(drawn or (1,), axis, fill.period, fill.phase, bits)
             amplitudes = PATTERNS[fill.pattern](canvas) * fill.scale
             if fill.dither:
                 amplitudes *= 1 - canvas.unit() / 256
             values = spec.values.realise(
-                amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype
+                amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype, dims
             )
             tensors.append(lay_out(values.reshape(shape), fill.layout, axis, gaps))
         return tensors

@@ -16,7 +16,7 @@ from mutkern.device import Target
 from mutkern.files import write_atomically
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import FAMILIES
-from mutkern.witness.observe import SEVERE
+from mutkern.witness.measure import SEVERE
 from mutkern.witness.survey import Standing
 
 SCHEMA = 1

@@ -22,6 +22,7 @@ from mutkern.errors import MutkernError
 from mutkern.witness import candidates, fingerprints
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Ruling
+from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import observe
 from mutkern.witness.search import Search, search
 
@@ -115,8 +116,8 @@ class Bench:
             outputs.append(
                 {
                     "name": name,
-                    "error": seen.errors[2 * i + 1] if seen.errors else None,
-                    "noise": noise[2 * i + 1],
+                    "error": seen.errors[MEASURES * i + LARGEST] if seen.errors else None,
+                    "noise": noise[MEASURES * i + LARGEST],
                     "index": [int(n) for n in torch.unravel_index(worst, wanted.shape)]
                     if wanted.ndim
                     else [],

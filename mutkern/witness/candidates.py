@@ -11,6 +11,7 @@ from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS
 from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
+from mutkern.corpus.sizes import names_in
 
 _SMALL = 2.0**-6
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
@@ -58,7 +59,10 @@ def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
             yield dict.fromkeys(problem.inputs, Fill(pattern))
     yield dict.fromkeys(problem.inputs, Fill(shared_draw=True))
     for name, spec in problem.inputs.items():
-        tiles = {axis: problem.dims[dim].tile for axis, dim in enumerate(spec.axes) if dim in problem.dims}
+        tiles = {
+            axis: max((problem.dims[dim].tile or 0 for dim in names_in(formula)), default=0)
+            for axis, formula in enumerate(spec.axes)
+        }
         tiled = {axis: tile for axis, tile in tiles.items() if tile} or {0: 2}
         yield {name: Fill("extreme")}
         yield {name: Fill("least")}

@@ -17,8 +17,9 @@ from mutkern.device.base import Device
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
+from mutkern.witness.measure import MEASURES, Errors, floors
 from mutkern.witness.neighbours import realigned, redrawn
-from mutkern.witness.observe import UNBOUNDED, Errors, Observation, describe_dims, expected_outputs, observe
+from mutkern.witness.observe import Observation, describe_dims, expected_outputs, observe
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -58,19 +59,13 @@ class Judge:
         self._originals = {program.name: Runner(program, device) for program in loaded.originals}
         self._calibrators = [self.runner(program) for program in calibrators]
         self._floor = tuple(
-            self._rounding(spec.dtype) for spec in self.problem.outputs.values() for _ in range(2)
+            floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
         self.case = functools.lru_cache(maxsize=256)(self._prepare)
 
     def runner(self, program: Program) -> Runner:
         """For a variant of one of the originals."""
         return Runner(program, self.device, self._originals[program.name])
-
-    def _rounding(self, dtype: torch.dtype) -> float:
-        """An integer output has no rounding to hide behind."""
-        if not dtype.is_floating_point:
-            return 1 / UNBOUNDED
-        return max(self.problem.precision.epsilon, torch.finfo(dtype).eps / 2)
 
     def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0) -> Ruling:
         """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise."""
@@ -105,7 +100,9 @@ class Judge:
             if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
         worst = max(range(len(noise)), key=lambda i: seen.errors[i] / noise[i])
-        detail = f"{list(self.problem.outputs)[worst // 2]} is off by {seen.errors[worst]:.1e} of its size"
+        detail = (
+            f"{list(self.problem.outputs)[worst // MEASURES]} is off by {seen.errors[worst]:.1e} of its size"
+        )
         return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
 
     def noise(self, recipe: Recipe) -> Errors:

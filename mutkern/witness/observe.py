@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe
@@ -15,13 +16,8 @@ from mutkern.device.arguments import storage_bytes
 from mutkern.device.base import POISON, KernelCrash, KernelHang, Manner, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
-
-# The severity of whatever has no finite error, such as a NaN or a crash. JSON has no infinity.
-UNBOUNDED = 1e30
-SEVERE = 1e-2
-
-# Two for each output: the error's norm over the reference's, and its largest element over the reference's.
-Errors = tuple[float, ...]
+from mutkern.witness import measure
+from mutkern.witness.measure import UNBOUNDED, Errors
 
 
 @dataclass(frozen=True)
@@ -43,12 +39,12 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
-    """The reference in float64, or None if it does not fit the outputs' types.
+    """The reference in float64, after any `compare_by`, or None if it does not fit the outputs' types.
 
     `jitter` first moves each input element by up to that share of itself.
     """
     problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
-    inputs = [x.double() if x.is_floating_point() else x for x in recipe.build(problem)]
+    inputs = _widened(recipe.build(problem))
     if jitter:
         generator = torch.Generator().manual_seed(0)
         shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
@@ -56,7 +52,7 @@ def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0)
             x * (1 + jitter * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)
         ]
     try:
-        outputs = as_tuple(problem.reference(*(x.contiguous() for x in inputs)))
+        outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
     except Exception as error:
         raise MutkernError(
             f"{describe(error, path)} (in the reference, with {describe_dims(recipe)})"
@@ -67,15 +63,39 @@ def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0)
     for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
         if output.shape != (shape := spec.sizes(dict(recipe.dims))):
             raise MutkernError(f"{path}: the reference's {name} has shape {tuple(output.shape)}, not {shape}")
-        if spec.dtype.is_floating_point and output.dtype != torch.float64:
+        if (spec.dtype.is_floating_point or spec.quantised) and output.dtype != torch.float64:
             raise MutkernError(
                 f"{path}: the reference must compute in float64, but its {name} is {output.dtype}"
             )
-        converted = output.to(spec.dtype).double()
-        fits &= bool(
-            converted.isfinite().all() if spec.dtype.is_floating_point else (converted == output).all()
-        )
-    return [output.detach().double() for output in outputs] if fits else None
+        fits &= _fits(spec, output)
+    if not fits:
+        return None
+    try:
+        return [
+            _comparable(
+                spec, output.detach().to(spec.dtype) if spec.compare_by else output.detach(), inputs
+            ).double()
+            for spec, output in zip(problem.outputs.values(), outputs, strict=True)
+        ]
+    except Exception as error:
+        raise MutkernError(
+            f"{describe(error, path)} (in compare_by, on the reference's own output)"
+        ) from None
+
+
+def _fits(spec: Tensor, output: torch.Tensor) -> bool:
+    if spec.dtype.is_floating_point:
+        return bool(output.to(spec.dtype).double().isfinite().all())
+    whole = output.round() if spec.quantised else output
+    return bool((whole.to(spec.dtype).double() == whole).all())
+
+
+def _widened(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [(x.double() if x.is_floating_point() else x).contiguous() for x in inputs]
+
+
+def _comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
+    return spec.compare_by(output, *inputs).double() if spec.compare_by else output
 
 
 def describe_dims(recipe: Recipe) -> str:
@@ -100,18 +120,19 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
     if len(outputs) != len(expected) or not all(isinstance(x, torch.Tensor) for x in outputs):
         return Observation("wrong-shape", f"it does not return the tensors {', '.join(problem.outputs)}")
     outputs = tuple(output.detach().cpu().clone(memory_format=torch.contiguous_format) for output in outputs)
-    for (name, spec), output, wanted in zip(problem.outputs.items(), outputs, expected, strict=True):
-        if output.shape != wanted.shape or output.dtype != spec.dtype:
+    for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
+        if output.shape != spec.sizes(dict(recipe.dims)) or output.dtype != spec.dtype:
             return Observation("wrong-shape", f"{name} is {output.dtype} of shape {tuple(output.shape)}")
+    shown = () if any(spec.compare_by for spec in problem.outputs.values()) else outputs
     if trace.stray_write:
-        return Observation("stray-write", "it writes outside its tensors", outputs=outputs)
+        return Observation("stray-write", "it writes outside its tensors", outputs=shown)
     for name, x, old in zip(problem.inputs, inputs, before, strict=True):
         if not torch.equal(storage_bytes(x), old):
-            return Observation("changed-input", f"it writes to {name}", outputs=outputs)
+            return Observation("changed-input", f"it writes to {name}", outputs=shown)
 
     errors: list[float] = []
-    bits = hashlib.sha256()
-    for name, output, wanted in zip(problem.outputs, outputs, expected, strict=True):
+    bits, compared = hashlib.sha256(), []
+    for (name, spec), output, wanted in zip(problem.outputs.items(), outputs, expected, strict=True):
         data = output.reshape(-1, 1).view(torch.uint8)
         if broken := int((~output.double().isfinite()).sum()):
             # Poison that was read and copied looks the same as poison that was never overwritten.
@@ -120,20 +141,12 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
                 ("unwritten", "still hold poison") if untouched else ("non-finite", "are NaN or infinite")
             )
             return Observation(
-                symptom, f"{broken} of {output.numel()} elements of {name} {state}", outputs=outputs
+                symptom, f"{broken} of {output.numel()} elements of {name} {state}", outputs=shown
             )
         bits.update(data.numpy().tobytes())
-        errors += _relative_errors(output, wanted)
-    return Observation(None, "", tuple(errors), bits.hexdigest(), trace.stray_access, outputs)
-
-
-def _relative_errors(output: torch.Tensor, wanted: torch.Tensor) -> tuple[float, float]:
-    # Below this size, an output's error is that of underflow, which a correct kernel may flush to zero.
-    least = 1.0
-    if output.is_floating_point():
-        working = torch.finfo(torch.float64 if output.dtype == torch.float64 else torch.float32)
-        least = max(working.tiny / working.eps**2, torch.finfo(output.dtype).tiny)
-    largest = max(float(wanted.abs().max()), least)
-    difference, wanted = (output.double() - wanted) / largest, wanted / largest
-    norm = max(float(wanted.norm()), least / largest * wanted.numel() ** 0.5)
-    return float(difference.norm()) / norm, float(difference.abs().max())
+        try:
+            compared.append(_comparable(spec, output, _widened(inputs) if spec.compare_by else []))
+        except (ValueError, IndexError) as error:
+            return Observation("invalid-output", f"{name} is not a valid answer: {error}")
+        errors += measure.errors(spec, problem.precision, compared[-1], wanted)
+    return Observation(None, "", tuple(errors), bits.hexdigest(), trace.stray_access, tuple(compared))

@@ -8,7 +8,7 @@ from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
 from mutkern.witness.candidates import shared_pool, vary
 from mutkern.witness.judge import Judge, Ruling
-from mutkern.witness.observe import SEVERE
+from mutkern.witness.measure import SEVERE
 
 DEFAULT_BUDGET = 200
 
