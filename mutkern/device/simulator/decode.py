@@ -13,6 +13,7 @@ from mutkern.device.simulator import handlers, layout
 from mutkern.device.simulator.instruction import Shape
 from mutkern.device.simulator.symbols import Symbols, parse_number, place_symbols
 from mutkern.ptx import syntax
+from mutkern.ptx.inline import inline_calls
 from mutkern.ptx.syntax import PtxError
 
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
@@ -35,7 +36,7 @@ class Decoded:
 
 @functools.lru_cache(maxsize=128)
 def decode(ptx: str) -> Decoded:
-    return _Decoder(syntax.parse(ptx)).run()
+    return _Decoder(inline_calls(syntax.parse(ptx))).run()
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -89,7 +90,7 @@ class _Decoder:
             self.scope.values[name] = ("reg32", slot * layout.SLOT_BYTES)
         self.scope.values |= {name: ("int", address) for name, address in self.symbols.addresses.items()}
         self.scope.values |= {"_": ("sink", 0), "WARP_SZ": ("int", 32)}
-        self.register_bytes = len(layout.SPECIAL_REGISTERS) * layout.SLOT_BYTES
+        self.register_bytes = layout.FIRST_FREE_SLOT * layout.SLOT_BYTES
         self.rows: list[list[int]] = []
         self.statements: list[str] = []
         self.forms: dict[int, handlers.Form] = {}
@@ -105,8 +106,6 @@ class _Decoder:
                 self.scope.labels[statement[:-1].strip()] = len(self.rows)
             elif statement.startswith(".reg"):
                 self.scope.declare(statement)
-            elif statement.startswith((".param", ".callprototype")):
-                raise PtxError("the simulator does not support the instruction call")
             elif not statement.startswith((".shared", ".local", ".pragma")):
                 self._add_instruction(statement)
         for row, scope, label in self.branches:
@@ -131,9 +130,18 @@ class _Decoder:
             kind = layout.BARRIER
         elif opcode == "bar.warp.sync":
             kind, extra = layout.WARP_BARRIER, self._member_mask(operands[0][0])
+        elif opcode == "cp.async.commit_group":
+            kind = layout.ASYNC_COMMIT
+        elif opcode in ("cp.async.wait_group", "cp.async.wait_all"):
+            kind, extra = layout.ASYNC_WAIT, parse_number(operands[0][0])[1] if operands else -1
         else:
-            if name in ("shfl", "vote"):
+            if name in ("shfl", "vote", "redux", "match"):
                 kind, extra = layout.WARP_EXCHANGE, self._member_mask(operands[-1][0])
+            elif name in ("mma", "ldmatrix", "movmatrix"):
+                kind, extra = layout.WARP_EXCHANGE, self._register("all lanes")
+            elif opcode.startswith(("cp.async.ca", "cp.async.cg")):
+                kind, extra = layout.ASYNC_COPY, parse_number(operands[2][0])[1]
+                opcode += f".{extra}"
             shapes: list[Shape] = []
             for operand in operands:
                 values = [self._value(text) for text in operand[len(operand) > 1 :]]

@@ -74,12 +74,35 @@ class Format:
         return where(finite & (rounded < -self.largest), below, rounded)
 
 
+@dataclass(frozen=True)
+class _Quarter(Format):
+    """An 8-bit format: a half with its low bits cut off, and for e4m3 another bias and no infinity."""
+
+    @property
+    def largest(self) -> float:
+        return 448.0 if self.exponent_bits == 4 else 57344.0
+
+    def decode(self, bits: Lanes) -> Lanes:
+        word = bits.to(HALF.storage)
+        if self.exponent_bits == 5:
+            return HALF.decode(word << 8)
+        size = where((word & 0x7F).equals(0x7F), 0x7FFF, (word & 0x7F) << 7)
+        return HALF.decode(size | (word & 0x80) << 8) * 256.0
+
+    def encode(self, value: Lanes) -> Lanes:
+        if self.exponent_bits == 5:
+            return (HALF.encode(value) >> 8).to(self.storage)
+        word = HALF.encode(value * 2.0**-8)
+        return (word >> 7 & 0x7F | word >> 8 & 0x80).to(self.storage)
+
+
 HALF = Format(5, 10, Type("u", 16))
 BFLOAT = Format(8, 7, Type("u", 16))
 TENSOR_FLOAT = Format(8, 10, U32)
 SINGLE = Format(8, 23, U32)
 DOUBLE = Format(11, 52, U64)
 FORMATS = {"f16": HALF, "bf16": BFLOAT, "tf32": TENSOR_FLOAT, "f32": SINGLE, "f64": DOUBLE}
+FORMATS |= {"e4m3": _Quarter(4, 3, Type("u", 8)), "e5m2": _Quarter(5, 2, Type("u", 8))}
 
 
 def sum_for_rounding(a: Lanes, b: Lanes, mode: str) -> Lanes:

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from mutkern.device.simulator.formats import FORMATS
 from mutkern.device.simulator.lanes import F32, F64, PRED, U32, U64, WARP, Lanes, Type, broadcast
+from mutkern.device.simulator.layout import SLOT_BYTES
 from mutkern.ptx.syntax import PtxError
 
 # An operand's shape. A single value is "pred", "!pred", "reg32", "reg64", "int", "single", "double" or
@@ -17,7 +18,7 @@ Shape: TypeAlias = "str | tuple[str, ...]"
 Definition = Callable[["Instruction"], None]
 
 INTEGER_TYPES = {f"{k}{n}": Type("s" if k == "s" else "u", n) for k in "bsu" for n in (8, 16, 32, 64)}
-FLOAT_TYPES = (*FORMATS, "f16x2", "bf16x2")
+FLOAT_TYPES = (*FORMATS, "f16x2", "bf16x2", "e4m3x2", "e5m2x2")
 _ALL_TYPES = {*INTEGER_TYPES, *FLOAT_TYPES, "pred"}
 
 DEFINITIONS: dict[tuple[str, bool], Definition] = {}
@@ -83,7 +84,9 @@ class Instruction:
         name = self.types[position]
         if name in FORMATS:
             return FORMATS[name].storage
-        return PRED if name == "pred" else INTEGER_TYPES.get(name, U32)
+        if name.endswith("x2"):
+            return FORMATS[name[:-2]].storage.doubled
+        return PRED if name == "pred" else INTEGER_TYPES[name]
 
     @property
     def operand_count(self) -> int:
@@ -91,6 +94,9 @@ class Instruction:
 
     def part_count(self, operand: int) -> int:
         return len(self._operands[operand])
+
+    def is_predicate(self, operand: int) -> bool:
+        return self._operands[operand][0][0].endswith("pred")
 
     def read(self, operand: int, type: Type, part: int = 0) -> Lanes:
         """The low bits of an operand, as an integer type or a predicate."""
@@ -131,6 +137,14 @@ class Instruction:
             builder.store(builder.select(mask.value, value.to(held).value, old), address, align=64)
         elif shape != "sink":
             raise self.unsupported()
+
+    def stage(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
+        """Sets one of the registers from which the scheduler takes an asynchronous copy."""
+        address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
+        old = self.builder.load(address, align=64)
+        self.builder.store(
+            self.builder.select((lanes or self.active).value, value.value, old), address, align=64
+        )
 
     def fail_if(self, condition: Any, status: int) -> None:
         with self.builder.if_then(condition, likely=False):

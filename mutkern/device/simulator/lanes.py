@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -209,6 +210,12 @@ class Lanes:
         else:
             name = "trunc" if type.bits < source.bits else "sext" if source.kind == "s" else "zext"
         return Lanes(self.builder, type, getattr(self.builder, name)(self.value, type.vector))
+
+    def from_lanes(self, sources: Sequence[int]) -> Lanes:
+        """Each lane takes the value of the one that is listed for it."""
+        return self.wrap(
+            self.builder.shuffle_vector(self.value, self.value, ir.Constant(U32.vector, sources))
+        )
 
     def ballot(self) -> Any:
         """A predicate as one 32-bit scalar, a bit for each lane."""

@@ -6,6 +6,8 @@ NO_GUARD = -1
 
 # Kinds of row. EXTRA holds a branch's target, or the register with a warp instruction's member mask.
 PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE = range(6)
+# For these it holds the bytes of a copy, and the number of groups that may stay pending.
+ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(6, 9)
 
 # How a handler, a warp or a whole launch ended.
 OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE = range(7)
@@ -20,6 +22,10 @@ SPECIAL_REGISTERS = (
     "%dynamic_smem_size",
     "all lanes",  # the usual member mask
 )
+# The slots after those. In them a cp.async leaves its address in shared memory, and four words of data.
+STAGED_ADDRESS = len(SPECIAL_REGISTERS)
+STAGED_DATA = STAGED_ADDRESS + 1
+FIRST_FREE_SLOT = STAGED_DATA + 4
 
 # An address is region << REGION_BITS plus a signed offset. Region 0 is empty, so null pointers fault.
 REGION_BITS = 40

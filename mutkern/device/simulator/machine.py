@@ -91,7 +91,9 @@ class Simulator:
             if flag & layout.WRITTEN:
                 buffer.copy_(copy)
 
-    def _map_scratch(self, regions: NDArray[np.int64], code: Decoded, dynamic: int, warps: int) -> Bytes:
+    def _map_scratch(
+        self, regions: NDArray[np.int64], code: Decoded, dynamic: int, warps: int
+    ) -> NDArray[np.uint32]:
         """Shared memory, followed by each thread's local memory."""
         used = code.symbols.ends["shared"] + dynamic
         allotted = -(-used // SHARED_GRANULE) * SHARED_GRANULE
@@ -103,7 +105,7 @@ class Simulator:
         regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES
         _map(regions, layout.LOCAL, scratch[allotted : allotted + frame], 0, frame)
         regions[layout.LOCAL, layout.LANE_STRIDE] = frame
-        return scratch
+        return scratch.view(np.uint32)
 
     def _map_buffers(
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int

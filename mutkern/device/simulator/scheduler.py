@@ -13,8 +13,12 @@ from numba import config, njit, types
 from numba.extending import intrinsic
 
 from mutkern import cache
+from mutkern.device.simulator import async_copies
 from mutkern.device.simulator.handlers import SIGNATURE
 from mutkern.device.simulator.layout import (
+    ASYNC_COMMIT,
+    ASYNC_COPY,
+    ASYNC_WAIT,
     BARRIER,
     BRANCH,
     DEADLOCK,
@@ -30,10 +34,10 @@ from mutkern.device.simulator.layout import (
     NO_GUARD,
     OK,
     OPERANDS,
-    PLAIN,
     SLOT_BYTES,
     SPLIT_EXCHANGE,
     STEP_LIMIT,
+    WARP_BARRIER,
     WARP_EXCHANGE,
 )
 
@@ -43,6 +47,9 @@ SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuf
 # Ordinarily warps take short turns of random length, so they drift apart a little, as on a GPU.
 # In the other schedules a warp runs to its next barrier; the cap lets one that polls a flag give way.
 _SHORTEST_TURN, _LONGEST_TURN, _ADVERSARIAL_TURN = 16, 48, 2**20
+# Ordinarily an asynchronous copy takes this many steps. The forward schedule lands it at once, and the
+# other two only when it is waited for.
+_COPY_LATENCY = 128
 
 # A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of
 # lanes, its steps, and from _PARKED on the row of each parked lane.
@@ -114,9 +121,13 @@ def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, a
 
 
 @njit(_nrt=False)
-def _run_warp(table: Any, state: Any, registers: Any, regions: int, turn: int) -> int:
+def _run_warp(
+    table: Any, state: Any, registers: Any, regions: int, turn: int, copies: Any, shared: Any, schedule: int
+) -> int:
     row, active, rejoin = state[_ROW], state[_ACTIVE], state[_REJOIN]
     steps, status = 0, OK
+    if schedule == ORDINARY:
+        async_copies.land_issued_by(copies, shared, state[_STEPS] - _COPY_LATENCY)
     while active != 0 and steps < turn and status == OK:
         steps += 1
         kind, lanes, regroup = table[row, KIND], active, False
@@ -135,9 +146,15 @@ def _run_warp(table: Any, state: Any, registers: Any, regions: int, turn: int) -
             else:
                 state[_AT_BARRIER] |= lanes
             regroup = True
+        elif kind == ASYNC_COMMIT:
+            async_copies.commit(copies, lanes)
+            row += 1
+        elif kind == ASYNC_WAIT:
+            async_copies.wait(copies, shared, lanes, table[row, EXTRA])
+            row += 1
         else:
             missing = 0
-            if kind != PLAIN:
+            if kind in (WARP_BARRIER, WARP_EXCHANGE):
                 if active != state[_ALIVE]:
                     missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
                 if active & state[_RELEASED]:
@@ -155,6 +172,11 @@ def _run_warp(table: Any, state: Any, registers: Any, regions: int, turn: int) -
                     status = _call_handler(
                         table[row, HANDLER], registers.ctypes.data, operands, lanes, regions
                     )
+                if kind == ASYNC_COPY and status == OK:
+                    now = state[_STEPS] + steps
+                    async_copies.issue(copies, shared, registers, lanes, table[row, EXTRA], now)
+                    if schedule == FORWARD:
+                        async_copies.land_issued_by(copies, shared, now)
                 row += status == OK
         if row >= rejoin and not regroup:
             _park(state, active, row)
@@ -207,6 +229,8 @@ def _run_block(
     states: Any,
     registers: Any,
     regions: Any,
+    copies: Any,
+    shared: Any,
     order: Any,
     schedule: int,
     generator: Any,
@@ -227,7 +251,9 @@ def _run_block(
                 if schedule == ORDINARY:
                     turn = _SHORTEST_TURN + _random(generator, _LONGEST_TURN - _SHORTEST_TURN + 1)
                 regions[LOCAL, HOST] = frames + 32 * warp * regions[LOCAL, HIGH]
-                status = _run_warp(table, state, registers[warp], regions.ctypes.data, turn)
+                status = _run_warp(
+                    table, state, registers[warp], regions.ctypes.data, turn, copies[warp], shared, schedule
+                )
                 regions[LOCAL, HOST] = frames
                 if status != OK or state[_STEPS] > limit:
                     return (status if status != OK else STEP_LIMIT), warp
@@ -255,20 +281,24 @@ def run_grid(
 ) -> tuple[int, int, int]:
     """The status, the row at which a warp failed, and the most steps that a warp took.
 
-    `scratch` is the shared and local memory, which each block finds filled with `fill`.
+    `scratch` is the shared and local memory in words, which each block finds filled with the byte `fill`.
     """
     warps = len(registers)
     states = np.empty((warps, _PARKED + 32), np.int64)
+    copies = np.empty((warps, *async_copies.QUEUE_SHAPE), np.int64)
     generator, order = np.full(1, seed), np.empty(warps, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
     most_steps = 0
     for block in blocks:
         for i in range(len(scratch)):
-            scratch[i] = fill
+            scratch[i] = fill * 0x01010101
         for warp in range(warps):
             _start_warp(states[warp], registers[warp], warp, block, shape)
-        status, warp = _run_block(table, states, registers, regions, order, schedule, generator, limit)
+            async_copies.clear(copies[warp])
+        status, warp = _run_block(
+            table, states, registers, regions, copies, scratch, order, schedule, generator, limit
+        )
         if status != OK:
             return status, states[warp, _ROW], most_steps
         for warp in range(warps):

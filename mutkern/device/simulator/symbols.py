@@ -50,7 +50,7 @@ class Symbols:
 def place_symbols(module: Module) -> Symbols:
     entry = module.entry
     inner = (parse_variable(line) for line in entry.body or () if line.startswith((".shared", ".local")))
-    variables = (*entry.parameters, *module.variables, *inner)
+    variables = (*entry.parameters, *module.variables, *dict.fromkeys(inner))
     # Dynamic shared arrays have no size. They go last, strictest alignment first, so all start together.
     dynamic = sorted((variable for variable in variables if not variable.count), key=lambda v: -v.align)
     symbols = Symbols()

@@ -1,5 +1,15 @@
 """The meaning of each instruction, a module for each group."""
 
-from mutkern.device.simulator.instructions import bitwise, compare, convert, floating, integer, memory, warp
+from mutkern.device.simulator.instructions import (
+    atomic,
+    bitwise,
+    compare,
+    convert,
+    floating,
+    integer,
+    matrix,
+    memory,
+    warp,
+)
 
-__all__ = ["bitwise", "compare", "convert", "floating", "integer", "memory", "warp"]
+__all__ = ["atomic", "bitwise", "compare", "convert", "floating", "integer", "matrix", "memory", "warp"]

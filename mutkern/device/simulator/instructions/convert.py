@@ -10,14 +10,20 @@ from mutkern.device.simulator.lanes import F64, U32, Lanes, Type, where
 
 @defines("cvt")
 def convert(op: Instruction) -> None:
-    if len(op.types) != 2 or op.types[1].endswith("x2"):
+    if len(op.types) != 2:
         raise op.unsupported()
     target, source = op.types
     if target in INTEGER_TYPES and source in INTEGER_TYPES:
         op.write(_integer_to_integer(op))
         return
     flushes = op.take("ftz") is not None
-    values = [_read_number(op, operand, flushes) for operand in range(1, op.operand_count)]
+    if source.endswith("x2"):
+        format, pair = FORMATS[source[:-2]], op.read(1, op.bits_type(1))
+        values = [
+            format.decode((pair >> shift).to(format.storage)).to(F64) for shift in (format.storage.bits, 0)
+        ]
+    else:
+        values = [_read_number(op, operand, flushes) for operand in range(1, op.operand_count)]
     if to_integer := op.take("rni", "rzi", "rmi", "rpi"):
         values = [value.call(ROUNDERS[to_integer[:2]]) for value in values]
     if target in INTEGER_TYPES:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import U32, Lanes, where
+from mutkern.device.simulator.lanes import U32, Lanes, Type, where
 
 
 @defines("add", "sub", floating=False)
@@ -24,6 +24,15 @@ def multiply(op: Instruction) -> None:
     if half == "hi":
         product = (product >> type.bits).to(type)
     op.write(product + op.read(3, product.type) if op.name == "mad" else product)
+
+
+@defines("dp4a", floating=False)
+def dot_product_of_bytes(op: Instruction) -> None:
+    a, b, total = op.sources(U32)
+    left, right = (Type(op.bits_type(position).kind, 8) for position in range(2))
+    for shift in range(0, 32, 8):
+        total = total + (a >> shift).to(left).to(U32) * (b >> shift).to(right).to(U32)
+    op.write(total)
 
 
 @defines("div", "rem", floating=False)

@@ -1,39 +1,13 @@
-"""Loads and stores. Every address is checked against the region table before the host is touched."""
+"""Loads and stores."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 
 from mutkern.device.simulator import layout
+from mutkern.device.simulator.access import ABSOLUTE, WINDOWS, checked_access, gather, scatter
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import PRED, S64, U32, U64, WARP, Lanes, Type, broadcast, intrinsic
-
-_WINDOWS = {
-    "shared": layout.SHARED,
-    "shared::cta": layout.SHARED,
-    "local": layout.LOCAL,
-    "param": layout.PARAMETERS,
-    "param::entry": layout.PARAMETERS,
-}
-_ABSOLUTE = ("global", "const")
-# One warp runs at a time and there is no cache, so none of these changes what an access does.
-_ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "cta", "gpu", "sys", "nc")
-_CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
-_EVICTION = ("L1::no_allocate", *(f"L1::evict_{when}" for when in ("normal", "unchanged", "first", "last")))
-
-# Given the lanes that may go ahead, and their host addresses.
-Access = Callable[[Lanes, Lanes], None]
-
-
-def gather(addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
-    builder = addresses.builder
-    arguments = [_pointers(addresses, type), U32.element(1), lanes.value, ir.Constant(type.vector, None)]
-    return Lanes(
-        builder, type, intrinsic(builder, f"llvm.masked.gather.{type.suffix}.v32p0", type.vector, arguments)
-    )
+from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcast, constant, where
 
 
 def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
@@ -58,15 +32,6 @@ def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
     return Lanes(builder, type, builder.load(result))
 
 
-def _scatter(addresses: Lanes, value: Lanes, lanes: Lanes) -> None:
-    arguments = [value.value, _pointers(addresses, value.type), U32.element(1), lanes.value]
-    intrinsic(value.builder, f"llvm.masked.scatter.{value.type.suffix}.v32p0", ir.VoidType(), arguments)
-
-
-def _pointers(addresses: Lanes, type: Type) -> Any:
-    return addresses.builder.inttoptr(addresses.value, ir.VectorType(type.element.as_pointer(), WARP))
-
-
 @defines("ld", "ldu")
 def load(op: Instruction) -> None:
     type, count = op.bits_type(), _vector_length(op, 0)
@@ -75,7 +40,7 @@ def load(op: Instruction) -> None:
         for i in range(count):
             op.write(_load(op, host + i * type.bits // 8, type, lanes), i, lanes)
 
-    _checked_access(op, 1, count * type.bits // 8, access, writes=False)
+    checked_access(op, 1, count * type.bits // 8, access, writes=False)
 
 
 @defines("st")
@@ -84,14 +49,45 @@ def store(op: Instruction) -> None:
 
     def access(lanes: Lanes, host: Lanes) -> None:
         for i in range(count):
-            _scatter(host + i * type.bits // 8, op.read(1, type, i), lanes)
+            scatter(host + i * type.bits // 8, op.read(1, type, i), lanes)
 
-    _checked_access(op, 0, count * type.bits // 8, access, writes=True)
+    checked_access(op, 0, count * type.bits // 8, access, writes=True)
+
+
+@defines("cp")
+def stage_async_copy(op: Instruction) -> None:
+    """Reads the source now. The scheduler takes the data from the staging registers, and lands it later."""
+    for choices in (("async",), ("ca", "cg"), ("shared", "shared::cta"), ("global",)):
+        op.require(*choices)
+    size = int(op.require("4", "8", "16"))  # the decoder has added it to the opcode
+    wanted = constant(op.builder, U32, size)
+    if op.operand_count > 3 + ("L2::cache_hint" in op.modifiers):
+        wanted = where(op.read(3, PRED), 0, wanted) if op.is_predicate(3) else op.read(3, U32).at_most(size)
+    for word in range(size // 4):
+        op.stage(layout.STAGED_DATA + word, wanted.like(0))
+
+    def read(lanes: Lanes, host: Lanes) -> None:
+        for word in range(size // 4):
+            live = lanes & (wanted > 4 * word)
+            kept = wanted.like(-1) >> ((wanted.like(4 * word + 4) - wanted.at_most(4 * word + 4)) * 8 & 31)
+            op.stage(layout.STAGED_DATA + word, gather(host + 4 * word, U32, live) & kept, live)
+
+    reading = op.active & (wanted > 0)
+    with op.builder.if_then(reading.any()):
+        checked_access(op, 1, size, read, writes=False, space="global", lanes=reading, extent=wanted + 3 & ~3)
+    checked_access(op, 0, size, lambda lanes, host: None, writes=True, space="shared")
+    op.stage(layout.STAGED_ADDRESS, op.read(0, U32, 0) + op.read(0, U32, 1))
+
+
+@defines("createpolicy", floating=False)
+def cache_policy(op: Instruction) -> None:
+    op.modifiers.clear()  # there is no cache
+    op.write(constant(op.builder, U64, 0))
 
 
 @defines("cvta", floating=False)
 def convert_address(op: Instruction) -> None:
-    window = _WINDOWS.get(op.require(*_WINDOWS, *_ABSOLUTE), 0) << layout.REGION_BITS
+    window = WINDOWS.get(op.require(*WINDOWS, *ABSOLUTE), 0) << layout.REGION_BITS
     (address,) = op.sources(op.bits_type())
     op.write(address - window if op.take("to") else address + window)
 
@@ -111,60 +107,3 @@ def _vector_length(op: Instruction, operand: int) -> int:
     if length != op.part_count(operand):
         raise op.unsupported()
     return length
-
-
-def _checked_access(op: Instruction, operand: int, width: int, access: Access, *, writes: bool) -> None:
-    builder = op.builder
-    while op.take(*_ORDERING, *_CACHING, *_EVICTION):
-        pass
-    address = op.read(operand, U64, 0) + op.read(operand, U64, 1)
-    op.fail_if((op.active & (address & width - 1).compare("!=", 0)).any(), layout.MISALIGNED)
-    if (window := _WINDOWS.get(op.take(*_WINDOWS, *_ABSOLUTE) or "")) is not None:
-        _access_region(op, U64.element(window), address.to(U32).to(S64), op.active, width, access, writes)
-        return
-
-    # Lanes nearly always point into one region. If not, each region gets a pass of the loop.
-    regions = address + (1 << layout.REGION_BITS - 1) >> layout.REGION_BITS
-    op.fail_if((op.active & (regions >= layout.MAX_REGIONS)).any(), layout.ILLEGAL_ADDRESS)
-    offsets = (address - (regions << layout.REGION_BITS)).to(S64)
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    all_active = op.active.ballot()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    waiting = builder.phi(U32.element)
-    region = builder.extract_element(regions.value, builder.cttz(waiting, ir.IntType(1)(0)))
-    remaining = Lanes(builder, PRED, builder.bitcast(waiting, PRED.vector))
-    lanes = remaining & regions.equals(broadcast(builder, U64, region))
-    _access_region(op, region, offsets, lanes, width, access, writes)
-    remaining = remaining & ~lanes
-    waiting.add_incoming(all_active, before)
-    waiting.add_incoming(remaining.ballot(), builder.block)
-    builder.cbranch(remaining.any(), loop, after)
-    builder.position_at_end(after)
-
-
-def _access_region(
-    op: Instruction, region: Any, offsets: Lanes, lanes: Lanes, width: int, access: Access, writes: bool
-) -> None:
-    builder = op.builder
-    row = builder.gep(op.regions, [builder.mul(region, U64.element(layout.REGION_COLUMNS))])
-
-    def column(index: int) -> Lanes:
-        return broadcast(builder, S64, builder.load(builder.gep(row, [U32.element(index)])))
-
-    def outside(low: int, high: int) -> Any:
-        return (lanes & ((offsets < column(low)) | (offsets > column(high) - width))).any()
-
-    def flag(bits: int) -> None:
-        flags = builder.gep(row, [U32.element(layout.FLAGS)])
-        builder.store(builder.or_(builder.load(flags), U64.element(bits)), flags)
-
-    with builder.if_then(outside(layout.BEGIN, layout.END), likely=False):
-        op.fail_if(outside(layout.LOW, layout.HIGH), layout.ILLEGAL_ADDRESS)
-        flag(layout.STRAY_WRITE if writes else layout.STRAY_READ)
-    if writes:
-        flag(layout.WRITTEN)
-    host = column(layout.HOST) + offsets
-    if not isinstance(region, ir.Constant) or region.constant == layout.LOCAL:
-        host = host + op.lane.to(S64) * (column(layout.LANE_STRIDE) & 0xFFFFFFFF)
-    access(lanes, host)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from mutkern.device.simulator.access import gather
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.instructions.memory import gather
-from mutkern.device.simulator.lanes import PRED, S32, U32, U64, broadcast, where
+from mutkern.device.simulator.instructions.atomic import INTEGER_UPDATES
+from mutkern.device.simulator.lanes import PRED, S32, U32, U64, WARP, Lanes, broadcast, where
 
 
 @defines("shfl", floating=False)
@@ -34,10 +37,54 @@ def shuffle(op: Instruction) -> None:
 def vote(op: Instruction) -> None:
     op.require("sync")
     mode = op.require("all", "any", "uni", "ballot")
-    members = broadcast(op.builder, U32, op.active.ballot()) & op.read(2, U32)
+    members = _members(op)
     ayes = broadcast(op.builder, U32, op.read(1, PRED).ballot()) & members
     unanimous, nobody = ayes.equals(members), ayes.equals(0)
     op.write({"all": unanimous, "any": ~nobody, "uni": unanimous | nobody, "ballot": ayes}[mode])
+
+
+@defines("redux", floating=False)
+def reduce(op: Instruction) -> None:
+    op.require("sync")
+    type, operation = op.bits_type(), op.require("add", "min", "max", "and", "or", "xor")
+    lowest, highest = type.limits
+
+    def combine(total: Lanes, value: Lanes, _: Lanes) -> Lanes:
+        return INTEGER_UPDATES[operation](total, value)
+
+    identity = {"min": highest, "max": lowest, "and": -1}.get(operation, 0)
+    op.write(_over_members(op, op.read(1, type), op.read(1, type).like(identity), combine))
+
+
+@defines("match", floating=False)
+def match(op: Instruction) -> None:
+    op.require("sync")
+    own = op.read(1, op.bits_type())
+    alike = _over_members(
+        op, own, op.lane.like(0), lambda m, value, bit: where(own.equals(value), m | bit, m)
+    )
+    if op.require("any", "all") == "any":
+        op.write(alike)
+        return
+    unanimous = alike.equals(_members(op))
+    op.write(where(unanimous, alike, 0))
+    if op.part_count(0) == 2:
+        op.write(unanimous, 1)
+
+
+def _members(op: Instruction) -> Lanes:
+    return broadcast(op.builder, U32, op.active.ballot()) & op.read(op.operand_count - 1, U32)
+
+
+def _over_members(
+    op: Instruction, values: Lanes, start: Lanes, combine: Callable[[Lanes, Lanes, Lanes], Lanes]
+) -> Lanes:
+    """Folds in each member's value and bit. Lanes may name different members."""
+    members, total = _members(op), start
+    for lane in range(WARP):
+        bit = members.like(1 << lane)
+        total = where((members & bit) > 0, combine(total, values.from_lanes([lane] * WARP), bit), total)
+    return total
 
 
 @defines("activemask", floating=False)

@@ -1,0 +1,120 @@
+"""Checks every address against the region table before the host's memory is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from mutkern.device.simulator import layout
+from mutkern.device.simulator.instruction import Instruction
+from mutkern.device.simulator.lanes import PRED, S64, U32, U64, WARP, Lanes, Type, broadcast, intrinsic
+
+WINDOWS = {
+    "shared": layout.SHARED,
+    "shared::cta": layout.SHARED,
+    "local": layout.LOCAL,
+    "param": layout.PARAMETERS,
+    "param::entry": layout.PARAMETERS,
+}
+ABSOLUTE = ("global", "const")
+# One warp runs at a time and there is no cache, so none of these changes what an access does.
+_ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys", "nc")
+_CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
+_EVICTION = ("L1::no_allocate", *(f"L1::evict_{when}" for when in ("normal", "unchanged", "first", "last")))
+
+# Given the lanes that may go ahead, and their host addresses.
+Access = Callable[[Lanes, Lanes], None]
+
+
+def gather(addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
+    builder = addresses.builder
+    arguments = [_pointers(addresses, type), U32.element(1), lanes.value, ir.Constant(type.vector, None)]
+    return Lanes(
+        builder, type, intrinsic(builder, f"llvm.masked.gather.{type.suffix}.v32p0", type.vector, arguments)
+    )
+
+
+def scatter(addresses: Lanes, value: Lanes, lanes: Lanes) -> None:
+    arguments = [value.value, _pointers(addresses, value.type), U32.element(1), lanes.value]
+    intrinsic(value.builder, f"llvm.masked.scatter.{value.type.suffix}.v32p0", ir.VoidType(), arguments)
+
+
+def _pointers(addresses: Lanes, type: Type) -> Any:
+    return addresses.builder.inttoptr(addresses.value, ir.VectorType(type.element.as_pointer(), WARP))
+
+
+def checked_access(
+    op: Instruction,
+    operand: int,
+    width: int,
+    access: Access,
+    *,
+    writes: bool,
+    space: str = "",
+    lanes: Lanes | None = None,
+    extent: Lanes | None = None,
+) -> None:
+    """Addresses are aligned to `width`. By default the active lanes each reach that many bytes, in the
+    space that the opcode names."""
+    builder, active, reach = op.builder, lanes or op.active, extent.to(S64) if extent else width
+    while op.take(*_ORDERING, *_CACHING, *_EVICTION):
+        pass
+    address = op.read(operand, U64, 0) + op.read(operand, U64, 1)
+    op.fail_if((active & (address & width - 1).compare("!=", 0)).any(), layout.MISALIGNED)
+    if (window := WINDOWS.get(space or op.take(*WINDOWS, *ABSOLUTE) or "")) is not None:
+        _access_region(op, U64.element(window), address.to(U32).to(S64), active, reach, access, writes)
+        return
+
+    # Lanes nearly always point into one region. If not, each region gets a pass of the loop.
+    regions = address + (1 << layout.REGION_BITS - 1) >> layout.REGION_BITS
+    op.fail_if((active & (regions >= layout.MAX_REGIONS)).any(), layout.ILLEGAL_ADDRESS)
+    offsets = (address - (regions << layout.REGION_BITS)).to(S64)
+    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    all_active = active.ballot()
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    waiting = builder.phi(U32.element)
+    region = builder.extract_element(regions.value, builder.cttz(waiting, ir.IntType(1)(0)))
+    remaining = Lanes(builder, PRED, builder.bitcast(waiting, PRED.vector))
+    lanes = remaining & regions.equals(broadcast(builder, U64, region))
+    _access_region(op, region, offsets, lanes, reach, access, writes)
+    remaining = remaining & ~lanes
+    waiting.add_incoming(all_active, before)
+    waiting.add_incoming(remaining.ballot(), builder.block)
+    builder.cbranch(remaining.any(), loop, after)
+    builder.position_at_end(after)
+
+
+def _access_region(
+    op: Instruction,
+    region: Any,
+    offsets: Lanes,
+    lanes: Lanes,
+    width: Lanes | int,
+    access: Access,
+    writes: bool,
+) -> None:
+    builder = op.builder
+    row = builder.gep(op.regions, [builder.mul(region, U64.element(layout.REGION_COLUMNS))])
+
+    def column(index: int) -> Lanes:
+        return broadcast(builder, S64, builder.load(builder.gep(row, [U32.element(index)])))
+
+    def outside(low: int, high: int) -> Any:
+        return (lanes & ((offsets < column(low)) | (offsets > column(high) - width))).any()
+
+    def flag(bits: int) -> None:
+        flags = builder.gep(row, [U32.element(layout.FLAGS)])
+        builder.store(builder.or_(builder.load(flags), U64.element(bits)), flags)
+
+    with builder.if_then(outside(layout.BEGIN, layout.END), likely=False):
+        op.fail_if(outside(layout.LOW, layout.HIGH), layout.ILLEGAL_ADDRESS)
+        flag(layout.STRAY_WRITE if writes else layout.STRAY_READ)
+    if writes:
+        flag(layout.WRITTEN)
+    host = column(layout.HOST) + offsets
+    if not isinstance(region, ir.Constant) or region.constant == layout.LOCAL:
+        host = host + op.lane.to(S64) * (column(layout.LANE_STRIDE) & 0xFFFFFFFF)
+    access(lanes, host)

@@ -1,0 +1,86 @@
+"""atom and red. The lanes of a warp take their turns from the lowest up."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from mutkern.device.simulator import layout
+from mutkern.device.simulator.access import checked_access
+from mutkern.device.simulator.formats import DOUBLE, FORMATS, SINGLE, sum_for_rounding
+from mutkern.device.simulator.instruction import FLOAT_TYPES, Instruction, defines
+from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, where
+
+# From the value in memory and the operand, the value to leave there.
+INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "min": Lanes.at_most,
+    "max": Lanes.at_least,
+    "exch": lambda old, given: given,
+    "inc": lambda old, given: where(old >= given, 0, old + 1),
+    "dec": lambda old, given: where(old.equals(0) | (old > given), given, old - 1),
+}
+
+
+@defines("atom", "red")
+def update_memory(op: Instruction) -> None:
+    builder, type, address = op.builder, op.bits_type(), int(op.name == "atom")
+    update = _choose_update(op, address)
+
+    def access(lanes: Lanes, host: Lanes) -> None:
+        before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        everyone = lanes.ballot()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        waiting = builder.phi(U32.element)
+        lane = builder.cttz(waiting, ir.IntType(1)(0))
+        pointer = builder.inttoptr(builder.extract_element(host.value, lane), type.element.as_pointer())
+        old = broadcast(builder, type, builder.load(pointer, align=1))
+        builder.store(builder.extract_element(update(old).value, lane), pointer, align=1)
+        if op.name == "atom":
+            op.write(old, lanes=op.lane.equals(broadcast(builder, U32, lane)))
+        others = builder.and_(waiting, builder.sub(waiting, U32.element(1)))
+        waiting.add_incoming(everyone, before)
+        waiting.add_incoming(others, builder.block)
+        builder.cbranch(builder.icmp_unsigned("!=", others, U32.element(0)), loop, after)
+        builder.position_at_end(after)
+
+    checked_access(op, address, type.bits // 8, access, writes=True)
+
+
+def _choose_update(op: Instruction, address: int) -> Callable[[Lanes], Lanes]:
+    given = op.read(address + 1, op.bits_type())
+    if op.types[0] in FLOAT_TYPES:
+        op.require("add")
+        op.take("noftz")
+        return _float_addition(op, address, given)
+    if (operation := op.require(*INTEGER_UPDATES, "cas")) != "cas":
+        return lambda old: INTEGER_UPDATES[operation](old, given)
+    replacement = op.read(address + 2, op.bits_type())
+    return lambda old: where(old.equals(given), replacement, old)
+
+
+def _float_addition(op: Instruction, address: int, given: Lanes) -> Callable[[Lanes], Lanes]:
+    format = FORMATS[op.types[0].removesuffix("x2")]
+    region = op.read(address, U64, 0) >> layout.REGION_BITS
+    in_shared = region.equals(layout.SHARED) | any(m.startswith("shared") for m in op.modifiers)
+
+    def flushed(value: Lanes) -> Lanes:
+        """Single precision loses its subnormals, but only in global memory."""
+        return where(in_shared, value, format.flush(value)) if format == SINGLE else value
+
+    def add(old: Lanes) -> Lanes:
+        result = old.like(0)
+        for shift in range(0, old.type.bits, format.storage.bits):
+            a, b = (flushed(format.decode((x >> shift).to(format.storage))) for x in (old, given))
+            native = format in (SINGLE, DOUBLE)
+            total = a + b if native else format.round(sum_for_rounding(a.to(F64), b.to(F64), "rn"), "rn")
+            result = result | format.encode(flushed(total)).to(old.type) << shift
+        return result
+
+    return add
