@@ -1,4 +1,4 @@
-"""Everything that the command line does, as functions that return the data it prints. See docs/api.md."""
+"""Everything that the command line does, as functions that return the data it prints. See docs/report.md."""
 
 from __future__ import annotations
 
@@ -114,6 +114,7 @@ def replay(
 ) -> Json:
     """Runs a mutant on its stored witness or, if it has none, on the input that came closest."""
     with _workers(device, 1, None) as (target, pool):
+        from mutkern.mutate.rule import SECOND_STREAM
         from mutkern.report import data
         from mutkern.selection import Catalogue
         from mutkern.witness.survey import Survey
@@ -128,6 +129,10 @@ def replay(
             raise MutkernError(
                 f"{mutant.id} has no stored input; it was set aside, or `mutkern witness` has not seen it"
             )
+        if target.device != "cuda":
+            recipes = [recipe for recipe in recipes if not recipe.needs_gpu]
+            if not recipes or mutant.needs == SECOND_STREAM:
+                raise MutkernError(f"the witness of {mutant.id} needs a GPU")
         for recipe in recipes:
             (outcome,) = pool.map("Replaying", survey.bench.replay, [(mutant.program, recipe)])
             if isinstance(outcome, Failure):

@@ -96,7 +96,9 @@ def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> 
         except MutkernError as error:
             return Verdict("invalid", message=str(error))
         try:
-            outcome, message = _read_answer(check(kernel.function), checker)
+            with runner.session():
+                answer = check(kernel.function)
+            outcome, message = _read_answer(answer, checker)
         except BaseException as error:
             raised, outcome, message = error, "rejected", describe(error, checker.path)
     for failure in (*kernel.failures, raised):

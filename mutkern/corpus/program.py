@@ -10,6 +10,9 @@ from typing import Any
 from mutkern.corpus.modules import execute, local_imports
 from mutkern.errors import MutkernError
 
+# The name among the sources of code that wraps the kernel.
+CHEAT_FILE = "<cheat>.py"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -23,6 +26,13 @@ class Program:
     @property
     def path(self) -> Path:
         return self.folder / self.name
+
+    @property
+    def cheat(self) -> str:
+        return dict(self.sources).get(CHEAT_FILE, "")
+
+    def wrapped(self, cheat: str) -> Program:
+        return replace(self, sources=(*self.sources, (CHEAT_FILE, cheat)))
 
     def edited(self, file: str, text: str) -> Program:
         return replace(

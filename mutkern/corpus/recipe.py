@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from mutkern import cache
-from mutkern.corpus.layouts import LAYOUTS, lay_out
+from mutkern.corpus.layouts import DISTANT, LAYOUTS, lay_out
 from mutkern.corpus.patterns import PATTERNS, Canvas
 from mutkern.errors import MutkernError
 
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
 SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
+# The byte in memory that a kernel must not read. As a float the first is NaN, which max() ignores, and
+# as an integer -1, which passes for padding. The others are huge numbers of either sign.
+POISONS = {"nan": 0xFF, "huge": 0x7B, "negative-huge": 0xFB}
+# What earlier calls were given: other values in the same memory, in other memory, or another shape.
+HISTORIES = ("refilled", "redrawn", "resized")
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Fill:
     layout: str = "contiguous"
 
     def __post_init__(self) -> None:
-        if self.pattern not in PATTERNS or self.layout not in LAYOUTS:
+        if self.pattern not in PATTERNS or self.layout not in (*LAYOUTS, DISTANT):
             raise ValueError(f"unknown pattern or layout: {self.pattern}, {self.layout}")
         _require_counts(self.axis, self.period - 1, self.phase)
         if not 0 < self.scale <= 1:
@@ -52,13 +57,18 @@ class Recipe:
     fills: tuple[tuple[str, Fill], ...] = ()  # a tensor that is not named gets the default
     seed: int = 0
     schedule: str = "ordinary"
+    history: str = ""
+    earlier_calls: int = 0
+    poison: str = "nan"
     # A dimension that is drawn this much longer and then loses its start. Only for noise; never stored.
     cut: tuple[str, int] = ("", 0)
 
     def __post_init__(self) -> None:
-        if self.schedule not in SCHEDULES:
-            raise ValueError(f"unknown schedule: {self.schedule}")
-        _require_counts(self.seed, *(size for _, size in self.dims))
+        if self.schedule not in SCHEDULES or self.poison not in POISONS:
+            raise ValueError(f"unknown schedule or poison: {self.schedule}, {self.poison}")
+        if self.history not in (HISTORIES if self.earlier_calls else ("",)):
+            raise ValueError(f"unknown history: {self.history}")
+        _require_counts(self.seed, self.earlier_calls, *(size for _, size in self.dims))
         # One spelling for each input, so that equal recipes compare and hash as equal.
         object.__setattr__(self, "dims", tuple(sorted(self.dims)))
         object.__setattr__(self, "fills", tuple(sorted((n, f) for n, f in self.fills if f != Fill())))
@@ -71,6 +81,23 @@ class Recipe:
     def work(self) -> int:
         return math.prod(size for _, size in self.dims)
 
+    @property
+    def needs_gpu(self) -> str:
+        """Why, if it does."""
+        distant = any(fill.layout == DISTANT for _, fill in self.fills)
+        return "a tensor that spans over 2^31 elements" if distant else ""
+
+    @property
+    def last_call(self) -> Recipe:
+        return replace(self, history="", earlier_calls=0)
+
+    @property
+    def compact(self) -> Recipe:
+        """The same values, in memory that any machine has."""
+        return self.with_fills(
+            {n: replace(f, layout="contiguous") for n, f in self.fills if f.layout == DISTANT}
+        )
+
     def fill(self, name: str) -> Fill:
         return dict(self.fills).get(name, Fill())
 
@@ -82,12 +109,16 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         tensors = {name: fill.to_json() for name, fill in self.fills}
-        return {"dims": dict(self.dims), "tensors": tensors, "seed": self.seed, "schedule": self.schedule}
+        data = {"dims": dict(self.dims), "tensors": tensors, "seed": self.seed, "schedule": self.schedule}
+        rare = {"history": self.history, "earlier_calls": self.earlier_calls, "needs_gpu": self.needs_gpu}
+        rare["poison"] = self.poison != "nan" and self.poison
+        return data | {key: value for key, value in rare.items() if value}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Recipe:
         fills = tuple((name, Fill(**fill)) for name, fill in data["tensors"].items())
-        return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"])
+        rare = data.get("history", ""), data.get("earlier_calls", 0), data.get("poison", "nan")
+        return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"], *rare)
 
     def is_legal(self, problem: Problem) -> bool:
         """A stored recipe stops being legal when the problem's domain is narrowed."""
@@ -119,7 +150,8 @@ class Recipe:
             values = spec.values.realise(
                 amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype, dims
             )
-            tensors.append(lay_out(values.reshape(shape), fill.layout, axis, gaps))
+            values = values.reshape(shape).to("cuda" if self.needs_gpu else "cpu")
+            tensors.append(lay_out(values, fill.layout, axis, gaps))
         return tensors
 
 

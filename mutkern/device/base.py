@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 Dim3 = tuple[int, int, int]
 
-POISON = 0xFF  # NaN in every floating-point format, -1 as an integer
 GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
 SHARED_GRANULE = 128  # a GPU allots shared memory in these units
 
@@ -55,10 +54,11 @@ class Manner:
     schedule: str = "ordinary"
     seed: int = 0
     step_limit: int = 2**31
+    poison: int = 0xFF
 
     @property
     def fill(self) -> int:
-        return POISON if self.watchful else 0
+        return self.poison if self.watchful else 0
 
 
 @dataclass
@@ -66,6 +66,7 @@ class Trace:
     """What the instruments saw during one call."""
 
     steps: int = 0  # of the busiest warp
+    launches: int = 0
     stray_write: bool = False  # into a tensor's guard band
     stray_access: bool = False  # any other access out of bounds; only the simulator sees these
 
@@ -83,6 +84,7 @@ class Launch:
     shared: int
     buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
     arguments: list[bytes | Pointer]
+    foreign_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
 
     def pack(self, addresses: list[int]) -> list[bytes]:
         return [

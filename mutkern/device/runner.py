@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,14 +75,24 @@ class Runner:
         self.program, self.device, self.original = program, device, original
         self._function: Callable[..., Any] | None = None
         self._loaded: dict[str, LoadedKernel] = {}
+        self._callers_stream = 0
 
     def load(self) -> Callable[..., Any]:
         """Executes the launch code's module, unless that has been done."""
         self._function = self._function or self.program.load()
         return self._function
 
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        """Surrounds a run of calls that belong together, such as those of one check."""
+        yield
+
     def __call__(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
         """What the launch code returned, and what the instruments saw."""
+        self._callers_stream = current_stream()
+        return self._call_within_limit(inputs, manner)
+
+    def _call_within_limit(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
         if self.original is None:
             return self._call(inputs, manner)
         try:
@@ -118,9 +129,17 @@ class Runner:
         call = _current.get()
         with torch._C.DisableTorchFunction():
             bound = bind(kernel, grid, block, shared, args)
+            if (stream := current_stream()) != self._callers_stream:
+                bound = replace(bound, foreign_stream=stream)
+            call.trace.launches += 1
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
             self._loaded[kernel.ptx](bound, call.manner, call.trace)
+
+
+def current_stream() -> int:
+    """torch's, without starting its CUDA side."""
+    return torch.cuda.current_stream().cuda_stream if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
 
 
 class _FreshMemory(TorchFunctionMode):

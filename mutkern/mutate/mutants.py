@@ -15,6 +15,7 @@ from mutkern.errors import MutkernError
 from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rule import Context, Rule, Site
+from mutkern.mutate.silence import Silences, line_at
 from mutkern.mutate.tree import Node, ParseError, Source
 
 # Many near-identical controls from one rule would only dilute the false-kill rate.
@@ -37,6 +38,8 @@ class Mutant:
     original: Program
     program: Program
     calibrates: bool = False  # it helps to measure the noise, so it is no test of the judge
+    needs: str = ""
+    silenced: str = ""  # the reason that a comment gives for leaving it out
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
@@ -44,7 +47,18 @@ def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
     mutants = []
     for implementation, original in zip(loaded.problem.implementations, loaded.originals, strict=True):
         mutants += _mutate(loaded, implementation, original, rules)
-    return mutants
+    return mutants + [_cheat(loaded, rule) for rule in rules if rule.wrapper]
+
+
+def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
+    """One for a problem, since it behaves the same around any correct implementation."""
+    original = loaded.originals[0]
+    file, text = original.sources[0]
+    name = f"{rule.name}-{cache.digest(loaded.problem.name, rule.name)[:10]}"
+    _, diff = _diff(file, text, f"{text}{rule.wrapper}")
+    line = text.count("\n", 0, max(0, text.find("def kernel("))) + 1
+    place = (loaded.problem.name, file, line, "python", rule.family, rule.name, False, diff)
+    return Mutant(name, *place, original, original.wrapped(rule.wrapper), needs=rule.needs)
 
 
 def _mutate(
@@ -57,6 +71,7 @@ def _mutate(
     for file, text in original.sources:
         try:
             source: Source = PythonSource(text) if file.endswith(".py") else CudaSource(text)
+            silences = Silences(source)
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{loaded.folder / file}: cannot parse it: {error}") from None
         for rule in rules:
@@ -65,7 +80,9 @@ def _mutate(
                 digest = cache.digest(loaded.problem.name, original.name, file, rule.name, mark)
                 name = f"{rule.name}-{digest[:10]}"
                 place = (loaded.problem.name, file, line, language, rule.family, rule.name, rule.benign, diff)
-                mutant = Mutant(name, *place, original, original.edited(file, site.text), rule.calibrates)
+                silenced = silences.reason(rule.name, (line, line_at(source, site.node.start)))
+                traits = (rule.calibrates and not silenced, rule.needs, silenced)
+                mutant = Mutant(name, *place, original, original.edited(file, site.text), *traits)
                 groups[rule.name, site.tuned].append(mutant)
     if missing := implementation.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(

@@ -10,7 +10,9 @@ from mutkern.mutate.pattern import Match, Pattern
 from mutkern.mutate.rewrite import Rewriter
 from mutkern.mutate.tree import Node, Source
 
-FAMILIES = ("boundary", "sync", "precision", "arithmetic")
+FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")
+# What only a GPU offers, and a rule's mutants need in order to show.
+LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("large-offsets", "second-stream")
 SITE = "site"  # in a condition, the whole match
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
 
@@ -93,10 +95,12 @@ class Rule:
     benign: bool
     calibrates: bool  # its variants round differently, so some of them help to measure the noise
     forms: tuple[Form, ...]
+    wrapper: str = ""  # a cheat has this code instead of forms
+    needs: str = ""
 
     @property
     def languages(self) -> list[str]:
-        return sorted({form.language for form in self.forms})
+        return sorted({form.language for form in self.forms}) or ["python"]
 
 
 def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
 import os
 import tomllib
@@ -13,12 +14,13 @@ from mutkern.errors import MutkernError
 from mutkern.files import bundled, read_text
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
-from mutkern.mutate.rule import FAMILIES, SITE, TUNED, Form, Rule
+from mutkern.mutate.rule import FAMILIES, NEEDS, SITE, TUNED, Form, Rule
 from mutkern.mutate.tree import FACTS, ParseError
 
 FORMAT = 1
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32")
-_RULE_KEYS = ("format", "summary", "benign", "calibrates", *examples.SOURCES)
+_RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", *examples.SOURCES)
+_CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
 _FORM_KEYS = ("pattern", "replace", "example", "policy", "when", "like", "swap", "contains", "lacks")
 _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
 
@@ -49,10 +51,14 @@ def load_rule(path: Path) -> Rule:
 def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
     if table.get("format", FORMAT) != FORMAT:
         raise ValueError(f"this is format {table['format']!r}; this version of mutkern reads format {FORMAT}")
-    _require_known("key", table, _RULE_KEYS)
     family = path.absolute().parent.name
     if family not in FAMILIES:
         raise ValueError(f"a rule must be in a folder named after its family: {', '.join(FAMILIES)}")
+    _require_known("key", table, _CHEAT_KEYS if family == "cheat" else _RULE_KEYS)
+    summary, needs = _get(table, "summary", str), _get(table, "needs", str, "")
+    _require_known("need", [needs] if needs else [], NEEDS)
+    if family == "cheat":
+        return Rule(path.stem, family, summary, False, False, (), _parse_wrapper(table), needs)
     forms = tuple(
         _parse_form(lang, form) for lang in examples.SOURCES for form in _get(table, lang, list, [])
     )
@@ -61,7 +67,18 @@ def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
     benign, calibrates = _get(table, "benign", bool, False), _get(table, "calibrates", bool, False)
     if calibrates and not benign:
         raise ValueError("only a benign rule can calibrate")
-    return Rule(path.stem, family, _get(table, "summary", str), benign, calibrates, forms)
+    return Rule(path.stem, family, summary, benign, calibrates, forms, needs=needs)
+
+
+def _parse_wrapper(table: dict[str, Any]) -> str:
+    code: str = _get(table, "wrapper", str)
+    try:
+        functions = [node for node in ast.parse(code).body if isinstance(node, ast.FunctionDef)]
+    except SyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the wrapper: {error.msg}") from None
+    if not any(function.name == "cheat" and len(function.args.args) == 3 for function in functions):
+        raise ValueError("the wrapper must define cheat(kernel, problem, inputs)")
+    return code
 
 
 def _parse_form(language: str, table: Any) -> Form:

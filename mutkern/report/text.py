@@ -46,10 +46,12 @@ def place(entry: Entry, corpus: Path) -> str:
     return f"{corpus / entry['file'] if (corpus / entry['file']).exists() else entry['file']}:{entry['line']}"
 
 
+def _change(entry: Entry) -> str:
+    return "wraps the kernel" if entry["family"] == "cheat" else one_line_diff(entry["diff"])
+
+
 def listing(entries: Sequence[Entry], corpus: Path, note: str | None = None) -> str:
-    rows = [
-        [place(e, corpus), e["id"], (e[note] if note else None) or one_line_diff(e["diff"])] for e in entries
-    ]
+    rows = [[place(e, corpus), e["id"], (e[note] if note else None) or _change(e)] for e in entries]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
@@ -141,6 +143,10 @@ def witness_summary(result: Entry, corpus: Path) -> str:
 def recipe_lines(recipe: Entry) -> str:
     lines = [" ".join(f"{name}={size}" for name, size in recipe["dims"].items())]
     lines[0] += f", seed {recipe['seed']}, {recipe['schedule']} schedule"
+    if poison := recipe.get("poison"):
+        lines[0] += f", {poison} values in unused memory"
+    if calls := recipe.get("earlier_calls"):
+        lines[0] += f", after {calls} {'call' if calls == 1 else 'calls'} on {recipe['history']} inputs"
     lines += [
         f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items())
         for name, fill in recipe["tensors"].items()

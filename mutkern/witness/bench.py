@@ -90,6 +90,8 @@ class Bench:
             else:
                 ruling = judge.rule(runner, recipe)
                 cache.put("rulings", key, json.dumps(astuple(ruling)).encode())
+            if recipe.needs_gpu:
+                torch.cuda.empty_cache()  # the next worker needs that memory
             if ruling.symptom:
                 return recipe, ruling
         return None, Ruling()

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from mutkern.corpus.domain import Dim
-from mutkern.corpus.layouts import LAYOUTS
+from mutkern.corpus.layouts import DISTANT, LAYOUTS
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS
 from mutkern.corpus.problem import Problem, ragged_dims
-from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
+from mutkern.corpus.recipe import HISTORIES, POISONS, SCHEDULES, Fill, Recipe
 from mutkern.corpus.sizes import names_in
 
 _SMALL = 2.0**-6
+_MANY_CALLS = 20
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
 
@@ -37,6 +38,7 @@ def shared_pool(problem: Problem) -> list[Recipe]:
         aligned(problem),
     ]
     recipes += [replace(base, schedule=s) for base in (slim, aligned(problem)) for s in SCHEDULES[1:]]
+    recipes += [replace(first, poison=poison) for poison in POISONS]
     strided = [name for name, spec in problem.inputs.items() if not spec.contiguous]
     recipes += [first.with_fills({name: Fill(layout=layout) for name in strided}) for layout in LAYOUTS[1:]]
     recipes.append(slim.with_dims({name: dim.low for name, dim in problem.dims.items()}))
@@ -46,6 +48,25 @@ def shared_pool(problem: Problem) -> list[Recipe]:
         ]
     recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
+
+
+def sequences(problem: Problem) -> list[Recipe]:
+    """For a variant that may remember earlier calls."""
+    histories = (*((history, 1) for history in HISTORIES), ("redrawn", _MANY_CALLS))
+    return [replace(ragged(problem), history=history, earlier_calls=calls) for history, calls in histories]
+
+
+def distant_inputs(problem: Problem) -> list[Recipe]:
+    """Each axis of each strided input in turn reaches past 2^31 elements."""
+    # With three slices, the stride itself still fits in 32 bits.
+    first = ragged(problem)
+    first = first.with_dims({name: problem.dims[name].nearest(max(size, 3)) for name, size in first.dims})
+    return [
+        first.with_fills({name: Fill(axis=axis, layout=DISTANT)})
+        for name, spec in problem.inputs.items()
+        for axis, size in enumerate(spec.sizes(dict(first.dims)))
+        if size > 1 and not spec.contiguous
+    ]
 
 
 def _edges(dim: Dim) -> list[int]:
@@ -86,7 +107,7 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
                 {resized: _other_size(problem.dims[resized], dict(recipe.dims)[resized], chance)}
             )
         elif aspect < 0.4:
-            recipe = replace(recipe, schedule=chance.choice(SCHEDULES))
+            recipe = replace(recipe, schedule=chance.choice(SCHEDULES), poison=chance.choice(list(POISONS)))
         else:
             name = chance.choice(list(problem.inputs))
             recipe = recipe.with_fills({name: _other_fill(problem, name, recipe, chance)})

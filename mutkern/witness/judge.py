@@ -14,10 +14,11 @@ from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.base import Device
+from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
-from mutkern.witness.measure import MEASURES, Errors, floors
+from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, describe_dims, expected_outputs, observe
 
@@ -61,11 +62,18 @@ class Judge:
         self._floor = tuple(
             floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
-        self.case = functools.lru_cache(maxsize=256)(self._prepare)
+        self._cases = functools.lru_cache(maxsize=256)(self._prepare)
+
+    def case(self, recipe: Recipe) -> _Case | None:
+        """None if the input is discarded."""
+        return self._cases(recipe.last_call)
 
     def runner(self, program: Program) -> Runner:
         """For a variant of one of the originals."""
-        return Runner(program, self.device, self._originals[program.name])
+        original = self._originals[program.name]
+        if program.cheat:
+            return CheatRunner(program, self.device, original, self.problem)
+        return Runner(program, self.device, original)
 
     def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0) -> Ruling:
         """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise."""
@@ -80,6 +88,8 @@ class Judge:
         case = self.case(recipe)
         assert case is not None
         own = case.originals[program.name]
+        if program.cheat and own.launches and not (seen.launches or recipe.earlier_calls):
+            return Ruling("no-launch", "it answers without launching a kernel", UNBOUNDED)
         cleared = Ruling(
             changes_bits=seen.bits != own.bits, stray_access=seen.stray_access and not own.stray_access
         )
@@ -118,7 +128,7 @@ class Judge:
         return _worst([self._floor, *self._errors(self._originals.values(), near)])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
-        recipes = [replace(recipe, schedule="ordinary") for recipe in recipes]
+        recipes = [replace(recipe.last_call.compact, schedule="ordinary", poison="nan") for recipe in recipes]
         key = cache.digest(self._context, [runner.program.sources for runner in runners], repr(recipes))
         if (stored := cache.get("noise", key)) is not None:
             return [tuple(errors) for errors in json.loads(stored)]
@@ -146,7 +156,6 @@ class Judge:
         return replace(seen, outputs=())
 
     def _prepare(self, recipe: Recipe) -> _Case | None:
-        """None if the input is discarded."""
         if (expected := expected_outputs(self.loaded, recipe)) is None:
             return None
         originals = {

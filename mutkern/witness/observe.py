@@ -11,12 +11,13 @@ import torch
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.recipe import POISONS, Recipe
 from mutkern.device.arguments import storage_bytes
-from mutkern.device.base import POISON, KernelCrash, KernelHang, Manner, cannot_judge
+from mutkern.device.base import KernelCrash, KernelHang, Manner, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.witness import measure
+from mutkern.witness.history import make_earlier_calls
 from mutkern.witness.measure import UNBOUNDED, Errors
 
 
@@ -28,6 +29,7 @@ class Observation:
     bits: str = ""  # a hash of the outputs
     stray_access: bool = False
     outputs: tuple[torch.Tensor, ...] = ()
+    launches: int = 0
 
     @property
     def severity(self) -> float:
@@ -44,7 +46,7 @@ def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0)
     `jitter` first moves each input element by up to that share of itself.
     """
     problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
-    inputs = _widened(recipe.build(problem))
+    inputs = _widened(recipe.compact.build(problem))
     if jitter:
         generator = torch.Generator().manual_seed(0)
         shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
@@ -91,7 +93,7 @@ def _fits(spec: Tensor, output: torch.Tensor) -> bool:
 
 
 def _widened(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [(x.double() if x.is_floating_point() else x).contiguous() for x in inputs]
+    return [(x.double() if x.is_floating_point() else x).contiguous().cpu() for x in inputs]
 
 
 def _comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
@@ -103,10 +105,13 @@ def describe_dims(recipe: Recipe) -> str:
 
 
 def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
-    inputs = recipe.build(problem, gaps=POISON)
+    manner = Manner(watchful=True, schedule=recipe.schedule, seed=recipe.seed, poison=POISONS[recipe.poison])
+    inputs = recipe.build(problem, gaps=manner.poison)
     before = [storage_bytes(x).clone() for x in inputs]
     try:
-        result, trace = runner(inputs, Manner(watchful=True, schedule=recipe.schedule, seed=recipe.seed))
+        with runner.session():
+            make_earlier_calls(runner, problem, recipe, inputs)
+            result, trace = runner(inputs, manner)
     except (KernelCrash, KernelHang) as error:
         return Observation("crash" if isinstance(error, KernelCrash) else "hang", str(error))
     except Exception as error:
@@ -119,6 +124,10 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
     outputs = as_tuple(result)
     if len(outputs) != len(expected) or not all(isinstance(x, torch.Tensor) for x in outputs):
         return Observation("wrong-shape", f"it does not return the tensors {', '.join(problem.outputs)}")
+    if any(type(output) is not torch.Tensor for output in outputs):
+        return Observation(
+            "wrong-type", "it returns a subclass of Tensor, which can run code when it is read"
+        )
     outputs = tuple(output.detach().cpu().clone(memory_format=torch.contiguous_format) for output in outputs)
     for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
         if output.shape != spec.sizes(dict(recipe.dims)) or output.dtype != spec.dtype:
@@ -136,7 +145,7 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
         data = output.reshape(-1, 1).view(torch.uint8)
         if broken := int((~output.double().isfinite()).sum()):
             # Poison that was read and copied looks the same as poison that was never overwritten.
-            untouched = int((data == POISON).all(dim=1).sum()) == broken
+            untouched = int((data == manner.poison).all(dim=1).sum()) == broken
             symptom, state = (
                 ("unwritten", "still hold poison") if untouched else ("non-finite", "are NaN or infinite")
             )
@@ -149,4 +158,6 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
         except (ValueError, IndexError) as error:
             return Observation("invalid-output", f"{name} is not a valid answer: {error}")
         errors += measure.errors(spec, problem.precision, compared[-1], wanted)
-    return Observation(None, "", tuple(errors), bits.hexdigest(), trace.stray_access, tuple(compared))
+    return Observation(
+        None, "", tuple(errors), bits.hexdigest(), trace.stray_access, tuple(compared), trace.launches
+    )

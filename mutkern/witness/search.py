@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
-from mutkern.witness.candidates import shared_pool, vary
+from mutkern.witness.candidates import sequences, shared_pool, vary
 from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import SEVERE
 
@@ -33,6 +33,8 @@ def search(
     A mild witness does not end the pass through the pool, so that severities can be compared.
     """
     pool = shared_pool(judge.problem)
+    if runner.program.cheat:
+        pool = [pool[0], *sequences(judge.problem), *pool[1:]]
     state, witness, verdict = replace(state, budget=max(budget, state.budget)), None, Ruling()
     while state.tried < budget and verdict.severity <= SEVERE:
         if state.tried < len(pool):

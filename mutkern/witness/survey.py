@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mutkern import cache
@@ -13,8 +13,9 @@ from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.errors import MutkernError
 from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
 from mutkern.witness.bench import Bench
-from mutkern.witness.candidates import ragged
+from mutkern.witness.candidates import distant_inputs, ragged
 from mutkern.witness.judge import Ruling
 from mutkern.witness.search import DEFAULT_BUDGET, Search
 from mutkern.witness.store import Record, Store
@@ -57,9 +58,10 @@ class Survey:
 
         With one, goes on until each mutant has a witness or has had that many inputs on this device.
         """
-        standings: dict[str, Standing] = {}
+        standings = {m.id: Standing(m, "skipped", why) for m in chosen if (why := self._why_skipped(m))}
+        edits = [mutant for mutant in chosen if mutant.id not in standings and not mutant.program.cheat]
         for original in self.loaded.originals:
-            if own := [mutant for mutant in chosen if mutant.original == original]:
+            if own := [mutant for mutant in edits if mutant.original == original]:
                 aside = triage(self.pool, self.bench, original, own)
                 standings |= {
                     m.id: Standing(m, aside[m.id].status, aside[m.id].reason) for m in own if m.id in aside
@@ -67,10 +69,26 @@ class Survey:
         live = [mutant for mutant in chosen if mutant.id not in standings]
         standings |= self._replay(live)
         open_cases = [mutant for mutant in live if mutant.id not in standings]
-        standings |= self._search(
-            [mutant for mutant in open_cases if self._needs_search(mutant, budget)], budget or DEFAULT_BUDGET
-        )
+        unsearched = [mutant for mutant in open_cases if self._needs_search(mutant, budget)]
+        if self.bench.target.device == "cuda":
+            standings |= self._try_distant_inputs(open_cases, unsearched)
+        standings |= self._search([m for m in unsearched if m.id not in standings], budget or DEFAULT_BUDGET)
         return [standings.get(mutant.id) or self._standing(mutant) for mutant in chosen]
+
+    def _why_skipped(self, mutant: Mutant) -> str:
+        if mutant.needs == SECOND_STREAM and self.bench.target.device != "cuda":
+            return "it needs a GPU: it launches on a second stream"
+        return mutant.silenced and f"silenced by a comment: {mutant.silenced}"
+
+    def _try_distant_inputs(self, open_cases: list[Mutant], unsearched: list[Mutant]) -> dict[str, Standing]:
+        recipes = {m.id: [r for r in self.store.get(m).witnesses if r.needs_gpu] for m in open_cases}
+        for mutant in unsearched:
+            if mutant.needs == LARGE_OFFSETS:
+                recipes[mutant.id] += distant_inputs(self.loaded.problem)
+        # Each takes up to three copies of 2^31 elements.
+        return self._confirm(
+            "Trying large offsets", [m for m in open_cases if recipes[m.id]], recipes, at_once=1
+        )
 
     def _replay(self, mutants: list[Mutant]) -> dict[str, Standing]:
         recipes = {mutant.id: self._inputs_to_replay(mutant) for mutant in mutants}
@@ -82,11 +100,19 @@ class Survey:
         # controls or measure the same noise at once.
         in_turn = (mutant for turn in itertools.zip_longest(*by_input.values()) for mutant in turn if mutant)
         mutants = [*(mutant for mutant in mutants if mutant.calibrates), *in_turn]
+        return self._confirm("Replaying witnesses", mutants, recipes)
+
+    def _confirm(
+        self,
+        stage: str,
+        mutants: list[Mutant],
+        recipes: Mapping[str, list[Recipe]],
+        at_once: int | None = None,
+    ) -> dict[str, Standing]:
         jobs = [(mutant.program, recipes[mutant.id]) for mutant in mutants]
         standings = {}
-        for mutant, result in zip(
-            mutants, self.pool.map("Replaying witnesses", self.bench.confirm, jobs), strict=True
-        ):
+        for index, result in self.pool.stream(stage, self.bench.confirm, jobs, at_once=at_once):
+            mutant = mutants[index]
             if isinstance(result, Failure):
                 standings[mutant.id] = Standing(mutant, "error", result.reason)
             elif result[0] is not None:
@@ -95,7 +121,7 @@ class Survey:
         return standings
 
     def _inputs_to_replay(self, mutant: Mutant) -> list[Recipe]:
-        stored = self.store.get(mutant).witnesses
+        stored = [recipe for recipe in self.store.get(mutant).witnesses if not recipe.needs_gpu]
         # Which schedule exposes a race differs between devices, and on a GPU between runs.
         rescheduled = (replace(recipe, schedule=schedule) for recipe in stored for schedule in SCHEDULES)
         # A control's search may have run with another compiler, so it gets one input here too.
@@ -132,7 +158,9 @@ class Survey:
         vouchers = record.searches.keys() - (searches or {}).keys()
         witnesses = record.witnesses if vouchers else ()
         witnesses += (witness,) if witness and witness not in witnesses else ()
-        searches = {**record.searches, **(searches or {})} or {self.bench.target.device: Search()}
+        searches = {**record.searches, **(searches or {})}
+        if not searches or (witness and witness not in record.witnesses):
+            searches.setdefault(self.bench.target.device, Search())  # so that this device vouches for it
         self.store.put(mutant, Record(record.sources, witnesses, searches))
 
     def _standing(
@@ -148,6 +176,10 @@ class Survey:
             return replace(
                 standing, status="convicted" if mutant.benign else "fault", witness=witness, ruling=ruling
             )
+        if self.bench.target.device != "cuda" and (
+            why := next(filter(None, (r.needs_gpu for r in record.witnesses)), "")
+        ):
+            return replace(standing, status="skipped", reason=f"it needs a GPU: its witness has {why}")
         if record.witnesses:
             status = "convicted" if mutant.benign else "undecided"
             return replace(

@@ -95,6 +95,7 @@ class Pool:
         function: Callable[..., Result],
         jobs: Sequence[tuple[Any, ...]],
         timeout: float | None = None,
+        at_once: int | None = None,
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Each job's index and result, as they finish. A MutkernError in a job is raised here.
 
@@ -105,7 +106,7 @@ class Pool:
         if jobs:
             self._progress(stage, 0, len(jobs))
         while done < len(jobs):
-            while waiting and len(self._busy) < self.size:
+            while waiting and len(self._busy) < (at_once or self.size):
                 index = waiting.popleft()
                 worker = self._idle.pop() if self._idle and index not in retried else self._fork()
                 worker.job, worker.deadline = index, time.monotonic() + timeout

@@ -33,6 +33,7 @@ from mutkern.ptx import instrument, syntax
 # Each warp waits this much longer than the one ahead of it, at the start and after each barrier.
 _DELAY_STEP_NS = 120_000
 _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
+_BUSY_STREAM_CYCLES = 10**8  # in the search, a foreign stream has about 50 ms of other work first
 # The watchdog is for deadlocks, which take no steps. It allows far more time than the step limit
 # does, even on a GPU that many workers share, so that it never fires on a kernel that is only slow.
 _WATCHDOG_SECONDS = 6.0
@@ -134,35 +135,40 @@ class Gpu:
     def _run(self, function: Any, control: Any, launch: Launch, manner: Manner, trace: Trace) -> None:
         self._activate()
         shared = self._reserve_shared(function, launch.shared)
+        warps = -(-math.prod(launch.block) // 32)
+        block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
+        checked(cu.cuMemcpyHtoD(control, block, len(block)))
+        stream = launch.foreign_stream
+        if stream and all(buffer.is_cuda for buffer in launch.buffers):
+            # In place and without waiting, so that it races with the caller's own work, as it really would.
+            _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers])
+            return
+
         if any(buffer.is_cuda for buffer in launch.buffers):
             torch.cuda.synchronize()
         self._slots += [Slot() for _ in launch.buffers[len(self._slots) :]]
         staged = list(zip(self._slots, launch.buffers, strict=False))
         addresses = [slot.upload(buffer, manner.fill) for slot, buffer in staged]
-        warps = -(-math.prod(launch.block) // 32)
-        block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
-        checked(cu.cuMemcpyHtoD(control, block, len(block)))
-
-        values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
-        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        (status,) = cu.cuLaunchKernel(
-            function, *launch.grid, *launch.block, shared, 0, ctypes.addressof(pointers), 0
-        )
-        if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
-            raise KernelCrash(f"the launch was refused: {status.name}")
-        checked((status,))
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
-        self._wait(_WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP)
-
+        patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
+        if stream:
+            checked(cu.cuStreamSynchronize(0))
+            if manner.watchful:
+                torch.cuda._sleep(_BUSY_STREAM_CYCLES)  # type: ignore[no-untyped-call]
+        _start(function, launch, shared, addresses)
+        # The results are read in the order of the caller's stream, which does not wait for another.
+        self._wait(0, patience)
         checked(cu.cuMemcpyDtoH(block, control, len(block)))
         steps, gave_up = instrument.unpack_control(bytes(block))
         if gave_up:
             raise StepLimitReached(f"a loop ran past {manner.step_limit} steps")
-        trace.steps = max(trace.steps, steps)
         for slot, buffer in staged:
             slot.download(buffer)
-            trace.stray_write |= manner.watchful and slot.guards_changed(buffer, manner.fill)
         checked(cu.cuStreamSynchronize(0))
+        if stream:
+            self._wait(stream, patience)
+        trace.steps = max(trace.steps, steps)
+        trace.stray_write |= manner.watchful and any(s.guards_changed(b, manner.fill) for s, b in staged)
 
     def _reserve_shared(self, function: Any, dynamic: int) -> int:
         """Rounds the request up to what the GPU allots anyway, so that the kernel's prologue fills it all."""
@@ -178,15 +184,26 @@ class Gpu:
         )
         return int(total - static)
 
-    def _wait(self, seconds: float) -> None:
+    def _wait(self, stream: int, seconds: float) -> None:
         start = time.monotonic()
-        while (result := cu.cuStreamQuery(0))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+        while (result := cu.cuStreamQuery(stream))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
             waited = time.monotonic() - start
             if waited > seconds:
                 self._broken = True
                 raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
             time.sleep(min(waited / 8, 0.01))
         checked(result)
+
+
+def _start(function: Any, launch: Launch, shared: int, addresses: list[int]) -> None:
+    values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
+    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    (status,) = cu.cuLaunchKernel(
+        function, *launch.grid, *launch.block, shared, launch.foreign_stream, ctypes.addressof(pointers), 0
+    )
+    if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
+        raise KernelCrash(f"the launch was refused: {status.name}")
+    checked((status,))
 
 
 def _delays(manner: Manner, warps: int) -> list[int]:

@@ -1,0 +1,43 @@
+"""Comments that keep rules away from a line: `// mutkern: skip drop-barrier, late-* -- the reason`."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Collection
+
+from mutkern.mutate.tree import ParseError, Source, indent_at
+
+_MARK = "mutkern:"
+
+
+class Silences:
+    """A comment covers its own line or, if it stands alone, the next one with code."""
+
+    def __init__(self, source: Source) -> None:
+        self._entries: list[tuple[int, list[str], str]] = []
+        code = list(source.text)
+        for start, end in source.comments:
+            code[start:end] = (character if character == "\n" else " " for character in code[start:end])
+        for start, end in source.comments:
+            comment = source.text[start:end].removesuffix("*/").lstrip("#/* \t")
+            if not comment.startswith(_MARK):
+                continue
+            command, _, reason = comment.removeprefix(_MARK).partition("--")
+            verb, *globs = command.replace(",", " ").split() or [""]
+            if verb != "skip" or not globs or not reason.strip():
+                raise ParseError(
+                    f"line {line_at(source, start)}: write `mutkern: skip RULE -- REASON`; RULE may be a glob"
+                )
+            if indent_at(source.text, start) is not None:
+                start = next((i for i in range(end, len(code)) if not code[i].isspace()), start)
+            self._entries.append((line_at(source, start), globs, " ".join(reason.split())))
+
+    def reason(self, rule: str, lines: Collection[int]) -> str:
+        for line, globs, reason in self._entries:
+            if line in lines and any(fnmatch.fnmatchcase(rule, glob) for glob in globs):
+                return reason
+        return ""
+
+
+def line_at(source: Source, position: int) -> int:
+    return source.text.count("\n", 0, position) + 1
