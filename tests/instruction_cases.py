@@ -50,6 +50,12 @@ def comparisons(relations, types):
     ]
 
 
+def _width(type):
+    if type in ("count", "angle") or type.endswith("x2"):
+        return 32
+    return max(16, int(re.search(r"\d+", type)[0]))
+
+
 EXACT = [
     *typed(["add", "sub", "mul.lo", "mul.hi", "div", "rem", "min", "max"], "s32 u32 s64 u64 s16", 2),
     *typed(["add.sat", "sub.sat"], "s32", 2),
@@ -120,6 +126,58 @@ EXACT = [
     ),
     *forms("setp.gt.u32 P, a_count, 0; vote.sync.<>.pred Q, P, -1; selp.u32 d_u32, 1, 0, Q", "all any uni"),
     "setp.lt.s32 P, a_s32, 0; vote.sync.ballot.b32 d_b32, !P, -1",
+    *(f"redux.sync.{name}.{t} d_{t}, a_{t}, -1" for name in ("add", "min", "max") for t in ("s32", "u32")),
+    *forms("redux.sync.<>.b32 d_b32, a_b32, -1", "and or xor"),
+    "mov.u32 c_b32, %laneid; setp.lt.u32 P, c_b32, 12; selp.b32 c_b32, 0xfff, 0xfffff000, P; "
+    "redux.sync.add.s32 d_s32, a_s32, c_b32",
+    "match.any.sync.b32 d_b32, a_b32, -1",
+    "match.any.sync.b64 d_b32, b_b64, -1",
+    "shr.u32 b_u32, b_u32, 31; match.all.sync.b32 d_b32|P, b_u32, -1; @P add.u32 d_b32, d_b32, 7",
+    *forms("dp4a.<>.<> d_b32, a_b32, b_b32, c_b32", "s32 u32", "s32 u32"),
+    *forms("cvt.rn.satfinite<>.<>x2.f32 d_b16, a_f32, b_f32", "- .relu", "e4m3 e5m2"),
+    *forms("cvt.rn.satfinite.<>x2.f16x2 d_b16, a_f16x2", "e4m3 e5m2"),
+    *forms("cvt.rn.f16x2.<>x2 d_b32, a_b16", "e4m3 e5m2"),
+    "movmatrix.sync.aligned.m8n8.trans.b16 d_b32, a_b32",
+    *(
+        f"st.{space}.b{_width(t)} [{cell}], a_{t}; atom.{space}.{name}.{t} e_{t}, [{cell}], b_{t}; "
+        f"ld.volatile.{space}.b{_width(t)} d_{t}, [{cell}]"
+        for space, cell in (("global", "%rd1"), ("shared", "CELL"))
+        for names, types in (
+            ("add min max", "s32 u32 u64"),
+            ("inc dec", "u32"),
+            ("and or xor exch", "b32 b64"),
+            ("add", "f32 f64"),
+            ("add.noftz", "f16 f16x2"),
+        )
+        for name in names.split()
+        for t in types.split()
+    ),
+    "st.global.b32 [%rd1], a_f32; atom.add.f32 d_f32, [%rd1], b_f32",
+    "st.global.b32 [%rd1], a_f32; red.relaxed.gpu.add.f32 [%rd1], b_f32; "
+    "ld.volatile.global.b32 d_f32, [%rd1]",
+    *(
+        f"st.global.{t} [%rd1], a_{t}; atom.global.cas.{t} e_{t}, [%rd1], b_{t}, c_{t}; "
+        f"ld.volatile.global.{t} d_{t}, [%rd1]; xor.{t} d_{t}, d_{t}, e_{t}"
+        for t in ("b16", "b32", "b64")
+    ),
+    *(
+        f"st.shared.v4.b32 [CELL], {{a_b32, b_b32, c_b32, e_b32}}; bar.sync 0; "
+        f"ldmatrix.sync.aligned.m8n8.x{len(parts.split(','))}{trans}.shared.b16 {{{parts}}}, [CELL]"
+        for trans in ("", ".trans")
+        for parts in ("d_b32", "a_b32, d_b32", "a_b32, b_b32, d_b32, c_b32", "a_b32, b_b32, c_b32, d_b32")
+    ),
+    *(
+        f"{prepare}st.shared.v2.b64 [CELL], {{c_b64, c_b64}}; "
+        f"cp.async.{cache}.shared.global [CELL], [%rd0], {size}; "
+        f"{wait}; ld.shared.v2.b64 {{a_b64, b_b64}}, [CELL]; xor.b64 d_b64, a_b64, b_b64"
+        for cache, size, prepare, wait in (
+            ("ca", "4", "", "cp.async.wait_all"),
+            ("ca", "8", "", "cp.async.commit_group; cp.async.commit_group; cp.async.wait_group 1"),
+            ("cg", "16", "", "cp.async.commit_group; cp.async.wait_group 0"),
+            ("cg", "16, e_count", "rem.u32 e_count, e_count, 17; ", "cp.async.wait_all"),
+            ("ca", "16, P", "setp.lt.u32 P, e_count, 30; ", "cp.async.wait_all"),
+        )
+    ),
 ]
 
 APPROXIMATE = [
@@ -128,12 +186,6 @@ APPROXIMATE = [
     "tanh.approx.f32 d_f32, a_f32",
     *forms("<>.approx.f32 d_f32, a_angle", "sin cos"),
 ]
-
-
-def _width(type):
-    if type in ("count", "angle") or type.endswith("x2"):
-        return 32
-    return max(16, int(re.search(r"\d+", type)[0]))
 
 
 def _float_edges(exponent_bits, fraction_bits):
@@ -214,8 +266,10 @@ def kernel(case):
         .address_size 64
         .visible .entry instruction(.param .u64 source, .param .u64 target) {{
         .reg .b64 %rd<2>; .reg .b32 %r<1>; .reg .pred P, Q, R; {declarations}
+        .shared .align 16 .b8 cells[{16 * THREADS}]; .reg .b32 CELL;
         ld.param.u64 %rd0, [source]; ld.param.u64 %rd1, [target]; mov.u32 %r0, %tid.x;
         mad.wide.u32 %rd0, %r0, 32, %rd0; mad.wide.u32 %rd1, %r0, 8, %rd1;
+        mov.u32 CELL, cells; mad.lo.u32 CELL, %r0, 16, CELL;
         {loads} {case};
         st.global.b{widths["d"]} [%rd1], {names["d"]};
         ret;

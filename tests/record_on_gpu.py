@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import instruction_cases
+import mma_cases
 import numpy as np
 
 from mutkern.corpus.loader import load_corpus
@@ -48,6 +49,8 @@ def record(folder):
     cases = (*instruction_cases.EXACT, *instruction_cases.APPROXIMATE)
     results = {case: instruction_cases.run(case, gpu) for case in cases}
     np.savez_compressed(folder / "instructions.npz", hardware=target.hardware, **results)
+    products = {case: mma_cases.run(case, gpu) for case in mma_cases.CASES}
+    np.savez_compressed(folder / "mma.npz", hardware=target.hardware, **products)
     np.savez_compressed(folder / "kda.npz", hardware=target.hardware, **kda_outputs(gpu))
 
 

@@ -13,6 +13,7 @@ from mutkern.mutate.rule import FAMILIES
 from mutkern.mutate.rule_files import load_rule, load_rules
 
 RULES = load_rules()
+IMPORTS = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
 
 
 def test_there_are_fault_and_benign_rules_in_every_family():
@@ -32,7 +33,7 @@ def test_a_rule_turns_its_example_into_code_that_compiles(rule):
         if form.language == "cuda":
             assert nvrtc.compile_unit(nvrtc.Unit("example.cu", code, "example", 89)).ptx
         elif form.language == "triton":
-            module = execute(f"import triton\nimport triton.language as tl\n{code}", "example.py", "example")
+            module = execute(IMPORTS + code, "example.py", "example")
             launches = []
             with triton.routed(89, 2**16, lambda *launch, seen=launches: seen.append(launch)):
                 module.example[(1,)](torch.zeros(16), torch.zeros(16), 5, 3, BLOCK=16)

@@ -71,7 +71,7 @@ class Recipe:
         _require_counts(self.seed, self.earlier_calls, *(size for _, size in self.dims))
         # One spelling for each input, so that equal recipes compare and hash as equal.
         object.__setattr__(self, "dims", tuple(sorted(self.dims)))
-        object.__setattr__(self, "fills", tuple(sorted((n, f) for n, f in self.fills if f != Fill())))
+        object.__setattr__(self, "fills", tuple(sorted((n, f) for n, f in self.fills if f != _PLAIN)))
 
     @property
     def key(self) -> str:
@@ -89,17 +89,16 @@ class Recipe:
 
     @property
     def last_call(self) -> Recipe:
-        return replace(self, history="", earlier_calls=0)
+        return replace(self, history="", earlier_calls=0) if self.history else self
 
     @property
     def compact(self) -> Recipe:
         """The same values, in memory that any machine has."""
-        return self.with_fills(
-            {n: replace(f, layout="contiguous") for n, f in self.fills if f.layout == DISTANT}
-        )
+        near = {name: replace(f, layout="contiguous") for name, f in self.fills if f.layout == DISTANT}
+        return self.with_fills(near) if near else self
 
     def fill(self, name: str) -> Fill:
-        return dict(self.fills).get(name, Fill())
+        return dict(self.fills).get(name, _PLAIN)
 
     def with_fills(self, fills: Mapping[str, Fill]) -> Recipe:
         return replace(self, fills=tuple({**dict(self.fills), **fills}.items()))
@@ -158,3 +157,6 @@ class Recipe:
 def _require_counts(*numbers: object) -> None:
     if not all(isinstance(n, int) and 0 <= n < 2**48 for n in numbers):
         raise ValueError("sizes, seeds, axes, periods and phases must be whole numbers in range")
+
+
+_PLAIN = Fill()

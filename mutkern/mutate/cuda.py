@@ -97,10 +97,12 @@ class CudaSource:
         return [child.role for child in function.children] == ["type", "declarator", "body"]
 
     def facts(self, node: Node) -> set[str]:
-        facts = {self._types.of(node)}
+        facts = {self._types.of(node), *(["narrow"] if self._types.is_narrow(node) else [])}
         facts |= (
             {"name"} if node.kind == "identifier" else {"literal"} if node.kind == "number_literal" else set()
         )
+        if node.kind == "identifier" and self._types.is_argument(node):
+            facts.add("argument")
         if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
             facts.add("comparison")
         if (parent := node.parent) is not None:
@@ -128,6 +130,10 @@ class CudaSource:
             if declarator
             else ""
         )
+
+    def assignment(self, node: Node) -> tuple[Node, Node] | None:
+        is_plain = node.kind == "assignment_expression" and node.children[1].token == "="
+        return (node.children[0], node.children[-1]) if is_plain or node.kind == "init_declarator" else None
 
     def is_statement(self, node: Node) -> bool:
         return node.kind.endswith("_statement") or node.kind == "declaration"

@@ -25,6 +25,7 @@ _FLOAT_FUNCTIONS |= {"__half2float", "__bfloat162float", "__fdividef"}
 class _Type(NamedTuple):
     base: str  # "float", "int" or "other"
     depth: int = 0  # levels of pointer or array
+    narrow: bool = False  # not a plain float: 16 bits wide, or several values
 
 
 _OTHER = _Type("other")
@@ -35,6 +36,7 @@ class Types:
         # A template's type parameter is nearly always the element type.
         self._generic = {n.tokens()[-1] for n in root.walk() if n.kind == "type_parameter_declaration"}
         self._declared: dict[tuple[Node | None, str], _Type] = {}
+        self._arguments: set[tuple[Node | None, str]] = set()
         for node in root.walk():
             if (type_node := node.child("type")) is not None:
                 for declarator in (child for child in node.children if child.role == "declarator"):
@@ -44,20 +46,28 @@ class Types:
         type = self._infer(node)
         return "pointer" if type.depth else type.base
 
+    def is_argument(self, name: Node) -> bool:
+        return (_function(name), name.token) in self._arguments
+
+    def is_narrow(self, node: Node) -> bool:
+        return self._infer(node).narrow
+
     def _declare(self, declaration: Node, type_node: Node, declarator: Node) -> None:
         value = declarator.child("value")
         type = self._infer(value) if type_node.tokens() == ["auto"] and value else self._named(type_node)
         while declarator.children:
             if declarator.kind in ("pointer_declarator", "array_declarator"):
-                type = _Type(type.base, type.depth + 1)
+                type = type._replace(depth=type.depth + 1)
             declarator = declarator.child("declarator") or declarator.children[-1]
         self._declared[_function(declaration.parent), declarator.token or ""] = type
+        if declaration.kind == "parameter_declaration" and _function(declaration):
+            self._arguments.add((_function(declaration), declarator.token or ""))
 
     def _named(self, type_node: Node) -> _Type:
         words = type_node.tokens()
         name, depth = " ".join(words), words.count("*")
         if any(word in name for word in _FLOAT_WORDS) or self._generic & set(words):
-            return _Type("float", depth)
+            return _Type("float", depth, not {"float", "double", *self._generic} & set(words))
         return _Type("int" if any(word in name for word in _INT_WORDS) else "other", depth)
 
     def _look_up(self, node: Node) -> _Type:
@@ -80,7 +90,7 @@ class Types:
             )
         if kind in ("subscript_expression", "pointer_expression"):
             whole = self._infer(node.child("argument") or children[0])
-            return _Type(whole.base, max(0, whole.depth + (1 if children[0].token == "&" else -1)))
+            return whole._replace(depth=max(0, whole.depth + (1 if children[0].token == "&" else -1)))
         if kind == "cast_expression":
             return self._named(children[0])
         if kind in ("assignment_expression", "unary_expression", "update_expression"):
@@ -109,8 +119,12 @@ class Types:
         name = (function.tokens() or [""])[0]
         if name in _FLOAT_FUNCTIONS:
             return _Type("float")
+        if name.startswith(("__float2half", "__float2bfloat", "__floats2")):
+            return _Type("float", narrow=True)
         if name.endswith("_cast") or function.kind == "primitive_type":
             return self._named(function)
+        if name in ("atomicAdd", "atomicSub") and arguments:
+            return self._infer(arguments[-1])
         if name in ("min", "max", "abs"):
             return _common([self._infer(argument) for argument in arguments])
         if name.startswith("__shfl") and len(arguments) > 1:

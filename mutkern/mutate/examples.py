@@ -13,6 +13,8 @@ SOURCES: dict[str, type[Source]] = {"cuda": CudaSource, "triton": PythonSource, 
 
 _FRAMES = {
     "cuda": """\
+template <int N> __device__ void cp_async_wait();
+__device__ void cp_async_commit();
 __global__ void example(float* x, float* y, float a, float b, float c, int i, int j, int n, int stride) {{
     __shared__ float tile[32][33];
 {}

@@ -7,6 +7,8 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from mutkern import cache
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Implementation
@@ -66,6 +68,8 @@ def _mutate(
 ) -> list[Mutant]:
     precision = loaded.problem.precision
     allowed = [name for name in ("approximate", "tf32") if getattr(precision, name)]
+    if any(spec.dtype in (torch.float16, torch.bfloat16) for spec in loaded.problem.outputs.values()):
+        allowed.append("narrow-output")
     context = Context(frozenset((precision.arithmetic, *allowed)), implementation.tunable)
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
     for file, text in original.sources:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from mutkern.mutate.python_types import Types
+from mutkern.mutate.python_types import Types, assignment
 from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at
 
 _PUNCTUATION = (
@@ -119,6 +119,7 @@ class PythonSource:
         facts |= (
             {"name"} if node.kind == "Name" else {"literal"} if node.kind in ("Integer", "Float") else set()
         )
+        facts |= self._types.roles(node)
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
         for inner, outer in itertools.pairwise(node.lineage()):
@@ -137,6 +138,9 @@ class PythonSource:
     def function_of(self, node: Node) -> str:
         names = (outer.child("name") for outer in node.lineage() if outer.kind == "FunctionDef")
         return ".".join(name.token or "" for name in names if name)
+
+    def assignment(self, node: Node) -> tuple[Node, Node] | None:
+        return assignment(node) if node.kind != "For" else None
 
     def is_statement(self, node: Node) -> bool:
         return node in self._statements

@@ -6,6 +6,8 @@ As with CUDA, it only steers rules to the right sites.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from mutkern.mutate.tree import Node
 
 _INT_CALLS = (
@@ -40,7 +42,7 @@ _STRENGTH = ("other", "mask", "int", "float", "pointer")
 class Types:
     def __init__(self, root: Node) -> None:
         self._names: dict[tuple[Node | None, str], str] = {}
-        assignments = [pair for node in root.walk() if (pair := _assignment(node))]
+        assignments = [pair for node in root.walk() if (pair := assignment(node))]
         addresses = [
             arguments[0]
             for node in root.walk()
@@ -52,8 +54,33 @@ class Types:
             if base.kind == "Name" and self._names.get(_key(base)) != "pointer":
                 self._names[_key(base)] = "pointer"
                 addresses += [value for target, value in assignments if _key(target) == _key(base)]
+        # Whatever else an address or a loop's range is computed from is an integer, even if it is loaded.
+        self._offsets: set[Node] = set()
+        sums = addresses + [
+            bound for node in root.walk() if _callee(node) == "range" for bound in _args(node)
+        ]
+        sums += [
+            node.children[-1]
+            for node in root.walk()
+            if node.kind == "AugAssign" and self._own(node.children[0]) == "pointer"
+        ]
+        for part in (part for whole in sums for part in _operands(whole)):
+            self._offsets.add(part)
+            if part.kind == "Name" and _key(part) not in self._names:
+                self._names[_key(part)] = "int"
+                sums += [value for target, value in assignments if _key(target) == _key(part)]
         for target, value in assignments:
             self._names.setdefault(_key(target), self.of(value))
+
+        self._roles: dict[tuple[Node | None, str], str] = {}
+        for node in root.walk():
+            if node.kind == "Param" and "constexpr" not in node.tokens():
+                self._roles[_key(node.children[0])] = "argument"
+            elif node.kind == "Assign" and "shape" in node.children[-1].tokens():
+                self._roles |= {_key(name): "size" for name in node.children[0].walk() if name.kind == "Name"}
+
+    def roles(self, node: Node) -> set[str]:
+        return {self._roles[_key(node)]} if node.kind == "Name" and _key(node) in self._roles else set()
 
     def of(self, node: Node) -> str:
         kind, children = node.kind, node.children
@@ -81,8 +108,10 @@ class Types:
 
     def _result(self, call: Node) -> str:
         name, arguments = _callee(call), _args(call)
-        if name in _INT_CALLS or name in _FLOAT_CALLS:
-            return "int" if name in _INT_CALLS else "float"
+        if name in _INT_CALLS or call in self._offsets:
+            return "int"
+        if name in _FLOAT_CALLS:
+            return "float"
         if name in ("to", "zeros", "full"):
             return (
                 "int"
@@ -110,7 +139,7 @@ def _beside(name: Node, types: Types) -> str:
     return "int" if strongest == "pointer" else strongest
 
 
-def _assignment(node: Node) -> tuple[Node, Node] | None:
+def assignment(node: Node) -> tuple[Node, Node] | None:
     target = node.child("targets") or node.child("target")
     value = node.child("iter" if node.kind == "For" else "value")
     if node.kind in ("Assign", "AnnAssign", "For") and target and value and target.kind == "Name":
@@ -124,6 +153,20 @@ def _callee(node: Node) -> str:
 
 def _args(call: Node) -> list[Node]:
     return [child for child in call.children if child.role == "args"]
+
+
+def _operands(node: Node) -> Iterator[Node]:
+    """The names and calls that an integer formula is made of."""
+    if node.kind in ("Name", "Call"):
+        yield node
+    if node.kind == "BinaryOperation":
+        parts = node.children[::2]
+    elif node.kind == "Subscript" or _callee(node) == "to":
+        parts = node.children[0].children[:1] if node.kind == "Call" else node.children[:1]
+    else:
+        parts = _args(node) if _callee(node) in ("minimum", "maximum") else []
+    for part in parts:
+        yield from _operands(part)
 
 
 def _leftmost(node: Node) -> Node:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import fnmatch
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mutkern.mutate.pattern import Match, Pattern
+from mutkern.mutate.pattern import Match, Pattern, placeholder
 from mutkern.mutate.rewrite import Rewriter
-from mutkern.mutate.tree import Node, Source
+from mutkern.mutate.tree import Node, Source, definition
 
 FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")
-# What only a GPU offers, and a rule's mutants need in order to show.
-LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("large-offsets", "second-stream")
+# What a rule's mutants may need in order to show, and is too dear to try on all. The last two take a GPU.
+LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
 SITE = "site"  # in a condition, the whole match
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
 
@@ -47,13 +49,16 @@ class Form:
     swap: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     contains: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
     lacks: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
+    defined: Mapping[str, Pattern] = field(default_factory=dict)
 
     def sites(self, source: Source, context: Context) -> Iterator[Site]:
         if not _all_hold(self.policy, context.policy):
             return
-        for node in source.root.walk():
-            for match in self.pattern.matches(source, node):
-                if source.language_of(node) != self.language or not self._accepts(source, node, match):
+        first = self.pattern.nodes[0]
+        kind = first.kind if first.token is None and placeholder(first) is None else ""
+        for node in _nodes(source).get((self.language, kind), ()):
+            for match in self._matches(source, node):
+                if not self._accepts(source, node, match):
                     continue
                 given = {name: table[_text(source, match.bound[name])] for name, table in self.swap.items()}
                 if TUNED not in self.replacement.names:
@@ -63,6 +68,17 @@ class Form:
                 for value in context.tunable.get(name, ()):
                     rewriter = Rewriter(source, match, self.replacement, {**given, TUNED: str(value)})
                     yield Site(node, rewriter.rewrite(self.pattern), name, value)
+
+    def _matches(self, source: Source, node: Node) -> Iterable[Match]:
+        found: Iterable[Match] = self.pattern.matches(source, node)
+        for name, pattern in self.defined.items():
+            found = [
+                Match(more.bound, match.counterpart)
+                for match in found
+                if len(match.bound[name]) == 1 and (value := definition(source, match.bound[name][0]))
+                for more in pattern.matches(source, value, match.bound)
+            ]
+        return found
 
     def _accepts(self, source: Source, site: Node, match: Match) -> bool:
         bound = {**match.bound, SITE: [site]}
@@ -101,6 +117,17 @@ class Rule:
     @property
     def languages(self) -> list[str]:
         return sorted({form.language for form in self.forms}) or ["python"]
+
+
+@functools.lru_cache(maxsize=4)
+def _nodes(source: Source) -> dict[tuple[str | None, str], list[Node]]:
+    """By language and kind, and under the kind "" all of a language."""
+    index = collections.defaultdict(list)
+    for node in source.root.walk():
+        language = source.language_of(node)
+        index[language, node.kind].append(node)
+        index[language, ""].append(node)
+    return index
 
 
 def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:

@@ -18,10 +18,21 @@ from mutkern.mutate.rule import FAMILIES, NEEDS, SITE, TUNED, Form, Rule
 from mutkern.mutate.tree import FACTS, ParseError
 
 FORMAT = 1
-_POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32")
+_POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
 _RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", *examples.SOURCES)
 _CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
-_FORM_KEYS = ("pattern", "replace", "example", "policy", "when", "like", "swap", "contains", "lacks")
+_FORM_KEYS = (
+    "pattern",
+    "replace",
+    "example",
+    "policy",
+    "when",
+    "like",
+    "swap",
+    "contains",
+    "lacks",
+    "defined",
+)
 _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
 
 
@@ -37,13 +48,22 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
         for path in found:
             if paths.setdefault(path.stem, path) != path:
                 raise MutkernError(f"{path}: the name {path.stem} is taken by {paths[path.stem]}")
-    return [load_rule(paths[name]) for name in sorted(paths)]
+    # The test suite checks the bundled rules' examples, which would take a second on every run.
+    return [load_rule(path, not path.is_relative_to(bundled("rules"))) for _, path in sorted(paths.items())]
 
 
-def load_rule(path: Path) -> Rule:
+def load_rule(path: Path, check_examples: bool = True) -> Rule:
     text = read_text(path)
     try:
-        return _parse_rule(path, tomllib.loads(text))
+        rule = _parse_rule(path, tomllib.loads(text))
+        for form in rule.forms if check_examples else ():
+            before, after = form.example
+            if after.strip() not in (produced := examples.results(form)):
+                given = produced or "nothing"
+                raise ValueError(
+                    f"its example `{before}` should become `{after}`, but the rule gives {given}"
+                )
+        return rule
     except (ValueError, ParseError) as error:
         raise MutkernError(f"{path}: {error}") from None
 
@@ -97,7 +117,9 @@ def _parse_form(language: str, table: Any) -> Form:
         raise ValueError("the pattern must be an expression, or a fixed number of statements")
     if pattern.is_statements != replacement.is_statements:
         raise ValueError("the pattern and its replacement must both be expressions, or both be statements")
-    names = pattern.names - {"_"}
+    defined = {name: parse(_get(table["defined"], name, str)) for name in _get(table, "defined", dict, {})}
+    _require_known("placeholder", defined, pattern.names - {"_"})
+    names = pattern.names.union(*(value.names for value in defined.values())) - {"_"}
     _require_known("placeholder", replacement.names, names | {TUNED} if "NAME" in names else names)
 
     def by_placeholder(key: str) -> dict[str, tuple[str, ...]]:
@@ -120,7 +142,7 @@ def _parse_form(language: str, table: Any) -> Form:
         {n: tuple(map(parse, v)) for n, v in by_placeholder(k).items()} for k in ("contains", "lacks")
     )
     before, after = example
-    form = Form(
+    return Form(
         language,
         pattern,
         replacement,
@@ -131,12 +153,8 @@ def _parse_form(language: str, table: Any) -> Form:
         swap,
         contains,
         lacks,
+        defined,
     )
-    if after.strip() not in (produced := examples.results(form)):
-        raise ValueError(
-            f"its example `{before}` should become `{after}`, but the rule gives {produced or 'nothing'}"
-        )
-    return form
 
 
 def _get(table: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -15,7 +16,10 @@ FACTS = {
     "float": "a floating-point value",
     "int": "an integer value",
     "pointer": "an address",
+    "narrow": "in CUDA, a floating-point value of 16 bits, or a vector of them or of floats",
     "name": "a plain variable",
+    "argument": "a parameter of its function, not a constant",
+    "size": "in launch code, a variable that is unpacked from a shape",
     "literal": "a number written out",
     "comparison": "a comparison, or several joined",
     "target": "assigned to, or its address is taken",
@@ -90,6 +94,11 @@ class Source(Protocol):
 
     def function_of(self, node: Node) -> str: ...
 
+    def __hash__(self) -> int: ...
+
+    def assignment(self, node: Node) -> tuple[Node, Node] | None:
+        """The name and the value, if this node declares or plainly assigns a variable."""
+
     def is_statement(self, node: Node) -> bool: ...
 
     def precedence(self, node: Node) -> int: ...
@@ -101,6 +110,21 @@ class Source(Protocol):
         """Text that can stand where the statement `place` does."""
 
     def with_comments(self, expression: str, comments: list[str]) -> str: ...
+
+
+@functools.lru_cache(maxsize=2**14)
+def definition(source: Source, name: Node) -> Node | None:
+    """The value that the variable was last given above this use, in its own block or one around it."""
+    if not (name.token or "").isidentifier():
+        return None
+    for inner in name.lineage():
+        if inner.parent is None or ((pair := source.assignment(inner.parent)) and pair[0] is name):
+            return None
+        for earlier in reversed(inner.parent.children[: inner.parent.children.index(inner)]):
+            for node in (earlier, *earlier.children):
+                if (pair := source.assignment(node)) and pair[0].token == name.token:
+                    return pair[1]
+    return None
 
 
 def indent_at(text: str, position: int) -> str | None:

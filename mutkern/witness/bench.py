@@ -97,10 +97,10 @@ class Bench:
         return None, Ruling()
 
     def search(
-        self, program: Program, name: str, state: Search, budget: int
+        self, program: Program, state: Search, budget: int, try_long_inputs: bool
     ) -> tuple[Search, Recipe | None, Ruling]:
         judge = self.judge()
-        return search(judge, judge.runner(program), name, state, budget)
+        return search(judge, judge.runner(program), state, budget, try_long_inputs)
 
     def replay(self, program: Program, recipe: Recipe) -> dict[str, Any]:
         """Expected against actual, for a person to read. Nothing is taken from the cache of rulings."""
@@ -108,7 +108,7 @@ class Bench:
         if (case := judge.case(recipe)) is None:
             return {"symptom": None, "detail": "the input is discarded on this device", "outputs": []}
         noise = judge.noise(recipe)
-        seen = observe(judge.runner(program), judge.problem, recipe, case.expected)
+        seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
         ruling = judge.weigh(program, recipe, seen)
         outputs = []
         for i, (name, actual, wanted) in enumerate(

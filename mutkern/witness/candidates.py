@@ -15,6 +15,7 @@ from mutkern.corpus.sizes import names_in
 
 _SMALL = 2.0**-6
 _MANY_CALLS = 20
+_LONG_WORK = 16
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
 
@@ -38,6 +39,7 @@ def shared_pool(problem: Problem) -> list[Recipe]:
         aligned(problem),
     ]
     recipes += [replace(base, schedule=s) for base in (slim, aligned(problem)) for s in SCHEDULES[1:]]
+    recipes += [replace(_many_blocks(problem), schedule=s) for s in ("forward", "reverse")]
     recipes += [replace(first, poison=poison) for poison in POISONS]
     strided = [name for name, spec in problem.inputs.items() if not spec.contiguous]
     recipes += [first.with_fills({name: Fill(layout=layout) for name in strided}) for layout in LAYOUTS[1:]]
@@ -48,6 +50,26 @@ def shared_pool(problem: Problem) -> list[Recipe]:
         ]
     recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
+
+
+def _many_blocks(problem: Problem) -> Recipe:
+    """More than two tiles, or five of a dimension that has none, as far as that stays cheap."""
+    dims = {name: dim.nearest(2 * dim.tile + 1 if dim.tile else 5) for name, dim in problem.dims.items()}
+    return _fit(
+        problem, Recipe(tuple(dims.items())), min(problem.max_work, max(2 * ragged(problem).work, 2**14))
+    )
+
+
+def long_inputs(problem: Problem) -> list[Recipe]:
+    """Each dimension in turn as long as a far larger limit on the work allows, and the others short."""
+    least = Recipe(tuple((name, dim.nearest(2)) for name, dim in problem.dims.items()))
+    shapes = [
+        _fit(problem, least.with_dims({name: dim.high}), _LONG_WORK * problem.max_work, name)
+        for name, dim in problem.dims.items()
+        if dim.high > 8 * (dim.tile or dim.low)
+    ]
+    # Sums of one sign grow, and so lose the most to rounding.
+    return [*shapes, *(shape.with_fills(dict.fromkeys(problem.inputs, Fill("offset"))) for shape in shapes)]
 
 
 def sequences(problem: Problem) -> list[Recipe]:
@@ -79,6 +101,7 @@ def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
         if pattern not in ALONG_AN_AXIS:
             yield dict.fromkeys(problem.inputs, Fill(pattern))
     yield dict.fromkeys(problem.inputs, Fill(shared_draw=True))
+    yield from (dict.fromkeys(problem.inputs, Fill(scale=2.0**-bits)) for bits in (10, 15, 22, 32))
     for name, spec in problem.inputs.items():
         tiles = {
             axis: max((problem.dims[dim].tile or 0 for dim in names_in(formula)), default=0)
@@ -87,6 +110,7 @@ def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
         tiled = {axis: tile for axis, tile in tiles.items() if tile} or {0: 2}
         yield {name: Fill("extreme")}
         yield {name: Fill("least")}
+        yield {name: Fill(scale=2.0**-30)}
         yield {name: Fill("channels", axis=max(tiled))}
         yield {name: Fill("repeat", axis=min(tiled))}
         for axis, tile in tiled.items():
@@ -126,7 +150,9 @@ def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Rand
     spec, fill, aspect = problem.inputs[name], recipe.fill(name), chance.random()
     sizes = spec.sizes(dict(recipe.dims)) or (1,)
     if aspect < 0.3:
-        scale = chance.choice((1.0, fill.scale * 2, fill.scale * 0.75, 2.0 ** -chance.randint(1, 12)))
+        scale = chance.choice(
+            (1.0, fill.scale * 2, fill.scale * 0.75, 2.0 ** -chance.randint(1, chance.choice((6, 12, 24))))
+        )
         return replace(fill, scale=min(scale, 1.0))
     if aspect < 0.4 and not spec.contiguous:
         return replace(fill, layout=chance.choice(LAYOUTS))

@@ -18,6 +18,7 @@ from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
+from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, describe_dims, expected_outputs, observe
@@ -62,7 +63,8 @@ class Judge:
         self._floor = tuple(
             floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
-        self._cases = functools.lru_cache(maxsize=256)(self._prepare)
+        self.inputs = Inputs(self.problem)
+        self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
     def case(self, recipe: Recipe) -> _Case | None:
         """None if the input is discarded."""
@@ -80,7 +82,8 @@ class Judge:
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
             return Ruling()
-        return self.weigh(runner.program, recipe, observe(runner, self.problem, recipe, case.expected), above)
+        seen = observe(runner, self.inputs, recipe, case.expected, case.originals[runner.program.name])
+        return self.weigh(runner.program, recipe, seen, above)
 
     def weigh(self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0) -> Ruling:
         if seen.symptom:
@@ -134,16 +137,19 @@ class Judge:
             return [tuple(errors) for errors in json.loads(stored)]
         runs = []
         for recipe in recipes:
-            if (expected := expected_outputs(self.loaded, recipe)) is not None:
+            if (expected := self._expected(recipe)) is not None:
                 runs += [self._observe_correct(runner, recipe, expected).errors for runner in runners]
         runs = [errors for errors in runs if errors]
         cache.put("noise", key, json.dumps(runs).encode())
         return runs
 
+    def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
+        return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter)
+
     def _observe_correct(self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
         path = runner.program.path
         try:
-            seen = observe(runner, self.problem, recipe, expected)
+            seen = observe(runner, self.inputs, recipe, expected)
         except PtxError as error:
             if runner.original is not None:  # that control is reported as an error when its own turn comes
                 return Observation("exception")
@@ -156,7 +162,7 @@ class Judge:
         return replace(seen, outputs=())
 
     def _prepare(self, recipe: Recipe) -> _Case | None:
-        if (expected := expected_outputs(self.loaded, recipe)) is None:
+        if (expected := self._expected(recipe)) is None:
             return None
         originals = {
             n: self._observe_correct(runner, recipe, expected) for n, runner in self._originals.items()
@@ -171,7 +177,7 @@ class Judge:
 
     def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """A large error is the input's doing if rounding the input would move the answer about as much."""
-        if (moved := expected_outputs(self.loaded, recipe, jitter=self.problem.precision.epsilon)) is None:
+        if (moved := self._expected(recipe, jitter=self.problem.precision.epsilon)) is None:
             return False
         shifts = (
             float((a - b).abs().max() / b.abs().max().clamp(min=1e-300))
@@ -181,7 +187,7 @@ class Judge:
 
     def vouch_for_originals(self, recipe: Recipe) -> bool:
         """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""
-        if (expected := expected_outputs(self.loaded, recipe)) is None:
+        if (expected := self._expected(recipe)) is None:
             return False
         for runner in self._originals.values():
             seen = self._observe_correct(runner, recipe, expected)

@@ -10,7 +10,6 @@ import torch
 
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
-from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import POISONS, Recipe
 from mutkern.device.arguments import storage_bytes
 from mutkern.device.base import KernelCrash, KernelHang, Manner, cannot_judge
@@ -18,6 +17,7 @@ from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.witness import measure
 from mutkern.witness.history import make_earlier_calls
+from mutkern.witness.inputs import Inputs, copy_of
 from mutkern.witness.measure import UNBOUNDED, Errors
 
 
@@ -40,13 +40,15 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
-def expected_outputs(loaded: LoadedProblem, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
+def expected_outputs(
+    loaded: LoadedProblem, recipe: Recipe, tensors: list[torch.Tensor], jitter: float = 0.0
+) -> list[torch.Tensor] | None:
     """The reference in float64, after any `compare_by`, or None if it does not fit the outputs' types.
 
     `jitter` first moves each input element by up to that share of itself.
     """
     problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
-    inputs = _widened(recipe.compact.build(problem))
+    inputs = _widened(tensors)
     if jitter:
         generator = torch.Generator().manual_seed(0)
         shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
@@ -100,14 +102,26 @@ def _comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) 
     return spec.compare_by(output, *inputs).double() if spec.compare_by else output
 
 
+def _as_bytes(output: torch.Tensor) -> torch.Tensor:
+    """A row for each element."""
+    return output.reshape(-1, 1).view(torch.uint8)
+
+
 def describe_dims(recipe: Recipe) -> str:
     return ", ".join(f"{name}={size}" for name, size in recipe.dims)
 
 
-def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
+def observe(
+    runner: Runner,
+    source: Inputs,
+    recipe: Recipe,
+    expected: list[torch.Tensor],
+    known: Observation | None = None,
+) -> Observation:
+    """Outputs with the same bits as `known` are not measured again."""
+    problem, before = source.problem, source.pristine(recipe)
     manner = Manner(watchful=True, schedule=recipe.schedule, seed=recipe.seed, poison=POISONS[recipe.poison])
-    inputs = recipe.build(problem, gaps=manner.poison)
-    before = [storage_bytes(x).clone() for x in inputs]
+    inputs = [copy_of(x) for x in before]
     try:
         with runner.session():
             make_earlier_calls(runner, problem, recipe, inputs)
@@ -136,28 +150,28 @@ def observe(runner: Runner, problem: Problem, recipe: Recipe, expected: list[tor
     if trace.stray_write:
         return Observation("stray-write", "it writes outside its tensors", outputs=shown)
     for name, x, old in zip(problem.inputs, inputs, before, strict=True):
-        if not torch.equal(storage_bytes(x), old):
+        if not torch.equal(storage_bytes(x), storage_bytes(old)):
             return Observation("changed-input", f"it writes to {name}", outputs=shown)
 
+    bits = hashlib.sha256(b"".join(_as_bytes(output).numpy().tobytes() for output in outputs)).hexdigest()
+    if known is not None and bits == known.bits:
+        return Observation(None, "", known.errors, bits, trace.stray_access, outputs, trace.launches)
+
     errors: list[float] = []
-    bits, compared = hashlib.sha256(), []
+    compared = []
     for (name, spec), output, wanted in zip(problem.outputs.items(), outputs, expected, strict=True):
-        data = output.reshape(-1, 1).view(torch.uint8)
         if broken := int((~output.double().isfinite()).sum()):
             # Poison that was read and copied looks the same as poison that was never overwritten.
-            untouched = int((data == manner.poison).all(dim=1).sum()) == broken
+            untouched = int((_as_bytes(output) == manner.poison).all(dim=1).sum()) == broken
             symptom, state = (
                 ("unwritten", "still hold poison") if untouched else ("non-finite", "are NaN or infinite")
             )
             return Observation(
                 symptom, f"{broken} of {output.numel()} elements of {name} {state}", outputs=shown
             )
-        bits.update(data.numpy().tobytes())
         try:
             compared.append(_comparable(spec, output, _widened(inputs) if spec.compare_by else []))
         except (ValueError, IndexError) as error:
             return Observation("invalid-output", f"{name} is not a valid answer: {error}")
         errors += measure.errors(spec, problem.precision, compared[-1], wanted)
-    return Observation(
-        None, "", tuple(errors), bits.hexdigest(), trace.stray_access, tuple(compared), trace.launches
-    )
+    return Observation(None, "", tuple(errors), bits, trace.stray_access, tuple(compared), trace.launches)

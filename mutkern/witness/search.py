@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
-from mutkern.witness.candidates import sequences, shared_pool, vary
+from mutkern.witness.candidates import long_inputs, sequences, shared_pool, vary
 from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import SEVERE
 
@@ -26,21 +27,25 @@ class Search:
 
 
 def search(
-    judge: Judge, runner: Runner, name: str, state: Search, budget: int
+    judge: Judge, runner: Runner, state: Search, budget: int, try_long_inputs: bool
 ) -> tuple[Search, Recipe | None, Ruling]:
     """The new state, and a witness with its ruling if one was found.
 
     A mild witness does not end the pass through the pool, so that severities can be compared.
     """
-    pool = shared_pool(judge.problem)
+    pool = _pool(judge)
     if runner.program.cheat:
         pool = [pool[0], *sequences(judge.problem), *pool[1:]]
+    long = long_inputs(judge.problem) if try_long_inputs else []
     state, witness, verdict = replace(state, budget=max(budget, state.budget)), None, Ruling()
     while state.tried < budget and verdict.severity <= SEVERE:
         if state.tried < len(pool):
             recipe = pool[state.tried]
+        elif witness is None and state.tried < len(pool) + len(long):
+            recipe = long[state.tried - len(pool)]
         elif witness is None:
-            recipe = vary(judge.problem, state.best or pool[0], f"{name} {state.tried}")
+            # Variants whose outputs never change all take the same walk, and so share its references.
+            recipe = _step(judge, state.best or pool[0], state.tried)
         else:
             break
         ruling = judge.rule(runner, recipe, above=verdict.severity)
@@ -55,3 +60,13 @@ def search(
         elif ruling.score >= state.score:  # taking ties lets it wander while the outputs never change
             state = replace(state, best=recipe, score=ruling.score)
     return (state if witness is None else replace(state, best=None, score=0.0)), witness, verdict
+
+
+@functools.lru_cache(maxsize=2)
+def _pool(judge: Judge) -> list[Recipe]:
+    return shared_pool(judge.problem)
+
+
+@functools.lru_cache(maxsize=1024)
+def _step(judge: Judge, start: Recipe, number: int) -> Recipe:
+    return vary(judge.problem, start, str(number))

@@ -13,7 +13,7 @@ from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.errors import MutkernError
 from mutkern.mutate.mutants import Mutant
-from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
+from mutkern.mutate.rule import LARGE_OFFSETS, LONG_INPUTS, SECOND_STREAM
 from mutkern.witness.bench import Bench
 from mutkern.witness.candidates import distant_inputs, ragged
 from mutkern.witness.judge import Ruling
@@ -138,7 +138,10 @@ class Survey:
         device = self.bench.target.device
         # Controls use their whole budget, so they start first and no worker is left with one at the end.
         mutants = sorted(mutants, key=lambda mutant: not mutant.benign)
-        jobs = [(m.program, m.id, self.store.get(m).searches.get(device, Search()), budget) for m in mutants]
+        jobs = [
+            (m.program, self.store.get(m).searches.get(device, Search()), budget, m.needs == LONG_INPUTS)
+            for m in mutants
+        ]
         standings = {}
         for index, result in self.pool.stream("Searching for witnesses", self.bench.search, jobs):
             mutant = mutants[index]

@@ -31,6 +31,7 @@ from mutkern.ptx.syntax import PtxError
 
 Bytes = NDArray[np.uint8]
 
+_LARGEST_KEPT_POOL = 2**26
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
     layout.ILLEGAL_ADDRESS: (KernelCrash, "illegal memory access"),
     layout.MISALIGNED: (KernelCrash, "misaligned address"),
@@ -49,7 +50,9 @@ class Simulator:
 
     def __init__(self, arch: int) -> None:
         self.arch = arch
-        self._pool = np.empty(0, np.uint8)
+        # For each fill byte, memory that holds nothing else. Filling guard bands anew would take longer
+        # than most launches do.
+        self._clean: dict[int, Bytes] = {}
 
     def is_broken(self) -> bool:
         return False
@@ -66,7 +69,7 @@ class Simulator:
         warps = -(-math.prod(launch.block) // 32)
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
         scratch = self._map_scratch(regions, code, launch.shared, warps)
-        copies = self._map_buffers(regions, launch.buffers, manner.fill)
+        pool, copies = self._map_buffers(regions, launch.buffers, manner.fill)
         parameters = _pack_parameters(regions, code, launch)
         _map(regions, layout.PARAMETERS, parameters, 0, len(parameters))
         _map(regions, layout.MODULE, module, 0, len(module))
@@ -90,6 +93,9 @@ class Simulator:
         for buffer, copy, flag in zip(launch.buffers, copies, flags[layout.FIRST_BUFFER :], strict=False):
             if flag & layout.WRITTEN:
                 buffer.copy_(copy)
+            copy.fill_(manner.fill)
+        if len(pool) <= _LARGEST_KEPT_POOL and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any():
+            self._clean[manner.fill] = pool
 
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, warps: int
@@ -109,19 +115,19 @@ class Simulator:
 
     def _map_buffers(
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int
-    ) -> list[torch.Tensor]:
+    ) -> tuple[Bytes, list[torch.Tensor]]:
         sizes = [-(-(guard_before(buffer) + buffer.numel() + GUARD_BYTES) // 64) * 64 for buffer in buffers]
-        if not sum(sizes) <= len(self._pool) <= 2**26:  # reuse spares small launches the page faults
-            self._pool = _aligned(sum(sizes))
-        self._pool[: sum(sizes)] = fill
+        if len(pool := self._clean.pop(fill, _aligned(0))) < sum(sizes):
+            pool = _aligned(sum(sizes) * 9 // 8)
+            pool[:] = fill
         copies = []
         for i, buffer in enumerate(buffers):
-            window = self._pool[sum(sizes[:i]) :][: sizes[i]]
+            window = pool[sum(sizes[:i]) :][: sizes[i]]
             skew = guard_before(buffer) - GUARD_BYTES
             _map(regions, layout.FIRST_BUFFER + i, window, GUARD_BYTES, skew + buffer.numel())
             regions[layout.FIRST_BUFFER + i, layout.BEGIN] = skew
             copies.append(torch.from_numpy(window[guard_before(buffer) :][: buffer.numel()]).copy_(buffer))
-        return copies
+        return pool, copies
 
 
 def compile_scheduler() -> None:
