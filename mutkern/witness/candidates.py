@@ -16,6 +16,7 @@ from mutkern.corpus.sizes import names_in
 _SMALL = 2.0**-6
 _MANY_CALLS = 20
 _LONG_WORK = 16
+_WARP = 32
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
 
@@ -49,6 +50,11 @@ def shared_pool(problem: Problem) -> list[Recipe]:
             _fit(problem, slim.with_dims({name: size}), problem.max_work, name) for size in _edges(dim)
         ]
     recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
+    # Every large value goes to one lane of a strided loop.
+    for name, spec in problem.inputs.items():
+        if spec.axes and (last := problem.dims.get(spec.axes[-1])) and last.tile and last.high > 4 * _WARP:
+            wide = _fit(problem, slim.with_dims({spec.axes[-1]: last.nearest(5 * _WARP)}), problem.max_work)
+            recipes.append(wide.with_fills({name: Fill("comb", axis=len(spec.axes) - 1, period=_WARP)}))
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
 
 
@@ -56,7 +62,7 @@ def _many_blocks(problem: Problem) -> Recipe:
     """More than two tiles, or five of a dimension that has none, as far as that stays cheap."""
     dims = {name: dim.nearest(2 * dim.tile + 1 if dim.tile else 5) for name, dim in problem.dims.items()}
     return _fit(
-        problem, Recipe(tuple(dims.items())), min(problem.max_work, max(2 * ragged(problem).work, 2**14))
+        problem, Recipe(tuple(dims.items())), min(2 * problem.max_work, max(4 * ragged(problem).work, 2**14))
     )
 
 

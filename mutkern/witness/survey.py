@@ -23,6 +23,8 @@ from mutkern.witness.triage import triage
 from mutkern.workers.nursery import Failure
 from mutkern.workers.pool import Pool
 
+_NEEDS_LARGE_OFFSETS = "it needs a GPU: `mutkern witness` has yet to try offsets past 2^31 on one"
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -183,6 +185,8 @@ class Survey:
             why := next(filter(None, (r.needs_gpu for r in record.witnesses)), "")
         ):
             return replace(standing, status="skipped", reason=f"it needs a GPU: its witness has {why}")
+        if mutant.needs == LARGE_OFFSETS and "cuda" not in record.searches and not record.witnesses:
+            return replace(standing, status="skipped", reason=_NEEDS_LARGE_OFFSETS)
         if record.witnesses:
             status = "convicted" if mutant.benign else "undecided"
             return replace(
