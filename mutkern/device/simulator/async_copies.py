@@ -10,7 +10,7 @@ from mutkern.device.simulator.layout import SLOT_BYTES, STAGED_ADDRESS
 
 _WORDS = SLOT_BYTES // 4
 _CAPACITY = 128  # with more in flight, the oldest lands
-# A queue has a row for each copy: its lanes that have not landed, its size, the step at which it was
+# A queue has a row for each copy: its lanes that have not landed, its size, the time at which it was
 # issued, and for each lane its group, address and four words. The last row holds the queue's two ends,
 # and the group that each lane is filling.
 _LANES, _SIZE, _ISSUED, _GROUP = range(4)
@@ -26,14 +26,14 @@ def clear(queue: Any) -> None:
 
 
 @njit(_nrt=False)
-def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, step: int) -> None:
+def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, time: int) -> None:
     ends = queue[_CAPACITY]
     if ends[_END] - ends[_FIRST] == _CAPACITY:
         _land(queue[ends[_FIRST] % _CAPACITY], shared, -1)
         ends[_FIRST] += 1
     copy = queue[ends[_END] % _CAPACITY]
     ends[_END] += 1
-    copy[_LANES], copy[_SIZE], copy[_ISSUED] = lanes, size, step
+    copy[_LANES], copy[_SIZE], copy[_ISSUED] = lanes, size, time
     for lane in range(32):
         copy[_GROUP + lane] = ends[_GROUP + lane]
     for i in range(5 * _WORDS):
@@ -59,9 +59,9 @@ def wait(queue: Any, shared: Any, lanes: int, pending: int) -> None:
 
 
 @njit(_nrt=False)
-def land_issued_by(queue: Any, shared: Any, step: int) -> None:
+def land_issued_by(queue: Any, shared: Any, time: int) -> None:
     ends = queue[_CAPACITY]
-    while ends[_FIRST] < ends[_END] and queue[ends[_FIRST] % _CAPACITY, _ISSUED] <= step:
+    while ends[_FIRST] < ends[_END] and queue[ends[_FIRST] % _CAPACITY, _ISSUED] <= time:
         _land(queue[ends[_FIRST] % _CAPACITY], shared, -1)
         ends[_FIRST] += 1
 

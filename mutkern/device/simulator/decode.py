@@ -18,6 +18,7 @@ from mutkern.ptx.syntax import PtxError
 
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
+_NEAR_SPACES = (".shared", ".param", ".local", ".const")
 _BLOCK_BARRIERS = {
     f"{name}{scope}.sync{aligned}"
     for name in ("bar", "barrier")
@@ -139,6 +140,8 @@ class _Decoder:
                 kind, extra = layout.WARP_EXCHANGE, self._member_mask(operands[-1][0])
             elif name in ("mma", "ldmatrix", "movmatrix"):
                 kind, extra = layout.WARP_EXCHANGE, self._register("all lanes")
+            elif name in ("ld", "ldu", "atom") and not any(space in opcode for space in _NEAR_SPACES):
+                kind = layout.GLOBAL_LOAD
             elif opcode.startswith(("cp.async.ca", "cp.async.cg")):
                 kind, extra = layout.ASYNC_COPY, parse_number(operands[2][0])[1]
                 opcode += f".{extra}"

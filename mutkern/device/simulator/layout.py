@@ -5,9 +5,9 @@ KIND, HANDLER, GUARD, GUARD_FLIP, EXTRA, OPERANDS = range(6)
 NO_GUARD = -1
 
 # Kinds of row. EXTRA holds a branch's target, or the register with a warp instruction's member mask.
-PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE = range(6)
+PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE, GLOBAL_LOAD = range(7)
 # For these it holds the bytes of a copy, and the number of groups that may stay pending.
-ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(6, 9)
+ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(7, 10)
 
 # How a handler, a warp or a whole launch ended.
 OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE = range(7)

@@ -47,6 +47,7 @@ _FAILURES: dict[int, tuple[type[BaseException], str]] = {
 
 class Simulator:
     shared_limit = 99 * 1024
+    timing = scheduler.Timing()
 
     def __init__(self, arch: int) -> None:
         self.arch = arch
@@ -67,19 +68,33 @@ class Simulator:
         if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
             raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
         warps = -(-math.prod(launch.block) // 32)
+        resident = min(
+            math.prod(launch.grid), scheduler.RESIDENT_BLOCKS if manner.schedule == "ordinary" else 1
+        )
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
-        scratch = self._map_scratch(regions, code, launch.shared, warps)
+        scratch = self._map_scratch(regions, code, launch.shared, resident, warps)
         pool, copies = self._map_buffers(regions, launch.buffers, manner.fill)
         parameters = _pack_parameters(regions, code, launch)
         _map(regions, layout.PARAMETERS, parameters, 0, len(parameters))
         _map(regions, layout.MODULE, module, 0, len(module))
-        registers = _aligned(warps * code.register_bytes).view(np.uint32).reshape(warps, -1)
+        registers = (
+            _aligned(resident * warps * code.register_bytes).view(np.uint32).reshape(resident, warps, -1)
+        )
 
         shape = (*launch.grid, *launch.block, launch.shared)
         schedule, seed = scheduler.SCHEDULES[manner.schedule], manner.seed % 2**32
         with _host_keeps_subnormals():
             status, row, steps = scheduler.run_grid(
-                code.table, registers, regions, scratch, manner.fill, shape, schedule, seed, manner.step_limit
+                code.table,
+                registers,
+                regions,
+                scratch,
+                manner.fill,
+                shape,
+                schedule,
+                self.timing,
+                seed,
+                manner.step_limit,
             )
         if status != layout.OK:
             failure, cause = _FAILURES[status]
@@ -98,20 +113,20 @@ class Simulator:
             self._clean[manner.fill] = pool
 
     def _map_scratch(
-        self, regions: NDArray[np.int64], code: Decoded, dynamic: int, warps: int
+        self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int
     ) -> NDArray[np.uint32]:
-        """Shared memory, followed by each thread's local memory."""
+        """For each resident block: shared memory, followed by each thread's local memory."""
         used = code.symbols.ends["shared"] + dynamic
         allotted = -(-used // SHARED_GRANULE) * SHARED_GRANULE
         if (asked := allotted - layout.RESERVED_SHARED_BYTES) > self.shared_limit:
             raise KernelCrash(f"{asked} bytes of shared memory exceed the limit of {self.shared_limit}")
         frame = code.symbols.ends["local"]
-        scratch = _aligned(allotted + 32 * warps * frame)
+        scratch = _aligned(resident * (allotted + 32 * warps * frame))
         _map(regions, layout.SHARED, scratch[:allotted], 0, used)
         regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES
         _map(regions, layout.LOCAL, scratch[allotted : allotted + frame], 0, frame)
         regions[layout.LOCAL, layout.LANE_STRIDE] = frame
-        return scratch.view(np.uint32)
+        return scratch.view(np.uint32).reshape(resident, -1)
 
     def _map_buffers(
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int

@@ -1,61 +1,37 @@
-"""Runs the blocks of a launch: branches, divergence, barriers, and the order of warps.
+"""Runs the blocks of a launch, and decides which warp goes next.
 
-Lanes that branch apart are parked, and the group at the lowest row runs until it catches up with
-another. Warp instructions and barriers hold lanes until their partners have arrived.
+In the ordinary schedule a few blocks run side by side, each warp has a clock, and the one that is furthest
+behind goes next. In the others, blocks run one after another and each warp runs to its next barrier.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import config, njit, types
-from numba.extending import intrinsic
+from numba import config, njit
 
 from mutkern import cache
-from mutkern.device.simulator import async_copies
-from mutkern.device.simulator.handlers import SIGNATURE
-from mutkern.device.simulator.layout import (
-    ASYNC_COMMIT,
-    ASYNC_COPY,
-    ASYNC_WAIT,
-    BARRIER,
-    BRANCH,
-    DEADLOCK,
-    EXIT,
-    EXTRA,
-    GUARD,
-    GUARD_FLIP,
-    HANDLER,
-    HIGH,
-    HOST,
-    KIND,
-    LOCAL,
-    NO_GUARD,
-    OK,
-    OPERANDS,
-    SLOT_BYTES,
-    SPLIT_EXCHANGE,
-    STEP_LIMIT,
-    WARP_BARRIER,
-    WARP_EXCHANGE,
-)
+from mutkern.device.simulator import async_copies, warps
+from mutkern.device.simulator.layout import HIGH, HOST, LOCAL, OK, SHARED, STEP_LIMIT
+from mutkern.device.simulator.warps import ACTIVE, CLOCK, ROW, STEPS
 
 ORDINARY, FORWARD, REVERSE, SHUFFLED = range(4)
 SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuffled": SHUFFLED}
+RESIDENT_BLOCKS = 4
 
-# Ordinarily warps take short turns of random length, so they drift apart a little, as on a GPU.
-# In the other schedules a warp runs to its next barrier; the cap lets one that polls a flag give way.
-_SHORTEST_TURN, _LONGEST_TURN, _ADVERSARIAL_TURN = 16, 48, 2**20
-# Ordinarily an asynchronous copy takes this many steps. The forward schedule lands it at once, and the
-# other two only when it is waited for.
-_COPY_LATENCY = 128
 
-# A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of
-# lanes, its steps, and from _PARKED on the row of each parked lane.
-_ROW, _ACTIVE, _REJOIN, _ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED, _STEPS, _PARKED = range(10)
-_NOWHERE = 2**62
-_WORDS = SLOT_BYTES // 4
+class Timing(NamedTuple):
+    """The ordinary schedule, in ticks of one instruction. Each spread is the top of a uniform draw."""
+
+    lead: int = 8  # how far a warp may get ahead of the others in one turn
+    barrier_spread: int = 8  # between warps that leave a barrier
+    load_time: int = 100
+    load_spread: int = 40
+
+
+# A cap on an adversarial turn lets a warp that polls a flag give way.
+_ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
 
 
 def _cached(function: Any) -> Any:
@@ -65,129 +41,6 @@ def _cached(function: Any) -> Any:
         return njit(cache=True, nogil=True)(function)
     finally:
         config.CACHE_DIR = usual
-
-
-@intrinsic
-def _call_handler(_: Any, handler: Any, registers: Any, operands: Any, mask: Any, regions: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arguments = [
-            builder.trunc(value, type) if type == SIGNATURE.return_type else builder.inttoptr(value, type)
-            for value, type in zip(values[1:], SIGNATURE.args, strict=True)
-        ]
-        return builder.call(builder.inttoptr(values[0], SIGNATURE.as_pointer()), arguments)
-
-    return types.int32(*[types.int64] * 5), emit
-
-
-@njit(_nrt=False)
-def _park(state: Any, lanes: int, row: int) -> None:
-    for lane in range(32):
-        if lanes >> lane & 1:
-            state[_PARKED + lane] = row
-
-
-@njit(_nrt=False)
-def _pick(state: Any) -> int:
-    """With every lane parked, makes the lowest group that can run active, if there is one."""
-    free = state[_ALIVE] & ~state[_AT_BARRIER]
-    runnable = free & ~state[_STALLED]
-    if runnable == 0 and free != 0:
-        if state[_AWAITED] & state[_AT_BARRIER]:
-            return DEADLOCK
-        # The lanes that they wait for have left, or wait at another warp instruction.
-        runnable, state[_RELEASED], state[_STALLED], state[_AWAITED] = free, free, 0, 0
-    lowest = _NOWHERE
-    for lane in range(32):
-        lowest = min(lowest, state[_PARKED + lane] if runnable >> lane & 1 else _NOWHERE)
-    active, rejoin = 0, _NOWHERE
-    for lane in range(32):
-        row = state[_PARKED + lane]
-        active |= (free >> lane & 1 & (row == lowest)) << lane
-        rejoin = min(rejoin, row if free >> lane & 1 and row > lowest else _NOWHERE)
-    state[_ROW], state[_ACTIVE], state[_REJOIN] = lowest, active, rejoin
-    state[_STALLED] &= ~active
-    if state[_STALLED] == 0:
-        state[_AWAITED] = 0
-    return OK
-
-
-@njit(_nrt=False)
-def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, active: int) -> int:
-    members = 0
-    for lane in range(32):
-        if lanes >> lane & 1:
-            members |= registers[mask_offset // 4 + lane]
-    return int(members & state[_ALIVE] & ~active)
-
-
-@njit(_nrt=False)
-def _run_warp(
-    table: Any, state: Any, registers: Any, regions: int, turn: int, copies: Any, shared: Any, schedule: int
-) -> int:
-    row, active, rejoin = state[_ROW], state[_ACTIVE], state[_REJOIN]
-    steps, status = 0, OK
-    if schedule == ORDINARY:
-        async_copies.land_issued_by(copies, shared, state[_STEPS] - _COPY_LATENCY)
-    while active != 0 and steps < turn and status == OK:
-        steps += 1
-        kind, lanes, regroup = table[row, KIND], active, False
-        if table[row, GUARD] != NO_GUARD:
-            lanes &= registers[table[row, GUARD] // 4] ^ table[row, GUARD_FLIP]
-        if lanes == 0:
-            row += 1
-        elif kind == BRANCH and lanes == active:
-            row = table[row, EXTRA]
-        elif kind in (BRANCH, EXIT, BARRIER):
-            _park(state, active, row + 1)
-            if kind == BRANCH:
-                _park(state, lanes, table[row, EXTRA])
-            elif kind == EXIT:
-                state[_ALIVE] &= ~lanes
-            else:
-                state[_AT_BARRIER] |= lanes
-            regroup = True
-        elif kind == ASYNC_COMMIT:
-            async_copies.commit(copies, lanes)
-            row += 1
-        elif kind == ASYNC_WAIT:
-            async_copies.wait(copies, shared, lanes, table[row, EXTRA])
-            row += 1
-        else:
-            missing = 0
-            if kind in (WARP_BARRIER, WARP_EXCHANGE):
-                if active != state[_ALIVE]:
-                    missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
-                if active & state[_RELEASED]:
-                    state[_RELEASED] &= ~active
-                    status = SPLIT_EXCHANGE if missing and kind == WARP_EXCHANGE else OK
-                    missing = 0
-            if missing:
-                _park(state, active, row)
-                state[_STALLED] |= active
-                state[_AWAITED] |= missing
-                regroup = True
-            elif status == OK:
-                if table[row, HANDLER] != 0:
-                    operands = table.ctypes.data + 8 * (row * table.shape[1] + OPERANDS)
-                    status = _call_handler(
-                        table[row, HANDLER], registers.ctypes.data, operands, lanes, regions
-                    )
-                if kind == ASYNC_COPY and status == OK:
-                    now = state[_STEPS] + steps
-                    async_copies.issue(copies, shared, registers, lanes, table[row, EXTRA], now)
-                    if schedule == FORWARD:
-                        async_copies.land_issued_by(copies, shared, now)
-                row += status == OK
-        if row >= rejoin and not regroup:
-            _park(state, active, row)
-            regroup = True
-        if regroup and status == OK:
-            status = _pick(state)
-            if status == OK:
-                row, active, rejoin = state[_ROW], state[_ACTIVE], state[_REJOIN]
-    state[_ROW], state[_ACTIVE], state[_REJOIN] = row, active, rejoin
-    state[_STEPS] += steps
-    return status
 
 
 @njit(_nrt=False)
@@ -206,65 +59,89 @@ def _arrange(order: Any, schedule: int, generator: Any) -> None:
 
 
 @njit(_nrt=False)
-def _start_warp(state: Any, registers: Any, warp: int, block: int, shape: Any) -> None:
-    """`shape` is the grid, the block and the dynamic shared bytes. The order is that of SPECIAL_REGISTERS."""
-    gx, gy, gz, bx, by, bz, dynamic = shape
-    for i in range(len(registers)):
-        registers[i] = 0
-    for i in range(len(state)):
-        state[i] = 0
-    for lane in range(32):
-        thread = 32 * warp + lane
-        state[_ALIVE] |= (thread < bx * by * bz) << lane
-        tid = (thread % bx, thread // bx % by, thread // (bx * by))
-        ctaid = (block % gx, block // gx % gy, block // (gx * gy))
-        for slot, value in enumerate((*tid, bx, by, bz, *ctaid, gx, gy, gz, lane, warp, dynamic, -1)):
-            registers[slot * _WORDS + lane] = value
-    _pick(state)
+def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_time: int) -> int:
+    table, states, registers, regions, copies, scratch, limit = machine
+    state, shared, frames = states[block, warp], regions[SHARED, HOST], regions[LOCAL, HOST]
+    regions[SHARED, HOST] += block * scratch.strides[0]
+    regions[LOCAL, HOST] += block * scratch.strides[0] + 32 * warp * regions[LOCAL, HIGH]
+    status = warps.run_turn(
+        table,
+        state,
+        registers[block, warp],
+        regions.ctypes.data,
+        copies[block, warp],
+        scratch[block],
+        until,
+        load_time,
+        copy_time,
+    )
+    regions[SHARED, HOST], regions[LOCAL, HOST] = shared, frames
+    return STEP_LIMIT if status == OK and state[STEPS] > limit else int(status)
 
 
 @njit(_nrt=False)
-def _run_block(
-    table: Any,
-    states: Any,
-    registers: Any,
-    regions: Any,
-    copies: Any,
-    shared: Any,
-    order: Any,
-    schedule: int,
-    generator: Any,
-    limit: int,
-) -> tuple[int, int]:
-    """The status, and on failure the warp that failed."""
-    frames = regions[LOCAL, HOST]
+def _pass_barrier(states: Any, spread: int, generator: Any) -> bool:
+    """Lets the threads go on if all have left or reached a barrier. True if any warp can run."""
+    latest = 0
+    for state in states:
+        if state[ACTIVE] != 0:
+            return True
+        latest = max(latest, state[CLOCK])
+    running = False
+    for state in states:
+        warps.pass_barrier(state)
+        state[CLOCK] = latest + _random(generator, spread + 1)
+        running |= state[ACTIVE] != 0
+    return running
+
+
+@njit(_nrt=False)
+def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
+    """Of the warps that can run: its block, its number, its clock, and the next clock after that."""
+    block, warp, earliest, next_earliest = 0, 0, _NEVER, _NEVER
+    for b in range(blocks):
+        for w in range(states.shape[1]):
+            clock = states[b, w, CLOCK] if states[b, w, ACTIVE] != 0 else _NEVER
+            if clock < earliest:
+                block, warp, earliest, next_earliest = b, w, clock, earliest
+            else:
+                next_earliest = min(next_earliest, clock)
+    return block, warp, earliest, next_earliest
+
+
+@njit(_nrt=False)
+def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
+    """The status, and on failure the row."""
+    states = machine[1]
+    for slot in range(blocks):
+        for state in states[slot]:
+            state[CLOCK] = _random(generator, timing.barrier_spread + 1)
     while True:
-        _arrange(order, schedule, generator)
-        running = True
-        while running:
-            running = False
-            for warp in order:
-                state = states[warp]
-                if state[_ACTIVE] == 0:
-                    continue
-                running, turn = True, _ADVERSARIAL_TURN
-                if schedule == ORDINARY:
-                    turn = _SHORTEST_TURN + _random(generator, _LONGEST_TURN - _SHORTEST_TURN + 1)
-                regions[LOCAL, HOST] = frames + 32 * warp * regions[LOCAL, HIGH]
-                status = _run_warp(
-                    table, state, registers[warp], regions.ctypes.data, turn, copies[warp], shared, schedule
-                )
-                regions[LOCAL, HOST] = frames
-                if status != OK or state[_STEPS] > limit:
-                    return (status if status != OK else STEP_LIMIT), warp
-        # Every thread has left or reached a barrier.
-        alive = 0
-        for warp in order:
-            alive |= states[warp, _ALIVE]
-            states[warp, _AT_BARRIER] = 0
-            _pick(states[warp])
-        if alive == 0:
+        block, warp, earliest, next_earliest = _furthest_behind(states, blocks)
+        if earliest == _NEVER:
             return OK, 0
+        until = min(next_earliest + timing.lead, earliest + _ADVERSARIAL_TURN)
+        latency = timing.load_time + _random(generator, timing.load_spread + 1)
+        status = _turn(machine, block, warp, until, latency, latency)
+        if status != OK:
+            return status, states[block, warp, ROW]
+        if states[block, warp, ACTIVE] == 0:
+            _pass_barrier(states[block], timing.barrier_spread, generator)
+
+
+@njit(_nrt=False)
+def _run_adversarially(machine: Any, order: Any, schedule: int, generator: Any) -> tuple[int, int]:
+    states = machine[1][0]
+    # An asynchronous copy lands at once in the forward schedule, and otherwise only when it is waited for.
+    copy_time = 0 if schedule == FORWARD else _NEVER
+    while _pass_barrier(states, 0, generator):
+        _arrange(order, schedule, generator)
+        for warp in order:
+            until = states[warp, CLOCK] + _ADVERSARIAL_TURN
+            status = _turn(machine, 0, warp, until, 0, copy_time)
+            if status != OK:
+                return status, states[warp, ROW]
+    return OK, 0
 
 
 @_cached
@@ -276,31 +153,38 @@ def run_grid(
     fill: int,
     shape: Any,
     schedule: int,
+    timing: Timing,
     seed: int,
     limit: int,
 ) -> tuple[int, int, int]:
     """The status, the row at which a warp failed, and the most steps that a warp took.
 
-    `scratch` is the shared and local memory in words, which each block finds filled with the byte `fill`.
+    `registers` and `scratch` have a row for each resident block. `scratch` is the shared and local memory
+    in words, which each block finds filled with the byte `fill`.
     """
-    warps = len(registers)
-    states = np.empty((warps, _PARKED + 32), np.int64)
-    copies = np.empty((warps, *async_copies.QUEUE_SHAPE), np.int64)
-    generator, order = np.full(1, seed), np.empty(warps, np.int64)
+    resident, count = registers.shape[:2]
+    states = np.empty((resident, count, warps.STATE_SIZE), np.int64)
+    copies = np.empty((resident, count, *async_copies.QUEUE_SHAPE), np.int64)
+    machine = (table, states, registers, regions, copies, scratch, limit)
+    generator, order = np.full(1, seed), np.empty(count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
     most_steps = 0
-    for block in blocks:
-        for i in range(len(scratch)):
-            scratch[i] = fill * 0x01010101
-        for warp in range(warps):
-            _start_warp(states[warp], registers[warp], warp, block, shape)
-            async_copies.clear(copies[warp])
-        status, warp = _run_block(
-            table, states, registers, regions, copies, scratch, order, schedule, generator, limit
-        )
+    for first in range(0, len(blocks), resident):
+        wave = blocks[first : first + resident]
+        for slot, block in enumerate(wave):
+            for i in range(scratch.shape[1]):
+                scratch[slot, i] = fill * 0x01010101
+            for warp in range(count):
+                warps.start(states[slot, warp], registers[slot, warp], warp, block, shape)
+                async_copies.clear(copies[slot, warp])
+        if schedule == ORDINARY:
+            status, row = _run_ordinarily(machine, len(wave), timing, generator)
+        else:
+            status, row = _run_adversarially(machine, order, schedule, generator)
         if status != OK:
-            return status, states[warp, _ROW], most_steps
-        for warp in range(warps):
-            most_steps = max(most_steps, states[warp, _STEPS])
+            return status, row, most_steps
+        for slot in range(len(wave)):
+            for warp in range(count):
+                most_steps = max(most_steps, states[slot, warp, STEPS])
     return OK, 0, most_steps

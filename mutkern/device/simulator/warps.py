@@ -1,0 +1,203 @@
+"""Runs one warp for a turn: branches, divergence, and waiting for other lanes.
+
+Lanes that branch apart are parked, and the group at the lowest row runs until it catches up with
+another. Warp instructions and barriers hold lanes until their partners have arrived.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import njit, types
+from numba.extending import intrinsic
+
+from mutkern.device.simulator import async_copies
+from mutkern.device.simulator.handlers import SIGNATURE
+from mutkern.device.simulator.layout import (
+    ASYNC_COMMIT,
+    ASYNC_COPY,
+    ASYNC_WAIT,
+    BARRIER,
+    BRANCH,
+    DEADLOCK,
+    EXIT,
+    EXTRA,
+    GLOBAL_LOAD,
+    GUARD,
+    GUARD_FLIP,
+    HANDLER,
+    KIND,
+    NO_GUARD,
+    OK,
+    OPERANDS,
+    SLOT_BYTES,
+    SPLIT_EXCHANGE,
+    WARP_BARRIER,
+    WARP_EXCHANGE,
+)
+
+# A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes, its
+# steps, its time, the step up to which loads overlap with its last one, and the row of each parked lane.
+ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED, STEPS, CLOCK, _OVERLAP, _PARKED = (
+    range(12)
+)
+STATE_SIZE = _PARKED + 32
+_NOWHERE = 2**62
+_WORDS = SLOT_BYTES // 4
+_OVERLAPPING_STEPS = 24
+
+
+@intrinsic
+def _call_handler(_: Any, handler: Any, registers: Any, operands: Any, mask: Any, regions: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [
+            builder.trunc(value, type) if type == SIGNATURE.return_type else builder.inttoptr(value, type)
+            for value, type in zip(values[1:], SIGNATURE.args, strict=True)
+        ]
+        return builder.call(builder.inttoptr(values[0], SIGNATURE.as_pointer()), arguments)
+
+    return types.int32(*[types.int64] * 5), emit
+
+
+@njit(_nrt=False)
+def _park(state: Any, lanes: int, row: int) -> None:
+    for lane in range(32):
+        if lanes >> lane & 1:
+            state[_PARKED + lane] = row
+
+
+@njit(_nrt=False)
+def _pick(state: Any) -> int:
+    """With every lane parked, makes the lowest group that can run active, if there is one."""
+    free = state[ALIVE] & ~state[_AT_BARRIER]
+    runnable = free & ~state[_STALLED]
+    if runnable == 0 and free != 0:
+        if state[_AWAITED] & state[_AT_BARRIER]:
+            return DEADLOCK
+        # The lanes that they wait for have left, or wait at another warp instruction.
+        runnable, state[_RELEASED], state[_STALLED], state[_AWAITED] = free, free, 0, 0
+    lowest = _NOWHERE
+    for lane in range(32):
+        lowest = min(lowest, state[_PARKED + lane] if runnable >> lane & 1 else _NOWHERE)
+    active, rejoin = 0, _NOWHERE
+    for lane in range(32):
+        row = state[_PARKED + lane]
+        active |= (free >> lane & 1 & (row == lowest)) << lane
+        rejoin = min(rejoin, row if free >> lane & 1 and row > lowest else _NOWHERE)
+    state[ROW], state[ACTIVE], state[_REJOIN] = lowest, active, rejoin
+    state[_STALLED] &= ~active
+    if state[_STALLED] == 0:
+        state[_AWAITED] = 0
+    return OK
+
+
+@njit(_nrt=False)
+def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, active: int) -> int:
+    members = 0
+    for lane in range(32):
+        if lanes >> lane & 1:
+            members |= registers[mask_offset // 4 + lane]
+    return int(members & state[ALIVE] & ~active)
+
+
+@njit(_nrt=False)
+def run_turn(
+    table: Any,
+    state: Any,
+    registers: Any,
+    regions: int,
+    copies: Any,
+    shared: Any,
+    until: int,
+    load_time: int,
+    copy_time: int,
+) -> int:
+    """Runs until the warp's clock reaches `until`. Only global memory takes more than one tick."""
+    row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
+    steps, clock, status = state[STEPS], state[CLOCK], OK
+    async_copies.land_issued_by(copies, shared, clock - copy_time)
+    while active != 0 and clock < until and status == OK:
+        clock += 1
+        steps += 1
+        kind, lanes, regroup = table[row, KIND], active, False
+        if table[row, GUARD] != NO_GUARD:
+            lanes &= registers[table[row, GUARD] // 4] ^ table[row, GUARD_FLIP]
+        if lanes == 0:
+            row += 1
+        elif kind == BRANCH and lanes == active:
+            row = table[row, EXTRA]
+        elif kind in (BRANCH, EXIT, BARRIER):
+            _park(state, active, row + 1)
+            if kind == BRANCH:
+                _park(state, lanes, table[row, EXTRA])
+            elif kind == EXIT:
+                state[ALIVE] &= ~lanes
+            else:
+                state[_AT_BARRIER] |= lanes
+            regroup = True
+        elif kind == ASYNC_COMMIT:
+            async_copies.commit(copies, lanes)
+            row += 1
+        elif kind == ASYNC_WAIT:
+            async_copies.wait(copies, shared, lanes, table[row, EXTRA])
+            row += 1
+        else:
+            missing = 0
+            if kind in (WARP_BARRIER, WARP_EXCHANGE):
+                if active != state[ALIVE]:
+                    missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
+                if active & state[_RELEASED]:
+                    state[_RELEASED] &= ~active
+                    status = SPLIT_EXCHANGE if missing and kind == WARP_EXCHANGE else OK
+                    missing = 0
+            if missing:
+                _park(state, active, row)
+                state[_STALLED] |= active
+                state[_AWAITED] |= missing
+                regroup = True
+            elif status == OK:
+                if table[row, HANDLER] != 0:
+                    operands = table.ctypes.data + 8 * (row * table.shape[1] + OPERANDS)
+                    status = _call_handler(
+                        table[row, HANDLER], registers.ctypes.data, operands, lanes, regions
+                    )
+                if kind == GLOBAL_LOAD and steps >= state[_OVERLAP]:
+                    clock, state[_OVERLAP] = clock + load_time, steps + _OVERLAPPING_STEPS
+                elif kind == ASYNC_COPY and status == OK:
+                    async_copies.issue(copies, shared, registers, lanes, table[row, EXTRA], clock)
+                    async_copies.land_issued_by(copies, shared, clock - copy_time)
+                row += status == OK
+        if row >= rejoin and not regroup:
+            _park(state, active, row)
+            regroup = True
+        if regroup and status == OK:
+            status = _pick(state)
+            if status == OK:
+                row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
+    state[ROW], state[ACTIVE], state[_REJOIN] = row, active, rejoin
+    state[STEPS], state[CLOCK] = steps, clock
+    return status
+
+
+@njit(_nrt=False)
+def start(state: Any, registers: Any, warp: int, block: int, shape: Any) -> None:
+    """`shape` is the grid, the block and the dynamic shared bytes. The order is that of SPECIAL_REGISTERS."""
+    gx, gy, gz, bx, by, bz, dynamic = shape
+    for i in range(len(registers)):
+        registers[i] = 0
+    for i in range(len(state)):
+        state[i] = 0
+    for lane in range(32):
+        thread = 32 * warp + lane
+        state[ALIVE] |= (thread < bx * by * bz) << lane
+        tid = (thread % bx, thread // bx % by, thread // (bx * by))
+        ctaid = (block % gx, block // gx % gy, block // (gx * gy))
+        for slot, value in enumerate((*tid, bx, by, bz, *ctaid, gx, gy, gz, lane, warp, dynamic, -1)):
+            registers[slot * _WORDS + lane] = value
+    _pick(state)
+
+
+@njit(_nrt=False)
+def pass_barrier(state: Any) -> None:
+    state[_AT_BARRIER] = 0
+    _pick(state)
