@@ -67,6 +67,7 @@ class Trace:
 
     steps: int = 0  # of the busiest warp
     launches: int = 0
+    cost: int = 0  # no less than the steps of all warps together
     stray_write: bool = False  # into a tensor's guard band
     stray_access: bool = False  # any other access out of bounds; only the simulator sees these
 

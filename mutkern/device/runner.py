@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import math
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -135,6 +136,7 @@ class Runner:
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
             self._loaded[kernel.ptx](bound, call.manner, call.trace)
+            call.trace.cost += call.trace.steps * math.prod(grid) * -(-math.prod(block) // 32)
 
 
 def current_stream() -> int:

@@ -15,7 +15,6 @@ from mutkern.corpus.sizes import names_in
 
 _SMALL = 2.0**-6
 _MANY_CALLS = 20
-_LONG_WORK = 16
 _WARP = 32
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
@@ -66,16 +65,17 @@ def _many_blocks(problem: Problem) -> Recipe:
     )
 
 
-def long_inputs(problem: Problem) -> list[Recipe]:
-    """Each dimension in turn as long as a far larger limit on the work allows, and the others short."""
+def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
+    """Each dimension in turn as long as this many times the limit on the work allows, and the others short."""
     least = Recipe(tuple((name, dim.nearest(2)) for name, dim in problem.dims.items()))
     shapes = [
-        _fit(problem, least.with_dims({name: dim.high}), _LONG_WORK * problem.max_work, name)
+        _fit(problem, least.with_dims({name: dim.high}), factor * problem.max_work, name)
         for name, dim in problem.dims.items()
-        if dim.high > 8 * (dim.tile or dim.low)
+        if dim.high > _CLIMB_TILES * (dim.tile or dim.low)
     ]
-    # Sums of one sign grow, and so lose the most to rounding.
-    return [*shapes, *(shape.with_fills(dict.fromkeys(problem.inputs, Fill("offset"))) for shape in shapes)]
+    # A sum of equal terms rounds the same way again and again, and so loses the most.
+    equal = dict.fromkeys(problem.inputs, Fill("extreme", scale=0.7))
+    return [*shapes, *(shape.with_fills(equal) for shape in shapes)]
 
 
 def sequences(problem: Problem) -> list[Recipe]:

@@ -91,10 +91,11 @@ class Judge:
         case = self.case(recipe)
         assert case is not None
         own = case.originals[program.name]
-        if program.cheat and own.launches and not (seen.launches or recipe.earlier_calls):
+        if program.cheat and own.trace.launches and not (seen.trace.launches or recipe.earlier_calls):
             return Ruling("no-launch", "it answers without launching a kernel", UNBOUNDED)
         cleared = Ruling(
-            changes_bits=seen.bits != own.bits, stray_access=seen.stray_access and not own.stray_access
+            changes_bits=seen.bits != own.bits,
+            stray_access=seen.trace.stray_access and not own.trace.stray_access,
         )
         if not cleared.changes_bits or seen.severity <= above:
             return cleared

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.recipe import POISONS, Recipe
 from mutkern.device.arguments import storage_bytes
-from mutkern.device.base import KernelCrash, KernelHang, Manner, cannot_judge
+from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.witness import measure
@@ -27,9 +27,8 @@ class Observation:
     detail: str = ""
     errors: Errors = ()
     bits: str = ""  # a hash of the outputs
-    stray_access: bool = False
     outputs: tuple[torch.Tensor, ...] = ()
-    launches: int = 0
+    trace: Trace = field(default_factory=Trace)
 
     @property
     def severity(self) -> float:
@@ -155,7 +154,7 @@ def observe(
 
     bits = hashlib.sha256(b"".join(_as_bytes(output).numpy().tobytes() for output in outputs)).hexdigest()
     if known is not None and bits == known.bits:
-        return Observation(None, "", known.errors, bits, trace.stray_access, outputs, trace.launches)
+        return Observation(None, "", known.errors, bits, outputs, trace)
 
     errors: list[float] = []
     compared = []
@@ -174,4 +173,4 @@ def observe(
         except (ValueError, IndexError) as error:
             return Observation("invalid-output", f"{name} is not a valid answer: {error}")
         errors += measure.errors(spec, problem.precision, compared[-1], wanted)
-    return Observation(None, "", tuple(errors), bits, trace.stray_access, tuple(compared), trace.launches)
+    return Observation(None, "", tuple(errors), bits, tuple(compared), trace)

@@ -12,6 +12,8 @@ from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import SEVERE
 
 DEFAULT_BUDGET = 200
+# A dimension is tried at this many times the usual work, unless the usual already costs this many steps.
+_LONG_FACTOR, _DEAR = 16, 2**18
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def search(
     pool = _pool(judge)
     if runner.program.cheat:
         pool = [pool[0], *sequences(judge.problem), *pool[1:]]
-    long = long_inputs(judge.problem) if try_long_inputs else []
+    long = _affordable_long_inputs(judge) if try_long_inputs else []
     state, witness, verdict = replace(state, budget=max(budget, state.budget)), None, Ruling()
     while state.tried < budget and verdict.severity <= SEVERE:
         if state.tried < len(pool):
@@ -70,3 +72,13 @@ def _pool(judge: Judge) -> list[Recipe]:
 @functools.lru_cache(maxsize=1024)
 def _step(judge: Judge, start: Recipe, number: int) -> Recipe:
     return vary(judge.problem, start, str(number))
+
+
+@functools.lru_cache(maxsize=2)
+def _affordable_long_inputs(judge: Judge) -> list[Recipe]:
+    pairs = zip(long_inputs(judge.problem, 1), long_inputs(judge.problem, _LONG_FACTOR), strict=True)
+    return [
+        long
+        for usual, long in pairs
+        if (case := judge.case(usual)) and all(seen.trace.cost < _DEAR for seen in case.originals.values())
+    ]
