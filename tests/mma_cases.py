@@ -65,6 +65,8 @@ def _fragment(dtype, registers, seed):
         ],
         unit,
     )
+    if dtype == torch.float8_e4m3fn:  # versions of torch differ on what stands for its infinity
+        numbers[np.isinf(numbers)] = np.nan
     return torch.from_numpy(numbers).float().to(dtype).view(torch.int32).reshape(WARPS * 32, registers)
 
 

@@ -36,6 +36,8 @@ def run(device):
         (cuda("y[t] = s[t + 2000];"), KernelCrash),
         (cuda("y[t] = *(float*)((char*)x + int(x[0]));"), KernelCrash),
         (cuda("__trap();"), KernelCrash),
+        (cuda("assert(x[t] < 0);"), KernelCrash),
+        (cuda("atomicAdd(y + 100000000, 1);"), KernelCrash),
         (cuda("while (s[t] == 0) {}"), StepLimitReached),
         (cuda("for (int i = 0; s[0] == 0; ++i) { __syncthreads(); y[t] = i; }"), StepLimitReached),
         (cuda("if (t & 16) __syncthreads(); else y[t] = __shfl_xor_sync(~0u, x[t], 1);"), KernelHang),
@@ -116,6 +118,16 @@ def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kerne
             "s[t] = -x[t]; volatile float* p = x[t] > 10 ? x : s; y[t] = p[t];",
             [x if x > 10 else -x for x in X],
         ),
+        (  # atomics of two warps on a few addresses
+            "s[t] = 0; __syncthreads(); atomicAdd((float*)&s[t % 3], x[t]); __syncthreads(); y[t] = s[t];",
+            [sum(X[t::3]) if t < 3 else 0.0 for t in range(64)],
+        ),
+        (  # a function that is called twice, loops, returns early and has an array of its own
+            "struct F { static __noinline__ __device__ float2 f(int n, float* x) { if (n < 2) return {0, 1};"
+            "float a[8]; for (int i = 0; i < 8; ++i) a[i] = x[i] * n; return {a[n % 8], 2}; } };"
+            'y[t] = F::f(t, x).x + F::f(t / 2, x).y; if (t == 99) printf("%d", t);',
+            [(t >= 2) * X[t % 8] * t + 1 + (t >= 4) for t in range(64)],
+        ),
         (
             "if (t < 16) ((float4*)y)[t] = ((float4*)x)[15 - t];",
             [X[60 - t // 4 * 4 + t % 4] for t in range(64)],
@@ -124,6 +136,18 @@ def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kerne
 )
 def test_control_flow_and_memory(run, body, expected):
     assert run(cuda(body))[0] == expected
+
+
+def test_an_asynchronous_copy_may_land_as_late_as_its_wait(run):
+    copy = 'asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group;"'
+    copy += ' :: "r"((unsigned)__cvta_generic_to_shared((void*)&s[t])), "l"(x + t) : "memory");'
+
+    def output(pending):
+        wait = f'asm volatile("cp.async.wait_group {pending};" ::: "memory");'
+        return run(cuda(f"{copy} {wait} y[t] = s[t];"), Manner(True, "reverse"))[0]
+
+    assert output(0) == X
+    assert all(map(math.isnan, output(1)))
 
 
 def test_the_split_exponential_flushes_to_nan(run):

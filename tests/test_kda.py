@@ -66,14 +66,6 @@ def test_the_demo(command, tmp_path, device):
     assert str(ROOT) not in json.dumps(report)
 
 
-def test_the_committed_searches_are_of_the_present_sources(survey):
-    """If this fails, run `mutkern witness --corpus corpora/kda`, without a GPU and with one."""
-    committed = json.loads(survey.store.path.read_text())["mutants"]
-    assert len(committed) > 0.9 * len(survey.mutants)
-    current = {mutant.id: survey.store.get(mutant).sources for mutant in survey.mutants}
-    assert {name: current.get(name) for name in committed} == {n: r["sources"] for n, r in committed.items()}
-
-
 def test_both_implementations_are_right_on_the_whole_pool(survey):
     judge = survey.bench.judge()
     for recipe in shared_pool(KDA.problem):

@@ -7,7 +7,7 @@ import torch
 from conftest import edit
 
 import mutkern
-from mutkern import Dim, Implementation, Problem, Range, Tensor
+from mutkern import Custom, Dim, Implementation, Integers, Offsets, Problem, Range, Tensor
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.patterns import PATTERNS
@@ -51,6 +51,39 @@ def test_every_input_that_the_search_makes_is_legal(problem):
                 assert spec.values.low <= float(tensor.min()) <= float(tensor.max()) <= spec.values.high
             else:
                 assert float((tensor.double().norm(dim=-1) - 1).abs().max()) < 2**-23
+
+
+def test_indices_offsets_and_derived_sizes_are_always_legal():
+    problem = Problem(
+        name="indexed",
+        dims={"N": Dim(1, 99, tile=8), "P": Dim(1, 9), "B": Dim(1, 5)},
+        inputs={
+            "pages": Tensor("B P", Integers(0, "B*P+N-2", distinct=True), dtype=torch.int32),
+            "labels": Tensor("cdiv(N,2)", Integers(1, "P", padding=-100), dtype=torch.int64),
+            "starts": Tensor("B+1", Offsets("N"), dtype=torch.int32),
+            "bytes": Tensor("2*N", Range(-300, 17.5), dtype=torch.float8_e4m3fn),
+            "squares": Tensor("N", Custom(lambda amplitudes: amplitudes * amplitudes)),
+        },
+        outputs={"y": Tensor("N")},
+        reference=lambda *inputs: inputs[-1],
+        implementations=[Implementation("k.py")],
+    )
+    recipes, labels_seen, bytes_seen = shared_pool(problem), set(), set()
+    for step in range(200):
+        recipes.append(vary(problem, recipes[-1], str(step)))
+    for recipe in recipes + [near for centre in recipes[::9] for near in realigned(problem, centre)]:
+        B, N, P = (size for _, size in recipe.dims)
+        pages, labels, starts, small, squares = recipe.build(problem)
+        assert all(
+            len(set(row)) == P and 0 <= min(row) <= max(row) <= B * P + N - 2 for row in pages.tolist()
+        )
+        assert len(labels) == (N + 1) // 2 and set(labels.tolist()) <= {-100, *range(1, P + 1)}
+        assert (starts[0], starts[-1], starts.tolist()) == (0, N, sorted(starts.tolist()))
+        assert 0 <= squares.min() <= squares.max() <= 1
+        labels_seen |= set(labels.tolist())
+        bytes_seen |= set(small.float().tolist())
+    assert labels_seen == {-100, *range(1, 10)}
+    assert (min(bytes_seen), max(bytes_seen)) == (-288, 16)
 
 
 def test_the_pool_reaches_the_ends_of_every_dimension_and_range():
@@ -104,6 +137,8 @@ def test_sample_gives_legal_inputs_of_the_sizes_asked_for():
         ("problem.py", "Range(-200, 200)", "Range(0, float('inf'))", "needs finite numbers"),
         ("problem.py", ", Range(-200, 200)", "", "the input x needs legal values"),
         ("problem.py", 'Tensor("M N")', 'Tensor("M K")', "the shape of y uses K"),
+        ("problem.py", 'Tensor("M N")', 'Tensor("M N/2")', "'N/2' is not a size"),
+        ("problem.py", 'Tensor("M N")', 'Tensor("M N", quantised=True)', "need an integer dtype"),
         ("problem.py", "reference(x)", "reference(x, dim)", "reference must be a function of x"),
         ("problem.py", "    reference=reference,\n", "", "'reference'"),
         ("problem.py", '"block.cu"', '"blok.cu"', "blok.cu: No such file"),

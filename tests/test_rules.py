@@ -4,6 +4,7 @@ import collections
 
 import pytest
 import torch
+from conftest import edit
 
 import mutkern
 from mutkern.compile import nvrtc, triton
@@ -18,12 +19,15 @@ IMPORTS = "import triton\nimport triton.language as tl\nfrom triton.language.ext
 
 def test_there_are_fault_and_benign_rules_in_every_family():
     counts = collections.Counter((rule.family, rule.benign) for rule in RULES)
-    assert sum(counts[family, False] for family in FAMILIES) >= 50
-    assert all(counts[family, False] >= 10 and counts[family, True] >= 3 for family in FAMILIES)
+    edits = [family for family in FAMILIES if family != "cheat"]
+    assert sum(counts[family, False] for family in edits) >= 150
+    assert sum(counts[family, True] for family in edits) >= 25
+    assert all(counts[family, False] >= 15 for family in FAMILIES)
+    assert all(counts[family, True] >= 3 for family in edits)
     assert next(rule.languages for rule in RULES if rule.name == "split-exp") == ["cuda", "triton"]
 
 
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.forms], ids=lambda rule: rule.name)
 def test_a_rule_turns_its_example_into_code_that_compiles(rule):
     for form in rule.forms:
         before, after = form.example
@@ -69,6 +73,7 @@ example = ["c = a + b;", "c = a * b;"]
         ('"float"', '"flaot"', "did you mean `float`"),
         ("{ A =", "{ Z =", "unknown placeholder `Z`"),
         ('"float"', "3", "takes text"),
+        ("when =", 'defined = { Z = "$_ + 1" }\nwhen =', "unknown placeholder `Z`"),
         ('"c = a * b;"', '"c = b * a;"', "but the rule gives ['c = a * b;']"),
         (', "c = a * b;"', "", "two texts"),
     ],
@@ -92,3 +97,46 @@ def test_a_users_rule_makes_mutants(write, softmax):
     folder = write("mine/arithmetic/ratio.toml", GOOD.replace("+", "/")).parents[1]
     (mutant,) = mutkern.list_mutants(softmax, rules=folder, rule="ratio")
     assert "+  for (int i = tid; i < n; i += THREADS) y[i] = expf(x[i] - top) * total;" in mutant["diff"]
+
+
+def test_a_definition_is_the_nearest_one_above_in_scope(write, softmax):
+    source = """
+        __global__ void k(float* x, float a, float b) {
+          float v = a * b;
+          x[0] = v;
+          if (a) { float v = b * b; x[1] = v; }
+          x[2] = v;
+          v = a + b;
+          x[3] = v;
+        }
+    """
+    write(softmax / "block.cu", source)
+    diffs = [mutant["diff"] for mutant in mutkern.list_mutants(softmax, rule="value-before-factor")]
+    assert [diff.splitlines()[-1].strip("+ ") for diff in diffs] == [
+        "x[0] = a;",
+        "if (a) { float v = b * b; x[1] = b; }",
+        "x[2] = a;",
+    ]
+
+
+def test_a_comment_silences_a_site_and_the_report_gives_its_reason(softmax):
+    edit(
+        softmax / "block.cu", "/ total;", "/ total;  // mutkern: skip split-*, gain-error -- tested elsewhere"
+    )
+    edit(softmax / "row.py", "    weights =", "    # mutkern: skip * -- a hot loop\n\n    weights =")
+    report = mutkern.run_audit(softmax / "checker.py", softmax, rule="split-exp", device="cpu")
+    assert [(mutant["status"], mutant["reason"]) for mutant in report["mutants"]] == [
+        ("missed", None),
+        ("skipped", "silenced by a comment: tested elsewhere"),
+        ("skipped", "silenced by a comment: a hot loop"),
+    ]
+    assert report["families"]["precision"]["faults"] == 1
+
+
+@pytest.mark.parametrize("comment", ["skip split-exp", "skip -- why", "ignore split-exp -- why", "skip x --"])
+def test_a_silencing_comment_needs_a_rule_and_a_reason(softmax, comment):
+    edit(softmax / "block.cu", "// One", f"/* mutkern: {comment} */\n// One")
+    with pytest.raises(
+        mutkern.MutkernError, match=r"block\.cu: .*line 1: write `mutkern: skip RULE -- REASON`"
+    ):
+        mutkern.list_mutants(softmax)

@@ -1,6 +1,7 @@
 """The simulator against results recorded on a GPU by record_on_gpu.py."""
 
 import instruction_cases
+import mma_cases
 import numpy as np
 import pytest
 import small_kernels
@@ -49,6 +50,12 @@ def test_an_approximate_instruction_is_close_and_flushes_alike(opened, case):
     np.testing.assert_allclose(ours, recorded, rtol=relative, atol=absolute)
 
 
+@pytest.mark.parametrize("case", mma_cases.CASES)
+def test_a_tensor_core_product_gives_the_gpus_bits(opened, case):
+    ours, recorded = mma_cases.run(case, opened), np.load(RECORDED / "mma.npz")[case]
+    assert ours.tobytes() == recorded.tobytes()
+
+
 def test_both_kda_kernels_agree_with_the_gpu_within_rounding(opened):
     recorded, outputs = np.load(RECORDED / "kda.npz"), kda_outputs(opened)
     assert str(recorded["hardware"]).startswith("NVIDIA")
@@ -63,7 +70,8 @@ def test_both_kda_kernels_agree_with_the_gpu_within_rounding(opened):
         ('asm volatile("pmevent 1;");', "pmevent"),
         ("y[t] = __dadd_rd(x[t], 0.1);", "add.rm.f64"),
         ("y[t] = clock();", "%clock"),
-        ('printf("%d", t);', "call"),
+        ("y[t] = sin(1e12 * x[t]);", "mad.lo.cc"),
+        ("y[t] = (size_t)malloc(t);", "call"),
         ('asm volatile("bar.sync 1, 32;");', "bar.sync"),
     ],
 )

@@ -66,7 +66,7 @@ def _many_blocks(problem: Problem) -> Recipe:
 
 
 def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
-    """Each dimension in turn as long as this many times the limit on the work allows, and the others short."""
+    """Each dimension in turn as long as `factor` times the limit on the work allows; the others short."""
     least = Recipe(tuple((name, dim.nearest(2)) for name, dim in problem.dims.items()))
     shapes = [
         _fit(problem, least.with_dims({name: dim.high}), factor * problem.max_work, name)

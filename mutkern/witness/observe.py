@@ -88,7 +88,8 @@ def expected_outputs(
 
 def _fits(spec: Tensor, output: torch.Tensor) -> bool:
     if spec.dtype.is_floating_point:
-        return bool(output.to(spec.dtype).double().isfinite().all())
+        format = torch.finfo(spec.dtype)  # a cast would not tell: to 8 bits, it may saturate
+        return bool((output.abs() / format.max <= 1 + format.eps / 4).all())
     whole = output.round() if spec.quantised else output
     return bool((whole.to(spec.dtype).double() == whole).all())
 

@@ -33,7 +33,6 @@ from mutkern.ptx import instrument, syntax
 # Each warp waits this much longer than the one ahead of it, at the start and after each barrier.
 _DELAY_STEP_NS = 120_000
 _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
-_BUSY_STREAM_CYCLES = 10**8  # in the search, a foreign stream has about 50 ms of other work first
 # The watchdog is for deadlocks, which take no steps. It allows far more time than the step limit
 # does, even on a GPU that many workers share, so that it never fires on a kernel that is only slow.
 _WATCHDOG_SECONDS = 6.0
@@ -139,6 +138,8 @@ class Gpu:
         block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
         checked(cu.cuMemcpyHtoD(control, block, len(block)))
         stream = launch.foreign_stream
+        if stream and manner.watchful:
+            return  # the search takes that stream to be busy until the results have been read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
             _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers])
@@ -153,8 +154,6 @@ class Gpu:
         patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
         if stream:
             checked(cu.cuStreamSynchronize(0))
-            if manner.watchful:
-                torch.cuda._sleep(_BUSY_STREAM_CYCLES)  # type: ignore[no-untyped-call]
         _start(function, launch, shared, addresses)
         # The results are read in the order of the caller's stream, which does not wait for another.
         self._wait(0, patience)

@@ -10,14 +10,21 @@ import operator
 from collections.abc import Sequence
 
 from mutkern.device.simulator.access import checked_access, gather
-from mutkern.device.simulator.formats import FORMATS, INFINITY, SINGLE, TENSOR_FLOAT, Format
+from mutkern.device.simulator.formats import (
+    FORMATS,
+    HALF,
+    INFINITY,
+    SINGLE,
+    TENSOR_FLOAT,
+    Format,
+    sum_for_rounding,
+)
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, U64, WARP, Lanes, Type, where
 
 _LANES = range(WARP)
-# A tensor core lines the terms of a sum up with the largest, and cuts each off this many bits below it.
+# A Hopper tensor core lines the terms of a sum up with the largest, and cuts each off this many bits below it.
 _KEPT_BITS = 25
-_TERMS_IN_ONE_SUM = 16
 
 
 @defines("ldmatrix", floating=False)
@@ -88,13 +95,19 @@ def multiply_accumulate(op: Instruction) -> None:
             products = functools.reduce(operator.add, (x * y for x, y in pairs))
             op.write(start.call("sadd.sat", products) if saturates else start + products, part)
         return
-    target, left, right = (FORMATS[name] for name in op.types[:3])
-    powers = operands([_power(x, left) for x in a], [_power(x, right) for x in b])
+    target, source = (FORMATS[name] for name in op.types[:2])
+    is_fp8 = source.storage.bits == 8
+    powers = operands(*([_power(x, HALF if is_fp8 else source) for x in matrix] for matrix in (a, b)))
     results = []
-    for pairs, sizes, total in zip(operands(a, b), powers, c, strict=True):
-        for k in range(0, depth, _TERMS_IN_ONE_SUM):
-            step = slice(k, k + _TERMS_IN_ONE_SUM)
-            total = _aligned_sum(total, pairs[step], sizes[step], target)
+    for pairs, sizes, start in zip(operands(a, b), powers, c, strict=True):
+        if not is_fp8:
+            total = _aligned_sum(start, pairs, sizes, target)
+        else:  # as two products of halves, one for each half of a register, which are then added to C
+            total = start.like(0.0)
+            for half in range(2):
+                ks = [k for k in range(depth) if k // 2 % 2 == half]
+                total = _aligned_sum(total, [pairs[k] for k in ks], [sizes[k] for k in ks], target)
+            total = target.round(sum_for_rounding(total, start, "rn"), "rn")
         results.append(target.encode(total).to(U32))
     if target != SINGLE:
         results = [results[0] | results[1] << 16, results[2] | results[3] << 16]
