@@ -73,6 +73,7 @@ PATTERNS: dict[str, Callable[[Canvas], Floats]] = {
     "spike": lambda c: c.extreme_where(c.index() % c.shape[c.axis] == 0),
     "channels": _channels,
     "repeat": _repeat,
+    "gaps": lambda c: np.where(c.index() // c.period % 2 == 0, -1.0, c.signed()),
     "comb": lambda c: np.where(c.index() % c.period == 0, (1 + c.unit()) / 2, _MILD * c.signed()),
 }
-ALONG_AN_AXIS = ("cancelling", "bands", "spike", "channels", "repeat", "comb")
+ALONG_AN_AXIS = ("cancelling", "bands", "spike", "channels", "repeat", "gaps", "comb")

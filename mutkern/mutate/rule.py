@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mutkern.mutate.pattern import Match, Pattern, placeholder
+from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
 from mutkern.mutate.rewrite import Rewriter
 from mutkern.mutate.tree import Node, Source, definition
 
@@ -94,7 +94,9 @@ class Form:
             all(_text(source, bound[name]) in table for name, table in self.swap.items())
             and all(is_like(name, globs) for name, globs in self.like.items())
             and all(
-                _all_hold(wanted, source.facts(n)) for name, wanted in self.when.items() for n in bound[name]
+                _all_hold(wanted, _facts(source, n, wanted))
+                for name, wanted in self.when.items()
+                for n in bound[name]
             )
             and all(occurs(pattern, name) for name, patterns in self.contains.items() for pattern in patterns)
             and not any(
@@ -128,6 +130,14 @@ def _nodes(source: Source) -> dict[tuple[str | None, str], list[Node]]:
         index[language, node.kind].append(node)
         index[language, ""].append(node)
     return index
+
+
+def _facts(source: Source, node: Node, wanted: tuple[str, ...]) -> set[str]:
+    if not any(fact.endswith("unique") for fact in wanted):  # that one takes a search
+        return source.facts(node)
+    alike = (other for other in source.root.walk() if other is not node and same_code(other, node))
+    repeated = any(source.function_of(other) == source.function_of(node) for other in alike)
+    return source.facts(node) | (set() if repeated else {"unique"})
 
 
 def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:

@@ -122,6 +122,7 @@ def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
         for axis, tile in tiled.items():
             yield {name: Fill("bands", axis=axis, period=tile // 2 + 3)}
             yield {name: Fill("cancelling", axis=axis)}
+            yield {name: Fill("gaps", axis=axis, period=tile)}  # a first tile of nothing but padding
 
 
 def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:

@@ -18,6 +18,7 @@ from mutkern.ptx.syntax import PtxError
 
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
+_WORD_STORE = re.compile(r"st(\.volatile)?\.global\.[bsuf]32")
 _NEAR_SPACES = (".shared", ".param", ".local", ".const")
 _BLOCK_BARRIERS = {
     f"{name}{scope}.sync{aligned}"
@@ -57,6 +58,23 @@ def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
     return guard, opcode, tuple(operands)
 
 
+def _relies_on_fences(body: tuple[str, ...]) -> bool:
+    """True if it has global atomics, and neither orders stores by other means nor may poll for one."""
+    opcodes, labels = list[str](), dict[str, int]()
+    for statement in body:
+        if syntax.is_label(statement):
+            labels[statement[:-1].strip()] = len(opcodes)
+        elif statement[-1] == ";" and statement[0] != ".":
+            _, opcode, target = syntax.split_instruction(statement)
+            opcodes.append("" if ".shared" in opcode else opcode)
+            loop = opcodes[labels[target] :] if opcode.startswith("bra") and target in labels else ()
+            if any(o.startswith(("atom", "ld.volatile", "ld.relaxed", "ld.acquire")) for o in loop):
+                return False
+    return any(o.startswith("atom") for o in opcodes) and not any(
+        "rel" in o.replace("relaxed", "") for o in opcodes
+    )
+
+
 class _Scope:
     """What one pair of braces declares. Inline assembly reuses its names for registers and labels."""
 
@@ -86,6 +104,7 @@ class _Decoder:
     def __init__(self, module: syntax.Module) -> None:
         self.body = module.entry.body or ()
         self.symbols = place_symbols(module)
+        self.holds_stores = _relies_on_fences(self.body)
         self.scope = _Scope(None)
         for slot, name in enumerate(layout.SPECIAL_REGISTERS):
             self.scope.values[name] = ("reg32", slot * layout.SLOT_BYTES)
@@ -142,6 +161,10 @@ class _Decoder:
                 kind, extra = layout.WARP_EXCHANGE, self._register("all lanes")
             elif name in ("ld", "ldu", "atom") and not any(space in opcode for space in _NEAR_SPACES):
                 kind = layout.GLOBAL_LOAD
+            elif self.holds_stores and _WORD_STORE.fullmatch(opcode):
+                kind, opcode = layout.HELD_STORE, f"{opcode}.held"
+            elif name in ("membar", "fence") and ".cta" not in opcode:
+                kind = layout.FENCE
             elif opcode.startswith(("cp.async.ca", "cp.async.cg")):
                 kind, extra = layout.ASYNC_COPY, parse_number(operands[2][0])[1]
                 opcode += f".{extra}"

@@ -139,7 +139,7 @@ class Instruction:
             raise self.unsupported()
 
     def stage(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
-        """Sets one of the registers from which the scheduler takes an asynchronous copy."""
+        """Sets one of the registers through which a handler talks to the scheduler."""
         address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
         old = self.builder.load(address, align=64)
         self.builder.store(

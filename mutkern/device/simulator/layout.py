@@ -8,6 +8,8 @@ NO_GUARD = -1
 PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE, GLOBAL_LOAD = range(7)
 # For these it holds the bytes of a copy, and the number of groups that may stay pending.
 ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(7, 10)
+# Only in a kernel whose blocks may hand data to each other.
+HELD_STORE, FENCE = range(10, 12)
 
 # How a handler, a warp or a whole launch ended.
 OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE = range(7)
@@ -22,7 +24,7 @@ SPECIAL_REGISTERS = (
     "%dynamic_smem_size",
     "all lanes",  # the usual member mask
 )
-# The slots after those. In them a cp.async leaves its address in shared memory, and four words of data.
+# The slots after those. In them a cp.async or a held store leaves what the scheduler needs of it.
 STAGED_ADDRESS = len(SPECIAL_REGISTERS)
 STAGED_DATA = STAGED_ADDRESS + 1
 FIRST_FREE_SLOT = STAGED_DATA + 4

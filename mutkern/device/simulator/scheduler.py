@@ -2,6 +2,7 @@
 
 In the ordinary schedule a few blocks run side by side, each warp has a clock, and the one that is furthest
 behind goes next. In the others, blocks run one after another and each warp runs to its next barrier.
+The shuffled one also keeps diverged lanes apart, and hides stores that no fence has published.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import numpy as np
 from numba import config, njit
 
 from mutkern import cache
-from mutkern.device.simulator import async_copies, warps
+from mutkern.device.simulator import async_copies, held_stores, warps
 from mutkern.device.simulator.layout import HIGH, HOST, LOCAL, OK, SHARED, STEP_LIMIT
 from mutkern.device.simulator.warps import ACTIVE, CLOCK, ROW, STEPS
 
@@ -60,7 +61,7 @@ def _arrange(order: Any, schedule: int, generator: Any) -> None:
 
 @njit(_nrt=False)
 def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_time: int) -> int:
-    table, states, registers, regions, copies, scratch, limit = machine
+    table, states, registers, regions, copies, scratch, log, limit = machine
     state, shared, frames = states[block, warp], regions[SHARED, HOST], regions[LOCAL, HOST]
     regions[SHARED, HOST] += block * scratch.strides[0]
     regions[LOCAL, HOST] += block * scratch.strides[0] + 32 * warp * regions[LOCAL, HIGH]
@@ -71,6 +72,7 @@ def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_
         regions.ctypes.data,
         copies[block, warp],
         scratch[block],
+        log,
         until,
         load_time,
         copy_time,
@@ -165,7 +167,8 @@ def run_grid(
     resident, count = registers.shape[:2]
     states = np.empty((resident, count, warps.STATE_SIZE), np.int64)
     copies = np.empty((resident, count, *async_copies.QUEUE_SHAPE), np.int64)
-    machine = (table, states, registers, regions, copies, scratch, limit)
+    log = np.zeros((held_stores.CAPACITY + 1 if schedule == SHUFFLED else 1, 2), np.int64)
+    machine = (table, states, registers, regions, copies, scratch, log, limit)
     generator, order = np.full(1, seed), np.empty(count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
@@ -176,7 +179,9 @@ def run_grid(
             for i in range(scratch.shape[1]):
                 scratch[slot, i] = fill * 0x01010101
             for warp in range(count):
-                warps.start(states[slot, warp], registers[slot, warp], warp, block, shape)
+                warps.start(
+                    states[slot, warp], registers[slot, warp], warp, block, shape, schedule == SHUFFLED
+                )
                 async_copies.clear(copies[slot, warp])
         if schedule == ORDINARY:
             status, row = _run_ordinarily(machine, len(wave), timing, generator)
@@ -184,7 +189,9 @@ def run_grid(
             status, row = _run_adversarially(machine, order, schedule, generator)
         if status != OK:
             return status, row, most_steps
+        held_stores.end_block(log)
         for slot in range(len(wave)):
             for warp in range(count):
                 most_steps = max(most_steps, states[slot, warp, STEPS])
+    held_stores.end_launch(log)
     return OK, 0, most_steps

@@ -1,7 +1,8 @@
 """Runs one warp for a turn: branches, divergence, and waiting for other lanes.
 
 Lanes that branch apart are parked, and the group at the lowest row runs until it catches up with
-another. Warp instructions and barriers hold lanes until their partners have arrived.
+another. Or they stay apart, as independent thread scheduling allows: then the highest group runs for
+as long as it can. Warp instructions and barriers hold lanes until their partners have arrived.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 from numba import njit, types
 from numba.extending import intrinsic
 
-from mutkern.device.simulator import async_copies
+from mutkern.device.simulator import async_copies, held_stores
 from mutkern.device.simulator.handlers import SIGNATURE
 from mutkern.device.simulator.layout import (
     ASYNC_COMMIT,
@@ -22,10 +23,12 @@ from mutkern.device.simulator.layout import (
     DEADLOCK,
     EXIT,
     EXTRA,
+    FENCE,
     GLOBAL_LOAD,
     GUARD,
     GUARD_FLIP,
     HANDLER,
+    HELD_STORE,
     KIND,
     NO_GUARD,
     OK,
@@ -36,11 +39,11 @@ from mutkern.device.simulator.layout import (
     WARP_EXCHANGE,
 )
 
-# A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes, its
-# steps, its time, the step up to which loads overlap with its last one, and the row of each parked lane.
-ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED, STEPS, CLOCK, _OVERLAP, _PARKED = (
-    range(12)
-)
+# A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes,
+ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(8)
+# its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
+# and the row of each parked lane.
+STEPS, CLOCK, _OVERLAP, _APART, _PARKED = range(8, 13)
 STATE_SIZE = _PARKED + 32
 _NOWHERE = 2**62
 _WORDS = SLOT_BYTES // 4
@@ -68,7 +71,7 @@ def _park(state: Any, lanes: int, row: int) -> None:
 
 @njit(_nrt=False)
 def _pick(state: Any) -> int:
-    """With every lane parked, makes the lowest group that can run active, if there is one."""
+    """With every lane parked, makes the next group that can run active, if there is one."""
     free = state[ALIVE] & ~state[_AT_BARRIER]
     runnable = free & ~state[_STALLED]
     if runnable == 0 and free != 0:
@@ -76,15 +79,16 @@ def _pick(state: Any) -> int:
             return DEADLOCK
         # The lanes that they wait for have left, or wait at another warp instruction.
         runnable, state[_RELEASED], state[_STALLED], state[_AWAITED] = free, free, 0, 0
-    lowest = _NOWHERE
+    direction, chosen = -1 if state[_APART] else 1, _NOWHERE
     for lane in range(32):
-        lowest = min(lowest, state[_PARKED + lane] if runnable >> lane & 1 else _NOWHERE)
+        chosen = min(chosen, direction * state[_PARKED + lane] if runnable >> lane & 1 else _NOWHERE)
+    chosen = abs(chosen)
     active, rejoin = 0, _NOWHERE
     for lane in range(32):
         row = state[_PARKED + lane]
-        active |= (free >> lane & 1 & (row == lowest)) << lane
-        rejoin = min(rejoin, row if free >> lane & 1 and row > lowest else _NOWHERE)
-    state[ROW], state[ACTIVE], state[_REJOIN] = lowest, active, rejoin
+        active |= (free >> lane & 1 & (row == chosen)) << lane
+        rejoin = min(rejoin, row if free >> lane & 1 and row > chosen else _NOWHERE)
+    state[ROW], state[ACTIVE], state[_REJOIN] = chosen, active, _NOWHERE if state[_APART] else rejoin
     state[_STALLED] &= ~active
     if state[_STALLED] == 0:
         state[_AWAITED] = 0
@@ -108,6 +112,7 @@ def run_turn(
     regions: int,
     copies: Any,
     shared: Any,
+    log: Any,
     until: int,
     load_time: int,
     copy_time: int,
@@ -166,6 +171,10 @@ def run_turn(
                 elif kind == ASYNC_COPY and status == OK:
                     async_copies.issue(copies, shared, registers, lanes, table[row, EXTRA], clock)
                     async_copies.land_issued_by(copies, shared, clock - copy_time)
+                elif kind == HELD_STORE and status == OK:
+                    held_stores.record(log, registers, lanes)
+                elif kind == FENCE:
+                    held_stores.publish(log)
                 row += status == OK
         if row >= rejoin and not regroup:
             _park(state, active, row)
@@ -180,13 +189,14 @@ def run_turn(
 
 
 @njit(_nrt=False)
-def start(state: Any, registers: Any, warp: int, block: int, shape: Any) -> None:
+def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: bool) -> None:
     """`shape` is the grid, the block and the dynamic shared bytes. The order is that of SPECIAL_REGISTERS."""
     gx, gy, gz, bx, by, bz, dynamic = shape
     for i in range(len(registers)):
         registers[i] = 0
     for i in range(len(state)):
         state[i] = 0
+    state[_APART] = apart
     for lane in range(32):
         thread = 32 * warp + lane
         state[ALIVE] |= (thread < bx * by * bz) << lane

@@ -23,7 +23,7 @@ from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, U64, WARP, Lanes, Type, where
 
 _LANES = range(WARP)
-# A Hopper tensor core lines the terms of a sum up with the largest, and cuts each off this many bits below it.
+# An H100 lines the terms of a sum up with the largest, and cuts each off this many bits below it.
 _KEPT_BITS = 25
 
 

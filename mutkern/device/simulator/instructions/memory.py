@@ -46,8 +46,11 @@ def load(op: Instruction) -> None:
 @defines("st")
 def store(op: Instruction) -> None:
     type, count = op.bits_type(), _vector_length(op, 1)
+    held = op.take("held")  # the decoder's mark
 
     def access(lanes: Lanes, host: Lanes) -> None:
+        for i, word in enumerate((host, host >> 32, gather(host, U32, lanes)) if held else ()):
+            op.stage(layout.STAGED_DATA + i, word.to(U32), lanes)
         for i in range(count):
             scatter(host + i * type.bits // 8, op.read(1, type, i), lanes)
 
