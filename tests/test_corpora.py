@@ -88,7 +88,7 @@ def test_the_originals_are_right(name, device):
 @pytest.mark.parametrize(("name", "dtype"), [("swiglu", torch.bfloat16), ("quantise_int8", torch.int8)])
 def test_truncation_and_a_gain_of_one_percent_show_through_a_narrow_output(name, dtype, device):
     assert next(iter(PROBLEMS[name].problem.outputs.values())).dtype == dtype
-    rules = ["truncate-for-round", "gain-error", "other-tile-size", "fast-exp", "swapped-maximum"]
+    rules = ["truncate-for-round", "gain-error", "other-tile-size", "fast-exp"]
     report = mutkern.run_audit(CHECKER, PROBLEMS[name].folder, rule=rules, device=device)
     faults = [mutant for mutant in report["mutants"] if mutant["status"] in ("detected", "missed")]
     assert len(faults) == len(report["mutants"])

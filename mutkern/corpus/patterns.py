@@ -55,6 +55,12 @@ def _repeat(c: Canvas) -> Floats:
     return c.signed().take((np.arange(size) + c.phase) % min(c.period, size), axis=c.axis)
 
 
+def _ramp(c: Canvas) -> Floats:
+    """Rises to 1, from below it by a share that the period sets: each value narrowly beats the last."""
+    size = c.shape[c.axis]
+    return np.ones(c.shape) - np.ldexp((size - 1 - c.index() % size) / size, 1 - c.period % 24)
+
+
 PATTERNS: dict[str, Callable[[Canvas], Floats]] = {
     "uniform": Canvas.signed,
     "bell": lambda c: (c.signed() + c.signed() + c.signed() + c.signed()) / 4,
@@ -74,6 +80,7 @@ PATTERNS: dict[str, Callable[[Canvas], Floats]] = {
     "channels": _channels,
     "repeat": _repeat,
     "gaps": lambda c: np.where(c.index() // c.period % 2 == 0, -1.0, c.signed()),
+    "ramp": _ramp,
     "comb": lambda c: np.where(c.index() % c.period == 0, (1 + c.unit()) / 2, _MILD * c.signed()),
 }
-ALONG_AN_AXIS = ("cancelling", "bands", "spike", "channels", "repeat", "gaps", "comb")
+ALONG_AN_AXIS = ("cancelling", "bands", "spike", "channels", "repeat", "gaps", "ramp", "comb")

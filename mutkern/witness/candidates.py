@@ -16,6 +16,13 @@ from mutkern.corpus.sizes import names_in
 _SMALL = 2.0**-6
 _MANY_CALLS = 20
 _WARP = 32
+_CORNERS = (
+    *(
+        Fill(pattern)
+        for pattern in ("uniform", "least", "positive", "negative", "extreme", "negative-extreme")
+    ),
+    *(Fill(scale=2.0**-bits) for bits in (6, 12, 20)),
+)
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
 
@@ -49,12 +56,18 @@ def shared_pool(problem: Problem) -> list[Recipe]:
             _fit(problem, slim.with_dims({name: size}), problem.max_work, name) for size in _edges(dim)
         ]
     recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
-    # Every large value goes to one lane of a strided loop.
-    for name, spec in problem.inputs.items():
-        if spec.axes and (last := problem.dims.get(spec.axes[-1])) and last.tile and last.high > 4 * _WARP:
-            wide = _fit(problem, slim.with_dims({spec.axes[-1]: last.nearest(5 * _WARP)}), problem.max_work)
-            recipes.append(wide.with_fills({name: Fill("comb", axis=len(spec.axes) - 1, period=_WARP)}))
+    recipes += _long_rows(problem, slim)
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
+
+
+def _long_rows(problem: Problem, base: Recipe) -> Iterator[Recipe]:
+    """Several passes of a strided loop: every large value in one lane, or values that slowly rise."""
+    for name, spec in problem.inputs.items():
+        if spec.axes and (dim := problem.dims.get(spec.axes[-1])) and dim.tile and dim.high > 4 * _WARP:
+            size = dim.nearest(max(5 * _WARP, 3 * dim.tile))
+            wide = _fit(problem, base.with_dims({spec.axes[-1]: size}), problem.max_work)
+            for pattern, period in (("comb", _WARP), ("ramp", 9)):
+                yield wide.with_fills({name: Fill(pattern, axis=len(spec.axes) - 1, period=period)})
 
 
 def _many_blocks(problem: Problem) -> Recipe:
@@ -130,6 +143,8 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
     chance = random.Random(seed)
     recipe = replace(recipe, seed=chance.randrange(2**16))
     resized = None
+    if chance.random() < 0.25:  # some faults need several inputs at once to be at one end or another
+        recipe = recipe.with_fills({name: chance.choice(_CORNERS) for name in problem.inputs})
     for _ in range(chance.choice((1, 1, 2, 3, 3 * len(problem.inputs)))):
         aspect = chance.random()
         if aspect < 0.3:
