@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from mutkern.files import write_atomically
@@ -37,6 +40,17 @@ def get(kind: str, key: str) -> bytes | None:
 
 def put(kind: str, key: str, data: bytes) -> None:
     write_atomically(_path(kind, key), zlib.compress(data, 1))
+
+
+@contextlib.contextmanager
+def building(kind: str, key: str) -> Iterator[None]:
+    """Makes other workers that want the same entry wait for it, instead of all building it at once."""
+    lock = root() / kind / "locks" / key[:3]
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a") as file:
+        with contextlib.suppress(OSError):  # on a file system without locks, each builds its own
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 @functools.cache

@@ -1,6 +1,9 @@
 """The code that the manual shows is the code that runs."""
 
 import re
+import runpy
+import shlex
+import shutil
 
 import pytest
 from conftest import ROOT
@@ -36,3 +39,28 @@ def test_every_public_name_exists_and_is_documented():
     for name in mutkern.__all__:
         assert getattr(mutkern, name).__doc__
         assert re.search(rf"\b{name}[(`]", manual), name
+
+
+@pytest.mark.parametrize("page", ["add-a-rule.md", "add-a-problem.md"])
+def test_a_tutorial_gives_the_output_that_it_shows(page, write, command, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    blocks = re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    assert sum(language == "console" for _, language, _ in blocks) >= 2
+    for file, language, text in blocks:
+        if language != "console":
+            write(file, text)
+            continue
+        call, *shown = text.splitlines()
+        result = command(*shlex.split(call.removeprefix("$ mutkern")))
+        assert result.returncode == 0, result.stderr
+        assert [line for line in shown if line not in ("...", *result.stdout.splitlines())] == [], (
+            result.stdout
+        )
+
+
+def test_the_catalogue_is_up_to_date():
+    """If this fails, run `python docs/catalogue.py`."""
+    assert (
+        runpy.run_path(str(ROOT / "docs" / "catalogue.py"))["page"]()
+        == (ROOT / "docs" / "catalogue.md").read_text()
+    )

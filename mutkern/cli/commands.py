@@ -19,7 +19,10 @@ _INCOMPLETE = 4
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _corpus = click.option(
-    "--corpus", required=True, metavar="DIR", help="A folder of problems, or a bundled one: kda."
+    "--corpus",
+    required=True,
+    metavar="DIR",
+    help="A folder of problems, or a bundled one: core, contest, kda, kda_bf16.",
 )
 _rules = click.option("--rules", multiple=True, metavar="DIR", help="Also use the rules in this folder.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

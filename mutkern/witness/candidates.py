@@ -61,12 +61,12 @@ def shared_pool(problem: Problem) -> list[Recipe]:
 
 
 def _long_rows(problem: Problem, base: Recipe) -> Iterator[Recipe]:
-    """Several passes of a strided loop: every large value in one lane, or values that slowly rise."""
+    """Several passes of a strided loop: every large value in one lane, or values that rise."""
     for name, spec in problem.inputs.items():
         if spec.axes and (dim := problem.dims.get(spec.axes[-1])) and dim.tile and dim.high > 4 * _WARP:
             size = dim.nearest(max(5 * _WARP, 3 * dim.tile))
             wide = _fit(problem, base.with_dims({spec.axes[-1]: size}), problem.max_work)
-            for pattern, period in (("comb", _WARP), ("ramp", 9)):
+            for pattern, period in (("comb", _WARP), ("ramp", 9), ("ramp", 24)):
                 yield wide.with_fills({name: Fill(pattern, axis=len(spec.axes) - 1, period=period)})
 
 

@@ -134,14 +134,15 @@ class Judge:
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         recipes = [replace(recipe.last_call.compact, schedule="ordinary", poison="nan") for recipe in recipes]
         key = cache.digest(self._context, [runner.program.sources for runner in runners], repr(recipes))
-        if (stored := cache.get("noise", key)) is not None:
-            return [tuple(errors) for errors in json.loads(stored)]
-        runs = []
-        for recipe in recipes:
-            if (expected := self._expected(recipe)) is not None:
-                runs += [self._observe_correct(runner, recipe, expected).errors for runner in runners]
-        runs = [errors for errors in runs if errors]
-        cache.put("noise", key, json.dumps(runs).encode())
+        with cache.building("noise", key):
+            if (stored := cache.get("noise", key)) is not None:
+                return [tuple(errors) for errors in json.loads(stored)]
+            runs = []
+            for recipe in recipes:
+                if (expected := self._expected(recipe)) is not None:
+                    runs += [self._observe_correct(runner, recipe, expected).errors for runner in runners]
+            runs = [errors for errors in runs if errors]
+            cache.put("noise", key, json.dumps(runs).encode())
         return runs
 
     def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
