@@ -21,7 +21,7 @@ problem = Problem(
     dims={"M": Dim(1, 512), "V": Dim(2, 2**18, tile=128)},
     inputs={
         "dloss": Tensor("M", Range(-1000, 1000)),
-        "logits": Tensor("M V", Range(-100, 100), dtype=torch.float16),
+        "logits": Tensor("M V", Range(-2000, 2000), dtype=torch.float16),
         "labels": Tensor("M", Integers(0, "V-1", padding=IGNORE_INDEX), dtype=torch.int64),
     },
     outputs={"dlogits": Tensor("M V", dtype=torch.float16)},
