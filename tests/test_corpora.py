@@ -9,6 +9,7 @@ from conftest import ROOT
 
 import mutkern
 from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.recipe import Fill
 from mutkern.device import choose, open_device
 from mutkern.device.base import Manner
 from mutkern.device.runner import Runner
@@ -154,3 +155,14 @@ def test_the_production_kda_is_right_at_its_full_size():
     for output, wanted in zip(outputs, expected, strict=True):
         error = output.double() - wanted.cuda()
         assert 96 in output.shape and error.square().mean().sqrt() < 0.01 * wanted.square().mean().sqrt()
+
+
+def test_an_output_that_cancels_to_zero_convicts_no_reordered_sum(catalogue):
+    """With every input at one end of its range, the originals are exactly zero here by luck."""
+    loaded, mutants = next(pair for pair in catalogue.problems if pair[0].problem.name == "gdn_decode")
+    judge = Judge(loaded, (), open_device(choose("cpu")), "tests")
+    recipe = candidates.ragged(loaded.problem).with_dims({"B": 1, "G": 1, "H": 1, "K": 44, "V": 27})
+    recipe = recipe.with_fills(dict.fromkeys(loaded.problem.inputs, Fill("signs")))
+    control = next(mutant for mutant in mutants if mutant.rule == "ascending-butterfly")
+    ruling = judge.rule(judge.runner(control.program), recipe)
+    assert ruling.changes_bits and ruling.symptom is None

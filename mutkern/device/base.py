@@ -55,6 +55,7 @@ class Manner:
     seed: int = 0
     step_limit: int = 2**31
     poison: int = 0xFF
+    any_order: bool = False  # the kernel has no races, so the device may run its warps in the quickest order
 
     @property
     def fill(self) -> int:

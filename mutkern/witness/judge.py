@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -63,6 +64,7 @@ class Judge:
         self._floor = tuple(
             floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
+        self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
         self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
@@ -114,6 +116,8 @@ class Judge:
             if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
         worst = max(range(len(noise)), key=lambda i: seen.errors[i] / noise[i])
+        if self._cancels_out(recipe.last_call)[worst // MEASURES]:
+            return cleared
         detail = (
             f"{list(self.problem.outputs)[worst // MEASURES]} is off by {seen.errors[worst]:.1e} of its size"
         )
@@ -140,7 +144,9 @@ class Judge:
             runs = []
             for recipe in recipes:
                 if (expected := self._expected(recipe)) is not None:
-                    runs += [self._observe_correct(runner, recipe, expected).errors for runner in runners]
+                    runs += [
+                        self._observe_correct(r, recipe, expected, any_order=True).errors for r in runners
+                    ]
             runs = [errors for errors in runs if errors]
             cache.put("noise", key, json.dumps(runs).encode())
         return runs
@@ -148,10 +154,12 @@ class Judge:
     def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
         return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter)
 
-    def _observe_correct(self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor]) -> Observation:
+    def _observe_correct(
+        self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor], any_order: bool = False
+    ) -> Observation:
         path = runner.program.path
         try:
-            seen = observe(runner, self.inputs, recipe, expected)
+            seen = observe(runner, self.inputs, recipe, expected, any_order=any_order)
         except PtxError as error:
             if runner.original is not None:  # that control is reported as an error when its own turn comes
                 return Observation("exception")
@@ -179,13 +187,27 @@ class Judge:
 
     def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """A large error is the input's doing if rounding the input would move the answer about as much."""
-        if (moved := self._expected(recipe, jitter=self.problem.precision.epsilon)) is None:
-            return False
-        shifts = (
+        shifts = self._shifts(recipe, expected, self.problem.precision.epsilon)
+        return seen.severity > MAX_SPREAD * max(*shifts, *self._floor)
+
+    def _find_cancellation(self, recipe: Recipe) -> list[bool]:
+        """For each output, whether its terms cancel so fully that nothing but rounding is left."""
+        case = self.case(recipe)
+        assert case is not None
+        shifts = self._shifts(recipe, case.expected, torch.finfo(torch.float32).eps)
+        specs = self.problem.outputs.values()
+        return [
+            1 < shift < math.inf and s.dtype.is_floating_point for shift, s in zip(shifts, specs, strict=True)
+        ]
+
+    def _shifts(self, recipe: Recipe, expected: list[torch.Tensor], jitter: float) -> list[float]:
+        """How far each output of the reference moves, relative to its size, if the input is jittered."""
+        if (moved := self._expected(recipe, jitter)) is None:
+            return [math.inf] * len(expected)
+        return [
             float((a - b).abs().max() / b.abs().max().clamp(min=1e-300))
             for a, b in zip(moved, expected, strict=True)
-        )
-        return seen.severity > MAX_SPREAD * max(*shifts, *self._floor)
+        ]
 
     def vouch_for_originals(self, recipe: Recipe) -> bool:
         """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""

@@ -117,10 +117,11 @@ def observe(
     recipe: Recipe,
     expected: list[torch.Tensor],
     known: Observation | None = None,
+    any_order: bool = False,
 ) -> Observation:
     """Outputs with the same bits as `known` are not measured again."""
     problem, before = source.problem, source.pristine(recipe)
-    manner = Manner(watchful=True, schedule=recipe.schedule, seed=recipe.seed, poison=POISONS[recipe.poison])
+    manner = Manner(True, recipe.schedule, recipe.seed, poison=POISONS[recipe.poison], any_order=any_order)
     inputs = [copy_of(x) for x in before]
     try:
         with runner.session():

@@ -32,6 +32,7 @@ from mutkern.ptx.syntax import PtxError
 Bytes = NDArray[np.uint8]
 
 _LARGEST_KEPT_POOL = 2**26
+_MOST_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
     layout.ILLEGAL_ADDRESS: (KernelCrash, "illegal memory access"),
     layout.MISALIGNED: (KernelCrash, "misaligned address"),
@@ -68,9 +69,8 @@ class Simulator:
         if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
             raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
         warps = -(-math.prod(launch.block) // 32)
-        resident = min(
-            math.prod(launch.grid), scheduler.RESIDENT_BLOCKS if manner.schedule == "ordinary" else 1
-        )
+        order = "forward" if manner.any_order else manner.schedule
+        resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
         scratch = self._map_scratch(regions, code, launch.shared, resident, warps)
         pool, copies = self._map_buffers(regions, launch.buffers, manner.fill)
@@ -82,7 +82,7 @@ class Simulator:
         )
 
         shape = (*launch.grid, *launch.block, launch.shared)
-        schedule, seed = scheduler.SCHEDULES[manner.schedule], manner.seed % 2**32
+        schedule, seed = scheduler.SCHEDULES[order], manner.seed % 2**32
         with _host_keeps_subnormals():
             status, row, steps = scheduler.run_grid(
                 code.table,
@@ -149,6 +149,11 @@ def compile_scheduler() -> None:
     """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
     idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
     Simulator(89).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
+
+
+def _resident_blocks(launch: Launch, register_bytes: int) -> int:
+    """As on a GPU, fewer of a kernel with many registers. Here they would overflow the host's cache."""
+    return min(math.prod(launch.grid), _MOST_RESIDENT_BLOCKS, max(1, _REGISTER_FILE_BYTES // register_bytes))
 
 
 def _map(regions: NDArray[np.int64], region: int, memory: Bytes, origin: int, end: int) -> None:

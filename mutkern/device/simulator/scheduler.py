@@ -19,7 +19,6 @@ from mutkern.device.simulator.warps import ACTIVE, CLOCK, ROW, STEPS
 
 ORDINARY, FORWARD, REVERSE, SHUFFLED = range(4)
 SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuffled": SHUFFLED}
-RESIDENT_BLOCKS = 4
 
 
 class Timing(NamedTuple):
