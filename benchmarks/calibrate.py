@@ -29,8 +29,8 @@ from mutkern.witness.bench import Bench
 
 CANDIDATES = [
     Timing(lead, barrier_spread, load_time, load_spread)
-    for lead, barrier_spread in ((1, 0), (4, 4), (16, 16))
-    for load_time, load_spread in ((100, 0), (100, 10), (100, 60), (300, 150))
+    for lead, barrier_spread in ((1, 0), (6, 4), (16, 4), (32, 16))
+    for load_time, load_spread in ((100, 10), (100, 60), (300, 30))
 ]
 
 

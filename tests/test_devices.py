@@ -110,6 +110,11 @@ def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kerne
             "else { s[t] = 2 * x[t]; __syncwarp(); x[t] = y[t] = s[t ^ 16]; }",
             [-2 * X[t ^ 16] if t & 16 else X[t ^ 16] for t in range(64)],
         ),
+        (  # and at different shuffles
+            "if (t & 16) { s[t] = 1; y[t] = -__shfl_xor_sync(~0u, x[t], 16); }"
+            "else { x[t] = y[t] = __shfl_xor_sync(~0u, 2 * x[t], 16); s[t] = 2; }",
+            [-2 * X[t ^ 16] if t & 16 else X[t ^ 16] for t in range(64)],
+        ),
         (  # an array that each thread indexes at run time lives in local memory
             "float a[40]; for (int i = 0; i < 40; ++i) a[i] = t * 100 + i; y[t] = a[int(x[t]) % 40];",
             [t * 100.0 + (t + 1) % 40 for t in range(64)],

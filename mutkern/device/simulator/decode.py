@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -174,8 +175,11 @@ class _Decoder:
                 fields += [field for _, field in values]
                 shapes.append(values[0][0] if len(operand) == 1 else (operand[0], *(s for s, _ in values)))
             self.forms[len(self.rows)] = (opcode, tuple(shapes))
-        guard_offset = self._register(guard.lstrip("!")) if guard else layout.NO_GUARD
-        self.rows.append([kind, 0, guard_offset, -guard.startswith("!"), extra, *fields])
+        shuffle = (0, layout.NO_REGISTER)
+        if name == "shfl" and (source := self._value(operands[1][0]))[0] == "reg32":
+            shuffle = (zlib.crc32(opcode.encode()), source[1])
+        guard_offset = self._register(guard.lstrip("!")) if guard else layout.NO_REGISTER
+        self.rows.append([kind, 0, guard_offset, -guard.startswith("!"), extra, *shuffle, *fields])
         self.statements.append(statement)
 
     def _member_mask(self, text: str) -> int:

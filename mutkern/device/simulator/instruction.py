@@ -146,6 +146,10 @@ class Instruction:
             self.builder.select((lanes or self.active).value, value.value, old), address, align=64
         )
 
+    def staged(self, slot: int) -> Lanes:
+        address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
+        return Lanes(self.builder, U32, self.builder.load(address, align=64))
+
     def fail_if(self, condition: Any, status: int) -> None:
         with self.builder.if_then(condition, likely=False):
             self.builder.ret(U32.element(status))

@@ -1,8 +1,8 @@
 """The numbers on which the decoder, the handlers and the scheduler agree."""
 
 # Columns of the instruction table. The operands follow: a register's byte offset, or a value.
-KIND, HANDLER, GUARD, GUARD_FLIP, EXTRA, OPERANDS = range(6)
-NO_GUARD = -1
+KIND, HANDLER, GUARD, GUARD_FLIP, EXTRA, SHUFFLE_MODE, SHUFFLED_REGISTER, OPERANDS = range(8)
+NO_REGISTER = -1
 
 # Kinds of row. EXTRA holds a branch's target, or the register with a warp instruction's member mask.
 PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE, GLOBAL_LOAD = range(7)
@@ -27,7 +27,9 @@ SPECIAL_REGISTERS = (
 # The slots after those. In them a cp.async or a held store leaves what the scheduler needs of it.
 STAGED_ADDRESS = len(SPECIAL_REGISTERS)
 STAGED_DATA = STAGED_ADDRESS + 1
-FIRST_FREE_SLOT = STAGED_DATA + 4
+# What lanes offer that wait at another shuffle than the one being run. Otherwise zero.
+OFFERED = STAGED_DATA + 4
+FIRST_FREE_SLOT = OFFERED + 1
 
 # An address is region << REGION_BITS plus a signed offset. Region 0 is empty, so null pointers fault.
 REGION_BITS = 40

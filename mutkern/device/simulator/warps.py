@@ -30,9 +30,12 @@ from mutkern.device.simulator.layout import (
     HANDLER,
     HELD_STORE,
     KIND,
-    NO_GUARD,
+    NO_REGISTER,
+    OFFERED,
     OK,
     OPERANDS,
+    SHUFFLE_MODE,
+    SHUFFLED_REGISTER,
     SLOT_BYTES,
     SPLIT_EXCHANGE,
     WARP_BARRIER,
@@ -42,8 +45,8 @@ from mutkern.device.simulator.layout import (
 # A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes,
 ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(8)
 # its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
-# and the row of each parked lane.
-STEPS, CLOCK, _OVERLAP, _APART, _PARKED = range(8, 13)
+# whether the released lanes have made their offers, and the row of each parked lane.
+STEPS, CLOCK, _OVERLAP, _APART, _OFFERING, _PARKED = range(8, 14)
 STATE_SIZE = _PARKED + 32
 _NOWHERE = 2**62
 _WORDS = SLOT_BYTES // 4
@@ -105,6 +108,21 @@ def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, a
 
 
 @njit(_nrt=False)
+def _offer(table: Any, state: Any, registers: Any, row: int) -> int:
+    """Lanes may meet at different shuffles of one mode, and then read what the others have offered."""
+    state[_OFFERING] = 1
+    for lane in range(32):
+        if state[_RELEASED] >> lane & 1:
+            other = table[state[_PARKED + lane]]
+            if other[SHUFFLE_MODE] != table[row, SHUFFLE_MODE]:
+                return DEADLOCK  # a shuffle waits for one with the same qualifiers
+            if other[SHUFFLED_REGISTER] == NO_REGISTER:
+                return SPLIT_EXCHANGE
+            registers[OFFERED * _WORDS + lane] = registers[other[SHUFFLED_REGISTER] // 4 + lane]
+    return OK
+
+
+@njit(_nrt=False)
 def run_turn(
     table: Any,
     state: Any,
@@ -125,7 +143,7 @@ def run_turn(
         clock += 1
         steps += 1
         kind, lanes, regroup = table[row, KIND], active, False
-        if table[row, GUARD] != NO_GUARD:
+        if table[row, GUARD] != NO_REGISTER:
             lanes &= registers[table[row, GUARD] // 4] ^ table[row, GUARD_FLIP]
         if lanes == 0:
             row += 1
@@ -152,8 +170,9 @@ def run_turn(
                 if active != state[ALIVE]:
                     missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
                 if active & state[_RELEASED]:
+                    if missing and kind == WARP_EXCHANGE and not state[_OFFERING]:
+                        status = _offer(table, state, registers, row)
                     state[_RELEASED] &= ~active
-                    status = SPLIT_EXCHANGE if missing and kind == WARP_EXCHANGE else OK
                     missing = 0
             if missing:
                 _park(state, active, row)
@@ -175,6 +194,10 @@ def run_turn(
                     held_stores.record(log, registers, lanes)
                 elif kind == FENCE:
                     held_stores.publish(log)
+                elif state[_OFFERING] and state[_RELEASED] == 0:
+                    state[_OFFERING] = 0
+                    for lane in range(32):
+                        registers[OFFERED * _WORDS + lane] = 0
                 row += status == OK
         if row >= rejoin and not regroup:
             _park(state, active, row)

@@ -8,6 +8,7 @@ from mutkern.device.simulator.access import gather
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.instructions.atomic import INTEGER_UPDATES
 from mutkern.device.simulator.lanes import PRED, S32, U32, U64, WARP, Lanes, broadcast, where
+from mutkern.device.simulator.layout import OFFERED
 
 
 @defines("shfl", floating=False)
@@ -26,7 +27,7 @@ def shuffle(op: Instruction) -> None:
     in_range = source >= bound if mode == "up" else source <= bound
     # PTX leaves a read from a lane that is not taking part undefined. A GPU gives zero.
     values = builder.alloca(U32.vector)
-    builder.store(where(op.active, op.read(1, U32), 0).value, values)
+    builder.store(where(op.active, op.read(1, U32), op.staged(OFFERED)).value, values)
     start = broadcast(builder, U64, builder.ptrtoint(values, U64.element))
     op.write(gather(start + (where(in_range, source, lane) * 4).to(U64), U32, op.active))
     if op.part_count(0) == 2:
