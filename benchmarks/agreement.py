@@ -36,7 +36,7 @@ def main() -> None:
 @main.command()
 @click.argument("device", type=click.Choice(["cpu", "cuda"]))
 @click.argument("out", type=click.Path(path_type=Path))
-@click.option("--share", default=0.25, help="Of each problem's mutants.")
+@click.option("--share", default=0.22, help="Of each problem's mutants.")
 @click.option("--sync", is_flag=True, help="Audit the whole sync family instead, to calibrate on.")
 def run(device: str, out: Path, share: float, sync: bool) -> None:
     """Audits a seeded sample of every bundled problem, one problem to a core. Run it again to resume."""

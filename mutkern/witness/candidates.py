@@ -87,7 +87,7 @@ def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
         if dim.high > _CLIMB_TILES * (dim.tile or dim.low)
     ]
     # A sum of equal terms rounds the same way again and again, and so loses the most.
-    equal = dict.fromkeys(problem.inputs, Fill("extreme", scale=0.7))
+    equal = dict.fromkeys(problem.inputs, Fill("extreme", scale=0.7654321))
     return [*shapes, *(shape.with_fills(equal) for shape in shapes)]
 
 

@@ -30,8 +30,9 @@ __global__ void cross_entropy_backward(const float* dloss, const __half* logits,
   const float scale = dloss[row] / (others + target);
 
   for (int i = threadIdx.x; i < n; i += THREADS) {
-    const float squashed = tanhf(__half2float(logits[i]) / softcap);
-    const float weight = i == label ? -others : expf(softcap * squashed);
-    dlogits[i] = __float2half(scale * weight * (1.0f - squashed * squashed));
+    const float z = __half2float(logits[i]) / softcap;
+    const float weight = i == label ? -others : expf(softcap * tanhf(z));
+    const float tail = expf(-2.0f * fabsf(z));  // 1 - tanh(z)^2 would cancel where the cap bites
+    dlogits[i] = __float2half(scale * weight * (4.0f * tail / ((1.0f + tail) * (1.0f + tail))));
   }
 }

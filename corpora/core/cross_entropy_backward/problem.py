@@ -13,7 +13,7 @@ def reference(dloss, logits, labels):
     is_label = torch.arange(logits.shape[-1]) == labels[:, None]
     others = torch.softmax(SOFTCAP * squashed, dim=-1).masked_fill(is_label, 0)
     error = torch.where(is_label, -others.sum(dim=-1, keepdim=True), others)
-    return (dloss * (labels != IGNORE_INDEX))[:, None] * error * (1 - squashed.square())
+    return (dloss * (labels != IGNORE_INDEX))[:, None] * error / torch.cosh(logits / SOFTCAP).square()
 
 
 problem = Problem(

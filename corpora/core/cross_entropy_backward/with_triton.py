@@ -33,9 +33,11 @@ def cross_entropy_backward(dloss, logits, labels, dlogits, n, ignore_index, soft
     for start in range(0, n, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         mask = columns < n
-        squashed = libdevice.tanh(tl.load(logits + columns, mask=mask) / softcap)
-        weights = tl.where(columns == label, -others, tl.exp(softcap * squashed))
-        tl.store(dlogits + columns, scale * weights * (1.0 - squashed * squashed), mask=mask)
+        z = tl.load(logits + columns, mask=mask) / softcap
+        weights = tl.where(columns == label, -others, tl.exp(softcap * libdevice.tanh(z)))
+        tail = tl.exp(-2.0 * tl.abs(z))  # 1 - tanh(z)^2 would cancel where the cap bites
+        slope = 4.0 * tail / ((1.0 + tail) * (1.0 + tail))
+        tl.store(dlogits + columns, scale * weights * slope, mask=mask)
 
 
 def kernel(dloss, logits, labels):
