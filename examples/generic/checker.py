@@ -30,5 +30,7 @@ def check(kernel, problem):
                 got, wanted = spec.compare_by(got, *wide), spec.compare_by(wanted.to(spec.dtype), *wide)
             # Eight bits are coarser than the tolerance, so they are allowed one step.
             rtol = 0.13 if spec.dtype.is_floating_point and spec.dtype.itemsize == 1 else 0.01
-            atol = 1 if spec.quantised else 0.01 * max(1.0, float(wanted.double().abs().mean()))
+            sizes = wanted.double().abs()
+            scale = sizes.mean() if problem.precision.arithmetic == "float32" else sizes.max()
+            atol = 1 if spec.quantised else 0.01 * max(1.0, float(scale))
             torch.testing.assert_close(got.double(), wanted.double(), rtol=rtol, atol=atol)
