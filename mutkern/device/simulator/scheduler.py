@@ -22,12 +22,15 @@ SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuf
 
 
 class Timing(NamedTuple):
-    """The ordinary schedule, in ticks of one instruction. Each spread is the top of a uniform draw."""
+    """The ordinary schedule, in ticks of one instruction. Each spread is the top of a uniform draw.
 
-    lead: int = 8  # how far a warp may get ahead of the others in one turn
-    barrier_spread: int = 8  # between warps that leave a barrier
+    benchmarks/calibrate.py chose these.
+    """
+
+    lead: int = 6  # how far a warp may get ahead of the others in one turn
+    barrier_spread: int = 4  # between warps that leave a barrier
     load_time: int = 100
-    load_spread: int = 40
+    load_spread: int = 10
 
 
 # A cap on an adversarial turn lets a warp that polls a flag give way.
