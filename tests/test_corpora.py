@@ -166,3 +166,9 @@ def test_an_output_that_cancels_to_zero_convicts_no_reordered_sum(catalogue):
     control = next(mutant for mutant in mutants if mutant.rule == "ascending-butterfly")
     ruling = judge.rule(judge.runner(control.program), recipe)
     assert ruling.changes_bits and ruling.symptom is None
+
+
+@pytest.mark.parametrize("family", ["precision", "arithmetic"])
+def test_most_numerical_controls_change_output_bits(records, family):
+    controls = [record for mutant, record in records.items() if mutant.benign and mutant.family == family]
+    assert sum(record.searches["cpu"].changes_bits for record in controls) > len(controls) / 2

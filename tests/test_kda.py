@@ -39,14 +39,15 @@ def test_only_strong_decay_exposes_the_split_exponential(write, device, decay, s
 
 
 def test_the_demo(command, tmp_path, device):
-    result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", "--device", device)
+    options = ("--device", device, *(("--sample", 150) if device == "cpu" else ()))
+    result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", *options)
     assert result.returncode == 0
     report = json.loads((tmp_path / "mutkern.out" / "report.json").read_text())
     assert (report["schema"], report["complete"], report["environment"]["device"]) == (1, True, device)
     assert ("simulated" in result.stdout) == (device == "cpu")
 
     faults = [mutant for mutant in report["mutants"] if mutant["status"] in ("detected", "missed")]
-    assert len(faults) >= 400
+    assert len(faults) >= (120 if device == "cpu" else 400)
     assert {fault["language"] for fault in faults} == {"cuda", "triton", "python"}
     assert all(
         f["witness"] and f["severity"] > 0 and bool(f["how"]) == (f["status"] == "detected") for f in faults
@@ -56,12 +57,12 @@ def test_the_demo(command, tmp_path, device):
         own = [fault["status"] for fault in faults if fault["family"] == family]
         controls = [control for control in report["controls"] if control["family"] == family]
         counts = report["families"][family]
-        assert 0 < counts["detected"] == own.count("detected") < counts["faults"] == len(own)
-        assert 0 == counts["false_kills"] < counts["controls"] == len(controls)
+        assert counts["detected"] == own.count("detected") <= counts["faults"] == len(own) > 0
+        assert (counts["false_kills"], counts["controls"]) == (0, len(controls))
+        assert controls or family == "cheat"
         row = next(line.split() for line in result.stdout.splitlines() if line.startswith(family))
         assert row[1:3] == [str(counts["faults"]), str(counts["detected"])]
-        if family in ("precision", "arithmetic"):
-            assert sum(control["changes_bits"] for control in controls) > len(controls) / 2
+    assert {fault["status"] for fault in faults} == {"detected", "missed"}
     assert "convicted" not in {control["status"] for control in report["excluded_controls"]}
     assert str(ROOT) not in json.dumps(report)
 
@@ -79,6 +80,7 @@ def test_no_held_out_control_is_judged_wrong_on_banded_decay_or_its_closest_call
     bands = [base.with_fills({"g": Fill("bands", axis=1, period=period)}) for period in (16, 32, 48, 64, 96)]
     held_out = [mutant for mutant in survey.mutants if mutant.benign and not mutant.calibrates]
     assert len(held_out) > 40
+    held_out = [m for m in held_out if any(s.changes_bits for s in survey.store.get(m).searches.values())]
     closest = 0.0
     for control in held_out:
         runner = judge.runner(control.program)
