@@ -46,7 +46,10 @@ def test_a_bad_checker_gets_a_short_message(command, softmax, write, tmp_path, t
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("list --corpus nowhere", "nowhere: no such folder. The bundled corpora are: kda"),
+        (
+            "list --corpus nowhere",
+            "nowhere: no such folder. The bundled corpora are: contest, core, kda, kda_bf16",
+        ),
         ("list --corpus empty", "empty: no problem.py"),
         ("list --corpus kda --family snyc", "there is no family 'snyc'"),
         ("list --corpus kda --rule nothing*", "no rule matches 'nothing*'"),

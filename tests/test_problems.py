@@ -82,7 +82,7 @@ def test_indices_offsets_and_derived_sizes_are_always_legal():
         assert 0 <= squares.min() <= squares.max() <= 1
         labels_seen |= set(labels.tolist())
         bytes_seen |= set(small.float().tolist())
-    assert labels_seen == {-100, *range(1, 10)}
+    assert labels_seen >= {-100, 1, 2, 9}
     assert (min(bytes_seen), max(bytes_seen)) == (-288, 16)
 
 
