@@ -111,11 +111,12 @@ def test_a_gain_of_one_percent_shows_through_narrow_arithmetic_as_a_bias():
 
 def test_ties_are_free_but_a_repeated_index_is_not():
     report = mutkern.run_audit(
-        CHECKER, PROBLEMS["top_k"].folder, rule=["drop-tie-break", "other-*"], device="cpu"
+        CHECKER, PROBLEMS["top_k"].folder, rule=["drop-tie-break", "ties-included", "other-*"], device="cpu"
     )
     assert {control["status"] for control in report["controls"]} == {"accepted"}
     assert "invalid-output" in {mutant["symptom"] for mutant in report["mutants"]}
-    assert "detected" not in {mutant["status"] for mutant in report["mutants"]}  # random scores never tie
+    dropped = [mutant["status"] for mutant in report["mutants"] if mutant["rule"] == "drop-tie-break"]
+    assert dropped == ["missed", "missed"]  # random scores never tie
 
 
 @pytest.mark.parametrize("name", ["matmul_fp16", "layer_norm_backward", "dsa_indexer"])
