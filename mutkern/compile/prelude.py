@@ -29,7 +29,7 @@ template <class... A> struct signature<void (*)(A...)> {
 }
 """
 # Rules narrow values to these types, so their headers are included for a source that names them.
-IMPLIED_HEADERS = {"__half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+IMPLIED_HEADERS = {"__half": "cuda_fp16.h", "2half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 
 # NVRTC has no C library. nvcc gives every source these two, and the rest through the headers below.
 MACROS = """
