@@ -20,7 +20,7 @@ from mutkern.device import choose
 from mutkern.mutate.rule import LARGE_OFFSETS
 from mutkern.report.text import one_line_diff
 from mutkern.selection import Catalogue
-from mutkern.witness.search import Search
+from mutkern.witness.search import Budget, Search
 from mutkern.witness.survey import Survey
 
 ROOT = Path(__file__).parents[1]
@@ -46,8 +46,8 @@ def search_further(folder: Path, names: list[str], budget: int) -> list[str]:
     survey, lines = Survey(loaded, mutants, choose("cpu"), pool=None), []  # type: ignore[arg-type]
     for mutant in (mutant for mutant in mutants if mutant.id in names):
         # The pool again, but with the long inputs, and then a longer climb.
-        _, witness, ruling = survey.bench.search(mutant.program, Search(), budget, try_long_inputs=True)
-        verdict = f"WRONG ({ruling.detail}) on {witness.to_json()}" if witness else "no witness"
+        _, found, ruling = survey.bench.search(mutant.program, Search(), Budget(budget, budget, True))
+        verdict = f"WRONG ({ruling.detail}) on {found[0].to_json()}" if found else "no witness"
         lines.append(
             f"{mutant.id} {folder.name}/{mutant.file}:{mutant.line} {one_line_diff(mutant.diff)}: {verdict}"
         )

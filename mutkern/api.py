@@ -88,7 +88,6 @@ def find_witnesses(
     with _workers(device, jobs, progress) as (target, pool):
         from mutkern.report import data
         from mutkern.selection import Catalogue, as_list
-        from mutkern.witness.search import DEFAULT_BUDGET
         from mutkern.witness.survey import Survey
 
         catalogue = Catalogue.load(corpus, rules)
@@ -98,9 +97,8 @@ def find_witnesses(
             require_writable(loaded.folder)
             survey = Survey(loaded, mutants, target, pool)
             survey.vouch_for_originals()
-            standings += survey.examine(
-                [m for m in chosen if m.problem == loaded.problem.name], budget or DEFAULT_BUDGET
-            )
+            own = [mutant for mutant in chosen if mutant.problem == loaded.problem.name]
+            standings += survey.examine(own, resume=True, budget=budget)
             survey.store.save(mutants, catalogue.rules)
     return {
         "complete": all(standing.status != "error" for standing in standings),

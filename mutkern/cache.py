@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mutkern.files import write_atomically
@@ -42,15 +42,31 @@ def put(kind: str, key: str, data: bytes) -> None:
     write_atomically(_path(kind, key), zlib.compress(data, 1))
 
 
+def share(kind: str, keys: Sequence[str], build: Callable[[int], bytes]) -> list[bytes]:
+    """An entry for each key. Workers that want the same ones at once each build a part."""
+    entries = [get(kind, key) for key in keys]
+    for wait in (False, True):
+        for index, key in enumerate(keys):
+            if entries[index] is None:
+                with _claim(kind, key, wait) as claimed:
+                    if claimed:
+                        if (entry := get(kind, key)) is None:
+                            put(kind, key, entry := build(index))
+                        entries[index] = entry
+    return [entry for entry in entries if entry is not None]
+
+
 @contextlib.contextmanager
-def building(kind: str, key: str) -> Iterator[None]:
-    """Makes other workers that want the same entry wait for it, instead of all building it at once."""
+def _claim(kind: str, key: str, wait: bool) -> Iterator[bool]:
     lock = root() / kind / "locks" / key[:3]
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a") as file:
-        with contextlib.suppress(OSError):  # on a file system without locks, each builds its own
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+        claimed = True  # on a file system without locks, each worker builds its own
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError as error:
+            claimed = wait or not isinstance(error, BlockingIOError)
+        yield claimed
 
 
 @functools.cache

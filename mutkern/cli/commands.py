@@ -104,7 +104,10 @@ def audit(checker: str, corpus: str, out: str, **options: Any) -> None:
 @main.command()
 @_selection
 @click.option(
-    "--budget", type=click.IntRange(1), metavar="N", help="Inputs to try for each mutant. Default: 200."
+    "--budget",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Inputs to try for each mutant. Default: 200, or 800 if its outputs change.",
 )
 @_device
 @_jobs

@@ -24,7 +24,7 @@ from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import observe
-from mutkern.witness.search import Search, search
+from mutkern.witness.search import Budget, Search, search
 
 
 def warm_up(target: Target) -> None:
@@ -97,10 +97,10 @@ class Bench:
         return None, Ruling()
 
     def search(
-        self, program: Program, state: Search, budget: int, try_long_inputs: bool
-    ) -> tuple[Search, Recipe | None, Ruling]:
+        self, program: Program, state: Search, budget: Budget
+    ) -> tuple[Search, tuple[Recipe, ...], Ruling]:
         judge = self.judge()
-        return search(judge, judge.runner(program), state, budget, try_long_inputs)
+        return search(judge, judge.runner(program), state, budget)
 
     def replay(self, program: Program, recipe: Recipe) -> dict[str, Any]:
         """Expected against actual, for a person to read. Nothing is taken from the cache of rulings."""

@@ -66,6 +66,8 @@ class Judge:
         )
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
+        self.noise = functools.lru_cache(maxsize=512)(self._full_noise)
+        self._noise_of_originals = functools.lru_cache(maxsize=512)(self._originals_noise)
         self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
     def case(self, recipe: Recipe) -> _Case | None:
@@ -115,15 +117,16 @@ class Judge:
             noise = self.noise(recipe)
             if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
-        worst = max(range(len(noise)), key=lambda i: seen.errors[i] / noise[i])
-        if self._cancels_out(recipe.last_call)[worst // MEASURES]:
+        cancels = self._cancels_out(recipe.last_call)
+        ratios = [0.0 if cancels[i // MEASURES] else seen.errors[i] / noise[i] for i in range(len(noise))]
+        if ratios[worst := ratios.index(max(ratios))] <= MARGIN:
             return cleared
         detail = (
             f"{list(self.problem.outputs)[worst // MEASURES]} is off by {seen.errors[worst]:.1e} of its size"
         )
         return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
 
-    def noise(self, recipe: Recipe) -> Errors:
+    def _full_noise(self, recipe: Recipe) -> Errors:
         """The worst errors of originals and calibrating controls, on this input and its neighbours."""
         base = self._noise_of_originals(recipe)
         near = [recipe, *redrawn(self.problem, recipe, _MANY)]
@@ -131,25 +134,22 @@ class Judge:
         runs += self._errors(self._originals.values(), near[1 + _FEW :] + realigned(self.problem, recipe))
         return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
 
-    def _noise_of_originals(self, recipe: Recipe) -> Errors:
+    def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
         return _worst([self._floor, *self._errors(self._originals.values(), near)])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         recipes = [replace(recipe.last_call.compact, schedule="ordinary", poison="nan") for recipe in recipes]
-        key = cache.digest(self._context, [runner.program.sources for runner in runners], repr(recipes))
-        with cache.building("noise", key):
-            if (stored := cache.get("noise", key)) is not None:
-                return [tuple(errors) for errors in json.loads(stored)]
-            runs = []
-            for recipe in recipes:
-                if (expected := self._expected(recipe)) is not None:
-                    runs += [
-                        self._observe_correct(r, recipe, expected, any_order=True).errors for r in runners
-                    ]
-            runs = [errors for errors in runs if errors]
-            cache.put("noise", key, json.dumps(runs).encode())
-        return runs
+        group = cache.digest(self._context, [runner.program.sources for runner in runners])
+
+        def measure(index: int) -> bytes:
+            if (expected := self._expected(recipe := recipes[index])) is None:
+                return b"[]"
+            runs = (self._observe_correct(runner, recipe, expected, any_order=True) for runner in runners)
+            return json.dumps([seen.errors for seen in runs if seen.errors]).encode()
+
+        entries = cache.share("noise", [cache.digest(group, repr(recipe)) for recipe in recipes], measure)
+        return [tuple(errors) for entry in entries for errors in json.loads(entry)]
 
     def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
         return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter)

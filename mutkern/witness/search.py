@@ -12,6 +12,8 @@ from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import SEVERE
 
 DEFAULT_BUDGET = 200
+# Most of the faults that the default budget misses are among the mutants whose outputs it saw change.
+CLOSE_BUDGET = 800
 # A dimension is tried at this many times the usual work, unless the usual already costs this many steps.
 _LONG_FACTOR, _DEAR = 16, 2**18
 
@@ -26,30 +28,42 @@ class Search:
     score: float = 0.0
     changes_bits: bool = False
     stray_access: bool = False
+    severity: float = 0.0  # of a mild fault: the largest error in the pool
+
+
+@dataclass(frozen=True)
+class Budget:
+    usual: int
+    if_bits_change: int
+    long_inputs_first: bool = False  # after the pool, instead of after the default budget
+
+    def of(self, state: Search) -> int:
+        return self.if_bits_change if state.changes_bits else self.usual
 
 
 def search(
-    judge: Judge, runner: Runner, state: Search, budget: int, try_long_inputs: bool
-) -> tuple[Search, Recipe | None, Ruling]:
-    """The new state, and a witness with its ruling if one was found.
+    judge: Judge, runner: Runner, state: Search, budget: Budget
+) -> tuple[Search, tuple[Recipe, ...], Ruling]:
+    """The new state, any witnesses, and the ruling on the worst of them.
 
-    A mild witness does not end the pass through the pool, so that severities can be compared.
+    A mild witness does not end the pass through the pool, so that severities can be compared. The first
+    is kept in front of the worst: many faults share it, so replaying them takes one measurement of noise.
     """
-    pool = _pool(judge)
-    if runner.program.cheat:
-        pool = [pool[0], *sequences(judge.problem), *pool[1:]]
-    long = _affordable_long_inputs(judge) if try_long_inputs else []
-    state, witness, verdict = replace(state, budget=max(budget, state.budget)), None, Ruling()
-    while state.tried < budget and verdict.severity <= SEVERE:
+    inputs = _inputs(judge)
+    pool = inputs.pool_for_cheats if runner.program.cheat else inputs.pool
+    before_long = len(pool) if budget.long_inputs_first else max(len(pool), DEFAULT_BUDGET)
+    witnesses: tuple[Recipe, ...] = ()
+    verdict = Ruling()
+    while state.tried < budget.of(state) and verdict.severity <= SEVERE:
         if state.tried < len(pool):
             recipe = pool[state.tried]
-        elif witness is None and state.tried < len(pool) + len(long):
-            recipe = long[state.tried - len(pool)]
-        elif witness is None:
-            # Variants whose outputs never change all take the same walk, and so share its references.
-            recipe = _step(judge, state.best or pool[0], state.tried)
-        else:
+        elif witnesses:
             break
+        elif state.tried >= before_long and state.tried < before_long + len(inputs.long):
+            recipe = inputs.long[state.tried - before_long]
+        else:
+            # Variants whose outputs never change all take the same walk, and so share its references.
+            recipe = inputs.step(state.best or pool[0], str(state.tried))
         ruling = judge.rule(runner, recipe, above=verdict.severity)
         state = replace(
             state,
@@ -58,27 +72,34 @@ def search(
             stray_access=state.stray_access or ruling.stray_access,
         )
         if ruling.symptom:
-            witness, verdict = recipe, ruling
+            witnesses, verdict = (*(witnesses[:1] if ruling.severity <= SEVERE else ()), recipe), ruling
         elif ruling.score >= state.score:  # taking ties lets it wander while the outputs never change
             state = replace(state, best=recipe, score=ruling.score)
-    return (state if witness is None else replace(state, best=None, score=0.0)), witness, verdict
+    state = replace(state, budget=max(budget.of(state), state.budget))
+    if witnesses:
+        severity = verdict.severity if len(witnesses) > 1 else 0.0
+        state = replace(state, best=None, score=0.0, severity=severity)
+    return state, witnesses, verdict
 
 
-@functools.lru_cache(maxsize=2)
-def _pool(judge: Judge) -> list[Recipe]:
-    return shared_pool(judge.problem)
+class _Inputs:
+    """What the searches for one problem's variants have in common."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self.pool = shared_pool(judge.problem)
+        self.pool_for_cheats = [self.pool[0], *sequences(judge.problem), *self.pool[1:]]
+        self.step = functools.lru_cache(maxsize=1024)(functools.partial(vary, judge.problem))
+
+    @functools.cached_property
+    def long(self) -> list[Recipe]:
+        judge = self._judge
+        pairs = zip(long_inputs(judge.problem, 1), long_inputs(judge.problem, _LONG_FACTOR), strict=True)
+        return [
+            long
+            for usual, long in pairs
+            if (case := judge.case(usual)) and all(run.trace.cost < _DEAR for run in case.originals.values())
+        ]
 
 
-@functools.lru_cache(maxsize=1024)
-def _step(judge: Judge, start: Recipe, number: int) -> Recipe:
-    return vary(judge.problem, start, str(number))
-
-
-@functools.lru_cache(maxsize=2)
-def _affordable_long_inputs(judge: Judge) -> list[Recipe]:
-    pairs = zip(long_inputs(judge.problem, 1), long_inputs(judge.problem, _LONG_FACTOR), strict=True)
-    return [
-        long
-        for usual, long in pairs
-        if (case := judge.case(usual)) and all(seen.trace.cost < _DEAR for seen in case.originals.values())
-    ]
+_inputs = functools.lru_cache(maxsize=2)(_Inputs)

@@ -135,5 +135,10 @@ def _search_from_json(data: Mapping[str, Any], recipes: Mapping[str, Recipe]) ->
     search = Search(**data)
     best = recipes[data["best"]] if "best" in data else None
     return replace(
-        search, best=best, budget=int(search.budget), tried=int(search.tried), score=float(search.score)
+        search,
+        best=best,
+        budget=int(search.budget),
+        tried=int(search.tried),
+        score=float(search.score),
+        severity=float(search.severity),
     )

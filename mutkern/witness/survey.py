@@ -17,7 +17,7 @@ from mutkern.mutate.rule import LARGE_OFFSETS, LONG_INPUTS, SECOND_STREAM
 from mutkern.witness.bench import Bench
 from mutkern.witness.candidates import distant_inputs, ragged
 from mutkern.witness.judge import Ruling
-from mutkern.witness.search import DEFAULT_BUDGET, Search
+from mutkern.witness.search import CLOSE_BUDGET, DEFAULT_BUDGET, Budget, Search
 from mutkern.witness.store import Record, Store
 from mutkern.witness.triage import triage
 from mutkern.workers.nursery import Failure
@@ -55,10 +55,12 @@ class Survey:
                 f"{self.loaded.folder / PROBLEM_FILE}: cannot run its implementations: {result.reason}"
             )
 
-    def examine(self, chosen: Sequence[Mutant], budget: int | None = None) -> list[Standing]:
-        """Without a budget, searches only for mutants that were never searched in their present form.
+    def examine(
+        self, chosen: Sequence[Mutant], resume: bool = False, budget: int | None = None
+    ) -> list[Standing]:
+        """Searches only for mutants that were never searched in their present form.
 
-        With one, goes on until each mutant has a witness or has had that many inputs on this device.
+        With `resume`, goes on until each mutant has a witness or has had its budget on this device.
         """
         standings = {m.id: Standing(m, "skipped", why) for m in chosen if (why := self._why_skipped(m))}
         edits = [mutant for mutant in chosen if mutant.id not in standings and not mutant.program.cheat]
@@ -71,10 +73,10 @@ class Survey:
         live = [mutant for mutant in chosen if mutant.id not in standings]
         standings |= self._replay(live)
         open_cases = [mutant for mutant in live if mutant.id not in standings]
-        unsearched = [mutant for mutant in open_cases if self._needs_search(mutant, budget)]
+        unsearched = [mutant for mutant in open_cases if self._needs_search(mutant, resume, budget)]
         if self.bench.target.device == "cuda":
             standings |= self._try_distant_inputs(open_cases, unsearched)
-        standings |= self._search([m for m in unsearched if m.id not in standings], budget or DEFAULT_BUDGET)
+        standings |= self._search([m for m in unsearched if m.id not in standings], budget)
         return [standings.get(mutant.id) or self._standing(mutant) for mutant in chosen]
 
     def _why_skipped(self, mutant: Mutant) -> str:
@@ -118,7 +120,7 @@ class Survey:
             if isinstance(result, Failure):
                 standings[mutant.id] = Standing(mutant, "error", result.reason)
             elif result[0] is not None:
-                self._remember(mutant, result[0])
+                self._remember(mutant, (result[0],))
                 standings[mutant.id] = self._standing(mutant, *result)
         return standings
 
@@ -130,19 +132,17 @@ class Survey:
         ordinary = [ragged(self.loaded.problem)] if mutant.benign else []
         return list(dict.fromkeys((*stored, *rescheduled, *ordinary)))
 
-    def _needs_search(self, mutant: Mutant, budget: int | None) -> bool:
-        record = self.store.get(mutant)
-        if budget is not None:
-            return record.searches.get(self.bench.target.device, Search()).tried < budget
-        return not record.searches
+    def _needs_search(self, mutant: Mutant, resume: bool, budget: int | None) -> bool:
+        searches = self.store.get(mutant).searches
+        state = searches.get(self.bench.target.device, Search())
+        return state.tried < _budget(mutant, budget).of(state) if resume else not searches
 
-    def _search(self, mutants: list[Mutant], budget: int) -> dict[str, Standing]:
+    def _search(self, mutants: list[Mutant], budget: int | None) -> dict[str, Standing]:
         device = self.bench.target.device
         # Controls use their whole budget, so they start first and no worker is left with one at the end.
         mutants = sorted(mutants, key=lambda mutant: not mutant.benign)
         jobs = [
-            (m.program, self.store.get(m).searches.get(device, Search()), budget, m.needs == LONG_INPUTS)
-            for m in mutants
+            (m.program, self.store.get(m).searches.get(device, Search()), _budget(m, budget)) for m in mutants
         ]
         standings = {}
         for index, result in self.pool.stream("Searching for witnesses", self.bench.search, jobs):
@@ -150,21 +150,20 @@ class Survey:
             if isinstance(result, Failure):
                 standings[mutant.id] = Standing(mutant, "error", result.reason)
                 continue
-            state, witness, ruling = result
-            self._remember(mutant, witness, {device: state})
-            standings[mutant.id] = self._standing(mutant, witness, ruling)
+            state, witnesses, ruling = result
+            self._remember(mutant, witnesses, {device: state})
+            standings[mutant.id] = self._standing(mutant, next(iter(witnesses), None), ruling)
         return standings
 
     def _remember(
-        self, mutant: Mutant, witness: Recipe | None, searches: dict[str, Search] | None = None
+        self, mutant: Mutant, found: tuple[Recipe, ...], searches: dict[str, Search] | None = None
     ) -> None:
         record = self.store.get(mutant)
         # A search here means that the old witnesses failed here. They may still serve another device.
         vouchers = record.searches.keys() - (searches or {}).keys()
-        witnesses = record.witnesses if vouchers else ()
-        witnesses += (witness,) if witness and witness not in witnesses else ()
+        witnesses = tuple(dict.fromkeys((*(record.witnesses if vouchers else ()), *found)))
         searches = {**record.searches, **(searches or {})}
-        if not searches or (witness and witness not in record.witnesses):
+        if not searches or not set(found) <= set(record.witnesses):
             searches.setdefault(self.bench.target.device, Search())  # so that this device vouches for it
         self.store.put(mutant, Record(record.sources, witnesses, searches))
 
@@ -178,6 +177,8 @@ class Survey:
             mutant, "control", tried=tried, changes_bits=any(s.changes_bits for s in searches)
         )
         if witness is not None:
+            assert ruling is not None
+            ruling = replace(ruling, severity=max([ruling.severity, *(s.severity for s in searches)]))
             return replace(
                 standing, status="convicted" if mutant.benign else "fault", witness=witness, ruling=ruling
             )
@@ -199,3 +200,8 @@ class Survey:
                 standing, status="latent", reason="it goes out of bounds, but no output ever showed it"
             )
         return replace(standing, status="undecided", reason=f"no witness in {tried} inputs")
+
+
+def _budget(mutant: Mutant, asked: int | None) -> Budget:
+    close = DEFAULT_BUDGET if mutant.benign else CLOSE_BUDGET
+    return Budget(asked or DEFAULT_BUDGET, asked or close, mutant.needs == LONG_INPUTS)
