@@ -108,36 +108,30 @@ def find_witnesses(
 
 
 def replay(
-    id: str, corpus: PathLike, *, device: str = "auto", rules: PathLike | Iterable[PathLike] = ()
+    id: str,
+    corpus: PathLike,
+    *,
+    device: str = "auto",
+    rules: PathLike | Iterable[PathLike] = (),
+    shrink: bool = True,
+    export: PathLike | None = None,
 ) -> Json:
-    """Runs a mutant on its stored witness or, if it has none, on the input that came closest."""
+    """Runs a mutant on its witness, made small, or else on the input that came closest.
+
+    `export` is a file for the tensors.
+    """
+    path = None if export is None else Path(export).absolute()
+    if path is not None:
+        require_writable(path.parent)
     with _workers(device, 1, None) as (target, pool):
-        from mutkern.mutate.rule import SECOND_STREAM
         from mutkern.report import data
         from mutkern.selection import Catalogue
+        from mutkern.witness.replay import show_wrong
         from mutkern.witness.survey import Survey
 
         catalogue = Catalogue.load(corpus, rules)
         loaded, mutants, mutant = catalogue.find(id)
-        survey = Survey(loaded, mutants, target, pool)
-        record = survey.store.get(mutant)
-        closest = sorted(record.searches.values(), key=lambda search: -search.score)
-        recipes = record.witnesses or [search.best for search in closest if search.best][:1]
-        if not recipes:
-            raise MutkernError(
-                f"{mutant.id} has no stored input; it was set aside, or `mutkern witness` has not seen it"
-            )
-        if target.device != "cuda":
-            recipes = [recipe for recipe in recipes if not recipe.needs_gpu]
-            if not recipes or mutant.needs == SECOND_STREAM:
-                raise MutkernError(f"the witness of {mutant.id} needs a GPU")
-        for recipe in recipes:
-            (outcome,) = pool.map("Replaying", survey.bench.replay, [(mutant.program, recipe)])
-            if isinstance(outcome, Failure):
-                raise MutkernError(f"cannot replay {mutant.id}: {outcome.reason}")
-            result = {"input": recipe.to_json(), **outcome}
-            if result["symptom"]:
-                break
+        result = show_wrong(Survey(loaded, mutants, target, pool), mutant, shrink, path)
     entry = data.describe_mutant(mutant, catalogue.root) | {"summary": catalogue.rules[mutant.rule].summary}
     return entry | {"environment": data.environment(target)} | result
 

@@ -70,6 +70,7 @@ def _claim(kind: str, key: str, wait: bool) -> Iterator[bool]:
 
 
 @functools.cache
-def code_version() -> str:
+def code_version(*packages: str) -> str:
     """Part of the key of cached results, so that none outlives the code that made it."""
-    return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
+    paths = (path for name in packages for path in sorted((Path(__file__).parent / name).rglob("*.py")))
+    return digest([path.read_text("utf-8") for path in paths])

@@ -149,6 +149,8 @@ def show(id: str, corpus: str, as_json: bool, **options: Any) -> None:
 @_corpus
 @_rules
 @_device
+@click.option("--shrink/--no-shrink", default=True, help="Make the input as small and plain as it can be.")
+@click.option("--export", metavar="FILE", help="Save the inputs, expected and actual for torch.load.")
 def replay(id: str, corpus: str, **options: Any) -> None:
     """Run one mutant on its witness, and show expected against actual."""
     click.echo(text.replay_page(mutkern.replay(id, corpus, **options), Path(corpus)))

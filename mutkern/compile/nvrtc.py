@@ -185,7 +185,7 @@ def _include_folders() -> list[Path]:
 
 
 def _key(unit: Unit) -> str:
-    return cache.digest(cache.code_version(), version(), astuple(unit))
+    return cache.digest(cache.code_version("compile", "ptx"), version(), astuple(unit))
 
 
 def _store(unit: Unit, result: Kernel | CompileError) -> None:

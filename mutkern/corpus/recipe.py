@@ -62,6 +62,7 @@ class Recipe:
     poison: str = "nan"
     # A dimension that is drawn this much longer and then loses its start. Only for noise; never stored.
     cut: tuple[str, int] = ("", 0)
+    watchful: bool = True  # if not, it is run as a checker would run it. Never stored either
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES or self.poison not in POISONS:

@@ -11,7 +11,7 @@ from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import CHEAT_FILE, Program
 from mutkern.device.base import Device, Manner, Trace
-from mutkern.device.runner import Runner, current_stream
+from mutkern.device.runner import Runner, as_tuple, current_stream
 
 
 class CheatRunner(Runner):
@@ -37,7 +37,7 @@ class CheatRunner(Runner):
         def kernel(*arguments: Any) -> list[Any]:
             result, trace = self._call_within_limit(arguments, manner)
             traces.append(trace)
-            return list(result) if isinstance(result, tuple | list) else [result]
+            return list(as_tuple(result))
 
         outputs = tuple(self._wrapper.cheat(kernel, self.problem, list(inputs)))
         return outputs if len(outputs) > 1 else outputs[0], traces[-1]

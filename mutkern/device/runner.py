@@ -111,7 +111,7 @@ class Runner:
         try:
             with triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton):
                 function = self.load()
-                with _FreshMemory(manner.fill):
+                with _beneath_other_modes(_FreshMemory(manner.fill)):
                     return function(*inputs), call.trace
         finally:
             _current.reset(token)
@@ -139,6 +139,10 @@ class Runner:
             call.trace.cost += call.trace.steps * math.prod(grid) * -(-math.prod(block) // 32)
 
 
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
 def current_stream() -> int:
     """torch's, without starting its CUDA side."""
     return torch.cuda.current_stream().cuda_stream if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
@@ -156,6 +160,21 @@ class _FreshMemory(TorchFunctionMode):
         if func in _UNINITIALISED and not _torch_fills_memory():
             storage_bytes(result).fill_(self.fill)
         return result
+
+
+@contextlib.contextmanager
+def _beneath_other_modes(mode: TorchFunctionMode) -> Iterator[None]:
+    """A checker's own mode then acts after this one, and whatever poison it writes stays."""
+    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    for each in (mode, *reversed(modes)):
+        torch._C._push_on_torch_function_stack(each)
+    try:
+        yield
+    finally:
+        for _ in (mode, *modes):
+            torch._C._pop_torch_function_stack()
+        for each in reversed(modes):
+            torch._C._push_on_torch_function_stack(each)
 
 
 def _torch_fills_memory() -> bool:

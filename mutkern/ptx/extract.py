@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import re
 from dataclasses import replace
@@ -20,7 +21,7 @@ def extract(module: Module, entry: str) -> str:
     uses: dict[str, set[str]] = {}
     items: list[Variable | Function] = [*module.variables, *module.functions]
     for item in items:
-        uses.setdefault(item.name, set()).update(IDENTIFIER.findall(item.text))
+        uses.setdefault(item.name, set()).update(_identifiers(item))
     if entry not in uses:
         raise PtxError(f"the PTX has no kernel {entry}")
     needed, pending = set(), {entry}
@@ -46,6 +47,12 @@ def extract(module: Module, entry: str) -> str:
         return names.setdefault(match[0], f"$s{len(names)}") if match[0] in own else match[0]
 
     return IDENTIFIER.sub(rename, replace(module, variables=variables, functions=functions).text)
+
+
+@functools.lru_cache(maxsize=256)
+def _identifiers(item: Variable | Function) -> frozenset[str]:
+    """Each kernel of a batch is cut out of the same module."""
+    return frozenset(IDENTIFIER.findall(item.text))
 
 
 def fingerprint(text: str) -> str:

@@ -140,8 +140,12 @@ def witness_summary(result: Entry, corpus: Path) -> str:
     return "\n\n".join(parts)
 
 
+def _sizes(recipe: Entry) -> str:
+    return " ".join(f"{name}={size}" for name, size in recipe["dims"].items())
+
+
 def recipe_lines(recipe: Entry) -> str:
-    lines = [" ".join(f"{name}={size}" for name, size in recipe["dims"].items())]
+    lines = [_sizes(recipe)]
     lines[0] += f", seed {recipe['seed']}, {recipe['schedule']} schedule"
     if poison := recipe.get("poison"):
         lines[0] += f", {poison} values in unused memory"
@@ -178,7 +182,9 @@ def replay_page(result: Entry, corpus: Path) -> str:
     verdict = (
         f"Wrong ({result['symptom']}): {result['detail']}" if result["symptom"] else "Not wrong on this input"
     )
-    setting = f"{device_line(result['environment'])}\nInput:\n{recipe_lines(result['input'])}"
+    stored = result["stored_input"]
+    origin = "" if stored == result["input"] else f", shrunk from {_sizes(stored)}"
+    setting = f"{device_line(result['environment'])}\nInput{origin}:\n{recipe_lines(result['input'])}"
     return "\n\n".join([mutant_page(result, corpus), setting, *table, f"{verdict}."])
 
 

@@ -8,7 +8,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -22,15 +21,15 @@ from mutkern.errors import MutkernError
 from mutkern.witness import candidates, fingerprints
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Ruling
-from mutkern.witness.measure import LARGEST, MEASURES
-from mutkern.witness.observe import observe
 from mutkern.witness.search import Budget, Search, search
+
+_STAGES = ("corpus", "ptx", "compile", "device", "witness")
 
 
 def warm_up(target: Target) -> None:
     """Done once before workers are forked, so that none has to do it. It must not touch CUDA."""
     triton.warm_up(target.arch)
-    cache.code_version()
+    cache.code_version(*_STAGES)
     versions()
     if target.device == "cpu":
         from mutkern.device.simulator.machine import compile_scheduler
@@ -102,33 +101,6 @@ class Bench:
         judge = self.judge()
         return search(judge, judge.runner(program), state, budget)
 
-    def replay(self, program: Program, recipe: Recipe) -> dict[str, Any]:
-        """Expected against actual, for a person to read. Nothing is taken from the cache of rulings."""
-        judge = self.judge()
-        if (case := judge.case(recipe)) is None:
-            return {"symptom": None, "detail": "the input is discarded on this device", "outputs": []}
-        noise = judge.noise(recipe)
-        seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
-        ruling = judge.weigh(program, recipe, seen)
-        outputs = []
-        for i, (name, actual, wanted) in enumerate(
-            zip(judge.problem.outputs, seen.outputs, case.expected, strict=False)
-        ):
-            worst = (actual.double() - wanted).abs().nan_to_num(torch.inf).argmax()
-            outputs.append(
-                {
-                    "name": name,
-                    "error": seen.errors[MEASURES * i + LARGEST] if seen.errors else None,
-                    "noise": noise[MEASURES * i + LARGEST],
-                    "index": [int(n) for n in torch.unravel_index(worst, wanted.shape)]
-                    if wanted.ndim
-                    else [],
-                    "expected": float(wanted.flatten()[worst]),
-                    "actual": float(actual.flatten()[worst]),
-                }
-            )
-        return {"symptom": ruling.symptom, "detail": ruling.detail, "outputs": outputs}
-
 
 @functools.lru_cache(maxsize=2)
 def _judge(bench: Bench) -> Judge:
@@ -140,5 +112,5 @@ def _context(bench: Bench) -> str:
     settings = {name: value for name, value in os.environ.items() if name.startswith("TRITON_")}
     calibrators = [program.sources for program in bench.calibrators]
     return cache.digest(
-        cache.code_version(), versions(), settings, astuple(bench.target), bench.digest, calibrators
+        cache.code_version(*_STAGES), versions(), settings, astuple(bench.target), bench.digest, calibrators
     )

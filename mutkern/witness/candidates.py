@@ -36,10 +36,15 @@ def aligned(problem: Problem) -> Recipe:
     return _fit(problem, Recipe(tuple(dims.items())), problem.max_work)
 
 
+def slimmed(problem: Problem, recipe: Recipe) -> Recipe:
+    """With every dimension that has no tile, such as a batch, at its least."""
+    return recipe.with_dims({name: dim.low for name, dim in problem.dims.items() if not dim.tile})
+
+
 def shared_pool(problem: Problem) -> list[Recipe]:
     """The inputs likeliest to expose a fault come first, and the dearest last."""
     first = ragged(problem)
-    slim = first.with_dims({name: dim.low for name, dim in problem.dims.items() if not dim.tile})
+    slim = slimmed(problem, first)
     recipes = [
         first,
         *(first.with_fills({name: Fill(scale=_SMALL)}) for name in problem.inputs),

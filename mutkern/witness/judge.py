@@ -22,7 +22,8 @@ from mutkern.ptx.syntax import PtxError
 from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors
 from mutkern.witness.neighbours import realigned, redrawn
-from mutkern.witness.observe import Observation, describe_dims, expected_outputs, observe
+from mutkern.witness.observe import Observation, observe
+from mutkern.witness.reference import describe_dims, expected_outputs
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -74,6 +75,10 @@ class Judge:
         """None if the input is discarded."""
         return self._cases(recipe.last_call)
 
+    def forget(self) -> None:
+        """Frees the references, which are kept by number and not by size."""
+        self._cases.cache_clear()
+
     def runner(self, program: Program) -> Runner:
         """For a variant of one of the originals."""
         original = self._originals[program.name]
@@ -81,15 +86,20 @@ class Judge:
             return CheatRunner(program, self.device, original, self.problem)
         return Runner(program, self.device, original)
 
-    def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0) -> Ruling:
-        """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise."""
+    def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0, quick: bool = False) -> Ruling:
+        """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise.
+
+        A `quick` ruling takes the noise from this input alone. It may guide, but never makes a witness.
+        """
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
             return Ruling()
         seen = observe(runner, self.inputs, recipe, case.expected, case.originals[runner.program.name])
-        return self.weigh(runner.program, recipe, seen, above)
+        return self.weigh(runner.program, recipe, seen, above, quick)
 
-    def weigh(self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0) -> Ruling:
+    def weigh(
+        self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0, quick: bool = False
+    ) -> Ruling:
         if seen.symptom:
             return Ruling(seen.symptom, seen.detail, seen.severity, changes_bits=True)
         case = self.case(recipe)
@@ -108,13 +118,17 @@ class Judge:
         noise = _worst([self._floor, *(original.errors for original in case.originals.values())])
         if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio)
-        noise = self._noise_of_originals(recipe)
+        noise = noise if quick else self._noise_of_originals(recipe)
         if max(noise) > MAX_NOISE:
             return cleared
         if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=MARGIN + ratio)
         if ratio <= MARGIN * MAX_SPREAD:
-            noise = self.noise(recipe)
+            noise = (
+                _with_believable(noise, self._errors(self._calibrators, [recipe]))
+                if quick
+                else self.noise(recipe)
+            )
             if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
         cancels = self._cancels_out(recipe.last_call)
@@ -132,14 +146,16 @@ class Judge:
         near = [recipe, *redrawn(self.problem, recipe, _MANY)]
         runs = self._errors(self._calibrators, near[: 1 + _FEW])
         runs += self._errors(self._originals.values(), near[1 + _FEW :] + realigned(self.problem, recipe))
-        return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
+        return _with_believable(base, runs)
 
     def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
         return _worst([self._floor, *self._errors(self._originals.values(), near)])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
-        recipes = [replace(recipe.last_call.compact, schedule="ordinary", poison="nan") for recipe in recipes]
+        recipes = [
+            replace(r.last_call.compact, schedule="ordinary", poison="nan", watchful=True) for r in recipes
+        ]
         group = cache.digest(self._context, [runner.program.sources for runner in runners])
 
         def measure(index: int) -> bytes:
@@ -235,6 +251,10 @@ def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> Mutker
 
 def _worst(runs: Sequence[Errors]) -> Errors:
     return tuple(map(max, zip(*runs, strict=True)))
+
+
+def _with_believable(base: Errors, runs: Sequence[Errors]) -> Errors:
+    return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
 
 
 def _ratio(errors: Errors, noise: Errors) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
-from mutkern.witness.candidates import long_inputs, sequences, shared_pool, vary
+from mutkern.witness.candidates import long_inputs, sequences, shared_pool, slimmed, vary
 from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.measure import SEVERE
 
@@ -46,8 +46,7 @@ def search(
 ) -> tuple[Search, tuple[Recipe, ...], Ruling]:
     """The new state, any witnesses, and the ruling on the worst of them.
 
-    A mild witness does not end the pass through the pool, so that severities can be compared. The first
-    is kept in front of the worst: many faults share it, so replaying them takes one measurement of noise.
+    A mild witness does not end the pass through the pool, so that severities can be compared.
     """
     inputs = _inputs(judge)
     pool = inputs.pool_for_cheats if runner.program.cheat else inputs.pool
@@ -77,9 +76,19 @@ def search(
             state = replace(state, best=recipe, score=ruling.score)
     state = replace(state, budget=max(budget.of(state), state.budget))
     if witnesses:
-        severity = verdict.severity if len(witnesses) > 1 else 0.0
+        witnesses = tuple(dict.fromkeys((_cheapest(judge, runner, witnesses[0], verdict), witnesses[-1])))
+        severity = verdict.severity if verdict.severity <= SEVERE else 0.0
         state = replace(state, best=None, score=0.0, severity=severity)
     return state, witnesses, verdict
+
+
+def _cheapest(judge: Judge, runner: Runner, first: Recipe, worst: Ruling) -> Recipe:
+    """The witness that audits replay. Many faults share their first, and so one measurement of its noise."""
+    slim = slimmed(judge.problem, first)
+    if slim == first or judge.device.is_broken():
+        return first
+    ruling = judge.rule(runner, slim)
+    return slim if ruling.symptom and (ruling.severity > SEVERE) == (worst.severity > SEVERE) else first
 
 
 class _Inputs:

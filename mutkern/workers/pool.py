@@ -52,7 +52,7 @@ class Pool:
     def __init__(
         self, size: int, warm_up: Callable[[], None], is_spent: Callable[[], bool], progress: Progress | None
     ) -> None:
-        self.size = size
+        self.size, self.is_spent = size, is_spent
         self._progress = progress or (lambda stage, done, total: None)
         self._idle: list[_Worker] = []
         self._busy: dict[Connection, _Worker] = {}
@@ -96,12 +96,14 @@ class Pool:
         jobs: Sequence[tuple[Any, ...]],
         timeout: float | None = None,
         at_once: int | None = None,
+        go_on: Callable[[tuple[Any, ...], Any], tuple[Any, ...] | None] = lambda job, result: None,
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Each job's index and result, as they finish. A MutkernError in a job is raised here.
 
         A job that fails is tried once more in a new worker, since the old one may have been to blame.
+        If `go_on` makes another job of a job and its result, that one takes its place.
         """
-        timeout = timeout or _DEFAULT_TIMEOUT
+        jobs, timeout = list(jobs), timeout or _DEFAULT_TIMEOUT
         waiting, retried, done = collections.deque(range(len(jobs))), set(), 0
         if jobs:
             self._progress(stage, 0, len(jobs))
@@ -119,6 +121,10 @@ class Pool:
                 if isinstance(result, Failure) and index not in retried:
                     retried.add(index)
                     waiting.append(index)
+                    continue
+                if (rest := go_on(jobs[index], result)) is not None:
+                    jobs[index] = rest
+                    waiting.appendleft(index)
                     continue
                 done += 1
                 self._progress(stage, done, len(jobs))

@@ -39,7 +39,8 @@ _ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
 
 def _cached(function: Any) -> Any:
     """Numba's own cache would notice a change to this file, but not to the constants compiled into it."""
-    usual, config.CACHE_DIR = config.CACHE_DIR, str(cache.root() / "numba" / cache.code_version()[:16])
+    version = cache.code_version("device/simulator")[:16]
+    usual, config.CACHE_DIR = config.CACHE_DIR, str(cache.root() / "numba" / version)
     try:
         return njit(cache=True, nogil=True)(function)
     finally:

@@ -1,0 +1,76 @@
+"""What the outputs should be, according to the problem's float64 reference."""
+
+from __future__ import annotations
+
+import torch
+
+from mutkern.corpus.domain import Tensor
+from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.recipe import Recipe
+from mutkern.device.runner import as_tuple
+from mutkern.errors import MutkernError, describe
+
+
+def describe_dims(recipe: Recipe) -> str:
+    return ", ".join(f"{name}={size}" for name, size in recipe.dims)
+
+
+def expected_outputs(
+    loaded: LoadedProblem, recipe: Recipe, tensors: list[torch.Tensor], jitter: float = 0.0
+) -> list[torch.Tensor] | None:
+    """The reference in float64, after any `compare_by`, or None if it does not fit the outputs' types.
+
+    `jitter` first moves each input element by up to that share of itself.
+    """
+    problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
+    inputs = widened(tensors)
+    if jitter:
+        generator = torch.Generator().manual_seed(0)
+        shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
+        inputs = [
+            x * (1 + jitter * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)
+        ]
+    try:
+        outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
+    except Exception as error:
+        raise MutkernError(
+            f"{describe(error, path)} (in the reference, with {describe_dims(recipe)})"
+        ) from None
+    if len(outputs) != len(problem.outputs) or not all(isinstance(x, torch.Tensor) for x in outputs):
+        raise MutkernError(f"{path}: the reference must return the tensors {', '.join(problem.outputs)}")
+    fits = True
+    for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
+        if output.shape != (shape := spec.sizes(dict(recipe.dims))):
+            raise MutkernError(f"{path}: the reference's {name} has shape {tuple(output.shape)}, not {shape}")
+        if (spec.dtype.is_floating_point or spec.quantised) and output.dtype != torch.float64:
+            raise MutkernError(
+                f"{path}: the reference must compute in float64, but its {name} is {output.dtype}"
+            )
+        fits &= _fits(spec, output)
+    if not fits:
+        return None
+    try:
+        return [
+            comparable(spec, output.detach().to(spec.dtype if spec.compare_by else torch.float64), inputs)
+            for spec, output in zip(problem.outputs.values(), outputs, strict=True)
+        ]
+    except Exception as error:
+        raise MutkernError(
+            f"{describe(error, path)} (in compare_by, on the reference's own output)"
+        ) from None
+
+
+def _fits(spec: Tensor, output: torch.Tensor) -> bool:
+    if spec.dtype.is_floating_point:
+        format = torch.finfo(spec.dtype)  # a cast would not tell: to 8 bits, it may saturate
+        return bool((output.abs() / format.max <= 1 + format.eps / 4).all())
+    whole = output.round() if spec.quantised else output
+    return bool((whole.to(spec.dtype).double() == whole).all())
+
+
+def widened(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [(x.double() if x.is_floating_point() else x).contiguous().cpu() for x in inputs]
+
+
+def comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
+    return spec.compare_by(output, *inputs).double() if spec.compare_by else output

@@ -1,0 +1,90 @@
+"""Expected against actual on one input, for a person to read. Nothing is taken from the cache of rulings."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import Recipe
+from mutkern.errors import MutkernError
+from mutkern.files import write_atomically
+from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule import SECOND_STREAM
+from mutkern.witness.bench import Bench
+from mutkern.witness.measure import LARGEST, MEASURES
+from mutkern.witness.observe import observe
+from mutkern.witness.shrink import shrink
+from mutkern.witness.survey import Survey
+from mutkern.workers.notebook import map_with_notebooks
+from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Result
+
+EXPORT_FORMAT = 1
+
+
+def show_wrong(survey: Survey, mutant: Mutant, make_small: bool, export: Path | None) -> dict[str, Any]:
+    for stored in _stored_inputs(survey, mutant):
+        job, recipe = (survey.bench, mutant.program), stored
+        if make_small:
+            recipe = _only(mutant, map_with_notebooks(survey.pool, "Shrinking", shrink, [(*job, stored)]))
+        result = _only(mutant, survey.pool.map("Replaying", _compare, [(*job, recipe, export)]))
+        if result["symptom"]:
+            break
+    return {"input": recipe.to_json(), "stored_input": stored.to_json(), **result}
+
+
+def _stored_inputs(survey: Survey, mutant: Mutant) -> list[Recipe]:
+    record = survey.store.get(mutant)
+    closest = sorted(record.searches.values(), key=lambda search: -search.score)
+    recipes = list(record.witnesses) or [search.best for search in closest if search.best][:1]
+    if not recipes:
+        raise MutkernError(
+            f"{mutant.id} has no stored input; it was set aside, or `mutkern witness` has not seen it"
+        )
+    if survey.bench.target.device != "cuda":
+        recipes = [recipe for recipe in recipes if not recipe.needs_gpu]
+        if not recipes or mutant.needs == SECOND_STREAM:
+            raise MutkernError(f"the witness of {mutant.id} needs a GPU")
+    return recipes
+
+
+def _only(mutant: Mutant, results: list[Result | Failure]) -> Result:
+    if isinstance(result := results[0], Failure):
+        raise MutkernError(f"cannot replay {mutant.id}: {result.reason}")
+    return result
+
+
+def _compare(bench: Bench, program: Program, recipe: Recipe, export: Path | None) -> dict[str, Any]:
+    judge = bench.judge()
+    if (case := judge.case(recipe)) is None:
+        return {"symptom": None, "detail": "the input is discarded on this device", "outputs": []}
+    noise, names = judge.noise(recipe), list(judge.problem.outputs)
+    seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
+    ruling = judge.weigh(program, recipe, seen)
+    outputs = []
+    for i, (name, actual, wanted) in enumerate(zip(names, seen.outputs, case.expected, strict=False)):
+        worst = (actual.double() - wanted).abs().nan_to_num(torch.inf).argmax()
+        outputs.append(
+            {
+                "name": name,
+                "error": seen.errors[MEASURES * i + LARGEST] if seen.errors else None,
+                "noise": noise[MEASURES * i + LARGEST],
+                "index": [int(n) for n in torch.unravel_index(worst, wanted.shape)] if wanted.ndim else [],
+                "expected": float(wanted.flatten()[worst]),
+                "actual": float(actual.flatten()[worst]),
+            }
+        )
+    if export is not None:
+        tensors = {
+            "format": EXPORT_FORMAT,
+            "inputs": dict(zip(judge.problem.inputs, recipe.compact.build(judge.problem), strict=True)),
+            "expected": dict(zip(names, case.expected, strict=True)),
+            "actual": dict(zip(names, seen.outputs, strict=False)),
+        }
+        torch.save(tensors, data := io.BytesIO())
+        write_atomically(export, data.getvalue())
+    return {"symptom": ruling.symptom, "detail": ruling.detail, "outputs": outputs}

@@ -1,0 +1,63 @@
+"""Makes a witness as small and plain as it can be while it shows the same symptom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.witness.bench import Bench
+from mutkern.workers.notebook import Notebook
+
+# From the plainest on. Anything else is less plain than all of these.
+_PLAIN = (Fill("least"), Fill("extreme"), Fill())
+
+
+def shrink(notebook: Notebook, bench: Bench, program: Program, witness: Recipe) -> Recipe:
+    """`witness` itself if nothing simpler will do, or if it shows nothing."""
+    judge = bench.judge()
+    runner = judge.runner(program)
+
+    def symptom(recipe: Recipe, quick: bool) -> str | None:
+        return notebook.recall((recipe, quick), lambda: judge.rule(runner, recipe, quick=quick).symptom)
+
+    if (wanted := symptom(witness, quick=False)) is None:
+        return witness
+    # Quick rulings usually end at a true witness. If they do not, the whole judge takes every step.
+    for quick in (True, False):
+        smallest = _descend(judge.problem, witness, lambda r: symptom(r, quick) == wanted)  # noqa: B023
+        if symptom(smallest, quick=False) == wanted:
+            break
+    return smallest
+
+
+def _descend(problem: Problem, recipe: Recipe, shows: Callable[[Recipe], bool]) -> Recipe:
+    while simpler := next(filter(shows, _simpler(problem, recipe)), None):
+        recipe = simpler
+    return recipe
+
+
+def _simpler(problem: Problem, recipe: Recipe) -> Iterator[Recipe]:
+    """Sizes come first, since they make every later trial cheaper."""
+    for name, size in sorted(recipe.dims, key=lambda item: -item[1]):
+        dim = problem.dims[name]
+        edges = [edge + 1 for edge in (dim.tile, 2 * dim.tile)] if dim.tile else []
+        steps = [size - (size >> halvings) for halvings in range(size.bit_length())]
+        for smaller in sorted({dim.nearest(n) for n in (*edges, *steps, size - dim.multiple_of)}):
+            if smaller < size:
+                yield recipe.with_dims({name: smaller})
+    plainer = [replace(recipe, schedule="ordinary"), replace(recipe, poison="nan"), recipe.last_call]
+    plainer += [replace(recipe, earlier_calls=calls) for calls in range(1, recipe.earlier_calls)]
+    for name in problem.inputs:
+        fill = recipe.fill(name)
+        plainer.append(recipe.with_fills({name: replace(fill, layout="contiguous")}))
+        placed = [
+            replace(plain, layout=fill.layout, axis=fill.axis * (fill.layout != "contiguous"))
+            for plain in _PLAIN
+        ]
+        plainer += [
+            recipe.with_fills({name: f}) for f in placed[: placed.index(fill) if fill in placed else None]
+        ]
+    yield from (other for other in plainer if other != recipe)
