@@ -37,18 +37,20 @@ def run_audit(
     sample: int | None = None,
     seed: int = 0,
     timeout: float | None = None,
+    repeats: int = 1,
+    explain: bool = True,
     progress: Progress | None = None,
 ) -> Json:
     """Runs a checker on every fault and control. Returns the report, and writes it to `out` if given."""
-    _require_positive(sample=sample, timeout=timeout)
-    with _workers(device, jobs, progress) as (target, pool):
+    _require_positive(sample=sample, timeout=timeout, repeats=repeats)
+    with cache.scratch() as recordings, _workers(device, jobs, progress) as (target, pool):
         from mutkern.audit.checker import Checker
         from mutkern.audit.run import Audit
         from mutkern.report import data
         from mutkern.selection import Catalogue, as_list
         from mutkern.witness.survey import Survey
 
-        audit = Audit(Checker.read(Path(checker)), seed, timeout)
+        audit = Audit(Checker.read(Path(checker)), seed, timeout, repeats, recordings if explain else None)
         catalogue = Catalogue.load(corpus, rules)
         families, globs = as_list(family), as_list(rule)
         chosen = catalogue.select(families, globs, sample, seed)
@@ -65,7 +67,7 @@ def run_audit(
         ]
         originals, results = audit.run(work)
     settings = {"checker": Path(checker).name, "corpus": catalogue.root.name, "seed": seed}
-    settings |= {"family": families, "rule": globs, "sample": sample}
+    settings |= {"family": families, "rule": globs, "sample": sample, "repeats": repeats, "explain": explain}
     report = data.audit_report(catalogue.root, target, settings, originals, results)
     if out is not None:
         data.write_report(report, Path(out))
@@ -210,7 +212,7 @@ def _require_positive(**values: float | None) -> None:
 
 
 def _warm_up(target: Target) -> None:
-    import mutkern.audit.checker  # noqa: F401
+    import mutkern.audit.run  # noqa: F401
     from mutkern.witness.bench import warm_up
 
     warm_up(target)

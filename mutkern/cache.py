@@ -8,11 +8,12 @@ import functools
 import hashlib
 import json
 import os
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from mutkern.files import write_atomically
+from mutkern.files import require_writable, write_atomically
 
 
 def root() -> Path:
@@ -67,6 +68,14 @@ def _claim(kind: str, key: str, wait: bool) -> Iterator[bool]:
         except OSError as error:
             claimed = wait or not isinstance(error, BlockingIOError)
         yield claimed
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder that the workers of one run share, and that goes with it."""
+    require_writable(root())
+    with tempfile.TemporaryDirectory(dir=root(), prefix="run-") as folder:
+        yield Path(folder)
 
 
 @functools.cache

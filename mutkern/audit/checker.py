@@ -1,4 +1,4 @@
-"""One run of a checker on one program. This is a worker's job."""
+"""One run of a checker on one kernel."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from mutkern.audit import arrays
 from mutkern.audit.isolation import isolated
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.program import Program
-from mutkern.device.base import KernelCrash, KernelHang, Manner, cannot_judge
+from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.files import read_text
-from mutkern.witness.bench import Bench
+
+# Is shown each call's number and inputs. What it returns is then shown the result.
+Watch = Callable[[int, list[torch.Tensor]], Callable[[Any, Trace], None] | None]
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,13 @@ class Verdict:
     message: str = ""
     calls: int = 0
     seconds: float = 0.0
+    kernel_failed: bool = False  # it crashed, hung or raised, whatever the checker made of that
 
 
 class _Kernel:
     """What the checker is handed. It notes what went wrong, because the checker may swallow the exception."""
 
-    def __init__(self, problem: Problem, runner: Runner, seed: int) -> None:
+    def __init__(self, problem: Problem, runner: Runner, seed: int, watch: Watch | None) -> None:
         self.calls = 0
         self.failures: list[BaseException] = []
         signature = inspect.Signature(
@@ -69,8 +71,11 @@ class _Kernel:
                 arguments = signature.bind(*args, **kwargs).arguments
                 inputs = arrays.to_tensors(problem, arguments)
                 try:
+                    answered = watch and watch(self.calls, inputs)
                     # Each call has another skew between warps, as each launch on a GPU does.
-                    result, _ = runner(inputs, Manner(seed=seed + self.calls))
+                    result, trace = runner(inputs, Manner(seed=seed + self.calls))
+                    if answered:
+                        answered(result, trace)
                 except BaseException as error:
                     self.failures.append(error)
                     raise
@@ -83,16 +88,16 @@ class _Kernel:
         return next((error for error in self.failures if isinstance(error, kind)), None)
 
 
-def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> Verdict:
-    judge = bench.judge()
-    runner = Runner(program, judge.device) if program in judge.loaded.originals else judge.runner(program)
+def run_on(
+    problem: Problem, checker: Checker, runner: Runner, seed: int, watch: Watch | None = None
+) -> Verdict:
     runner.load()  # now, or it would be handed the checker's modules where their names are the same
-    kernel = _Kernel(judge.problem, runner, seed)
+    kernel = _Kernel(problem, runner, seed, watch)
     start = time.monotonic()
     raised: BaseException | None = None
     with isolated(checker.path, seed):
         try:
-            check = _load(checker, judge.problem)
+            check = _load(checker, problem)
         except MutkernError as error:
             return Verdict("invalid", message=str(error))
         try:
@@ -114,7 +119,7 @@ def run_checker(bench: Bench, checker: Checker, program: Program, seed: int) -> 
         how, message = "crash", str(crash)
     elif outcome == "rejected":
         how = "rejected" if raised is None or isinstance(raised, AssertionError) else "exception"
-    return Verdict(outcome, how, message, kernel.calls, time.monotonic() - start)
+    return Verdict(outcome, how, message, kernel.calls, time.monotonic() - start, bool(kernel.failures))
 
 
 def _load(checker: Checker, problem: Problem) -> Callable[[Any], Any]:

@@ -3,115 +3,199 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from mutkern.audit.checker import Checker, Verdict, run_checker
+from mutkern.audit.cause import Cause
+from mutkern.audit.checker import Checker
+from mutkern.audit.evidence import Evidence
+from mutkern.audit.explain import explain
+from mutkern.audit.jobs import Run, run_on_original, run_on_variant
+from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.witness.survey import Standing, Survey
+from mutkern.workers.notebook import map_with_notebooks
 from mutkern.workers.nursery import Failure
 
 # The step limit catches kernels that loop. This is for checkers that do, so it can be generous: a
 # kernel that reaches the limit takes 64 times as long as the original.
 _TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 120.0, 100.0
+_RUNS_ON_ORIGINALS = 5
+_SEED_STEP = 7919  # each call of a run takes the next seed for its timing, so runs keep apart
 
 
 @dataclass(frozen=True)
 class Original:
-    problem: str
+    problem: Problem
     program: Program
-    verdict: Verdict
+    runs: dict[int, Run]  # by seed
+
+    @property
+    def accepted_seeds(self) -> list[int]:
+        return [
+            seed for seed, run in self.runs.items() if run.verdict.outcome == "accepted" and run.verdict.calls
+        ]
+
+    @property
+    def is_called(self) -> bool:
+        return any(run.verdict.calls for run in self.runs.values())
 
 
 @dataclass(frozen=True)
 class Result:
-    """`status` is what the report shows: detected or missed, accepted or rejected, or why it is left out."""
+    """`status` is what the report shows: detected or missed, accepted or rejected, or why it is left out.
+
+    It is that of the first run, and so are `reason`, `how` and `evidence`.
+    """
 
     standing: Standing
     status: str
     reason: str = ""
     how: str | None = None
+    runs: int = 0
+    rejections: int = 0
+    evidence: Evidence = field(default_factory=Evidence)
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)
 class Audit:
     checker: Checker
-    seed: int
-    timeout: float | None
+    seed: int = 0
+    timeout: float | None = None
+    repeats: int = 1
+    recordings: Path | None = None  # an empty folder. Without one, nothing is measured or explained
 
     def run(self, work: Sequence[tuple[Survey, Sequence[Mutant]]]) -> tuple[list[Original], list[Result]]:
         for survey, _ in work:
             survey.vouch_for_originals()
-        baselines = [self._check_originals(survey) for survey, _ in work]
+        baselines = [self.check_originals(survey) for survey, _ in work]
         originals = [original for baseline in baselines for original in baseline]
         self._require_usable(originals)
         results = []
         for (survey, chosen), baseline in zip(work, baselines, strict=True):
-            results += self._check_variants(survey, survey.examine(chosen), baseline)
+            results += self.check_variants(survey, survey.examine(chosen), baseline)
         return originals, results
 
-    def _check_originals(self, survey: Survey) -> list[Original]:
-        programs = survey.loaded.originals
-        jobs = [(survey.bench, self.checker, program, self.seed) for program in programs]
-        originals = []
-        for program, verdict in zip(
-            programs, survey.pool.map("Auditing originals", run_checker, jobs, self.timeout), strict=True
-        ):
-            if isinstance(verdict, Failure):
-                raise MutkernError(
-                    f"{self.checker.path}: it gave no verdict on the correct {program.name}: {verdict.reason}"
-                )
-            if verdict.outcome == "invalid":
-                raise MutkernError(verdict.message)
-            originals.append(Original(survey.loaded.problem.name, program, verdict))
+    def check_originals(self, survey: Survey) -> list[Original]:
+        """Each several times, to notice a verdict that varies."""
+        seeds = [self.seed + _SEED_STEP * step for step in range(max(self.repeats, _RUNS_ON_ORIGINALS))]
+        originals = [Original(survey.loaded.problem, program, {}) for program in survey.loaded.originals]
+        trials = [(original, seed) for seed in seeds for original in originals]
+        jobs = [
+            (
+                survey.bench,
+                self.checker,
+                original.program,
+                seed,
+                self.recordings if seed == self.seed else None,
+            )
+            for original, seed in trials
+        ]
+        runs = survey.pool.map("Auditing originals", run_on_original, jobs, self.timeout)
+        for (original, seed), run in zip(trials, runs, strict=True):
+            if isinstance(run, Failure):
+                path, name = self.checker.path, original.program.name
+                raise MutkernError(f"{path}: it gave no verdict on the correct {name}: {run.reason}")
+            if run.verdict.outcome == "invalid":
+                raise MutkernError(run.verdict.message)
+            original.runs[seed] = run
         return originals
 
     def _require_usable(self, originals: list[Original]) -> None:
-        path, verdicts = self.checker.path, [original.verdict for original in originals]
-        because = next((f" ({verdict.message})" for verdict in verdicts if verdict.message), "")
-        if not any(verdict.calls for verdict in verdicts):
-            raise BaselineError(f"{path}: check() never calls the kernel{because}")
-        if all(_unusable(verdict) for verdict in verdicts):
-            raise BaselineError(f"{path}: it rejects every correct implementation{because}")
+        messages = (run.verdict.message for original in originals for run in original.runs.values())
+        because = next((f" ({message})" for message in messages if message), "")
+        if not any(original.is_called for original in originals):
+            raise BaselineError(f"{self.checker.path}: check() never calls the kernel{because}")
+        if not any(original.accepted_seeds for original in originals):
+            raise BaselineError(f"{self.checker.path}: it rejects every correct implementation{because}")
 
-    def _check_variants(
-        self, survey: Survey, standings: list[Standing], baseline: list[Original]
+    def check_variants(
+        self, survey: Survey, standings: Sequence[Standing], baseline: list[Original]
     ) -> list[Result]:
-        verdicts = {original.program: original.verdict for original in baseline}
-        results, to_run = {}, []
+        originals = {original.program: original for original in baseline}
+        results, seeds = {}, {}
         for standing in standings:
-            mutant, verdict = standing.mutant, verdicts[standing.mutant.original]
+            mutant, original = standing.mutant, originals[standing.mutant.original]
+            # On a seed at which the checker rejects the original, it would "detect" all of its faults.
+            usable = original.accepted_seeds if standing.status == "fault" else list(original.runs)
             if standing.status not in ("fault", "control"):
                 results[mutant.id] = Result(standing, standing.status, standing.reason)
-            elif (why := _unusable(verdict)) and (standing.status == "fault" or not verdict.calls):
-                # A checker that rejects the original would "detect" all of its faults.
+            elif not (usable and original.is_called):
+                why = "rejects" if original.is_called else "never calls"
                 results[mutant.id] = Result(
-                    standing, "skipped", f"the checker {why} the correct {mutant.original.name}"
+                    standing, "skipped", f"the checker {why} the correct {original.program.name}"
                 )
             else:
-                to_run.append(standing)
-        timeout = self.timeout or _TIMEOUT_SECONDS + _TIMEOUT_FACTOR * max(
-            v.seconds for v in verdicts.values()
-        )
-        jobs = [(survey.bench, self.checker, standing.mutant.program, self.seed) for standing in to_run]
-        for index, answer in survey.pool.stream("Auditing", run_checker, jobs, timeout):
-            results[to_run[index].mutant.id] = self._result(to_run[index], answer)
+                seeds[mutant.id] = usable[: self.repeats]
+        slowest = max(run.verdict.seconds for original in baseline for run in original.runs.values())
+        timeout = self.timeout or _TIMEOUT_SECONDS + _TIMEOUT_FACTOR * slowest
+        trials = [(standing, seed) for standing in standings for seed in seeds.get(standing.mutant.id, ())]
+        jobs = [
+            (
+                survey.bench,
+                self.checker,
+                s.mutant.program,
+                seed,
+                self._folder(s, seed == seeds[s.mutant.id][0]),
+                s.status == "fault",
+            )
+            for s, seed in trials
+        ]
+        for (standing, _), run in zip(
+            trials, survey.pool.map("Auditing", run_on_variant, jobs, timeout), strict=True
+        ):
+            results[standing.mutant.id] = _combined(
+                results.get(standing.mutant.id), self._result(standing, run)
+            )
+        if self.recordings:
+            misses = [result for result in results.values() if result.status == "missed"]
+            for miss, cause in zip(misses, self._explain(survey, misses, seeds), strict=True):
+                results[miss.standing.mutant.id] = replace(miss, cause=cause)
         return [results[standing.mutant.id] for standing in standings]
 
-    def _result(self, standing: Standing, verdict: Verdict | Failure) -> Result:
-        if isinstance(verdict, Failure):
-            return Result(standing, "error", verdict.reason)
+    def _folder(self, standing: Standing, is_first: bool) -> Path | None:
+        # Copying the outputs takes time, which would decide a race between streams.
+        return self.recordings if is_first and standing.mutant.needs != SECOND_STREAM else None
+
+    def _explain(
+        self, survey: Survey, misses: list[Result], seeds: dict[str, list[int]]
+    ) -> list[Cause | None]:
+        jobs = [
+            (
+                survey.bench,
+                self.checker,
+                seeds[m.standing.mutant.id][0],
+                m.standing.mutant,
+                m.standing.witness,
+                m.evidence,
+            )
+            for m in misses
+            if not m.rejections
+        ]
+        found = iter(map_with_notebooks(survey.pool, "Explaining misses", explain, jobs))
+        causes = [Cause("chance", "repeats") if miss.rejections else next(found) for miss in misses]
+        return [None if isinstance(cause, Failure) else cause for cause in causes]
+
+    def _result(self, standing: Standing, run: Run | Failure) -> Result:
+        if isinstance(run, Failure):
+            return Result(standing, "error", run.reason)
+        verdict = run.verdict
         message = verdict.message.replace(f"{self.checker.path.parent}/", "")
         if verdict.outcome == "invalid":
             return Result(standing, "error", message)
         if verdict.outcome == "rejected" and not verdict.calls:
             return Result(standing, "error", f"the checker failed before it called the kernel: {message}")
-        if standing.status == "fault":
-            return Result(standing, "detected" if verdict.how else "missed", message, verdict.how)
-        return Result(standing, verdict.outcome, message, verdict.how)
+        status = verdict.outcome if standing.status == "control" else "detected" if verdict.how else "missed"
+        return Result(standing, status, message, verdict.how, 1, int(bool(verdict.how)), run.evidence)
 
 
-def _unusable(verdict: Verdict) -> str:
-    """Why a verdict on an original rules out scoring its faults, if it does."""
-    return "never calls" if not verdict.calls else "rejects" if verdict.outcome == "rejected" else ""
+def _combined(so_far: Result | None, latest: Result) -> Result:
+    if so_far is None or latest.status == "error":
+        return latest
+    if so_far.status == "error":
+        return so_far
+    return replace(so_far, runs=so_far.runs + 1, rejections=so_far.rejections + latest.rejections)

@@ -88,6 +88,16 @@ def main() -> None:
     metavar="SECONDS",
     help="Limit on one run of the checker.",
 )
+@click.option(
+    "--repeats",
+    default=1,
+    type=click.IntRange(1),
+    metavar="N",
+    help="Run the checker N times on each, with other seeds, and give the odds of a rejection.",
+)
+@click.option(
+    "--explain/--no-explain", default=True, help="Find the cause of each miss, and the tolerance curve."
+)
 def audit(checker: str, corpus: str, out: str, **options: Any) -> None:
     """Run CHECKER on every fault and control.
 

@@ -100,6 +100,13 @@ class Integers:
             values += amplitudes.argsort(axis=-1, kind="stable").argsort(axis=-1, kind="stable")
         return _rounded(np.where(amplitudes < floor, self.padding or 0, low + values), dtype)
 
+    def amplitudes(self, values: NDArray[np.int64], dims: Dims) -> Floats:
+        """Those that would give about these values."""
+        low, high = sizes.evaluate(self.low, dims), sizes.evaluate(self.high, dims)
+        floor = -1.0 if self.padding is None else _PADDED_BELOW
+        shares = (values.astype(np.float64) - low + 0.5) / (high - low + 1)
+        return np.where(values == self.padding, -1.0, floor + shares.clip(0, 1) * (1 - floor))
+
 
 @dataclass(frozen=True)
 class Offsets:

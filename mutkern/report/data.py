@@ -16,6 +16,10 @@ from mutkern.device import Target
 from mutkern.files import write_atomically
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import FAMILIES
+from mutkern.report.coverage import describe_coverage
+from mutkern.report.findings import findings
+from mutkern.report.odds import odds
+from mutkern.report.tolerance import curve
 from mutkern.witness.measure import SEVERE
 from mutkern.witness.survey import Standing
 
@@ -68,31 +72,61 @@ def describe_standing(standing: Standing, corpus: Path) -> Json:
     return entry
 
 
+def describe_result(result: Result, corpus: Path, repeated: bool = False) -> Json:
+    entry = describe_standing(result.standing, corpus) | {
+        "status": result.status,
+        "reason": result.reason or None,
+        "how": result.how,
+        "error": result.evidence.error,
+        "repeats": odds(result.rejections, result.runs) if repeated and result.runs else None,
+    }
+    if not result.standing.mutant.benign:
+        cause, exposure = result.cause, result.evidence.exposure
+        entry |= {"exposed": exposure and exposure.symptom, "cause": cause and cause.name}
+        entry["explanation"] = cause and {
+            "aspect": cause.aspect,
+            "subject": cause.subject or None,
+            "needs": cause.needs,
+            "also": list(cause.also),
+        }
+    return entry
+
+
+def _describe_original(original: Original, corpus: Path) -> Json:
+    runs = list(original.runs.values())
+    rejections = sum(run.verdict.outcome == "rejected" for run in runs)
+    return {
+        "problem": original.problem.name,
+        "file": original.program.path.relative_to(corpus).as_posix(),
+        "status": "rejected" if rejections == len(runs) else "accepted",
+        "runs": len(runs),
+        "rejections": rejections,
+        "inputs_vary": len({run.inputs for run in runs}) > 1,
+        "error": runs[0].evidence.error,
+    }
+
+
 def audit_report(
     corpus: Path, target: Target, settings: Json, originals: Sequence[Original], results: Sequence[Result]
 ) -> Json:
-    entries = [
-        describe_standing(r.standing, corpus) | {"status": r.status, "reason": r.reason or None, "how": r.how}
-        for r in results
-    ]
-    mutants = [entry | {"cause": None} for entry in entries if not entry["benign"]]
+    entries = [describe_result(result, corpus, settings["repeats"] > 1) for result in results]
+    mutants = [entry for entry in entries if not entry["benign"]]
+    faults = [entry for entry in mutants if entry["status"] in ("detected", "missed")]
     controls = [entry for entry in entries if entry["status"] in ("accepted", "rejected")]
     scored = {control["id"] for control in controls}
     families = [family for family in FAMILIES if any(entry["family"] == family for entry in entries)]
+    baseline, coverage = [_describe_original(o, corpus) for o in originals], describe_coverage(originals)
+    tolerance = curve(baseline, faults, controls) if settings["explain"] else None
     return {
         "schema": SCHEMA,
         "complete": all(entry["status"] != "error" for entry in entries),
         "environment": environment(target),
         "settings": settings,
         "families": {family: _count([e for e in entries if e["family"] == family]) for family in families},
-        "originals": [
-            {
-                "problem": original.problem,
-                "file": original.program.path.relative_to(corpus).as_posix(),
-                "status": original.verdict.outcome,
-            }
-            for original in originals
-        ],
+        "findings": findings(faults, coverage, tolerance["windows"]) if tolerance else [],
+        "coverage": coverage,
+        "tolerance": tolerance,
+        "originals": baseline,
         "mutants": mutants,
         "controls": controls,
         "excluded_controls": [entry for entry in entries if entry["benign"] and entry["id"] not in scored],

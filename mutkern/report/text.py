@@ -9,16 +9,11 @@ from typing import Any
 
 from tabulate import tabulate
 
+from mutkern.report import advice
+from mutkern.report.words import rate
+
 Entry = Mapping[str, Any]
 _LONGEST_SIDE = 64
-
-
-def rate(count: int, total: int) -> str:
-    """Rounding never turns "all but one" into 100% or "one" into 0%."""
-    if total == 0:
-        return "-"
-    share = 100 * count / total
-    return f"{min(max(share, 0.1), 99.9) if 0 < count < total else share:.1f}%"
 
 
 def one_line_diff(diff: str) -> str:
@@ -52,6 +47,8 @@ def _change(entry: Entry) -> str:
 
 def listing(entries: Sequence[Entry], corpus: Path, note: str | None = None) -> str:
     rows = [[place(e, corpus), e["id"], (e[note] if note else None) or _change(e)] for e in entries]
+    if any(entry.get("cause") for entry in entries):
+        rows = [[*row[:2], entry["cause"], row[2]] for row, entry in zip(rows, entries, strict=True)]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
@@ -98,10 +95,9 @@ def audit_summary(report: Entry, corpus: Path) -> str:
         family_table(report),
         f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
     ]
+    parts += advice.warnings(report)
     parts += [
-        f"WARNING: the checker rejects the correct {original['file']}, so its faults are skipped."
-        for original in report["originals"]
-        if original["status"] == "rejected"
+        part(report) for part in (advice.findings, advice.rare_rejections, advice.tolerance, advice.coverage)
     ]
     sections = (
         ("Missed faults", mutants, "missed", None),
@@ -117,7 +113,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     for title, entries, status, note in sections:
         if chosen := [entry for entry in entries if entry["status"] == status]:
             parts.append(f"{title} ({len(chosen)}):\n{listing(chosen, corpus, note)}")
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
 
 
 def witness_summary(result: Entry, corpus: Path) -> str:

@@ -1,0 +1,43 @@
+"""A worker's job: the cause of one miss, found by experiment."""
+
+from __future__ import annotations
+
+from mutkern.audit.approach import Approach
+from mutkern.audit.cause import Cause
+from mutkern.audit.checker import Checker
+from mutkern.audit.comparison import blame_comparison
+from mutkern.audit.evidence import LARGE_RECORDING, Evidence
+from mutkern.corpus.recipe import Recipe
+from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule import SECOND_STREAM
+from mutkern.witness.bench import Bench
+from mutkern.workers.notebook import Notebook
+
+
+def explain(
+    notebook: Notebook,
+    bench: Bench,
+    checker: Checker,
+    seed: int,
+    mutant: Mutant,
+    witness: Recipe,
+    evidence: Evidence,
+) -> Cause | None:
+    """None if the checker's calls could not be recorded."""
+    judge = bench.judge()
+    if evidence.exposure:
+        return blame_comparison(judge, checker, mutant.program, seed, evidence.exposure)
+    # These two cannot be blended with other inputs: one is no property of an input, the other too large.
+    if mutant.needs == SECOND_STREAM:
+        return Cause("schedule", "streams")
+    if witness.needs_gpu:
+        return Cause("layout", "offsets")
+    if not evidence.calls:
+        return None
+    try:
+        return Approach(notebook, judge, mutant.program, witness).cause(
+            evidence.calls, mutant.family == "sync"
+        )
+    finally:
+        if any(sum(x.nbytes for x in call.tensors()) > LARGE_RECORDING for call in evidence.calls):
+            judge.forget()

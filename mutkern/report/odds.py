@@ -1,0 +1,48 @@
+"""What repeated runs say about a checker that rejects a kernel only now and then."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+_CONFIDENCE = 0.95
+_WANTED = 0.99
+
+
+def odds(rejections: int, runs: int) -> dict[str, Any]:
+    low, high = interval(rejections, runs)
+    return {
+        "runs": runs,
+        "rejections": rejections,
+        "probability": rejections / runs,
+        "interval": [low, high],
+        "runs_for_99": runs_needed(rejections / runs),
+        "runs_for_99_at_most": runs_needed(low),
+    }
+
+
+def interval(successes: int, trials: int) -> tuple[float, float]:
+    """Clopper and Pearson's, which holds for rare events too."""
+    return _lower_bound(successes, trials), 1 - _lower_bound(trials - successes, trials)
+
+
+def runs_needed(probability: float) -> int | None:
+    """How many independent runs reject at least once, 99 times in 100."""
+    if probability in (0, 1):
+        return 1 if probability else None
+    return math.ceil(math.log(1 - _WANTED) / math.log1p(-probability) - 1e-9)
+
+
+def _lower_bound(successes: int, trials: int) -> float:
+    if not successes:
+        return 0.0
+    counts = range(successes, trials + 1)
+    ways = [math.lgamma(trials + 1) - math.lgamma(k + 1) - math.lgamma(trials - k + 1) for k in counts]
+    low, high = 0.0, 1.0
+    for _ in range(40):
+        p = (low + high) / 2
+        terms = (
+            w + k * math.log(p) + (trials - k) * math.log1p(-p) for k, w in zip(counts, ways, strict=True)
+        )
+        low, high = (p, high) if sum(map(math.exp, terms)) < (1 - _CONFIDENCE) / 2 else (low, p)
+    return low

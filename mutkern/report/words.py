@@ -1,0 +1,22 @@
+"""Numbers and lists as words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def rate(part: int, total: int) -> str:
+    """Rounding never turns "all but one" into 100% or "one" into 0%."""
+    if total == 0:
+        return "-"
+    share = 100 * part / total
+    return f"{min(max(share, 0.1), 99.9) if 0 < part < total else share:.1f}%"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[object], last: str = "and") -> str:
+    words = [str(item) for item in items]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
