@@ -6,11 +6,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mutkern.api import doctor, find_witnesses, list_mutants, list_rules, replay, run_audit, show_mutant
+    from mutkern.api import (
+        build_suite,
+        doctor,
+        find_witnesses,
+        list_mutants,
+        list_rules,
+        replay,
+        run_audit,
+        show_mutant,
+    )
     from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
     from mutkern.corpus.values import Custom, Integers, Offsets, Range, UnitRows
     from mutkern.device.runner import launch
+    from mutkern.device.schedules import with_schedule
     from mutkern.errors import BaselineError, MutkernError
 
 __all__ = [
@@ -26,6 +36,7 @@ __all__ = [
     "Range",
     "Tensor",
     "UnitRows",
+    "build_suite",
     "doctor",
     "find_witnesses",
     "launch",
@@ -34,6 +45,7 @@ __all__ = [
     "replay",
     "run_audit",
     "show_mutant",
+    "with_schedule",
 ]
 __version__ = "0.1.0"
 
@@ -44,6 +56,7 @@ _HOMES = {
     **dict.fromkeys(("Custom", "Integers", "Offsets", "Range", "UnitRows"), "corpus.values"),
     **dict.fromkeys(("Implementation", "Precision", "Problem"), "corpus.problem"),
     "launch": "device.runner",
+    "with_schedule": "device.schedules",
 }
 
 

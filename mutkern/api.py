@@ -53,24 +53,76 @@ def run_audit(
         audit = Audit(Checker.read(Path(checker)), seed, timeout, repeats, recordings if explain else None)
         catalogue = Catalogue.load(corpus, rules)
         families, globs = as_list(family), as_list(rule)
-        chosen = catalogue.select(families, globs, sample, seed)
-        if not chosen:
-            raise MutkernError(
-                f"{corpus}: no mutants{' of these families and rules' if families or globs else ''}"
-            )
+        groups = catalogue.by_problem(catalogue.select(families, globs, sample, seed))
         if out is not None:
             require_writable(Path(out))
-        work = [
-            (Survey(loaded, mutants, target, pool), own)
-            for loaded, mutants in catalogue.problems
-            if (own := [mutant for mutant in chosen if mutant.problem == loaded.problem.name])
-        ]
+        work = [(Survey(loaded, mutants, target, pool), own) for loaded, mutants, own in groups]
         originals, results = audit.run(work)
     settings = {"checker": Path(checker).name, "corpus": catalogue.root.name, "seed": seed}
     settings |= {"family": families, "rule": globs, "sample": sample, "repeats": repeats, "explain": explain}
     report = data.audit_report(catalogue.root, target, settings, originals, results)
     if out is not None:
-        data.write_report(report, Path(out))
+        data.write_json(report, Path(out, "report.json"))
+    return report
+
+
+def build_suite(
+    corpus: PathLike,
+    out: PathLike,
+    *,
+    minimise: str = "inputs",
+    budget: int | None = None,
+    extend: PathLike | None = None,
+    schedules: bool = False,
+    score: str = "all",
+    time_limit: float = 60.0,
+    device: str = "auto",
+    jobs: int | None = None,
+    family: str | Iterable[str] = (),
+    rule: str | Iterable[str] = (),
+    rules: PathLike | Iterable[PathLike] = (),
+    sample: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Json:
+    """Writes the smallest checker that detects the faults, and suite.json, which it also returns."""
+    _require_positive(budget=budget, time_limit=time_limit, sample=sample)
+    _require_one_of("minimise", minimise, ("inputs", "time"))
+    _require_one_of("score", score, ("all", "lines", "none"))
+    with cache.scratch() as scratch, _workers(device, jobs, progress) as (target, pool):
+        from mutkern.audit.checker import Checker
+        from mutkern.report import data, suite
+        from mutkern.selection import Catalogue, as_list
+        from mutkern.suite.build import Builder
+        from mutkern.suite.fit import Goal
+        from mutkern.suite.folder import Folder
+        from mutkern.witness.survey import Survey
+
+        existing = None if extend is None else Checker.read(Path(extend))
+        goal = Goal(minimise == "time", budget, time_limit, may_be_empty=existing is not None)
+        catalogue = Catalogue.load(corpus, rules)
+        families, globs = as_list(family), as_list(rule)
+        groups = catalogue.by_problem(catalogue.select(families, globs, sample, seed))
+        folder = Folder(Path(out), [loaded for loaded, *_ in groups], existing)
+        problems = []
+        for loaded, mutants, own in groups:
+            builder = Builder(Survey(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch)
+            scored = builder.build(own, score != "none", score == "all")
+            file = folder.write(loaded, scored.suite.text)
+            problems.append(
+                suite.describe_suite(loaded.problem.name, file, scored, catalogue.root, score != "none")
+            )
+    settings = {"corpus": catalogue.root.name, "minimise": minimise, "budget": budget, "schedules": schedules}
+    settings |= {"extend": existing.path.name if existing else None, "score": score, "seed": seed}
+    report = {
+        "schema": suite.SCHEMA,
+        "complete": all(problem["complete"] for problem in problems),
+        "environment": data.environment(target),
+        "settings": settings | {"family": families, "rule": globs, "sample": sample},
+        "totals": suite.totals(problems),
+        "problems": problems,
+    }
+    data.write_json(report, Path(out, "suite.json"))
     return report
 
 
@@ -209,6 +261,11 @@ def _require_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not value > 0:
             raise MutkernError(f"{name} must be above zero, not {value}")
+
+
+def _require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise MutkernError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _warm_up(target: Target) -> None:

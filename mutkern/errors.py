@@ -22,6 +22,12 @@ class MachineError(MutkernError):
     """The disk or a compiler let mutkern down. It says nothing about the kernel that was being run."""
 
 
+class IncompleteError(MutkernError):
+    """Something could not be judged, and the work cannot go on without it."""
+
+    exit_code = 4
+
+
 def describe(error: BaseException, path: Path | None = None) -> str:
     """One line on an exception from user code, led by the place in `path` where it arose."""
     if isinstance(error, SyntaxError):

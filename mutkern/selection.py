@@ -53,6 +53,15 @@ class Catalogue:
         chosen = [m for m in self.mutants if m.rule in rules and m.family in (families or FAMILIES)]
         return chosen if sample is None else _sample(chosen, sample, seed)
 
+    def by_problem(self, chosen: list[Mutant]) -> list[tuple[LoadedProblem, list[Mutant], list[Mutant]]]:
+        """Each problem that has any of `chosen`, with all its mutants and with those."""
+        if not chosen:
+            raise MutkernError(f"{self.root}: no mutants of these families and rules")
+        groups = [
+            (p, every, [m for m in chosen if m.problem == p.problem.name]) for p, every in self.problems
+        ]
+        return [group for group in groups if group[2]]
+
     def find(self, name: str) -> tuple[LoadedProblem, list[Mutant], Mutant]:
         """`name` is an id, or any part of one that is unique."""
         found = [(loaded, mutants, m) for loaded, mutants in self.problems for m in mutants if name in m.id]

@@ -65,7 +65,7 @@ class _Kernel:
         )
         lock = threading.Lock()
 
-        def kernel(*args: Any, **kwargs: Any) -> Any:
+        def call(schedule: str, args: Any, kwargs: Any) -> Any:
             with lock:
                 self.calls += 1
                 arguments = signature.bind(*args, **kwargs).arguments
@@ -73,7 +73,7 @@ class _Kernel:
                 try:
                     answered = watch and watch(self.calls, inputs)
                     # Each call has another skew between warps, as each launch on a GPU does.
-                    result, trace = runner(inputs, Manner(seed=seed + self.calls))
+                    result, trace = runner(inputs, Manner(schedule=schedule, seed=seed + self.calls))
                     if answered:
                         answered(result, trace)
                 except BaseException as error:
@@ -81,8 +81,14 @@ class _Kernel:
                     raise
                 return arrays.like(arguments.values(), result)
 
-        kernel.__signature__ = signature  # type: ignore[attr-defined]
-        self.function = kernel
+        def with_schedule(schedule: str) -> Callable[..., Any]:
+            def kernel(*args: Any, **kwargs: Any) -> Any:
+                return call(schedule, args, kwargs)
+
+            vars(kernel).update(__signature__=signature, with_schedule=with_schedule)
+            return kernel
+
+        self.function = with_schedule("ordinary")
 
     def failure(self, kind: type[BaseException]) -> BaseException | None:
         return next((error for error in self.failures if isinstance(error, kind)), None)

@@ -14,6 +14,7 @@ import mutkern
 from mutkern.cli.progress import progress_display
 from mutkern.errors import MutkernError
 from mutkern.report import text
+from mutkern.report.suite import suite_summary
 
 _INCOMPLETE = 4
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -34,6 +35,9 @@ _device = click.option(
 )
 _jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1), help="Worker processes. Default: one a core, up to 16."
+)
+_sample = click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="N mutants, and that share of the controls."
 )
 
 
@@ -78,9 +82,7 @@ def main() -> None:
 )
 @_device
 @_jobs
-@click.option(
-    "--sample", type=click.IntRange(1), metavar="N", help="N mutants, and that share of the controls."
-)
+@_sample
 @click.option("--seed", default=0, help="Seeds the checker's generators and the sample.")
 @click.option(
     "--timeout",
@@ -107,6 +109,49 @@ def audit(checker: str, corpus: str, out: str, **options: Any) -> None:
         report = mutkern.run_audit(checker, corpus, out=out, progress=progress, **options)
     click.echo(text.audit_summary(report, Path(corpus)))
     click.echo(f"\n{text.headline(report)} Report: {Path(out, 'report.json')}")
+    if not report["complete"]:
+        raise SystemExit(_INCOMPLETE)
+
+
+@main.command()
+@_selection
+@click.option("--out", required=True, metavar="DIR", help="Where checker.py and suite.json go.")
+@click.option(
+    "--minimise",
+    type=click.Choice(["inputs", "time"]),
+    default="inputs",
+    help="What there should be least of. Default: inputs.",
+)
+@click.option(
+    "--budget", type=click.IntRange(1), metavar="N", help="Detect the most faults that N inputs can."
+)
+@click.option("--extend", metavar="CHECKER", help="Only the inputs to add to this checker.")
+@click.option(
+    "--schedules", is_flag=True, help="The checker also perturbs schedules, where mutkern is installed."
+)
+@click.option(
+    "--score",
+    type=click.Choice(["all", "lines", "none"]),
+    default="all",
+    help="lines holds out 30% of lines and controls, and audits the checker on them. all, the default, also "
+    "leaves each implementation out in turn. none fits to everything.",
+)
+@click.option(
+    "--time-limit",
+    type=click.FloatRange(0, min_open=True),
+    default=60.0,
+    metavar="SECONDS",
+    help="Limit on one run of the solver.",
+)
+@_device
+@_jobs
+@_sample
+@click.option("--seed", default=0, help="Seeds what is held out, and the sample.")
+def suite(corpus: str, out: str, **options: Any) -> None:
+    """Build the smallest checker that detects the faults."""
+    with progress_display() as progress:
+        report = mutkern.build_suite(corpus, out, progress=progress, **options)
+    click.echo(suite_summary(report, Path(corpus), Path(out)))
     if not report["complete"]:
         raise SystemExit(_INCOMPLETE)
 

@@ -41,11 +41,11 @@ class Range:
         values = least + np.abs(amplitudes) * np.where(amplitudes >= 0, up or down, down or up)
         if not dtype.is_floating_point:
             return _rounded(np.rint(values).clip(math.ceil(self.low), math.floor(self.high)), dtype)
-        return _rounded(values.clip(*_representable(self.low, self.high, dtype)), dtype)
+        return _rounded(values.clip(*representable(self.low, self.high, dtype)), dtype)
 
 
 @functools.cache
-def _representable(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
+def representable(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
     """The ends, moved inwards to values that a floating-point dtype holds."""
     if dtype.itemsize == 1:  # torch has no nextafter for these
         every = torch.arange(256, dtype=torch.uint8).view(dtype).double()

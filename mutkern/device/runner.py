@@ -72,9 +72,15 @@ def launch(
 class Runner:
     """One loaded program. Whatever state its launch code or kernels keep lives and dies with this."""
 
-    def __init__(self, program: Program, device: Device, original: Runner | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        device: Device,
+        original: Runner | None = None,
+        function: Callable[..., Any] | None = None,
+    ) -> None:
         self.program, self.device, self.original = program, device, original
-        self._function: Callable[..., Any] | None = None
+        self._function = function
         self._loaded: dict[str, LoadedKernel] = {}
         self._callers_stream = 0
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from mutkern.report.words import count, listed, rate
+from mutkern.words import count, listed, rate
 
 Entry = Mapping[str, Any]
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3

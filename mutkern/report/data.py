@@ -146,5 +146,5 @@ def _count(entries: Sequence[Mapping[str, Any]]) -> dict[str, int]:
     }
 
 
-def write_report(report: Json, folder: Path) -> None:
-    write_atomically(folder / "report.json", (json.dumps(report, indent=1, allow_nan=False) + "\n").encode())
+def write_json(data: Json, path: Path) -> None:
+    write_atomically(path, (json.dumps(data, indent=1, allow_nan=False) + "\n").encode())

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mutkern.report.words import count, listed
+from mutkern.words import VALUES, count, listed
 
 Entry = Mapping[str, Any]
 
@@ -90,28 +90,6 @@ _FIXED = {
         "`--repeats N` measures how many runs that takes. Inputs made for the purpose, such as near-ties, "
         "need only one.",
     ),
-}
-_PATTERNS = {
-    "uniform": "spread over the whole range",
-    "bell": "bell-shaped",
-    "magnitudes": "of many magnitudes",
-    "positive": "of one sign",
-    "negative": "of one sign",
-    "extreme": "all at the end of the range",
-    "negative-extreme": "all at the end of the range",
-    "least": "all at or nearest zero",
-    "signs": "at both ends of the range",
-    "sparse": "mostly zero",
-    "offset": "with a large mean and a small spread",
-    "ties": "nearly tied",
-    "cancelling": "that cancel",
-    "bands": "extreme in bands",
-    "spike": "with one extreme slice",
-    "channels": "extreme in some channels",
-    "repeat": "that repeat",
-    "gaps": "lowest for a whole tile",
-    "ramp": "that rise slowly",
-    "comb": "large in one lane",
 }
 
 
@@ -209,12 +187,12 @@ def _layout(misses: Sequence[Entry], tensors: Entry) -> tuple[str, str]:
 
 def _values(name: str, aspect: str, tensor: Entry, needs: Sequence[Any]) -> tuple[str, str]:
     if aspect == "pattern":
-        kinds = [_PATTERNS[need] for need in needs if isinstance(need, str)]
+        kinds = [VALUES[need] for need in needs if isinstance(need, str)]
         scales = [need for need in needs if not isinstance(need, str)]
         kinds += [f"within {min(scales, default=0):.0e} of the range"] * len(scales)
         common = [kind for kind, _ in collections.Counter(kinds).most_common(3)]
         text = f"{name} lacks some kinds of value. {_need(len(needs))} one of them."
-        return text, f"Add inputs with {listed([f'values of {name} {kind}' for kind in common])}."
+        return text, f"Add inputs with {listed([f'{name} {kind}' for kind in common])}."
     low, high = tensor["reached"]
     if aspect == "beyond":
         went, limit = f"never went beyond ±{max(-low, high):.2g}", f"±{max(-tensor['low'], tensor['high']):g}"

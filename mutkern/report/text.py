@@ -10,7 +10,7 @@ from typing import Any
 from tabulate import tabulate
 
 from mutkern.report import advice
-from mutkern.report.words import rate
+from mutkern.words import rate
 
 Entry = Mapping[str, Any]
 _LONGEST_SIDE = 64

@@ -44,6 +44,11 @@ class Bench:
     calibrators: tuple[Program, ...]
     target: Target
 
+    @property
+    def context(self) -> str:
+        """Identifies everything that a result depends on, other than the variant and the input."""
+        return _context(self)
+
     def judge(self) -> Judge:
         return _judge(self)
 

@@ -28,12 +28,12 @@ _CLIMB_TILES = 8
 
 
 def ragged(problem: Problem) -> Recipe:
-    return _fit(problem, Recipe(tuple(ragged_dims(problem).items())), problem.max_work)
+    return shrunk_to(problem, Recipe(tuple(ragged_dims(problem).items())), problem.max_work)
 
 
 def aligned(problem: Problem) -> Recipe:
     dims = {name: dim.nearest(2 * dim.tile if dim.tile else 1) for name, dim in problem.dims.items()}
-    return _fit(problem, Recipe(tuple(dims.items())), problem.max_work)
+    return shrunk_to(problem, Recipe(tuple(dims.items())), problem.max_work)
 
 
 def slimmed(problem: Problem, recipe: Recipe) -> Recipe:
@@ -58,7 +58,7 @@ def shared_pool(problem: Problem) -> list[Recipe]:
     recipes.append(slim.with_dims({name: dim.low for name, dim in problem.dims.items()}))
     for name, dim in problem.dims.items():
         recipes += [
-            _fit(problem, slim.with_dims({name: size}), problem.max_work, name) for size in _edges(dim)
+            shrunk_to(problem, slim.with_dims({name: size}), problem.max_work, name) for size in _edges(dim)
         ]
     recipes += [slim.with_fills(fills) for fills in _value_patterns(problem)]
     recipes += _long_rows(problem, slim)
@@ -70,7 +70,7 @@ def _long_rows(problem: Problem, base: Recipe) -> Iterator[Recipe]:
     for name, spec in problem.inputs.items():
         if spec.axes and (dim := problem.dims.get(spec.axes[-1])) and dim.tile and dim.high > 4 * _WARP:
             size = dim.nearest(max(5 * _WARP, 3 * dim.tile))
-            wide = _fit(problem, base.with_dims({spec.axes[-1]: size}), problem.max_work)
+            wide = shrunk_to(problem, base.with_dims({spec.axes[-1]: size}), problem.max_work)
             for pattern, period in (("comb", _WARP), ("ramp", 9), ("ramp", 24)):
                 yield wide.with_fills({name: Fill(pattern, axis=len(spec.axes) - 1, period=period)})
 
@@ -78,7 +78,7 @@ def _long_rows(problem: Problem, base: Recipe) -> Iterator[Recipe]:
 def _many_blocks(problem: Problem) -> Recipe:
     """More than two tiles, or five of a dimension that has none, as far as that stays cheap."""
     dims = {name: dim.nearest(2 * dim.tile + 1 if dim.tile else 5) for name, dim in problem.dims.items()}
-    return _fit(
+    return shrunk_to(
         problem, Recipe(tuple(dims.items())), min(2 * problem.max_work, max(4 * ragged(problem).work, 2**14))
     )
 
@@ -87,7 +87,7 @@ def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
     """Each dimension in turn as long as `factor` times the limit on the work allows; the others short."""
     least = Recipe(tuple((name, dim.nearest(2)) for name, dim in problem.dims.items()))
     shapes = [
-        _fit(problem, least.with_dims({name: dim.high}), factor * problem.max_work, name)
+        shrunk_to(problem, least.with_dims({name: dim.high}), factor * problem.max_work, name)
         for name, dim in problem.dims.items()
         if dim.high > _CLIMB_TILES * (dim.tile or dim.low)
     ]
@@ -164,7 +164,7 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
             recipe = recipe.with_fills({name: _other_fill(problem, name, recipe, chance)})
     most = {name: dim.nearest(_CLIMB_TILES * (dim.tile or dim.low)) for name, dim in problem.dims.items()}
     recipe = recipe.with_dims({name: min(size, most[name]) for name, size in recipe.dims})
-    return _fit(problem, recipe, min(problem.max_work, max(ragged(problem).work // 2, 2**16)), resized)
+    return shrunk_to(problem, recipe, min(problem.max_work, max(ragged(problem).work // 2, 2**16)), resized)
 
 
 def _other_size(dim: Dim, size: int, chance: random.Random) -> int:
@@ -195,10 +195,10 @@ def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Rand
     return replace(fill, pattern=pattern, axis=axis, period=period, phase=phase)
 
 
-def _fit(problem: Problem, recipe: Recipe, most_work: int, keep: str | None = None) -> Recipe:
-    """Halves dimensions until the input is small enough: untiled ones first, and `keep` last."""
+def shrunk_to(problem: Problem, recipe: Recipe, most_work: int, *keep: str | None) -> Recipe:
+    """Halves dimensions until the input is small enough: untiled ones first, and those to `keep` last."""
     dims: Mapping[str, Dim] = problem.dims
-    for name in sorted(dims, key=lambda name: (name == keep, dims[name].tile is not None)):
+    for name in sorted(dims, key=lambda name: (name in keep, dims[name].tile is not None)):
         while recipe.work > most_work:
             size = dict(recipe.dims)[name]
             if (smaller := dims[name].nearest(size // 2)) == size:

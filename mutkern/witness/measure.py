@@ -35,7 +35,7 @@ def floors(spec: Tensor, precision: Precision) -> Errors:
     else:  # an exact integer has no rounding to hide behind
         return (1 / UNBOUNDED,) * MEASURES
     floor = max(precision.epsilon, rounding)
-    if _is_tested_for_bias(spec, precision):
+    if is_tested_for_bias(spec, precision):
         return floor, floor, max(precision.epsilon, torch.finfo(spec.dtype).eps) * _SHARE_OF_EPSILON
     return floor, floor, floor
 
@@ -46,7 +46,7 @@ def errors(spec: Tensor, precision: Precision, output: torch.Tensor, wanted: tor
     largest = max(float(wanted.abs().max()), least)
     difference, unit = (actual - wanted) / largest, wanted / largest
     norm = max(float(unit.norm()), least / largest * unit.numel() ** 0.5)
-    bias = abs(float((difference * unit).sum())) / norm**2 if _is_tested_for_bias(spec, precision) else 0.0
+    bias = abs(float((difference * unit).sum())) / norm**2 if is_tested_for_bias(spec, precision) else 0.0
     excess = difference.abs()
     if _is_narrow(spec):
         excess = (excess - _half_spacing(spec, torch.minimum(actual.abs(), wanted.abs())) / largest).clamp(
@@ -61,7 +61,7 @@ def _is_narrow(spec: Tensor) -> bool:
     )
 
 
-def _is_tested_for_bias(spec: Tensor, precision: Precision) -> bool:
+def is_tested_for_bias(spec: Tensor, precision: Precision) -> bool:
     """Narrow arithmetic errs a lot but averages out, so a bias shows what the other measures cannot."""
     is_real = spec.dtype.is_floating_point and spec.dtype.itemsize > 1 and not spec.compare_by
     return is_real and precision.epsilon >= _NARROW_ARITHMETIC

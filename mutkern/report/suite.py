@@ -1,0 +1,165 @@
+"""A suite as the data of suite.json, and as text. docs/suites.md lists the keys."""
+
+from __future__ import annotations
+
+import collections
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tabulate import tabulate
+
+from mutkern.report.text import device_line, listing
+from mutkern.words import count, rate
+
+if TYPE_CHECKING:
+    from mutkern.audit.run import Result
+    from mutkern.suite.build import Scored
+
+SCHEMA = 1
+Json = dict[str, Any]
+Entry = Mapping[str, Any]
+
+
+def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Path, is_scored: bool) -> Json:
+    from mutkern.report.data import describe_mutant, describe_result
+
+    suite = scored.suite
+    judged = [r for r in scored.held_out if r.standing.mutant.id not in scored.delay_only]
+    results = [*scored.held_out, *scored.cheats, *(r for _, own in scored.left_out.values() for r in own)]
+    scores = {
+        "held_out": _count(judged) | {"delay_only": len(scored.delay_only)},
+        "hardest": _count(r for r in judged if r.standing.mutant.id in scored.hardest),
+        "cheats": _count(scored.cheats),
+    }
+    return {
+        "problem": problem,
+        "checker": checker,
+        "complete": all(result.status != "error" for result in results),
+        "inputs": [
+            {"recipe": i.case.to_json(), "limits": i.limits, "purpose": i.purpose, "catches": i.catches}
+            for i in suite.inputs
+        ],
+        "optimal": suite.optimal,
+        "candidates": suite.candidates,
+        "headroom": suite.headroom,
+        "fitted": {"faults": len(suite.fitted), "detected": len(suite.fitted) - len(suite.uncovered)},
+        **(scores if is_scored else dict.fromkeys(scores)),
+        "left_out": [
+            {"file": original.path.relative_to(corpus).as_posix(), "inputs": len(blind.inputs), **_count(own)}
+            for original, (blind, own) in scored.left_out.items()
+        ],
+        "uncovered": [describe_mutant(fault.mutant, corpus) for fault in suite.uncovered],
+        "mistakes": [
+            describe_result(r, corpus) | {"delay_only": r.standing.mutant.id in scored.delay_only}
+            for r in (*scored.held_out, *scored.cheats)
+            if r.status in ("missed", "rejected", "error")
+        ],
+    }
+
+
+def _count(results: Iterable[Result]) -> dict[str, int]:
+    results = list(results)
+    statuses = collections.Counter(result.status for result in results)
+    return {
+        "faults": statuses["detected"] + statuses["missed"],
+        "detected": statuses["detected"],
+        "controls": statuses["accepted"] + statuses["rejected"],
+        "false_kills": statuses["rejected"],
+        "skipped": sum(
+            result.status == "skipped" and result.standing.status == "fault" for result in results
+        ),
+    }
+
+
+def totals(problems: Sequence[Entry]) -> Json:
+    parts = {key: [p[key] for p in problems if p[key]] for key in ("fitted", "held_out", "hardest", "cheats")}
+    parts["left_out"] = [entry for problem in problems for entry in problem["left_out"]]
+    sums = {
+        key: {n: sum(e[n] for e in entries) for n in entries[0] if n not in ("file", "inputs")}
+        if entries
+        else None
+        for key, entries in parts.items()
+    }
+    return {"problems": len(problems), "inputs": sum(len(problem["inputs"]) for problem in problems), **sums}
+
+
+def suite_summary(report: Entry, corpus: Path, out: Path) -> str:
+    problems, total = report["problems"], report["totals"]
+    parts = [device_line(report["environment"])]
+    parts.append(_one_problem(problems[0]) if len(problems) == 1 else _many_problems(problems, total))
+    scores = [("fitted faults, by the kill matrix", total["fitted"]), ("held-out lines", total["held_out"])]
+    scores += [
+        ("the hardest of those", total["hardest"]),
+        ("cheats, which are not held out", total["cheats"]),
+    ]
+    if len(problems) == 1:
+        scores += [(f"{entry['file']} left out", entry) for entry in problems[0]["left_out"]]
+    else:
+        scores.append(("each implementation left out", total["left_out"]))
+    rows = [
+        [
+            name,
+            s["faults"],
+            s["detected"],
+            rate(s["detected"], s["faults"]),
+            s.get("controls") or "",
+            s["false_kills"] if s.get("controls") else "",
+        ]
+        for name, s in scores
+        if s
+    ]
+    headers = ["", "faults", "detected", "rate", "controls", "false kills"]
+    notes = [tabulate(rows, headers, colalign=["left", *["right"] * 5], disable_numparse=True)]
+    if delayed := (total["held_out"] or {}).get("delay_only"):
+        notes.append(f"Beside these, {count(delayed, 'held-out fault')} showed only under injected delays.")
+    for key, what in (("held_out", "The suite"), ("left_out", "A suite fitted without an implementation")):
+        if skipped := (total[key] or {}).get("skipped"):
+            notes.append(
+                f"WARNING: {what} rejects a correct original, so {count(skipped, 'fault')} went unscored."
+            )
+    parts.append("\n".join(notes))
+    mistakes = [
+        mistake for problem in problems for mistake in problem["mistakes"] if not mistake["delay_only"]
+    ]
+    sections = (
+        (
+            "Fitted faults that it does not catch",
+            [fault for problem in problems for fault in problem["uncovered"]],
+            None,
+        ),
+        ("Missed in the audit", [m for m in mistakes if m["status"] == "missed"], None),
+        ("False kills", [m for m in mistakes if m["status"] == "rejected"], "reason"),
+        ("INCOMPLETE: could not judge", [m for m in mistakes if m["status"] == "error"], "reason"),
+    )
+    parts += [f"{title} ({len(own)}):\n{listing(own, corpus, note)}" for title, own, note in sections if own]
+    files = [out / "checker.py"] * bool(total["inputs"]) + [out / "suite.json"]
+    return "\n\n".join([*parts, f"Wrote {' and '.join(map(str, files))}."])
+
+
+def _one_problem(problem: Entry) -> str:
+    if not problem["inputs"]:
+        return "No candidate input adds to what the checker detects."
+    proof = (
+        "proved the best" if problem["optimal"] else "the best found in the time limit, but not proved so,"
+    )
+    lines = [f"{count(len(problem['inputs']), 'input')}, {proof} of {problem['candidates']} candidates:"]
+    for number, entry in enumerate(problem["inputs"], 1):
+        sizes = " ".join(f"{name}={size}" for name, size in entry["recipe"]["dims"].items())
+        lines.append(textwrap.fill(f"{number}. {sizes}: {entry['purpose']}", 110, subsequent_indent="   "))
+    return "\n".join(lines)
+
+
+def _many_problems(problems: Sequence[Entry], total: Entry) -> str:
+    rows = [
+        [
+            p["problem"],
+            len(p["inputs"]),
+            "yes" if p["optimal"] else "no",
+            "{detected} of {faults}".format(**p["held_out"]) if p["held_out"] else "",
+        ]
+        for p in problems
+    ]
+    table = tabulate(rows, ["problem", "inputs", "proved best", "held-out faults detected"])
+    return f"{table}\nOn average {total['inputs'] / total['problems']:.2f} inputs a problem."

@@ -1,0 +1,1 @@
+"""Builds the smallest checker that detects the faults, and scores it on others."""

@@ -1,0 +1,152 @@
+"""One problem's suite: fitted to some faults and controls, written out, and audited on the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mutkern import cache
+from mutkern.audit.checker import Checker
+from mutkern.audit.run import Audit, Result
+from mutkern.corpus.loader import PROBLEM_FILE
+from mutkern.corpus.program import Program
+from mutkern.errors import BaselineError, MutkernError
+from mutkern.mutate.mutants import Mutant
+from mutkern.suite.emit import Input, emit_checker
+from mutkern.suite.fit import Fit, Goal, one_call_can_show
+from mutkern.suite.folder import MARK
+from mutkern.suite.hardest import hardest
+from mutkern.suite.matrix import Matrix
+from mutkern.suite.purpose import purpose
+from mutkern.witness.survey import Standing, Survey
+
+HELD_OUT = 0.3
+
+
+@dataclass(frozen=True)
+class Suite:
+    text: str  # empty if an existing checker needs no more inputs
+    inputs: list[Input]
+    optimal: bool
+    candidates: int
+    headroom: float
+    fitted: list[Standing]  # the faults in its kill matrix
+    uncovered: list[Standing]
+
+
+@dataclass(frozen=True)
+class Scored:
+    suite: Suite
+    held_out: list[Result] = field(default_factory=list)
+    cheats: list[Result] = field(default_factory=list)
+    hardest: set[str] = field(default_factory=set)
+    delay_only: set[str] = field(default_factory=set)
+    left_out: dict[Program, tuple[Suite, list[Result]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Builder:
+    survey: Survey
+    goal: Goal
+    seed: int
+    schedules: bool
+    existing: Checker | None
+    scratch: Path
+
+    def build(self, chosen: Sequence[Mutant], score: bool, leave_out: bool) -> Scored:
+        self.survey.vouch_for_originals()
+        matrix, originals = Matrix(self.survey), self.survey.loaded.originals
+        standings = self.survey.examine(chosen)
+        earlier = self._audit_existing(standings)
+        held_out = [s for s in standings if score and _is_held_out(s.mutant, self.seed)]
+        fit, suite = self._fit(matrix, originals, _without(standings, held_out), earlier)
+        if not score:
+            return Scored(suite)
+        cheats = [standing for standing in standings if standing.mutant.program.cheat]
+        results = self._audit(suite, [*held_out, *cheats], earlier)
+        scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
+        faults = sorted((r for r in scored.held_out if r.status in ("detected", "missed")), key=_likely_ease)
+        rows = hardest(fit, [r.standing for r in faults if one_call_can_show(r.standing)])
+        delayed = {r.standing.mutant.id for r in faults if r.status == "missed" and _needs_delays(r.standing)}
+        # Those that no single call can show are as hard as any.
+        beyond = {r.standing.mutant.id for r in faults if not one_call_can_show(r.standing)}
+        delay_only = {name for name in delayed & rows.keys() if not rows[name]}
+        scored = replace(scored, hardest=(rows.keys() | beyond) - delay_only, delay_only=delay_only)
+        for original in originals if leave_out and len(originals) > 1 else ():
+            own = [s for s in standings if s.mutant.original == original and not s.mutant.program.cheat]
+            others = [other for other in originals if other != original]
+            _, blind = self._fit(matrix, others, _without(standings, own), earlier)
+            scored.left_out[original] = blind, self._audit(blind, own, earlier)
+        return scored
+
+    def _audit_existing(self, standings: Sequence[Standing]) -> dict[str, Result]:
+        if self.existing is None:
+            return {}
+        audit = Audit(self.existing, self.seed)
+        baseline = audit.check_originals(self.survey)
+        if rejected := next((original for original in baseline if not original.accepted_seeds), None):
+            what = "rejects" if rejected.is_called else "never calls"
+            raise BaselineError(f"{self.existing.path}: it {what} the correct {rejected.program.name}")
+        return {r.standing.mutant.id: r for r in audit.check_variants(self.survey, standings, baseline)}
+
+    def _fit(
+        self,
+        matrix: Matrix,
+        originals: Sequence[Program],
+        standings: Sequence[Standing],
+        earlier: dict[str, Result],
+    ) -> tuple[Fit, Suite]:
+        loaded = self.survey.loaded
+        done = [result.standing for result in earlier.values() if result.status == "detected"]
+        fit = Fit(matrix, originals, _without(standings, done), self.goal)
+        if not (fit.chosen or self.existing):
+            raise MutkernError(
+                f"{loaded.folder / PROBLEM_FILE}: its implementations agree on no candidate input"
+            )
+        headroom, left, inputs = fit.headroom(), fit.faults, list[Input]()
+        for case in fit.chosen:
+            fit.try_on(left, [case])
+            caught = [fault for fault in left if fit.kills(case, fault, headroom)]
+            why = purpose(loaded.problem, case, caught, is_first=not inputs)
+            inputs.append(Input(case, fit.noise.limits(headroom, case), why, len(caught)))
+            left = _without(left, caught)
+        text = ""
+        if inputs:
+            cheapest = min(
+                fit.chosen, key=lambda case: (not fit.noise.answer_varies(case), fit.noise.steps(case))
+            )
+            note = f"{MARK} Each limit is {headroom:g} times the worst error of correct kernels."
+            note += f" Run it beside {self.existing.path.name}, whose gaps it fills." if self.existing else ""
+            text = emit_checker(loaded, inputs, fit.chosen.index(cheapest), note, self.schedules)
+        return fit, Suite(text, inputs, fit.optimal, len(fit.cases), headroom, fit.faults, left)
+
+    def _audit(self, suite: Suite, standings: Sequence[Standing], earlier: dict[str, Result]) -> list[Result]:
+        """Of the emitted file itself. A rejection by the existing checker counts too."""
+        results = {name: result for name, result in earlier.items() if result.how or not suite.text}
+        if suite.text and (rest := [s for s in standings if s.mutant.id not in results]):
+            audit = Audit(Checker(self.scratch / "checker.py", suite.text), self.seed)
+            found = audit.check_variants(self.survey, rest, audit.check_originals(self.survey))
+            results |= {result.standing.mutant.id: result for result in found}
+        return [results[standing.mutant.id] for standing in standings]
+
+
+def _is_held_out(mutant: Mutant, seed: int) -> bool:
+    """Faults go by their line. The code around the inputs was written against the cheats, so none is."""
+    unit = mutant.id if mutant.benign else (mutant.problem, mutant.file, mutant.line)
+    return not mutant.program.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32
+
+
+def _without(standings: Sequence[Standing], unwanted: Sequence[Standing]) -> list[Standing]:
+    ids = {standing.mutant.id for standing in unwanted}
+    return [standing for standing in standings if standing.mutant.id not in ids]
+
+
+def _needs_delays(fault: Standing) -> bool:
+    return fault.witness is not None and fault.witness.schedule != "ordinary"
+
+
+def _likely_ease(result: Result) -> tuple[bool, int]:
+    """The search tries the inputs that expose most faults first."""
+    witness = result.standing.witness
+    return result.status == "detected", -result.standing.tried * bool(witness and witness.fills)

@@ -1,0 +1,183 @@
+"""Chooses the inputs of a suite.
+
+Most faults fall to almost any input, so the kill matrix is filled lazily: solve for the faults whose
+rows are known, try the answer on the others, and measure the rows of those that survive. An answer that
+is best for some of the faults and detects the rest is best for all of them.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import Recipe
+from mutkern.mutate.rule import SECOND_STREAM
+from mutkern.suite import cases as candidates
+from mutkern.suite import cover
+from mutkern.suite.cover import Row
+from mutkern.suite.matrix import Matrix
+from mutkern.suite.noise import Noise
+from mutkern.witness.survey import Standing
+
+# A limit is this many times the noise while inputs are chosen, and may then be loosened up to the most.
+LEAST_HEADROOM, _MOST_HEADROOM = 4.0, 32.0
+_NEW_ROWS, _FAULTS_AT_ONCE = 8, 64
+# A fault that fewer candidates than this detect brings those made from its witness.
+_FEW = 3
+_STEPS_OF_A_CALL = 2**14  # what one costs apart from its kernel
+
+
+@dataclass(frozen=True)
+class Goal:
+    by_time: bool = False
+    budget: int | None = None
+    seconds: float = 60.0
+    may_be_empty: bool = False
+
+
+class Fit:
+    """Nothing but these faults, originals and controls has any bearing on the result."""
+
+    def __init__(
+        self, matrix: Matrix, originals: Sequence[Program], standings: Sequence[Standing], goal: Goal
+    ) -> None:
+        self._matrix, self._problem, self._goal = matrix, matrix.problem, goal
+        controls = [s.mutant.program for s in standings if s.status == "control" and s.changes_bits]
+        self.noise = Noise(matrix, originals, controls)
+        faults = [s for s in standings if s.status == "fault"]
+        self._histories = {s.witness.history for s in faults if s.witness} - {""}
+        self.faults = _rarest_first([s for s in faults if one_call_can_show(s)])
+        self.cases: list[Recipe] = []
+        self._hard: list[Standing] = []
+        self._add_cases(candidates.from_domain(self._problem))
+        self.chosen, self.optimal = self._choose()
+
+    def rows(self, faults: Sequence[Standing], stage: str = "Filling the kill matrix") -> list[Row]:
+        usable = {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
+        self._matrix.fill(stage, {fault.mutant.program: list(usable.values()) for fault in faults})
+        return [frozenset(i for i, case in usable.items() if self.kills(case, fault)) for fault in faults]
+
+    def kills(self, case: Recipe, fault: Standing, headroom: float = LEAST_HEADROOM) -> bool:
+        """As far as is known."""
+        return self._margin(case, fault) > headroom
+
+    def _margin(self, case: Recipe, fault: Standing) -> float:
+        cell = self._matrix.cells.get((fault.mutant.program, case))
+        return cell.exceeds(self.noise.times(1, case)) if cell else 0.0
+
+    def try_on(
+        self, faults: Sequence[Standing], cases: Sequence[Recipe], factor: float = LEAST_HEADROOM
+    ) -> None:
+        enough = {case: self.noise.times(factor, case) for case in cases}
+        self._matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, enough)
+
+    def _add_cases(self, cases: Sequence[Recipe]) -> bool:
+        new = [case for case in dict.fromkeys(cases) if case not in self.cases]
+        self.cases += new
+        self.noise.estimate(new)
+        return bool(new)
+
+    def _choose(self) -> tuple[list[Recipe], bool]:
+        self._hard = _unlike(self.faults)[:_NEW_ROWS]
+        has_merged = False
+        while True:
+            rows = self.rows(self._hard)
+            scarce = [
+                f.witness for f, row in zip(self._hard, rows, strict=True) if len(row) < _FEW and f.witness
+            ]
+            if self._add_cases(
+                [c for witness in scarce for c in candidates.from_witness(self._problem, witness)]
+            ):
+                continue
+            answer = self._solve(rows)
+            chosen = [self.cases[column] for column in answer.columns]
+            chosen.sort(key=lambda case: -sum(self.kills(case, fault) for fault in self._hard))
+            if self.noise.refine(chosen):
+                continue
+            if survivors := self._survivors(chosen):
+                self._hard += _unlike(survivors)[:_NEW_ROWS]
+            elif len(chosen) > 2 and not has_merged:
+                has_merged = True
+                self._add_cases(
+                    [
+                        candidates.merged(self._problem, *pair)
+                        for pair in itertools.permutations(chosen[:5], 2)
+                    ]
+                )
+            else:
+                return chosen, answer.optimal
+
+    def _solve(self, rows: list[Row]) -> cover.Cover:
+        usable = {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
+        # Faults that take several calls have no row of their own. These stand for what they need.
+        needs = [] if self._goal.may_be_empty else [frozenset(usable)]
+        if self._histories:
+            needs.append(frozenset(i for i, case in usable.items() if self.noise.answer_varies(case)))
+        if "resized" in self._histories:
+            shapes = dict.fromkeys(case.dims for case in usable.values())
+            needs += [frozenset(i for i, case in usable.items() if case.dims != shape) for shape in shapes]
+        reaching = collections.defaultdict(set)
+        for i, case in usable.items():
+            for extreme in candidates.extremes(self._problem, case):
+                reaching[extreme].add(i)
+        wishes = collections.Counter(frozenset(reaching[extreme]) for extreme in sorted(reaching))
+        times = [1 + self.noise.steps(case) / _STEPS_OF_A_CALL for case in self.cases]
+        # After the extremes: an input that detects more of the hard faults, and then a quicker one.
+        dislikes = [
+            (time / max(times) / 8 - sum(i in row for row in rows) / max(len(rows), 1)) / 4
+            for i, time in enumerate(times)
+        ]
+        costs = times if self._goal.by_time else [1.0] * len(times)
+        return cover.solve([*rows, *needs], costs, self._goal.budget, wishes, dislikes, self._goal.seconds)
+
+    def _survivors(self, chosen: list[Recipe]) -> list[Standing]:
+        """Some, if there are any. Those that have survived an input before are tried first."""
+        hard = {fault.mutant.id for fault in self._hard}
+        escaped = {
+            fault.mutant.id
+            for fault in self.faults
+            for case in self.cases
+            if (fault.mutant.program, case) in self._matrix.cells and not self.kills(case, fault)
+        }
+        others = sorted(
+            (f for f in self.faults if f.mutant.id not in hard), key=lambda f: f.mutant.id not in escaped
+        )
+        survivors = []
+        for start in range(0, len(others), _FAULTS_AT_ONCE):
+            self.try_on(batch := others[start : start + _FAULTS_AT_ONCE], chosen)
+            survivors += [fault for fault in batch if not any(self.kills(case, fault) for case in chosen)]
+            if len(survivors) >= _NEW_ROWS // 2:
+                break
+        return survivors
+
+    def headroom(self) -> float:
+        """Halfway, as a ratio, from the noise to the mildest fault that is detected."""
+        self.try_on(self.faults, self.chosen, _MOST_HEADROOM**2)
+        margins = (
+            max((self._margin(case, fault) for case in self.chosen), default=0) for fault in self.faults
+        )
+        mildest = min((margin for margin in margins if margin > LEAST_HEADROOM), default=LEAST_HEADROOM)
+        return float(math.floor(min(max(math.sqrt(mildest), LEAST_HEADROOM), _MOST_HEADROOM)))
+
+
+def one_call_can_show(fault: Standing) -> bool:
+    assert fault.witness is not None
+    return not (fault.witness.history or fault.witness.needs_gpu or fault.mutant.needs == SECOND_STREAM)
+
+
+def _rarest_first(faults: Sequence[Standing]) -> list[Standing]:
+    """A fault whose witness few others share is likely to be hard."""
+    shared = collections.Counter(fault.witness for fault in faults)
+    return sorted(faults, key=lambda fault: (shared[fault.witness], fault.mutant.id))
+
+
+def _unlike(faults: Sequence[Standing]) -> list[Standing]:
+    """One for each rule, since a row that is like another teaches the solver nothing."""
+    first: dict[str, Standing] = {}
+    for fault in faults:
+        first.setdefault(fault.mutant.rule, fault)
+    return list(first.values())

@@ -1,0 +1,53 @@
+"""Where emitted checkers go: one file, or a folder for each problem and a file that picks among them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mutkern.audit.checker import Checker
+from mutkern.corpus.loader import LoadedProblem
+from mutkern.errors import MutkernError
+from mutkern.files import require_writable, write_atomically
+from mutkern.suite.emit import emit_workbench
+
+MARK = "Made by `mutkern suite`."
+_FILE = "checker.py"
+_DISPATCHER = f'''\
+"""Hands each kernel of an audit to the checker in the folder of its problem. {MARK}"""
+
+import runpy
+from pathlib import Path
+
+
+def check(kernel, problem):
+    path = Path(__file__).parent / problem.name / "{_FILE}"
+    return runpy.run_path(str(path))["check"](kernel)
+'''
+
+
+class Folder:
+    """Making one fails at once for anything that would stop the checkers from being written."""
+
+    def __init__(self, out: Path, problems: Sequence[LoadedProblem], existing: Checker | None) -> None:
+        self._out, self._is_flat = out, len(problems) == 1
+        require_writable(out)
+        for loaded in problems:
+            emit_workbench(loaded)
+        for path in {out / _FILE, *(out / self._name(loaded) for loaded in problems)}:
+            is_extended = existing is not None and path.resolve() == existing.path
+            if is_extended or (path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes())):
+                raise MutkernError(f"{path}: it would be overwritten. Move it, or choose another --out")
+
+    def _name(self, loaded: LoadedProblem) -> str:
+        return _FILE if self._is_flat else f"{loaded.problem.name}/{_FILE}"
+
+    def write(self, loaded: LoadedProblem, text: str) -> str | None:
+        """The file's name. Without `text` there is none, and so no older one may stay."""
+        if not text:
+            (self._out / self._name(loaded)).unlink(missing_ok=True)
+            return None
+        write_atomically(self._out / self._name(loaded), text.encode())
+        if not self._is_flat:
+            write_atomically(self._out / _FILE, _DISPATCHER.encode())
+        return self._name(loaded)

@@ -1,0 +1,49 @@
+"""The comment that says what an input of a suite is for."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Sequence
+
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.suite.cases import MIXED, extremes
+from mutkern.witness.survey import Standing
+from mutkern.words import VALUES, count, listed
+
+_SIZES = {
+    "most": "at the end of the range",
+    "long": "long",
+    "ragged": "past the edge of a tile",
+    "least": "at the least size",
+    "below a tile": "short of one tile",
+}
+
+
+def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first: bool) -> str:
+    reached, traits = extremes(problem, case), collections.defaultdict(list)
+    for name in problem.dims:
+        if kind := next((kind for kind in _SIZES if (name, kind) in reached), None):
+            traits[_SIZES[kind]].append(name)
+    for name in problem.inputs:
+        if values := _values(case.fill(name)):
+            traits[values].append(name)
+    shapes = {name: spec.sizes(dict(case.dims)) for name, spec in problem.inputs.items()}
+    if strided := [name for name in shapes if (name, "strided") in reached and math.prod(shapes[name]) > 1]:
+        traits["not contiguous"] = strided
+    said = (
+        "; ".join(f"{listed(names)} {trait}" for trait, names in traits.items())
+        or "Whole tiles of uniform values"
+    )
+    if not caught:
+        return f"{said}. A second shape, against a kernel that is right on one only."
+    rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]
+    faults = count(len(caught), "injected fault") + ("" if is_first else " that the inputs above miss")
+    return f"{said}. Catches {faults}, such as {listed(rules)}."
+
+
+def _values(fill: Fill) -> str:
+    kind = {MIXED: "with many kinds of value", "uniform": ""}.get(fill.pattern, VALUES.get(fill.pattern))
+    size = "" if fill.scale > 0.5 else "small" if fill.scale > 2.0**-8 else "tiny"
+    return " and ".join(filter(None, (size, kind)))
