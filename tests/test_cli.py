@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from mutkern.report.text import one_line_diff, rate
+from mutkern.report.text import one_line_diff
+from mutkern.words import rate
 
 CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"
 
