@@ -8,9 +8,10 @@ A problem whose results are in OUT already is not run again.
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
@@ -62,8 +63,12 @@ def summary(out: Path) -> str:
 @click.option("--seed", default=0)
 @click.option("--summary", "only_summary", is_flag=True)
 def main(out: Path, names: tuple[str, ...], at_once: int, only_summary: bool, **options: object) -> None:
-    with ThreadPoolExecutor(at_once) as threads:
-        list(threads.map(lambda name: build(name, out, options), () if only_summary else names or PROBLEMS))
+    with ProcessPoolExecutor(at_once) as processes:
+        list(
+            processes.map(
+                functools.partial(build, out=out, options=options), () if only_summary else names or PROBLEMS
+            )
+        )
     click.echo(summary(out))
 
 
