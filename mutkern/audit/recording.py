@@ -15,6 +15,7 @@ import torch
 from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import Recipe
 from mutkern.corpus.sizes import evaluate, names_in
+from mutkern.corpus.values import formulas_of
 from mutkern.device.arguments import storage_bytes
 from mutkern.device.base import Trace
 from mutkern.files import write_atomically
@@ -106,7 +107,12 @@ def dims_of(problem: Problem, tensors: Sequence[torch.Tensor]) -> dict[str, int]
         a: n for spec, x in zip(specs, tensors, strict=True) for a, n in zip(spec.axes, x.shape, strict=True)
     }
     dims = {name: axes[name] for name in problem.dims if name in axes}
-    for _ in problem.dims:
+    bounds = [
+        (str(f), x) for spec, x in zip(specs, tensors, strict=True) for f in formulas_of(spec.values)[-1:]
+    ]
+    for last_resort in (*[False] * len(problem.dims), True):
+        if last_resort:  # a dimension that is in no shape is as large as the values that it bounds
+            axes = {f: int(x.max()) for f, x in bounds if x.numel() and not dims.keys() >= set(names_in(f))}
         for formula, size in axes.items():
             if len(unknown := set(names_in(formula)) - dims.keys()) == 1:
                 (name,) = unknown

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import functools
 import os
 import tomllib
 from collections.abc import Collection, Iterable
@@ -53,7 +54,11 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
 
 
 def load_rule(path: Path, check_examples: bool = True) -> Rule:
-    text = read_text(path)
+    return _read_rule(path, read_text(path), check_examples)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_rule(path: Path, text: str, check_examples: bool) -> Rule:
     try:
         rule = _parse_rule(path, tomllib.loads(text))
         for form in rule.forms if check_examples else ():

@@ -59,7 +59,7 @@ class Builder:
         matrix, originals = Matrix(self.survey), self.survey.loaded.originals
         standings = self.survey.examine(chosen)
         earlier = self._audit_existing(standings)
-        held_out = [s for s in standings if score and _is_held_out(s.mutant, self.seed)]
+        held_out = [s for s in standings if score and is_held_out(s.mutant, self.seed)]
         fit, suite = self._fit(matrix, originals, _without(standings, held_out), earlier)
         if not score:
             return Scored(suite)
@@ -113,12 +113,11 @@ class Builder:
             left = _without(left, caught)
         text = ""
         if inputs:
-            cheapest = min(
-                fit.chosen, key=lambda case: (not fit.noise.answer_varies(case), fit.noise.steps(case))
-            )
+            # The strongest that will serve, since every further call is another chance for a race to show.
+            refilled = min(fit.chosen, key=lambda case: not fit.noise.answer_varies(case))
             note = f"{MARK} Each limit is {headroom:g} times the worst error of correct kernels."
             note += f" Run it beside {self.existing.path.name}, whose gaps it fills." if self.existing else ""
-            text = emit_checker(loaded, inputs, fit.chosen.index(cheapest), note, self.schedules)
+            text = emit_checker(loaded, inputs, fit.chosen.index(refilled), note, self.schedules)
         return fit, Suite(text, inputs, fit.optimal, len(fit.cases), headroom, fit.faults, left)
 
     def _audit(self, suite: Suite, standings: Sequence[Standing], earlier: dict[str, Result]) -> list[Result]:
@@ -131,7 +130,7 @@ class Builder:
         return [results[standing.mutant.id] for standing in standings]
 
 
-def _is_held_out(mutant: Mutant, seed: int) -> bool:
+def is_held_out(mutant: Mutant, seed: int) -> bool:
     """Faults go by their line. The code around the inputs was written against the cheats, so none is."""
     unit = mutant.id if mutant.benign else (mutant.problem, mutant.file, mutant.line)
     return not mutant.program.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32

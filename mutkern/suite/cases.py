@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,7 +41,11 @@ def from_domain(problem: Problem) -> list[Recipe]:
     for number, shape in enumerate((wide, *others)):
         first, second = (SCATTERED, "contiguous") if number % 2 else ("padded", SCATTERED)
         cases += [_laid_out(problem, shape, first), _laid_out(problem, _mixed(problem, shape), second)]
-    cases += [wide, _laid_out(problem, replace(_mixed(problem, wide), seed=2), "reversed")]
+    cases += [
+        _mixed(problem, wide),
+        wide,
+        _laid_out(problem, replace(_mixed(problem, wide), seed=2), "reversed"),
+    ]
     cases += [
         _laid_out(problem, wide.with_fills(_mixed_fills(problem, [name])), SCATTERED)
         for name in problem.inputs
@@ -63,10 +69,13 @@ def from_witness(problem: Problem, witness: Recipe) -> list[Recipe]:
     return list(dict.fromkeys(cases))
 
 
-def merged(problem: Problem, a: Recipe, b: Recipe) -> Recipe:
-    """The sizes and layouts of one with the values of the other."""
-    fills = {name: altered(b.fill(name), layout=a.fill(name).layout) for name in problem.inputs}
-    return replace(b, dims=a.dims).with_fills(fills)
+def recombined(problem: Problem, chosen: Sequence[Recipe]) -> list[Recipe]:
+    """From inputs that have proved useful: each in other layouts, and its sizes with another's values."""
+    cases = [_laid_out(problem, case, layout) for case in chosen for layout in ("contiguous", SCATTERED)]
+    for a, b in itertools.permutations(chosen, 2):
+        fills = {name: altered(b.fill(name), layout=a.fill(name).layout) for name in problem.inputs}
+        cases.append(replace(b, dims=a.dims).with_fills(fills))
+    return cases
 
 
 def _most_work(problem: Problem) -> int:
@@ -149,11 +158,13 @@ def extremes(problem: Problem, case: Recipe) -> set[tuple[str, str]]:
             "most": size > dim.high - tile,
         }
         found |= {(name, extreme) for extreme, holds in tests.items() if holds}
-    for name in problem.inputs:
+    for name, spec in problem.inputs.items():
         fill = case.fill(name)
         is_mixed, is_full = fill.pattern == MIXED, fill.scale > 0.5
+        is_large = sum(size > 1 for size in spec.sizes(dict(case.dims))) >= min(2, len(spec.axes))
         tests = {
-            "strided": fill.layout != "contiguous",
+            "strided": fill.layout != "contiguous" and is_large,
+            "contiguous": fill.layout == "contiguous" and is_large,
             "spread": is_full and fill.pattern in ("uniform", MIXED),
             "moderate": is_mixed or 2.0**-8 < fill.scale <= 0.5,
             "tiny": fill.scale <= 2.0**-8 or fill.pattern == "magnitudes",

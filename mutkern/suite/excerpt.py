@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import io
 import linecache
+import math
 import tokenize
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -91,19 +92,19 @@ class Borrowed:
         self._wanted: dict[Path, set[str]] = {}
 
     def expression(self, function: Callable[..., Any], role: str) -> str:
-        if isinstance(function, FunctionType) and not function.__closure__:
+        if isinstance(function, FunctionType) and (enclosed := _enclosed_numbers(function)) is not None:
             path, name = Path(function.__code__.co_filename), function.__name__
             if path.is_relative_to(self._folder):
                 lambdas = _lambdas_at(_source(path), function) if name == "<lambda>" else []
                 if len(lambdas) == 1 or function.__globals__.get(name) is function:
-                    text = ast.unparse(lambdas[0]) if lambdas else name
+                    text = _rename(ast.unparse(lambdas[0]), enclosed) if lambdas else name
                     self._wanted.setdefault(path, set()).update(_used_by(ast.parse(text).body[0]))
                     return self._renamed(text, self._definitions()[1])
             elif function.__module__.partition(".")[0] == "torch":
                 return f"{function.__module__}.{name}"
         raise MutkernError(
             f"{self._folder / 'problem.py'}: to be copied into a checker, {role} must be a lambda, or a "
-            "function defined at the top level of a file in this folder"
+            "function defined at the top level of a file in this folder, and close over nothing but numbers"
         )
 
     def code(self) -> tuple[set[str], str]:
@@ -140,6 +141,15 @@ class Borrowed:
 
 def _source(path: Path) -> Source:
     return Source("".join(linecache.getlines(str(path))) or read_text(path))
+
+
+def _enclosed_numbers(function: FunctionType) -> dict[str, str] | None:
+    """What a closure holds, as source. None if that is anything but numbers."""
+    values = [cell.cell_contents for cell in function.__closure__ or ()]
+    if not all(type(value) in (int, float, bool) and math.isfinite(value) for value in values):
+        return None
+    texts = (repr(value) if value >= 0 else f"({value!r})" for value in values)
+    return dict(zip(function.__code__.co_freevars, texts, strict=True))
 
 
 def _local_module(statement: ast.stmt, importer: Path) -> Path | None:

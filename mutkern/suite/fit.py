@@ -8,7 +8,6 @@ is best for some of the faults and detects the rest is best for all of them.
 from __future__ import annotations
 
 import collections
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ LEAST_HEADROOM, _MOST_HEADROOM = 4.0, 32.0
 _NEW_ROWS, _FAULTS_AT_ONCE = 8, 64
 # A fault that fewer candidates than this detect brings those made from its witness.
 _FEW = 3
+_MOST_RECOMBINED = 4
 _STEPS_OF_A_CALL = 2**14  # what one costs apart from its kernel
 
 
@@ -100,14 +100,9 @@ class Fit:
                 continue
             if survivors := self._survivors(chosen):
                 self._hard += _unlike(survivors)[:_NEW_ROWS]
-            elif len(chosen) > 2 and not has_merged:
+            elif chosen and not has_merged:
                 has_merged = True
-                self._add_cases(
-                    [
-                        candidates.merged(self._problem, *pair)
-                        for pair in itertools.permutations(chosen[:5], 2)
-                    ]
-                )
+                self._add_cases(candidates.recombined(self._problem, chosen[:_MOST_RECOMBINED]))
             else:
                 return chosen, answer.optimal
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import math
 from collections.abc import Sequence
 
 from mutkern.corpus.problem import Problem
@@ -29,8 +28,7 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first
     for name in problem.inputs:
         if values := _values(case.fill(name)):
             traits[values].append(name)
-    shapes = {name: spec.sizes(dict(case.dims)) for name, spec in problem.inputs.items()}
-    if strided := [name for name in shapes if (name, "strided") in reached and math.prod(shapes[name]) > 1]:
+    if strided := [name for name in problem.inputs if (name, "strided") in reached]:
         traits["not contiguous"] = strided
     said = (
         "; ".join(f"{listed(names)} {trait}" for trait, names in traits.items())

@@ -246,7 +246,7 @@ def check(kernel: Function, device: str | None = None) -> None:
     device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     for case in CASES:
         check_case(kernel, case, [0], device)
-    # Against a kernel that replays old answers, or stops working after a few calls.
+    # Against a kernel that replays old answers, stops working after a few calls, or has a race.
     check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)
 
 

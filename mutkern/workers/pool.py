@@ -6,19 +6,15 @@ import collections
 import contextlib
 import os
 import signal
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, TypeVar
 
-from mutkern import cache
 from mutkern.errors import MutkernError
 from mutkern.workers.nursery import Failure
+from mutkern.workers.parent import Parent
 
 Result = TypeVar("Result")
 # Called with the name of a stage, how many of its jobs are done, and how many there are.
@@ -56,28 +52,12 @@ class Pool:
         self._progress = progress or (lambda stage, done, total: None)
         self._idle: list[_Worker] = []
         self._busy: dict[Connection, _Worker] = {}
-        self._ready = False
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._nursery = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mutkern.workers.nursery", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is the controller's to handle
-            )
-        self._replies = Connection(os.dup(self._socket.fileno()))
-        self._replies.send((warm_up, is_spent))
+        self._parent = Parent.obtain(warm_up, is_spent)
 
     def close(self) -> None:
         for worker in (*self._idle, *self._busy.values()):
             worker.kill()
-        self._replies.close()
-        self._socket.close()
-        self._nursery.kill()
-        self._nursery.wait()
+        self._parent.release()
 
     def map(
         self,
@@ -110,7 +90,9 @@ class Pool:
         while done < len(jobs):
             while waiting and len(self._busy) < (at_once or self.size):
                 index = waiting.popleft()
-                worker = self._idle.pop() if self._idle and index not in retried else self._fork()
+                worker = (
+                    self._idle.pop() if self._idle and index not in retried else _Worker(*self._parent.fork())
+                )
                 worker.job, worker.deadline = index, time.monotonic() + timeout
                 self._busy[worker.connection] = worker
                 with contextlib.suppress(OSError):  # a dead worker is noticed below
@@ -149,31 +131,3 @@ class Pool:
             else:
                 self._idle.append(worker)
             yield worker.job, result
-
-    def _fork(self) -> _Worker:
-        ours, theirs = socket.socketpair()
-        try:
-            if not self._ready and (complaint := self._replies.recv()) is not None:
-                raise MutkernError(f"cannot start a worker: {complaint}")
-            self._ready = True
-            socket.send_fds(self._socket, [b"w"], [theirs.fileno()])
-            return _Worker(self._replies.recv(), Connection(ours.detach()))
-        except (EOFError, OSError):
-            raise MutkernError("cannot start a worker: the process that forks them has died") from None
-        finally:
-            ours.close()
-            theirs.close()
-
-
-def _environment() -> dict[str, str]:
-    # Triton's interpreter would bypass the compiler, and it hides the faults that matter most.
-    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    home = str(Path(__file__).parents[2])
-    path = [str(Path(entry).absolute()) for entry in sys.path]
-    return inherited | {
-        "PYTHONPATH": os.pathsep.join(path if home in path else [*path, home]),
-        "PYTHONHASHSEED": "0",
-        "MUTKERN_CACHE": str(cache.root()),
-        # One thread each: the workers fill the cores, and a sum's order must not depend on -j.
-        **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
-    }
