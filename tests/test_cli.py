@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from mutkern.report.text import one_line_diff
 from mutkern.words import rate
@@ -83,14 +84,19 @@ def test_an_incomplete_audit_exits_with_4_and_says_why(command, softmax, write, 
     assert json.loads((tmp_path / "out" / "report.json").read_text())["complete"] is False
 
 
-def test_list_show_and_replay_tell_of_the_same_mutant(command):
+def test_list_show_and_replay_tell_of_the_same_mutant(command, tmp_path):
     first, _ = command("list", "--corpus", "kda", "--rule", "split-exp").stdout.splitlines()
     place, name = first.split()[:2]
     assert place == "chunked.cu:118"
     shown = command("show", name[-6:], "--corpus", "kda").stdout
     assert "exp2f(decay[i][d]) * (1.0f / exp2f(decay[j][d]))" in shown and "Stored witness" in shown
-    replayed = command("replay", name, "--corpus", "kda").stdout
+    replayed = command("replay", name, "--corpus", "kda", "--export", "tensors.pt").stdout
     assert "Wrong (non-finite)" in replayed and "nan" in replayed
+    # With g at -5 throughout, exp(-5 t) leaves the range of float32 at t = 18, and a later token meets it.
+    assert "shrunk from B=1 H=1 K=41 T=69 V=43:\n  B=1 H=1 K=16 T=19 V=16" in replayed
+    saved = torch.load(tmp_path / "tensors.pt")
+    assert saved["inputs"]["g"].shape == (1, 19, 1, 16)
+    assert saved["expected"]["o"].isfinite().all() and saved["actual"]["o"].isnan().any()
 
 
 def test_rules_as_json(command):

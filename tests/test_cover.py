@@ -25,7 +25,7 @@ def test_the_answer_equals_brute_force(budget):
         def quality(columns, rows=rows, costs=costs, wishes=wishes):
             covered = sum(not row.isdisjoint(columns) for row in rows)
             wished = sum(weight for row, weight in wishes.items() if not row.isdisjoint(columns))
-            return covered, -sum(costs[column] for column in columns), wished
+            return covered, 0 if budget else -sum(costs[column] for column in columns), wished
 
         sizes = range((budget or len(costs)) + 1)
         best = max(

@@ -152,7 +152,7 @@ def recipe_lines(recipe: Entry) -> str:
         for name, fill in recipe["tensors"].items()
     ]
     lines.append(
-        f"{'other' if recipe['tensors'] else 'all'} tensors: uniform over their legal values, contiguous"
+        f"{'any other' if recipe['tensors'] else 'every'} tensor: uniform over its legal values, contiguous"
     )
     return "\n".join(f"  {line}" for line in lines)
 
@@ -181,6 +181,8 @@ def replay_page(result: Entry, corpus: Path) -> str:
     stored = result["stored_input"]
     origin = "" if stored == result["input"] else f", shrunk from {_sizes(stored)}"
     setting = f"{device_line(result['environment'])}\nInput{origin}:\n{recipe_lines(result['input'])}"
+    inputs = [[x["name"], x["shape"], x["strides"], x["least"], x["most"]] for x in result["inputs"]]
+    table.insert(0, tabulate(inputs, ["input", "shape", "strides", "least", "most"], floatfmt=".4g"))
     return "\n\n".join([mutant_page(result, corpus), setting, *table, f"{verdict}."])
 
 

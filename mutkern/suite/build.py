@@ -20,6 +20,7 @@ from mutkern.suite.hardest import hardest
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.purpose import purpose
 from mutkern.witness.survey import Standing, Survey
+from mutkern.workers.nursery import Failure
 
 HELD_OUT = 0.3
 
@@ -68,10 +69,14 @@ class Builder:
         scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
         faults = sorted((r for r in scored.held_out if r.status in ("detected", "missed")), key=_likely_ease)
         rows = hardest(fit, [r.standing for r in faults if one_call_can_show(r.standing)])
-        delayed = {r.standing.mutant.id for r in faults if r.status == "missed" and _needs_delays(r.standing)}
         # Those that no single call can show are as hard as any.
         beyond = {r.standing.mutant.id for r in faults if not one_call_can_show(r.standing)}
-        delay_only = {name for name in delayed & rows.keys() if not rows[name]}
+        unreached = [
+            r.standing
+            for r in faults
+            if r.status == "missed" and rows.get(r.standing.mutant.id) == frozenset()
+        ]
+        delay_only = self._needing_delays(unreached)
         scored = replace(scored, hardest=(rows.keys() | beyond) - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
             own = [s for s in standings if s.mutant.original == original and not s.mutant.program.cheat]
@@ -79,6 +84,17 @@ class Builder:
             _, blind = self._fit(matrix, others, _without(standings, own), earlier)
             scored.left_out[original] = blind, self._audit(blind, own, earlier)
         return scored
+
+    def _needing_delays(self, faults: Sequence[Standing]) -> set[str]:
+        """Those whose witness shows nothing in the ordinary schedule. Many have another only by the way."""
+        delayed = {f.mutant: f.witness for f in faults if f.witness and f.witness.schedule != "ordinary"}
+        jobs = [
+            (mutant.program, [replace(witness, schedule="ordinary")]) for mutant, witness in delayed.items()
+        ]
+        results = self.survey.pool.map("Replaying without delays", self.survey.bench.confirm, jobs)
+        return {
+            m.id for m, r in zip(delayed, results, strict=True) if not isinstance(r, Failure) and r[0] is None
+        }
 
     def _audit_existing(self, standings: Sequence[Standing]) -> dict[str, Result]:
         if self.existing is None:
@@ -139,10 +155,6 @@ def is_held_out(mutant: Mutant, seed: int) -> bool:
 def _without(standings: Sequence[Standing], unwanted: Sequence[Standing]) -> list[Standing]:
     ids = {standing.mutant.id for standing in unwanted}
     return [standing for standing in standings if standing.mutant.id not in ids]
-
-
-def _needs_delays(fault: Standing) -> bool:
-    return fault.witness is not None and fault.witness.schedule != "ordinary"
 
 
 def _likely_ease(result: Result) -> tuple[bool, int]:

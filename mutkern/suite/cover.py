@@ -15,7 +15,7 @@ Row = frozenset[int]  # the columns that cover it
 @dataclass(frozen=True)
 class Cover:
     columns: tuple[int, ...]
-    optimal: bool  # proved so, in rows covered and in cost
+    optimal: bool  # proved so
 
 
 def solve(
@@ -28,7 +28,8 @@ def solve(
 ) -> Cover:
     """The cheapest columns that cover every row that any does, or as many rows as `budget` columns can.
 
-    Among those, the ones with the most in covered `wishes`, less their `dislikes`.
+    Among those, the ones with the most in covered `wishes`, less their `dislikes`. What a budget leaves
+    over is spent on those too.
     """
     rows = [row for row in rows if row]
     if not rows:
@@ -44,9 +45,7 @@ def solve(
         best = found
     if optimal and (wishes or any(dislikes)):
         covered, saving = quality(best)
-        model.require(model.cost <= -saving + 1e-6)
-        if budget is not None:
-            model.require(model.covered >= covered)
+        model.require(model.cost <= -saving + 1e-6 if budget is None else model.covered >= covered)
         liking = pulp.lpSum(weight * model.meets(row) for row, weight in (wishes or {}).items())
         found, _ = model.minimise(
             pulp.lpSum(d * x for d, x in zip(dislikes, model.chosen, strict=False)) - liking

@@ -18,6 +18,7 @@ from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.suite import cases as candidates
 from mutkern.suite import cover
 from mutkern.suite.cover import Row
+from mutkern.suite.extremes import extremes
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.noise import Noise
 from mutkern.witness.survey import Standing
@@ -27,7 +28,7 @@ LEAST_HEADROOM, _MOST_HEADROOM = 4.0, 32.0
 _NEW_ROWS, _FAULTS_AT_ONCE = 8, 64
 # A fault that fewer candidates than this detect brings those made from its witness.
 _FEW = 3
-_MOST_RECOMBINED = 4
+_IMPROVEMENTS = 2
 _STEPS_OF_A_CALL = 2**14  # what one costs apart from its kernel
 
 
@@ -83,7 +84,7 @@ class Fit:
 
     def _choose(self) -> tuple[list[Recipe], bool]:
         self._hard = _unlike(self.faults)[:_NEW_ROWS]
-        has_merged = False
+        improved = 0
         while True:
             rows = self.rows(self._hard)
             scarce = [
@@ -96,14 +97,13 @@ class Fit:
             answer = self._solve(rows)
             chosen = [self.cases[column] for column in answer.columns]
             chosen.sort(key=lambda case: -sum(self.kills(case, fault) for fault in self._hard))
-            if self.noise.refine(chosen):
-                continue
-            if survivors := self._survivors(chosen):
+            # The cheap checks come first, since any of them may change the answer.
+            if survivors := self._survivors(chosen, thorough=improved == _IMPROVEMENTS):
                 self._hard += _unlike(survivors)[:_NEW_ROWS]
-            elif chosen and not has_merged:
-                has_merged = True
-                self._add_cases(candidates.recombined(self._problem, chosen[:_MOST_RECOMBINED]))
-            else:
+            elif improved < _IMPROVEMENTS:
+                improved += 1
+                self._add_cases(candidates.improvements(self._problem, chosen))
+            elif not self.noise.refine(chosen):
                 return chosen, answer.optimal
 
     def _solve(self, rows: list[Row]) -> cover.Cover:
@@ -117,19 +117,20 @@ class Fit:
             needs += [frozenset(i for i, case in usable.items() if case.dims != shape) for shape in shapes]
         reaching = collections.defaultdict(set)
         for i, case in usable.items():
-            for extreme in candidates.extremes(self._problem, case):
+            for extreme in extremes(self._problem, case).items():
                 reaching[extreme].add(i)
-        wishes = collections.Counter(frozenset(reaching[extreme]) for extreme in sorted(reaching))
+        wishes: dict[Row, float] = collections.defaultdict(float)
+        for (_, weight), columns in sorted(reaching.items()):
+            wishes[frozenset(columns)] += weight
         times = [1 + self.noise.steps(case) / _STEPS_OF_A_CALL for case in self.cases]
         # After the extremes: an input that detects more of the hard faults, and then a quicker one.
-        dislikes = [
-            (time / max(times) / 8 - sum(i in row for row in rows) / max(len(rows), 1)) / 4
-            for i, time in enumerate(times)
-        ]
+        misses = [sum(i not in row for row in rows) / max(len(rows), 1) for i in range(len(times))]
+        weight = 1 if self._goal.by_time else 1 / 8
+        dislikes = [(miss + weight * time / max(times)) / 4 for miss, time in zip(misses, times, strict=True)]
         costs = times if self._goal.by_time else [1.0] * len(times)
         return cover.solve([*rows, *needs], costs, self._goal.budget, wishes, dislikes, self._goal.seconds)
 
-    def _survivors(self, chosen: list[Recipe]) -> list[Standing]:
+    def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Standing]:
         """Some, if there are any. Those that have survived an input before are tried first."""
         hard = {fault.mutant.id for fault in self._hard}
         escaped = {
@@ -142,7 +143,7 @@ class Fit:
             (f for f in self.faults if f.mutant.id not in hard), key=lambda f: f.mutant.id not in escaped
         )
         survivors = []
-        for start in range(0, len(others), _FAULTS_AT_ONCE):
+        for start in range(0, len(others) if thorough else 1, _FAULTS_AT_ONCE):
             self.try_on(batch := others[start : start + _FAULTS_AT_ONCE], chosen)
             survivors += [fault for fault in batch if not any(self.kills(case, fault) for case in chosen)]
             if len(survivors) >= _NEW_ROWS // 2:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Sequence
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Fill, Recipe
-from mutkern.suite.cases import MIXED, extremes
+from mutkern.suite.extremes import MIXED, extremes
 from mutkern.witness.survey import Standing
 from mutkern.words import VALUES, count, listed
 
 _SIZES = {
-    "most": "at the end of the range",
+    "very long": "very long",
     "long": "long",
     "ragged": "past the edge of a tile",
     "least": "at the least size",
@@ -28,7 +29,7 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first
     for name in problem.inputs:
         if values := _values(case.fill(name)):
             traits[values].append(name)
-    if strided := [name for name in problem.inputs if (name, "strided") in reached]:
+    if strided := [name for name in problem.inputs if _is_strided(problem, case, name)]:
         traits["not contiguous"] = strided
     said = (
         "; ".join(f"{listed(names)} {trait}" for trait, names in traits.items())
@@ -39,6 +40,12 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first
     rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]
     faults = count(len(caught), "injected fault") + ("" if is_first else " that the inputs above miss")
     return f"{said}. Catches {faults}, such as {listed(rules)}."
+
+
+def _is_strided(problem: Problem, case: Recipe, name: str) -> bool:
+    return (
+        case.fill(name).layout != "contiguous" and math.prod(problem.inputs[name].sizes(dict(case.dims))) > 1
+    )
 
 
 def _values(fill: Fill) -> str:

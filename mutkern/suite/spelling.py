@@ -14,8 +14,9 @@ from mutkern.corpus.patterns import ALONG_AN_AXIS
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Fill, Recipe
 from mutkern.corpus.values import Custom, Integers, Offsets, Range, representable
-from mutkern.suite.cases import MIXED, SCATTERED, mixing
+from mutkern.suite.cases import SCATTERED, mixing
 from mutkern.suite.excerpt import Borrowed
+from mutkern.suite.extremes import MIXED
 
 # Each has the character of the pattern in corpus/patterns.py. `s` is the shape, and `at` the position.
 _PATTERNS = {
@@ -94,7 +95,7 @@ def spell_case(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[flo
         "strides": {
             name: str(_strides(shapes[name], fill, number))
             for number, (name, fill) in enumerate(fills)
-            if fill.layout not in ("contiguous", "offset") and shapes[name]
+            if fill.layout not in ("contiguous", "offset") and math.prod(shapes[name]) > 1
         },
         "limits": {name: f"({', '.join(map(str, own))})" for name, own in limits.items()},
     }

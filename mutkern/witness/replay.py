@@ -60,8 +60,10 @@ def _only(mutant: Mutant, results: list[Result | Failure]) -> Result:
 
 def _compare(bench: Bench, program: Program, recipe: Recipe, export: Path | None) -> dict[str, Any]:
     judge = bench.judge()
+    tensors = dict(zip(judge.problem.inputs, recipe.compact.build(judge.problem), strict=True))
+    inputs = [_describe_input(name, x) for name, x in tensors.items()]
     if (case := judge.case(recipe)) is None:
-        return {"symptom": None, "detail": "the input is discarded on this device", "outputs": []}
+        return {"symptom": None, "detail": "it is discarded on this device", "inputs": inputs, "outputs": []}
     noise, names = judge.noise(recipe), list(judge.problem.outputs)
     seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
     ruling = judge.weigh(program, recipe, seen)
@@ -79,12 +81,17 @@ def _compare(bench: Bench, program: Program, recipe: Recipe, export: Path | None
             }
         )
     if export is not None:
-        tensors = {
+        saved = {
             "format": EXPORT_FORMAT,
-            "inputs": dict(zip(judge.problem.inputs, recipe.compact.build(judge.problem), strict=True)),
+            "inputs": tensors,
             "expected": dict(zip(names, case.expected, strict=True)),
             "actual": dict(zip(names, seen.outputs, strict=False)),
         }
-        torch.save(tensors, data := io.BytesIO())
+        torch.save(saved, data := io.BytesIO())
         write_atomically(export, data.getvalue())
-    return {"symptom": ruling.symptom, "detail": ruling.detail, "outputs": outputs}
+    return {"symptom": ruling.symptom, "detail": ruling.detail, "inputs": inputs, "outputs": outputs}
+
+
+def _describe_input(name: str, x: torch.Tensor) -> dict[str, Any]:
+    least, most = map(float, x.double().aminmax())
+    return {"name": name, "shape": list(x.shape), "strides": list(x.stride()), "least": least, "most": most}

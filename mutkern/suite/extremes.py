@@ -1,0 +1,70 @@
+"""The parts of the legal domain that an input reaches. Among equal covers, more of them win."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from mutkern.corpus.domain import Dim
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.recipe import Fill, Recipe
+
+MIXED = "mixed"  # a pattern that only suites have: many kinds of value in one tensor
+LONG = 1024  # a block has no more threads
+MANY_TILES = 128  # about as many as a GPU runs at once
+
+Extreme = tuple[str, str]  # a dimension or tensor, or "" for the whole input, and what it reaches
+
+
+def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
+    """With a weight for each. The tensors together count as much as two dimensions with a tile."""
+    found: dict[Extreme, float] = {}
+    for name, size in case.dims:
+        dim = problem.dims[name]
+        found |= {(name, trait): 1.0 if dim.tile else 0.5 for trait in _of_size(dim, size)}
+    # Values and strides can show little where a row has next to no elements.
+    if any(size < min(4, problem.dims[name].tile or 0) for name, size in case.dims):
+        return found
+    for name, spec in problem.inputs.items():
+        fill, traits = case.fill(name), _of_values(case.fill(name))
+        if sum(size > 1 for size in spec.sizes(dict(case.dims))) >= min(2, len(spec.axes)):
+            traits.append("contiguous" if fill.layout == "contiguous" else "strided")
+        found |= {(name, trait): 2 / len(problem.inputs) for trait in traits}
+    scales = [case.fill(name).scale for name, spec in problem.inputs.items() if spec.axes]
+    sizes = [size for _, size in case.dims]
+    whole = {
+        "unlike sizes": min(sizes) > 1 and len(set(sizes)) >= min(len(sizes), 5),
+        "small": 2.0**-16 < max(scales, default=1) <= 2.0**-4,
+        "tiny": max(scales, default=1) <= 2.0**-16,
+        "several of everything": all(size > (problem.dims[name].tile or 1) for name, size in case.dims),
+    }
+    return found | {("", trait): 2.0 for trait, holds in whole.items() if holds}
+
+
+def reach(problem: Problem, cases: Iterable[Recipe]) -> float:
+    return sum({key: weight for case in cases for key, weight in extremes(problem, case).items()}.values())
+
+
+def _of_size(dim: Dim, size: int) -> list[str]:
+    tile = dim.tile or 1
+    tests = {
+        "least": size == dim.low,
+        "below a tile": size < tile,
+        "ragged": size % tile != 0 and size > tile,
+        "several": size > tile,
+        "many": size > 2 * tile,
+        "long": size >= min(dim.high, LONG + 1 if dim.tile else 33),
+        "very long": size > min(dim.high - tile, MANY_TILES * tile),
+    }
+    return [trait for trait, holds in tests.items() if holds]
+
+
+def _of_values(fill: Fill) -> list[str]:
+    is_full = fill.scale > 0.5
+    tests = {
+        "spread": is_full and fill.pattern in ("uniform", MIXED),
+        "moderate": fill.pattern == MIXED or 2.0**-8 < fill.scale <= 0.5,
+        "at an end": is_full and fill.pattern in (MIXED, "extreme", "negative-extreme", "bands", "gaps"),
+        "zero": fill.pattern in (MIXED, "least", "sparse"),
+        "tied": fill.pattern in (MIXED, "ties", "repeat", "signs"),
+    }
+    return [trait for trait, holds in tests.items() if holds]
