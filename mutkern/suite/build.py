@@ -61,7 +61,10 @@ class Builder:
         standings = self.survey.examine(chosen)
         earlier = self._audit_existing(standings)
         held_out = [s for s in standings if score and is_held_out(s.mutant, self.seed)]
-        fit, suite = self._fit(matrix, originals, _without(standings, held_out), earlier)
+        # Whether such a race shows without delays is luck, which does not carry over to another device.
+        races = self._needing_delays([standing for standing in standings if standing.status == "fault"])
+        fittable = [standing for standing in standings if standing.mutant.id not in races]
+        fit, suite = self._fit(matrix, originals, _without(fittable, held_out), earlier)
         if not score:
             return Scored(suite)
         cheats = [standing for standing in standings if standing.mutant.program.cheat]
@@ -71,17 +74,13 @@ class Builder:
         rows = hardest(fit, [r.standing for r in faults if one_call_can_show(r.standing)])
         # Those that no single call can show are as hard as any.
         beyond = {r.standing.mutant.id for r in faults if not one_call_can_show(r.standing)}
-        unreached = [
-            r.standing
-            for r in faults
-            if r.status == "missed" and rows.get(r.standing.mutant.id) == frozenset()
-        ]
-        delay_only = self._needing_delays(unreached)
+        missed = {result.standing.mutant.id for result in faults if result.status == "missed"}
+        delay_only = {name for name in races & missed & rows.keys() if not rows[name]}
         scored = replace(scored, hardest=(rows.keys() | beyond) - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
             own = [s for s in standings if s.mutant.original == original and not s.mutant.program.cheat]
             others = [other for other in originals if other != original]
-            _, blind = self._fit(matrix, others, _without(standings, own), earlier)
+            _, blind = self._fit(matrix, others, _without(fittable, own), earlier)
             scored.left_out[original] = blind, self._audit(blind, own, earlier)
         return scored
 
