@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 from mutkern.corpus.domain import Dim
@@ -21,6 +22,10 @@ def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
     for name, size in case.dims:
         dim = problem.dims[name]
         found |= {(name, trait): 1.0 if dim.tile else 0.5 for trait in _of_size(dim, size)}
+    # Sizes that are usually equal, such as those of keys and values, get mixed up.
+    for (a, first), (b, second) in itertools.permutations(case.dims, 2):
+        if first > second and problem.dims[a] == problem.dims[b]:
+            found[a, f"above {b}"] = 1.0
     # Values and strides can show little where a row has next to no elements.
     if any(size < min(4, problem.dims[name].tile or 0) for name, size in case.dims):
         return found

@@ -32,14 +32,19 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first
     if strided := [name for name in problem.inputs if _is_strided(problem, case, name)]:
         traits["not contiguous"] = strided
     said = (
-        "; ".join(f"{listed(names)} {trait}" for trait, names in traits.items())
+        "; ".join(f"{_named(problem, names)} {trait}" for trait, names in traits.items())
         or "Whole tiles of uniform values"
     )
+    said = said.replace("every", "Every", 1) if said.startswith("every ") else said
     if not caught:
-        return f"{said}. A second shape, against a kernel that is right on one only."
+        return f"{said}. It is for what no injected fault stands for, or for a second shape."
     rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]
     faults = count(len(caught), "injected fault") + ("" if is_first else " that the inputs above miss")
     return f"{said}. Catches {faults}, such as {listed(rules)}."
+
+
+def _named(problem: Problem, names: list[str]) -> str:
+    return "every tensor" if len(names) > 2 and names == list(problem.inputs) else listed(names)
 
 
 def _is_strided(problem: Problem, case: Recipe, name: str) -> bool:

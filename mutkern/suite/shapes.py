@@ -43,7 +43,7 @@ def shapes(problem: Problem) -> list[Recipe]:
         found[-1] = shrunk_to(problem, found[-1], most_work(problem), name)
     found = [shrunk_to(problem, shape, most_work(problem)) for shape in found]
     for name in problem.dims:
-        found += _very_long(problem, name)
+        found += _very_long(problem, name) + _corner(problem, name)
     return list(dict.fromkeys(found))
 
 
@@ -59,9 +59,25 @@ def _very_long(problem: Problem, name: str) -> list[Recipe]:
     return [shape for shape in fuller if shape.work <= min(4 * problem.max_work, 2**22)][: 1 + bool(dim.tile)]
 
 
-def _grown(problem: Problem, recipe: Recipe, sizes: Mapping[str, int]) -> Recipe:
+def _corner(problem: Problem, name: str) -> list[Recipe]:
+    """A tiled dimension at 1 leaves room for the others to be at their ends, as in decoding one token."""
+    if not problem.dims[name].tile or problem.dims[name].low > 1:
+        return []
+    others = {n: dim for n, dim in problem.dims.items() if n != name}
+    ends = {n: min(dim.high, MANY_TILES + 3) for n, dim in others.items() if dim.tile or dim.high > 8}
+    start = ragged(problem).with_dims({name: 1})
+    return [
+        _grown(
+            problem, start, dict(sorted(ends.items(), key=lambda e: not others[e[0]].tile)), problem.max_work
+        )
+    ]
+
+
+def _grown(problem: Problem, recipe: Recipe, sizes: Mapping[str, int], limit: int = 0) -> Recipe:
     """Each of these sizes in turn, if there is room for it."""
     for name, size in sizes.items():
-        if (larger := recipe.with_dims({name: problem.dims[name].nearest(size)})).work <= most_work(problem):
+        if (larger := recipe.with_dims({name: problem.dims[name].nearest(size)})).work <= (
+            limit or most_work(problem)
+        ):
             recipe = larger
     return recipe
