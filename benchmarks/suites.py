@@ -23,7 +23,7 @@ from mutkern.words import rate
 
 CORPORA = Path(__file__).parents[1] / "corpora"
 PROBLEMS = {path.name: path for path in (CORPORA / "kda", *sorted((CORPORA / "core").iterdir()))}
-RUNS = {"fewest": {}, **{f"budget-{n}": {"budget": n, "score": "lines"} for n in (2, 3, 6)}}
+RUNS = {"fewest": {}, **{f"budget-{n}": {"budget": n, "score": "lines"} for n in (2, 3)}}
 
 
 def build(name: str, out: Path, options: dict[str, object]) -> None:

@@ -107,8 +107,10 @@ def build_suite(
         problems = []
         for loaded, mutants, own in groups:
             builder = Builder(Survey(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch)
-            scored = builder.build(own, score != "none", score == "all")
-            file = folder.write(loaded, scored.suite.text)
+            scored = builder.build(
+                own, score != "none", score == "all", functools.partial(folder.write, loaded)
+            )
+            file = folder.name(loaded) if scored.suite.text else None
             problems.append(
                 suite.describe_suite(loaded.problem.name, file, scored, catalogue.root, score != "none")
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -55,7 +55,10 @@ class Builder:
     existing: Checker | None
     scratch: Path
 
-    def build(self, chosen: Sequence[Mutant], score: bool, leave_out: bool) -> Scored:
+    def build(
+        self, chosen: Sequence[Mutant], score: bool, leave_out: bool, write: Callable[[str], None]
+    ) -> Scored:
+        """`write` gets the checker before it is scored, which takes longer than making it."""
         self.survey.vouch_for_originals()
         matrix, originals = Matrix(self.survey), self.survey.loaded.originals
         standings = self.survey.examine(chosen)
@@ -65,18 +68,19 @@ class Builder:
         races = self._needing_delays([standing for standing in standings if standing.status == "fault"])
         fittable = [standing for standing in standings if standing.mutant.id not in races]
         fit, suite = self._fit(matrix, originals, _without(fittable, held_out), earlier)
+        write(suite.text)
         if not score:
             return Scored(suite)
         cheats = [standing for standing in standings if standing.mutant.program.cheat]
         results = self._audit(suite, [*held_out, *cheats], earlier)
         scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
         faults = sorted((r for r in scored.held_out if r.status in ("detected", "missed")), key=_likely_ease)
-        rows = hardest(fit, [r.standing for r in faults if one_call_can_show(r.standing)])
+        single = [r.standing for r in faults if one_call_can_show(r.standing)]
         # Those that no single call can show are as hard as any.
-        beyond = {r.standing.mutant.id for r in faults if not one_call_can_show(r.standing)}
-        missed = {result.standing.mutant.id for result in faults if result.status == "missed"}
-        delay_only = {name for name in races & missed & rows.keys() if not rows[name]}
-        scored = replace(scored, hardest=(rows.keys() | beyond) - delay_only, delay_only=delay_only)
+        hard = hardest(fit, single) | {r.standing.mutant.id for r in faults if r.standing not in single}
+        missed = [r.standing for r in faults if r.status == "missed" and r.standing.mutant.id in races]
+        delay_only = {f.mutant.id for f, row in zip(missed, fit.rows(missed), strict=True) if not row}
+        scored = replace(scored, hardest=hard - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
             own = [s for s in standings if s.mutant.original == original and not s.mutant.program.cheat]
             others = [other for other in originals if other != original]

@@ -46,7 +46,7 @@ class Fit:
     def __init__(
         self, matrix: Matrix, originals: Sequence[Program], standings: Sequence[Standing], goal: Goal
     ) -> None:
-        self._matrix, self._problem, self._goal = matrix, matrix.problem, goal
+        self.matrix, self._problem, self._goal = matrix, matrix.problem, goal
         controls = [s.mutant.program for s in standings if s.status == "control" and s.changes_bits]
         self.noise = Noise(matrix, originals, controls)
         faults = [s for s in standings if s.status == "fault"]
@@ -57,9 +57,16 @@ class Fit:
         self._add_cases(candidates.from_domain(self._problem))
         self.chosen, self.optimal = self._choose()
 
-    def rows(self, faults: Sequence[Standing], stage: str = "Filling the kill matrix") -> list[Row]:
-        usable = {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
-        self._matrix.fill(stage, {fault.mutant.program: list(usable.values()) for fault in faults})
+    @property
+    def usable(self) -> dict[int, Recipe]:
+        """The candidates on which correct variants agree, by column."""
+        return {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
+
+    def rows(self, faults: Sequence[Standing]) -> list[Row]:
+        usable = self.usable
+        self.matrix.fill(
+            "Filling the kill matrix", {fault.mutant.program: list(usable.values()) for fault in faults}
+        )
         return [frozenset(i for i, case in usable.items() if self.kills(case, fault)) for fault in faults]
 
     def kills(self, case: Recipe, fault: Standing, headroom: float = LEAST_HEADROOM) -> bool:
@@ -67,14 +74,14 @@ class Fit:
         return self._margin(case, fault) > headroom
 
     def _margin(self, case: Recipe, fault: Standing) -> float:
-        cell = self._matrix.cells.get((fault.mutant.program, case))
+        cell = self.matrix.cells.get((fault.mutant.program, case))
         return cell.exceeds(self.noise.times(1, case)) if cell else 0.0
 
     def try_on(
         self, faults: Sequence[Standing], cases: Sequence[Recipe], factor: float = LEAST_HEADROOM
     ) -> None:
         enough = {case: self.noise.times(factor, case) for case in cases}
-        self._matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, enough)
+        self.matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, enough)
 
     def _add_cases(self, cases: Sequence[Recipe]) -> bool:
         new = [case for case in dict.fromkeys(cases) if case not in self.cases]
@@ -107,7 +114,7 @@ class Fit:
                 return chosen, answer.optimal
 
     def _solve(self, rows: list[Row]) -> cover.Cover:
-        usable = {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
+        usable = self.usable
         # Faults that take several calls have no row of their own. These stand for what they need.
         needs = [] if self._goal.may_be_empty else [frozenset(usable)]
         if self._histories:
@@ -137,7 +144,7 @@ class Fit:
             fault.mutant.id
             for fault in self.faults
             for case in self.cases
-            if (fault.mutant.program, case) in self._matrix.cells and not self.kills(case, fault)
+            if (fault.mutant.program, case) in self.matrix.cells and not self.kills(case, fault)
         }
         others = sorted(
             (f for f in self.faults if f.mutant.id not in hard), key=lambda f: f.mutant.id not in escaped

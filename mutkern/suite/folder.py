@@ -34,20 +34,20 @@ class Folder:
         require_writable(out)
         for loaded in problems:
             emit_workbench(loaded)
-        for path in {out / _FILE, *(out / self._name(loaded) for loaded in problems)}:
+        for path in {out / _FILE, *(out / self.name(loaded) for loaded in problems)}:
             is_extended = existing is not None and path.resolve() == existing.path
             if is_extended or (path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes())):
                 raise MutkernError(f"{path}: it would be overwritten. Move it, or choose another --out")
 
-    def _name(self, loaded: LoadedProblem) -> str:
+    def name(self, loaded: LoadedProblem) -> str:
         return _FILE if self._is_flat else f"{loaded.problem.name}/{_FILE}"
 
-    def write(self, loaded: LoadedProblem, text: str) -> str | None:
-        """The file's name. Without `text` there is none, and so no older one may stay."""
+    def write(self, loaded: LoadedProblem, text: str) -> None:
+        """Without `text` there is no file, and so no older one may stay."""
+        (self._out / "suite.json").unlink(missing_ok=True)  # it describes the older ones
         if not text:
-            (self._out / self._name(loaded)).unlink(missing_ok=True)
-            return None
-        write_atomically(self._out / self._name(loaded), text.encode())
+            (self._out / self.name(loaded)).unlink(missing_ok=True)
+            return
+        write_atomically(self._out / self.name(loaded), text.encode())
         if not self._is_flat:
             write_atomically(self._out / _FILE, _DISPATCHER.encode())
-        return self._name(loaded)
