@@ -50,6 +50,7 @@ def check(emitted):
     return runpy.run_path(str(emitted[0] / "checker.py"))["check"]
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)  # on a GPU, two audits differ by its races
 def test_the_scores_are_those_of_an_audit_of_the_emitted_file(emitted, device):
     out, report = emitted
     assert json.loads((out / "suite.json").read_text()) == json.loads(json.dumps(report))

@@ -38,12 +38,17 @@ def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Pa
         "checker": checker,
         "complete": all(result.status != "error" for result in results),
         "inputs": [
-            {"recipe": i.case.to_json(), "limits": i.limits, "purpose": i.purpose, "catches": i.catches}
+            {
+                "recipe": i.case.to_json(),
+                "limits": i.limits,
+                "headroom": i.headroom,
+                "purpose": i.purpose,
+                "catches": i.catches,
+            }
             for i in suite.inputs
         ],
         "optimal": suite.optimal,
         "candidates": suite.candidates,
-        "headroom": suite.headroom,
         "fitted": {"faults": len(suite.fitted), "detected": len(suite.fitted) - len(suite.uncovered)},
         **(scores if is_scored else dict.fromkeys(scores)),
         "left_out": [

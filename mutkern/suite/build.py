@@ -31,7 +31,6 @@ class Suite:
     inputs: list[Input]
     optimal: bool
     candidates: int
-    headroom: float
     fitted: list[Standing]  # the faults in its kill matrix
     uncovered: list[Standing]
 
@@ -123,21 +122,21 @@ class Builder:
             raise MutkernError(
                 f"{loaded.folder / PROBLEM_FILE}: its implementations agree on no candidate input"
             )
-        headroom, left, inputs = fit.headroom(), fit.faults, list[Input]()
-        for case in fit.chosen:
+        left, inputs = fit.faults, list[Input]()
+        for case, headroom in fit.headrooms().items():
             fit.try_on(left, [case])
             caught = [fault for fault in left if fit.kills(case, fault, headroom)]
             why = purpose(loaded.problem, case, caught, is_first=not inputs)
-            inputs.append(Input(case, fit.noise.limits(headroom, case), why, len(caught)))
+            inputs.append(Input(case, fit.noise.limits(headroom, case), headroom, why, len(caught)))
             left = _without(left, caught)
         text = ""
         if inputs:
             # The strongest that will serve, since every further call is another chance for a race to show.
             refilled = min(fit.chosen, key=lambda case: not fit.noise.answer_varies(case))
-            note = f"{MARK} Each limit is {headroom:g} times the worst error of correct kernels."
+            note = f"{MARK} Each limit is 4 to 32 times the worst error of correct kernels."
             note += f" Run it beside {self.existing.path.name}, whose gaps it fills." if self.existing else ""
             text = emit_checker(loaded, inputs, fit.chosen.index(refilled), note, self.schedules)
-        return fit, Suite(text, inputs, fit.optimal, len(fit.cases), headroom, fit.faults, left)
+        return fit, Suite(text, inputs, fit.optimal, len(fit.cases), fit.faults, left)
 
     def _audit(self, suite: Suite, standings: Sequence[Standing], earlier: dict[str, Result]) -> list[Result]:
         """Of the emitted file itself. A rejection by the existing checker counts too."""

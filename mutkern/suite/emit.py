@@ -24,6 +24,7 @@ _WIDTH = 110
 class Input:
     case: Recipe
     limits: Mapping[str, Sequence[float]]
+    headroom: float
     purpose: str
     catches: int  # of the faults that it was fitted to, those that no earlier input does
 

@@ -157,14 +157,15 @@ class Fit:
                 break
         return survivors
 
-    def headroom(self) -> float:
-        """Halfway, as a ratio, from the noise to the mildest fault that is detected."""
+    def headrooms(self) -> dict[Recipe, float]:
+        """For each input: halfway, as a ratio, from the noise to the mildest fault that it shows best."""
         self.try_on(self.faults, self.chosen, _MOST_HEADROOM**2)
-        margins = (
-            max((self._margin(case, fault) for case in self.chosen), default=0) for fault in self.faults
-        )
-        mildest = min((margin for margin in margins if margin > LEAST_HEADROOM), default=LEAST_HEADROOM)
-        return float(math.floor(min(max(math.sqrt(mildest), LEAST_HEADROOM), _MOST_HEADROOM)))
+        mildest = dict.fromkeys(self.chosen, _MOST_HEADROOM**2)
+        for fault in self.faults if self.chosen else ():
+            margins = {case: self._margin(case, fault) for case in self.chosen}
+            if margins[best := max(margins, key=margins.__getitem__)] > LEAST_HEADROOM:
+                mildest[best] = min(mildest[best], margins[best])
+        return {case: max(math.floor(math.sqrt(margin)), LEAST_HEADROOM) for case, margin in mildest.items()}
 
 
 def one_call_can_show(fault: Standing) -> bool:

@@ -10,7 +10,7 @@ from mutkern.witness.survey import Standing
 
 Kills = frozenset[Recipe]
 
-_NEW_ROWS, _QUICKEST = 4, 20
+_NEW_ROWS, _QUICKEST = 4, 12
 
 
 def hardest(fit: Fit, faults: Sequence[Standing]) -> set[str]:

@@ -14,6 +14,8 @@ from mutkern.witness.measure import MEASURES, Errors, floors, is_tested_for_bias
 from mutkern.witness.neighbours import redrawn
 
 _NEIGHBOURS = 6
+# A checker will meet algorithms that the corpus lacks. Where its own are all but exact, those need not be.
+_ROUNDINGS, _FLOAT32_EPSILON = 8, 2.0**-23
 
 
 class Noise:
@@ -30,7 +32,10 @@ class Noise:
         self._refined: set[Recipe] = set()
         self._floor, self._tested = list[float](), list[bool]()
         for spec in self._problem.outputs.values():
-            self._floor += floors(spec, self._problem.precision)
+            is_exact = not (spec.dtype.is_floating_point or spec.quantised or spec.compare_by)
+            working = min(self._problem.precision.epsilon, _FLOAT32_EPSILON)
+            least = 0.0 if is_exact else _ROUNDINGS * working
+            self._floor += [max(floor, least) for floor in floors(spec, self._problem.precision)]
             self._tested += [True, True, is_tested_for_bias(spec, self._problem.precision)]
 
     def estimate(self, cases: Iterable[Recipe]) -> None:
