@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

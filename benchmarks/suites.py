@@ -1,4 +1,4 @@
-"""Builds a suite for each problem of core and for kda, with the fewest inputs and with budgets.
+"""Builds a suite for each problem of core and for kda, with the fewest inputs and with two.
 
 python benchmarks/suites.py OUT
 
@@ -23,7 +23,7 @@ from mutkern.words import rate
 
 CORPORA = Path(__file__).parents[1] / "corpora"
 PROBLEMS = {path.name: path for path in (CORPORA / "kda", *sorted((CORPORA / "core").iterdir()))}
-RUNS = {"fewest": {}, **{f"budget-{n}": {"budget": n, "score": "lines"} for n in (2, 3)}}
+RUNS = {"fewest": {}, "two": {"budget": 2, "score": "lines"}}
 
 
 def build(name: str, out: Path, options: dict[str, object]) -> None:

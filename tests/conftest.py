@@ -21,8 +21,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MUTKERN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MUTKERN_CACHE", str(shared / "cache"))
         yield
 
 

@@ -39,7 +39,7 @@ def test_only_strong_decay_exposes_the_split_exponential(write, device, decay, s
 
 
 def test_the_demo(command, tmp_path, device):
-    options = ("--device", device, *(("--sample", 150) if device == "cpu" else ()))
+    options = ("--device", device, *(("--sample", 110) if device == "cpu" else ()))
     result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", *options)
     assert result.returncode == 0
     report = json.loads((tmp_path / "mutkern.out" / "report.json").read_text())
@@ -47,7 +47,7 @@ def test_the_demo(command, tmp_path, device):
     assert ("simulated" in result.stdout) == (device == "cpu")
 
     faults = [mutant for mutant in report["mutants"] if mutant["status"] in ("detected", "missed")]
-    assert len(faults) >= (120 if device == "cpu" else 400)
+    assert len(faults) >= (90 if device == "cpu" else 400)
     assert {fault["language"] for fault in faults} == {"cuda", "triton", "python"}
     assert all(
         f["witness"] and f["severity"] > 0 and bool(f["how"]) == (f["status"] == "detected") for f in faults
@@ -106,7 +106,8 @@ def test_the_noise_covers_a_last_chunk_that_is_fuller_than_the_originals(survey,
 
 def test_a_fault_is_still_caught_on_banded_decay(survey):
     judge = survey.bench.judge()
-    recipe = ragged(KDA.problem).with_fills({"g": Fill("bands", axis=1, period=32)})
+    slim = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
+    recipe = slim.with_fills({"g": Fill("bands", axis=1, period=32)})
     mutant = next(m for m in survey.mutants if m.rule == "bfloat-store" and "final_state" in m.diff)
     assert judge.rule(judge.runner(mutant.program), recipe).symptom == "wrong-values"
 

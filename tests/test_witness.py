@@ -151,6 +151,21 @@ def test_only_what_changed_is_searched_again(softmax):
     assert {entry["status"] for entry in entries} == {"control", "undecided"}
 
 
+def test_a_mild_fault_keeps_a_cheap_witness_and_its_largest_error(softmax, quotient):
+    folder = quotient("uneven", "y[$I] = $A / $B * (n == 1 ? 1.001f : 1.0001f);")
+    for _ in ("searched", "replayed"):
+        (entry,), _ = find(softmax, rules=folder, rule="uneven")
+        assert entry["witness"]["dims"] == {"M": 1, "N": 133}
+        assert entry["severity"] == pytest.approx(1e-3, rel=0.01)
+
+
+def test_a_mutant_whose_outputs_change_is_searched_further(softmax, quotient):
+    quotient("changes", "y[$I] = $A * (1 / $B);")
+    folder = quotient("never-changes", "y[$I] = fminf($A / $B, 2);")
+    entries, _ = find(softmax, rules=folder, rule=["changes", "never-changes"])
+    assert {e["rule"]: e["inputs_tried"] for e in entries} == {"changes": 800, "never-changes": 200}
+
+
 def test_a_stored_witness_counts_only_if_it_replays(softmax):
     data = stored(softmax)
     for recipe in data["recipes"].values():
