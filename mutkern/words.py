@@ -37,6 +37,11 @@ def rate(part: int, total: int) -> str:
     return f"{min(max(share, 0.1), 99.9) if 0 < part < total else share:.1f}%"
 
 
+def roughly(number: float) -> str:
+    """To two digits, without an exponent for 160."""
+    return f"{float(f'{number:.2g}'):g}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

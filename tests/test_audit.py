@@ -66,9 +66,10 @@ def test_crashes_and_hangs_are_detections_and_spare_the_other_verdicts(audit, wr
     report = audit(
         f"return {RIGHT}",
         rules=folder,
-        rule=("spin", "wild", "*-barrier-*", "double-barrier"),
+        rule=("spin", "wild", "double-barrier"),
         jobs=1,
         device=device,
+        explain=False,
     )
     hows = {
         (mutant["rule"], mutant["how"]) for mutant in report["mutants"] if mutant["rule"] in ("spin", "wild")

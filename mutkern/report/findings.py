@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mutkern.words import VALUES, count, listed
+from mutkern.words import VALUES, count, listed, roughly
 
 Entry = Mapping[str, Any]
 
@@ -195,16 +195,19 @@ def _values(name: str, aspect: str, tensor: Entry, needs: Sequence[Any]) -> tupl
         return text, f"Add inputs with {listed([f'{name} {kind}' for kind in common])}."
     low, high = tensor["reached"]
     if aspect == "beyond":
-        went, limit = f"never went beyond ±{max(-low, high):.2g}", f"±{max(-tensor['low'], tensor['high']):g}"
+        went, limit = (
+            f"never went beyond ±{roughly(max(-low, high))}",
+            f"±{max(-tensor['low'], tensor['high']):g}",
+        )
     else:
         edge, end = (low, tensor["low"]) if aspect == "below" else (high, tensor["high"])
-        went, limit = f"never went {aspect} {edge:.2g}", f"{end:g}"
+        went, limit = f"never went {aspect} {roughly(edge)}", f"{end:g}"
     more = {"below": "lower", "above": "higher", "beyond": "larger"}[aspect]
     first = max(needs) if aspect == "below" else min(needs)
     text = f"{name} {went}; the legal range goes to {limit}. {_need(len(needs))} {more} values"
     appears = "it appears" if len(needs) == 1 else "the first appears"
     return (
-        f"{text}; {appears} near {first:.2g}.",
+        f"{text}; {appears} near {roughly(first)}.",
         f"Add inputs on which {name} goes to {limit}, and stays there.",
     )
 
