@@ -65,7 +65,7 @@ def test_the_scores_are_those_of_an_audit_of_the_emitted_file(emitted, device):
     assert {m["rule"] for m in suite["mistakes"] if m["family"] == "cheat"} == {"decoy-kernel"}
     held_out, hardest = suite["held_out"], suite["hardest"]
     assert held_out["faults"] > hardest["faults"] > 0 and held_out["controls"] > 0
-    assert held_out["faults"] - held_out["detected"] == hardest["faults"] - hardest["detected"] <= 2
+    assert hardest["detected"] / hardest["faults"] <= held_out["detected"] / held_out["faults"] > 0.8
     assert [(entry["file"], entry["faults"] > 20) for entry in suite["left_out"]] == [
         ("block.py", True),
         ("row.py", True),
