@@ -152,7 +152,11 @@ def _one_problem(problem: Entry) -> str:
     lines = [f"{count(len(problem['inputs']), 'input')}, {proof} of {problem['candidates']} candidates:"]
     for number, entry in enumerate(problem["inputs"], 1):
         sizes = " ".join(f"{name}={size}" for name, size in entry["recipe"]["dims"].items())
-        lines.append(textwrap.fill(f"{number}. {sizes}: {entry['purpose']}", 110, subsequent_indent="   "))
+        lines.append(
+            textwrap.fill(
+                f"{number}. {sizes}: {entry['purpose']}", 110, subsequent_indent="   ", break_on_hyphens=False
+            )
+        )
     return "\n".join(lines)
 
 
