@@ -262,3 +262,20 @@ def test_a_corpus_of_several_problems_and_a_sample_of_it(softmax, tmp_path):
         ("softmax", "my corpus"),
         ("second", "other"),
     }
+
+
+def test_a_checker_can_compare_with_the_original(softmax, write):
+    checker = write(
+        "same_bits.py",
+        """
+        import torch
+
+        def check(kernel, original):
+            x = torch.randn(4, 200)
+            return torch.equal(kernel(x), original(x))
+        """,
+    )
+    report = mutkern.run_audit(checker, softmax, rule=["half-exp", "wide-exp"], device="cpu", explain=False)
+    assert {mutant["status"] for mutant in report["mutants"]} == {"detected"}
+    assert {control["status"] for control in report["controls"]} == {"rejected"}
+    assert {original["status"] for original in report["originals"]} == {"accepted"}

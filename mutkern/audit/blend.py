@@ -12,7 +12,7 @@ from mutkern.corpus.domain import Tensor
 from mutkern.corpus.layouts import lay_out
 from mutkern.corpus.recipe import Recipe
 from mutkern.corpus.values import Integers, Range, UnitRows
-from mutkern.witness.inputs import copy_of
+from mutkern.device.arguments import copy_of
 
 if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem

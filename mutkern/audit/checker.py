@@ -99,11 +99,14 @@ def run_on(
 ) -> Verdict:
     runner.load()  # now, or it would be handed the checker's modules where their names are the same
     kernel = _Kernel(problem, runner, seed, watch)
+    unchanged = runner.original or runner
+    unchanged.load()
+    original = _Kernel(problem, unchanged, seed, None)
     start = time.monotonic()
     raised: BaseException | None = None
     with isolated(checker.path, seed):
         try:
-            check = _load(checker, problem)
+            check = _load(checker, {"problem": problem, "original": original.function})
         except MutkernError as error:
             return Verdict("invalid", message=str(error))
         try:
@@ -112,7 +115,7 @@ def run_on(
             outcome, message = _read_answer(answer, checker)
         except BaseException as error:
             raised, outcome, message = error, "rejected", describe(error, checker.path)
-    for failure in (*kernel.failures, raised):
+    for failure in (*kernel.failures, *original.failures, raised):
         if failure is not None and cannot_judge(failure):
             raise failure
     if isinstance(raised, SystemExit) and not raised.code:
@@ -128,7 +131,7 @@ def run_on(
     return Verdict(outcome, how, message, kernel.calls, time.monotonic() - start, bool(kernel.failures))
 
 
-def _load(checker: Checker, problem: Problem) -> Callable[[Any], Any]:
+def _load(checker: Checker, offered: dict[str, Any]) -> Callable[[Any], Any]:
     try:
         check = getattr(execute(checker.text, str(checker.path), "mutkern_checker"), "check", None)
     except BaseException as error:  # pytest's skips are not Exceptions either
@@ -140,8 +143,8 @@ def _load(checker: Checker, problem: Problem) -> Callable[[Any], Any]:
             f"{checker.path}: it must define a function check(kernel) or check(kernel, problem)"
         )
     signature = inspect.signature(check)
-    by_name = {"problem": problem} if "problem" in signature.parameters else {}
-    for args, kwargs in (((), by_name), ((problem,), {})):
+    by_name = {name: value for name, value in offered.items() if name in signature.parameters}
+    for args, kwargs in (((), by_name), ((offered["problem"],), by_name)):
         try:
             signature.bind(None, *args, **kwargs)
         except TypeError:

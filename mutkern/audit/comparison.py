@@ -81,7 +81,7 @@ class _Spoiler(Runner):
 
     def __init__(self, variant: Runner, number: int, choice: Choice, patched: bool) -> None:
         assert variant.original is not None
-        super().__init__(variant.original.program, variant.device)
+        super().__init__(variant.original.program, variant.device, variant.original)
         self._variant, self._number, self._choice, self._patched = variant, number, choice, patched
         self._calls = 0
 

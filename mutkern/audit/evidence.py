@@ -20,7 +20,7 @@ _MOST_WEIGHED, _MOST_KEPT = 3, 6
 LARGE_RECORDING = 2**23
 
 # The references for the latest run in this process. The next one usually passes the same inputs.
-_references: dict[tuple[int, str], list[torch.Tensor] | None] = {}
+_references: dict[tuple[str, str], list[torch.Tensor] | None] = {}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Evidence:
 
 
 def weigh_answers(judge: Judge, program: Program, recorder: Recorder, is_fault: bool, keep: bool) -> Evidence:
-    wanted = {(id(judge), exchange.call.key) for exchange in recorder.exchanges}
+    wanted = {(judge.loaded.digest, exchange.call.key) for exchange in recorder.exchanges}
     for key in _references.keys() - wanted:
         del _references[key]
     assessed = [found for exchange in recorder.exchanges if (found := _assess(judge, exchange))]
@@ -62,7 +62,7 @@ def _assess(judge: Judge, exchange: Exchange) -> tuple[Exchange, Observation, li
     call = exchange.call
     if not all(x.numel() for x in call.tensors()):
         return None
-    if (key := (id(judge), call.key)) not in _references:
+    if (key := (judge.loaded.digest, call.key)) not in _references:
         _references[key] = expected_outputs(judge.loaded, Recipe(call.dims), call.tensors())
     if (expected := _references[key]) is None:
         return None

@@ -16,7 +16,6 @@ from mutkern.audit.evidence import Evidence, Exposure, weigh_answers
 from mutkern.audit.recording import Recorder
 from mutkern.corpus.program import Program
 from mutkern.device.base import Trace
-from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.witness.bench import Bench
 from mutkern.witness.judge import Judge
@@ -41,7 +40,7 @@ def run_on_original(bench: Bench, checker: Checker, program: Program, seed: int,
             marks.extend(repr((x.shape, x.flatten()[:64].tolist())) for x in inputs)
         return recorder.watch(number, inputs) if recorder else None
 
-    verdict = run_on(judge.problem, checker, Runner(program, judge.device), seed, watch)
+    verdict = run_on(judge.problem, checker, judge.runner(program), seed, watch)
     return Run(verdict, _evidence(judge, program, recorder, verdict, False), coverage, cache.digest(marks))
 
 

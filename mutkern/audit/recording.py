@@ -16,7 +16,7 @@ from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import Recipe
 from mutkern.corpus.sizes import evaluate, names_in
 from mutkern.corpus.values import formulas_of
-from mutkern.device.arguments import storage_bytes
+from mutkern.device.arguments import copy_of, storage_bytes
 from mutkern.device.base import Trace
 from mutkern.files import write_atomically
 from mutkern.witness.observe import Observation, take_answer
@@ -73,7 +73,7 @@ class Recorder:
             if self.bytes + size > MOST_BYTES:
                 self.complete = False
                 return None
-            copies = [_snapshot(x) for x in inputs]
+            copies = [copy_of(x, "cpu") for x in inputs]
             if (key := digest(copies)) not in _at_hand:
                 _at_hand[key] = copies
                 self.bytes += size
@@ -130,7 +130,3 @@ def _solve(formula: str, name: str, size: int, dims: dict[str, int]) -> int:
 
 def _view(x: torch.Tensor) -> tuple[Any, ...]:
     return tuple(x.shape), x.stride(), x.storage_offset()
-
-
-def _snapshot(x: torch.Tensor) -> torch.Tensor:
-    return storage_bytes(x).to("cpu", copy=True).view(x.dtype).as_strided(*_view(x))

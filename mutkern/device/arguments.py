@@ -42,6 +42,12 @@ def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.zeros(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def copy_of(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:
+    """With the same strides, and the same bytes in its gaps."""
+    memory = storage_bytes(tensor).to(device or tensor.device, copy=True).view(tensor.dtype)
+    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> Launch:
     if len(values) != len(kernel.parameters):
         raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but got {len(values)}")

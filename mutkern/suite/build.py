@@ -133,7 +133,7 @@ class Builder:
         if inputs:
             # The strongest that will serve, since every further call is another chance for a race to show.
             refilled = min(fit.chosen, key=lambda case: not fit.noise.answer_varies(case))
-            note = f"{MARK} Each limit is 4 to 32 times the worst error of correct kernels."
+            note = f"{MARK} Each limit is 4 to 32 times the rounding noise of correct kernels."
             note += f" Run it beside {self.existing.path.name}, whose gaps it fills." if self.existing else ""
             text = emit_checker(loaded, inputs, fit.chosen.index(refilled), note, self.schedules)
         return fit, Suite(text, inputs, fit.optimal, len(fit.cases), fit.faults, left)

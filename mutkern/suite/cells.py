@@ -18,7 +18,7 @@ from mutkern.device.base import KernelHang, Manner, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.suite.spelling import spell_case
 from mutkern.witness.bench import Bench
-from mutkern.witness.measure import MEASURES, Errors
+from mutkern.witness.measure import MEASURES, Errors, ratio_to
 from mutkern.workers.notebook import Notebook
 
 
@@ -30,7 +30,7 @@ class Cell:
 
     def exceeds(self, noise: Errors) -> float:
         """By what factor."""
-        return max(error / limit for error, limit in zip(self.errors, noise, strict=True))
+        return ratio_to(self.errors, noise)
 
 
 def fill_cells(
@@ -43,7 +43,7 @@ def fill_cells(
 ) -> dict[Recipe, Cell]:
     """Stops at the first case on which the errors are above `enough`."""
     judge = bench.judge()
-    runner = Runner(program, judge.device) if program in judge.loaded.originals else judge.runner(program)
+    runner = judge.runner(program)
     context, cells = cache.digest(bench.context, workbench, program.sources), {}
 
     def cached(case: Recipe) -> Cell:

@@ -10,7 +10,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.suite.matrix import Matrix
 from mutkern.witness.judge import MAX_NOISE
-from mutkern.witness.measure import MEASURES, Errors, floors, is_tested_for_bias
+from mutkern.witness.measure import MEASURES, Errors, floors, is_tested_for_bias, worst_of
 from mutkern.witness.neighbours import redrawn
 
 _NEIGHBOURS = 6
@@ -67,7 +67,7 @@ class Noise:
             errors = [
                 self._matrix.cells[program, near].errors for program, cases in own.items() for near in cases
             ]
-            self._worst[case] = tuple(map(max, zip(self._floor, *errors, strict=True)))
+            self._worst[case] = worst_of([self._floor, *errors])
 
     def is_usable(self, case: Recipe) -> bool:
         return all(

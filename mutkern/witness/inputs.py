@@ -8,7 +8,6 @@ import torch
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import POISONS, Recipe
-from mutkern.device.arguments import storage_bytes
 
 _MOST_KEPT_BYTES = 2**27
 
@@ -29,12 +28,6 @@ class Inputs:
         while self._bytes > _MOST_KEPT_BYTES:
             self._bytes -= _size(self._kept.popitem(last=False)[1])
         return tensors
-
-
-def copy_of(tensor: torch.Tensor) -> torch.Tensor:
-    """With the same strides, and the same bytes in its gaps."""
-    memory = storage_bytes(tensor).clone().view(tensor.dtype)
-    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _size(tensors: list[torch.Tensor]) -> int:

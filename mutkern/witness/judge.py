@@ -20,7 +20,7 @@ from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
 from mutkern.witness.inputs import Inputs
-from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors
+from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs
@@ -80,8 +80,10 @@ class Judge:
         self._cases.cache_clear()
 
     def runner(self, program: Program) -> Runner:
-        """For a variant of one of the originals."""
+        """A new one, for an original or a variant of one."""
         original = self._originals[program.name]
+        if program == original.program:
+            return Runner(program, self.device)
         if program.cheat:
             return CheatRunner(program, self.device, original, self.problem)
         return Runner(program, self.device, original)
@@ -115,13 +117,13 @@ class Judge:
             return cleared
         # Each estimate of the noise is at least the one before, so the dearer ones are needed only for
         # close cases. A variant that gets past more of them scores higher.
-        noise = _worst([self._floor, *(original.errors for original in case.originals.values())])
-        if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
+        noise = worst_of([self._floor, *(original.errors for original in case.originals.values())])
+        if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio)
         noise = noise if quick else self._noise_of_originals(recipe)
         if max(noise) > MAX_NOISE:
             return cleared
-        if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
+        if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=MARGIN + ratio)
         if ratio <= MARGIN * MAX_SPREAD:
             noise = (
@@ -129,7 +131,7 @@ class Judge:
                 if quick
                 else self.noise(recipe)
             )
-            if (ratio := _ratio(seen.errors, noise)) <= MARGIN:
+            if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
         cancels = self._cancels_out(recipe.last_call)
         ratios = [0.0 if cancels[i // MEASURES] else seen.errors[i] / noise[i] for i in range(len(noise))]
@@ -150,7 +152,7 @@ class Judge:
 
     def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
-        return _worst([self._floor, *self._errors(self._originals.values(), near)])
+        return worst_of([self._floor, *self._errors(self._originals.values(), near)])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         recipes = [
@@ -249,13 +251,5 @@ def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> Mutker
     )
 
 
-def _worst(runs: Sequence[Errors]) -> Errors:
-    return tuple(map(max, zip(*runs, strict=True)))
-
-
 def _with_believable(base: Errors, runs: Sequence[Errors]) -> Errors:
-    return _worst([base, *(errors for errors in runs if _ratio(errors, base) <= MAX_SPREAD)])
-
-
-def _ratio(errors: Errors, noise: Errors) -> float:
-    return max(error / limit for error, limit in zip(errors, noise, strict=True))
+    return worst_of([base, *(errors for errors in runs if ratio_to(errors, base) <= MAX_SPREAD)])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 
 from mutkern.corpus.domain import Tensor
@@ -22,6 +24,14 @@ _SHARE_OF_SPACING = 2.0**-7
 # One rounding that every element shares is a bias of half an epsilon. A fault must exceed two of those.
 _SHARE_OF_EPSILON = 2.0**-3
 _NARROW_ARITHMETIC = 2.0**-10
+
+
+def worst_of(runs: Iterable[Errors]) -> Errors:
+    return tuple(map(max, zip(*runs, strict=True)))
+
+
+def ratio_to(errors: Errors, noise: Errors) -> float:
+    return max(error / limit for error, limit in zip(errors, noise, strict=True))
 
 
 def floors(spec: Tensor, precision: Precision) -> Errors:

@@ -11,13 +11,13 @@ import torch
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import POISONS, Recipe
-from mutkern.device.arguments import storage_bytes
+from mutkern.device.arguments import copy_of, storage_bytes
 from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
 from mutkern.witness import measure
 from mutkern.witness.history import make_earlier_calls
-from mutkern.witness.inputs import Inputs, copy_of
+from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import UNBOUNDED, Errors
 from mutkern.witness.reference import comparable, widened
 

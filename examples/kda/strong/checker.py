@@ -3,7 +3,7 @@
     kernel(q, k, v, g, beta, initial_state) -> o, final_state
 
 Call `check(kernel)`, or run `KERNEL=package.module:function pytest checker.py`.
-Made by `mutkern suite`. Each limit is 4 to 32 times the worst error of correct kernels.
+Made by `mutkern suite`. Each limit is 4 to 32 times the rounding noise of correct kernels.
 """
 
 import functools
