@@ -1,0 +1,7 @@
+"""Parts for a strict checker of any problem. See docs/oracles.md."""
+
+from mutkern.testing.accuracy import assert_accurate
+from mutkern.testing.guards import guarded
+from mutkern.testing.inputs import hard_inputs
+
+__all__ = ["assert_accurate", "guarded", "hard_inputs"]
