@@ -1,0 +1,47 @@
+"""Small sizes that keep a protocol's habit: round, odd, or a mix."""
+
+import math
+
+from mutkern import Problem
+from mutkern.corpus.sizes import names_in
+
+Sizes = dict[str, int]
+
+
+def round_sizes(problem: Problem, tiles: int = 2) -> Sizes:
+    """Whole tiles, and 2 in a dimension that has none, so that every stride matters."""
+    return affordable(problem, {n: tiles * dim.tile if dim.tile else 2 for n, dim in problem.dims.items()})
+
+
+def odd_sizes(problem: Problem) -> Sizes:
+    """A tile and a bit, and 3 in a dimension that has none."""
+    dims = enumerate(problem.dims.items())
+    return affordable(problem, {n: dim.tile + 3 + 2 * i if dim.tile else 3 for i, (n, dim) in dims})
+
+
+def workloads(problem: Problem) -> list[Sizes]:
+    """As in serving: the model's widths stay round, and batches and lengths are odd, round and least."""
+    base, odd, free = round_sizes(problem), odd_sizes(problem), variable_dims(problem)
+    least = {name: problem.dims[name].low for name in free}
+    batches = {name: size for name, size in least.items() if not problem.dims[name].tile}
+    changes = ({name: odd[name] for name in free}, {} if batches == least else batches, least)
+    found = [affordable(problem, base | change) for change in changes]
+    return [sizes for i, sizes in enumerate(found) if sizes not in found[:i]]
+
+
+def variable_dims(problem: Problem) -> list[str]:
+    """All but the widths: those along the last axis of a matrix, unless they also lead the first input."""
+    shapes = [spec.axes for spec in problem.inputs.values() if spec.axes]
+    widths = {name for axes in shapes if len(axes) > 1 for name in names_in(axes[-1])}
+    leading = names_in(shapes[0][0]) if shapes else ()
+    return [name for name in problem.dims if name in leading or name not in widths]
+
+
+def affordable(problem: Problem, wanted: Sizes) -> Sizes:
+    """The nearest legal sizes. While they exceed `max_work`, dimensions go down to 2, then to one tile."""
+    dims = problem.dims
+    sizes = {name: dim.nearest(wanted[name]) for name, dim in dims.items()}
+    for name in sorted(dims, key=lambda name: dims[name].tile is not None):
+        if math.prod(sizes.values()) > problem.max_work:
+            sizes[name] = min(sizes[name], dims[name].nearest(dims[name].tile or 2))
+    return sizes

@@ -1,0 +1,100 @@
+"""One input, the answer that a protocol would expect for it, and the comparison of the two."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from mutkern import Problem, Tensor
+
+Kernel = Callable[..., Any]
+Agrees = Callable[[torch.Tensor, torch.Tensor], bool]
+
+_MOST_DRAWS = 20
+
+
+class NoAnswer(Exception):
+    """The reference is not finite on this input, so the problem does not say what is right."""
+
+
+class Trial:
+    def __init__(self, problem: Problem, inputs: list[torch.Tensor], dtype: torch.dtype = torch.float32):
+        """Computes the reference in `dtype`, or in float64 if it cannot be, and rounds it to the outputs'."""
+        self.problem, self.inputs = problem, inputs
+        self._pristine = _cast(inputs, torch.float64)
+        if any(spec.dtype == torch.float64 for spec in problem.outputs.values()):
+            dtype = torch.float64
+        try:
+            self.expected = self._reference(dtype)
+        except (RuntimeError, NoAnswer):
+            self.expected = self._reference(torch.float64)
+
+    @classmethod
+    def drawn(
+        cls, problem: Problem, draw: Callable[[], list[torch.Tensor]], dtype: torch.dtype = torch.float32
+    ) -> "Trial":
+        """Draws again where the reference has no answer, as on a near-tie."""
+        for _ in range(_MOST_DRAWS):
+            try:
+                return cls(problem, draw(), dtype)
+            except NoAnswer:
+                continue
+        raise NoAnswer(f"the reference of {problem.name} is not finite on {_MOST_DRAWS} draws in a row")
+
+    def _reference(self, dtype: torch.dtype) -> list[torch.Tensor]:
+        results = as_tuple(self.problem.reference(*_cast(self._pristine, dtype)))
+        rounded = []
+        for spec, y in zip(self.problem.outputs.values(), results, strict=True):
+            rounded.append((y.round() if spec.quantised else y).to(spec.dtype))
+            if not (y.isfinite().all() and rounded[-1].double().isfinite().all()):
+                raise NoAnswer
+        return rounded
+
+    def judge(self, result: Any, agrees: Agrees, *, first_only: bool = False) -> None:
+        """Fails an assertion unless every output agrees with the expected one."""
+        outputs, specs = as_tuple(result), self.problem.outputs
+        require(len(outputs) == len(specs), f"it must return {', '.join(specs)}")
+        for (name, spec), output, expected in zip(specs.items(), outputs, self.expected, strict=True):
+            require(agrees(*self._comparable(spec, output, expected)), f"{name} differs from the reference")
+            if first_only:
+                return
+
+    def _comparable(self, spec: Tensor, output: torch.Tensor, expected: torch.Tensor) -> list[torch.Tensor]:
+        """A wrong shape or dtype is left for the protocol to notice, or not."""
+        pair = [output, expected]
+        if spec.compare_by and output.shape == expected.shape:
+            try:
+                scores = [spec.compare_by(y.to(spec.dtype), *self._pristine) for y in pair]
+            except ValueError as error:
+                raise AssertionError(str(error)) from None
+            pair = [y.to(torch.float32, memory_format=torch.contiguous_format, copy=True) for y in scores]
+            return [pair[0] if output.dtype == spec.dtype else pair[0].double(), pair[1]]
+        # torch has next to no arithmetic on 8-bit floats.
+        return [y.float() if y.is_floating_point() and y.itemsize == 1 else y for y in pair]
+
+
+class NanFilled(torch.overrides.TorchFunctionMode):
+    """Puts NaN into the floating-point tensors that are allocated without values."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.empty, torch.empty_like, torch.Tensor.new_empty) and result.is_floating_point():
+            result.detach().fill_(torch.nan)
+        return result
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def clones(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [x.clone() for x in inputs]
+
+
+def _cast(inputs: Sequence[torch.Tensor], dtype: torch.dtype) -> list[torch.Tensor]:
+    return [x.to(dtype if x.is_floating_point() else x.dtype, copy=True) for x in inputs]

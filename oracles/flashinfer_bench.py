@@ -1,0 +1,26 @@
+"""FlashInfer-Bench: three normal draws a workload. Each element must be within 0.01, or within 1%.
+
+Source: flashinfer-ai/flashinfer-bench at 40e6ca7, flashinfer_bench/bench/utils.py, evaluators/default.py
+and eval_config.yaml.
+
+Departures: three made-up workloads stand for the recorded ones, and their indices and scalars are drawn
+anew in each trial; a problem counts as a mixture of experts, which needs only 95% of its elements, if
+"moe" is a word of its name; the evaluators for particular operators and the timed calls are left out.
+"""
+
+import functools
+
+import torch
+from _flashinfer import matches, run_workloads
+from _trial import Kernel
+
+from mutkern import Problem
+
+
+def agrees(candidate: torch.Tensor, reference: torch.Tensor, moe: bool = False) -> bool:
+    return matches(candidate, reference, atol=1e-2, rtol=1e-2, share=0.95 if moe else 1)
+
+
+def check(kernel: Kernel, problem: Problem) -> None:
+    moe = "moe" in problem.name.lower().replace("-", "_").split("_")
+    run_workloads(kernel, problem, functools.partial(agrees, moe=moe))
