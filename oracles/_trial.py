@@ -42,6 +42,7 @@ class Trial:
         raise NoAnswer(f"the reference of {problem.name} is not finite on {_MOST_DRAWS} draws in a row")
 
     def _reference(self, dtype: torch.dtype) -> list[torch.Tensor]:
+        assert self.problem.reference is not None, "an audit supplies a stand-in"
         results = as_tuple(self.problem.reference(*_cast(self._pristine, dtype)))
         rounded = []
         for spec, y in zip(self.problem.outputs.values(), results, strict=True):

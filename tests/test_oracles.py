@@ -203,7 +203,8 @@ def test_only_recorded_workloads_have_padding():
     problem = toy(lambda x, i: 2 * x, i=Tensor("N", Integers(0, "M-1", padding=-1), dtype=torch.int32))
     lowest = {}
     for name in ("kernelbench", "flashinfer_bench"):
-        assert accepts(name, ideal(problem, seen := []), problem)
+        seen = []
+        assert accepts(name, ideal(problem, seen), problem)
         lowest[name] = min(int(i.min()) for _, i in seen)
     assert lowest == {"kernelbench": 0, "flashinfer_bench": -1}
 

@@ -54,6 +54,8 @@ def assert_accurate(problem: Problem, inputs: Sequence[torch.Tensor], result: An
 
 def answers(problem: Problem, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...] | None:
     """The reference's outputs, unless one is not finite in its dtype."""
+    if problem.reference is None:
+        raise ValueError(f"{problem.name} has no reference to compare with")
     outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
     for spec, y in zip(problem.outputs.values(), outputs, strict=True):
         most = torch.finfo(spec.dtype).max if spec.dtype.is_floating_point else math.inf

@@ -28,7 +28,7 @@ def hard_inputs(problem: Problem, *, seed: int = 0) -> Iterator[list[torch.Tenso
     The first is an ordinary one, of a ragged shape. Those on which the reference has no answer are left out.
     """
     first = _FIRST_SEED + seed % 2**32 * _SEEDS_APART
-    recipes = itertools.chain(_shapes(problem), _layouts(problem), _values(problem))
+    recipes = itertools.chain(_shapes(problem), _layouts(problem), _values(problem), _tile_edges(problem))
     gaps = itertools.cycle(POISONS.values())
     for number, recipe in enumerate(dict.fromkeys(recipes), first):
         inputs = replace(recipe, seed=number).build(problem, gaps=next(gaps))
@@ -76,3 +76,10 @@ def _values(problem: Problem) -> Iterator[Recipe]:
             if tile := max((problem.dims[dim].tile or 0 for dim in names_in(formula)), default=0):
                 yield slim.with_fills({name: Fill("bands", axis=axis, period=tile // 2 + 1)})
                 break
+
+
+def _tile_edges(problem: Problem) -> Iterator[Recipe]:
+    """A last tile that holds one element, and one that lacks only one."""
+    slim = slimmed(problem, ragged(problem))
+    for step in (1, -1):
+        yield slim.with_dims({n: dim.nearest(dim.tile + step) for n, dim in problem.dims.items() if dim.tile})
