@@ -6,28 +6,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mutkern.api import (
-        build_suite,
-        doctor,
-        find_witnesses,
-        list_mutants,
-        list_rules,
-        replay,
-        run_audit,
-        show_mutant,
-    )
+    from mutkern.api.audit import compare_checkers, run_audit
+    from mutkern.api.corpus import doctor, find_witnesses, list_mutants, list_rules, replay, show_mutant
+    from mutkern.api.library import audit_library, draft_problems
+    from mutkern.api.suite import build_suite
+    from mutkern.command import Command
     from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
     from mutkern.corpus.values import Custom, Integers, Offsets, Range, UnitRows
     from mutkern.device.runner import launch
     from mutkern.device.schedules import with_schedule
     from mutkern.errors import BaselineError, MutkernError
+    from mutkern.imported.settings import Imported
 
 __all__ = [
     "BaselineError",
+    "Command",
     "Custom",
     "Dim",
     "Implementation",
+    "Imported",
     "Integers",
     "MutkernError",
     "Offsets",
@@ -36,8 +34,11 @@ __all__ = [
     "Range",
     "Tensor",
     "UnitRows",
+    "audit_library",
     "build_suite",
+    "compare_checkers",
     "doctor",
+    "draft_problems",
     "find_witnesses",
     "launch",
     "list_mutants",
@@ -55,6 +56,11 @@ _HOMES = {
     **dict.fromkeys(("Dim", "Tensor"), "corpus.domain"),
     **dict.fromkeys(("Custom", "Integers", "Offsets", "Range", "UnitRows"), "corpus.values"),
     **dict.fromkeys(("Implementation", "Precision", "Problem"), "corpus.problem"),
+    **dict.fromkeys(("compare_checkers", "run_audit"), "api.audit"),
+    **dict.fromkeys(("audit_library", "draft_problems"), "api.library"),
+    "build_suite": "api.suite",
+    "Command": "command",
+    "Imported": "imported.settings",
     "launch": "device.runner",
     "with_schedule": "device.schedules",
 }
@@ -63,7 +69,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'mutkern' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api.corpus')}"), name)
 
 
 def __dir__() -> list[str]:

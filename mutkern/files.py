@@ -10,7 +10,7 @@ from mutkern.errors import MachineError, MutkernError
 
 
 def bundled(folder: str) -> Path:
-    """`rules` or `corpora`: beside the package in a checkout, inside it in a wheel."""
+    """`rules`, `corpora` or `oracles`: beside the package in a checkout, inside it in a wheel."""
     package = Path(__file__).resolve().parent
     checkout = (package.parent / "pyproject.toml").is_file() and (package.parent / folder).is_dir()
     return package.parent / folder if checkout else package / "bundled" / folder

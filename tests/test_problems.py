@@ -142,7 +142,7 @@ def test_sample_gives_legal_inputs_of_the_sizes_asked_for():
         ("problem.py", "reference(x)", "reference(x, dim)", "reference must be a function of x"),
         ("problem.py", "    reference=reference,\n", "", "'reference'"),
         ("problem.py", '"block.cu"', '"blok.cu"', "blok.cu: No such file"),
-        ("problem.py", '"block.py", "block.cu"', '"block.cu"', "one .py file, then its CUDA files"),
+        ("problem.py", '"block.py", "block.cu"', '"block.cu"', "a .py file, then the files that it uses"),
         ("problem.py", '"THREADS"', '"THREDS"', "problem.py: THREDS is tunable, but"),
         ("row.py", "def kernel(x):", "def kernel(x)", "row.py:15: syntax error"),
     ],

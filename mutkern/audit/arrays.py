@@ -17,6 +17,10 @@ def _is_cupy(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
 
 
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or (_is_cupy(value) and hasattr(value, "strides"))
+
+
 def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
     """Views of the checker's own memory. Raises TypeError unless they fit the problem's signature.
 
@@ -26,7 +30,7 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
     for name, spec in problem.inputs.items():
         value = arguments[name]
         is_number = isinstance(value, numbers.Real) and not spec.axes
-        tensor = torch.tensor(value, dtype=spec.dtype) if is_number else _to_tensor(name, value)
+        tensor = torch.tensor(value, dtype=spec.dtype) if is_number else to_tensor(name, value)
         if tensor.dtype != spec.dtype:
             raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}")
         for axis, size in zip(spec.axes, tensor.shape, strict=False):
@@ -44,7 +48,7 @@ def _size(axis: str, seen: Mapping[str, int]) -> int | None:
     return evaluate(axis, seen) if seen.keys() >= set(names_in(axis)) else seen.get(axis)
 
 
-def _to_tensor(name: str, value: Any) -> torch.Tensor:
+def to_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value.detach()
     if _is_cupy(value):

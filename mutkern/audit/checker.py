@@ -18,10 +18,12 @@ from mutkern.audit import arrays
 from mutkern.audit.isolation import isolated
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
 from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
-from mutkern.files import read_text
+from mutkern.files import bundled, read_text
+from mutkern.witness.judge import Judge
 
 # Is shown each call's number and inputs. What it returns is then shown the result.
 Watch = Callable[[int, list[torch.Tensor]], Callable[[Any, Trace], None] | None]
@@ -33,15 +35,30 @@ class Checker:
 
     path: Path
     text: str
+    takes_cheats = True
 
     @classmethod
     def read(cls, path: Path) -> Checker:
+        """`path` may be the bare name of a bundled one."""
+        if str(path).replace("-", "_").isidentifier() and not path.is_file():
+            folders = (bundled("oracles"), Path(__file__).parents[1] / "imported" / "checkers")
+            known = {file.stem: file for folder in folders for file in sorted(folder.glob("[!_]*.py"))}
+            if str(path).replace("-", "_") not in known and not path.exists():
+                raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
+            path = known.get(str(path).replace("-", "_"), path)
+        if path.is_dir():
+            raise MutkernError(
+                f"{path}: a checker is a file. For a folder of tests, say what to mutate with --mutate"
+            )
         text = read_text(path)
         try:
             ast.parse(text, str(path))
         except SyntaxError as error:
             raise MutkernError(describe(error, path)) from None
         return cls(path.resolve(), text)
+
+    def run(self, judge: Judge, program: Program, seed: int, watch: Watch | None = None) -> Verdict:
+        return run_on(judge.problem, self, judge.runner(program), seed, watch)
 
 
 @dataclass(frozen=True)

@@ -105,13 +105,13 @@ class _Spoiler(Runner):
             outputs = [y.clone() for y in _answers[key]]
             if self._calls == self._number:
                 outputs = [
-                    _spoiled(y, self._choice(i, y.numel()).view(y.shape)) for i, y in enumerate(outputs)
+                    spoiled(y, self._choice(i, y.numel()).view(y.shape)) for i, y in enumerate(outputs)
                 ]
             outputs = [y.to(inputs[0].device) for y in outputs]
         return tuple(outputs) if len(outputs) > 1 else outputs[0], Trace()
 
 
-def _spoiled(output: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
+def spoiled(output: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
     """Finite, since a test for NaN says nothing about the comparison."""
     if output.dtype == torch.bool:
         return output ^ where

@@ -47,7 +47,7 @@ def isolated(checker: Path, seed: int) -> Iterator[None]:
     settings, environment = [get() for get, _ in _SETTINGS], dict(os.environ)
     try:
         sys.argv = [str(checker)]
-        _reseed(seed)
+        reseed(seed)
         with warnings.catch_warnings(), local_imports(checker.parent):
             yield
     finally:
@@ -72,7 +72,7 @@ def _still(get: Callable[[], Any], old: Any) -> bool:
         return False
 
 
-def _reseed(seed: int) -> None:
+def reseed(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed % 2**63)

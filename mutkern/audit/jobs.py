@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from mutkern import cache
-from mutkern.audit.checker import Checker, Verdict, run_on
+from mutkern.audit.checker import Checker, Verdict
 from mutkern.audit.coverage import Coverage
 from mutkern.audit.evidence import Evidence, Exposure, weigh_answers
 from mutkern.audit.recording import Recorder
@@ -40,7 +40,7 @@ def run_on_original(bench: Bench, checker: Checker, program: Program, seed: int,
             marks.extend(repr((x.shape, x.flatten()[:64].tolist())) for x in inputs)
         return recorder.watch(number, inputs) if recorder else None
 
-    verdict = run_on(judge.problem, checker, judge.runner(program), seed, watch)
+    verdict = checker.run(judge, program, seed, watch)
     return Run(verdict, _evidence(judge, program, recorder, verdict, False), coverage, cache.digest(marks))
 
 
@@ -50,9 +50,7 @@ def run_on_variant(
     """With a `folder`, the calls are recorded, and those behind a miss are saved there."""
     judge = bench.judge()
     recorder = Recorder(judge.problem, folder) if folder else None
-    verdict = run_on(
-        judge.problem, checker, judge.runner(program), seed, recorder.watch if recorder else None
-    )
+    verdict = checker.run(judge, program, seed, recorder.watch if recorder else None)
     return Run(verdict, _evidence(judge, program, recorder, verdict, is_fault))
 
 

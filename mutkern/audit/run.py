@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,18 +12,21 @@ from mutkern.audit.checker import Checker
 from mutkern.audit.evidence import Evidence
 from mutkern.audit.explain import explain
 from mutkern.audit.jobs import Run, run_on_original, run_on_variant
+from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
+from mutkern.device import Target
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
-from mutkern.witness.survey import Standing, Survey
+from mutkern.witness.survey import Standing, Survey, vouch_for_originals
 from mutkern.workers.notebook import map_with_notebooks
 from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Pool
 
 # The step limit catches kernels that loop. This is for checkers that do, so it can be generous: a
 # kernel that reaches the limit takes 64 times as long as the original.
-_TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 120.0, 100.0
+TIMEOUT_SECONDS, TIMEOUT_FACTOR = 120.0, 100.0
 _RUNS_ON_ORIGINALS = 5
 _SEED_STEP = 7919  # each call of a run takes the next seed for its timing, so runs keep apart
 
@@ -61,6 +65,26 @@ class Result:
     cause: Cause | None = None
 
 
+@dataclass
+class Examinee:
+    """One problem's chosen mutants. They are examined once, when the first checker has shown that it works."""
+
+    survey: Survey
+    chosen: Sequence[Mutant]
+
+    @classmethod
+    def vouched_for(
+        cls, groups: Sequence[tuple[LoadedProblem, list[Mutant], list[Mutant]]], target: Target, pool: Pool
+    ) -> list[Examinee]:
+        work = [cls(Survey(loaded, mutants, target, pool), chosen) for loaded, mutants, chosen in groups]
+        vouch_for_originals([each.survey for each in work])
+        return work
+
+    @functools.cached_property
+    def standings(self) -> list[Standing]:
+        return self.survey.examine(self.chosen)
+
+
 @dataclass(frozen=True)
 class Audit:
     checker: Checker
@@ -69,15 +93,13 @@ class Audit:
     repeats: int = 1
     recordings: Path | None = None  # an empty folder. Without one, nothing is measured or explained
 
-    def run(self, work: Sequence[tuple[Survey, Sequence[Mutant]]]) -> tuple[list[Original], list[Result]]:
-        for survey, _ in work:
-            survey.vouch_for_originals()
-        baselines = [self.check_originals(survey) for survey, _ in work]
+    def run(self, work: Sequence[Examinee]) -> tuple[list[Original], list[Result]]:
+        baselines = [self.check_originals(each.survey) for each in work]
         originals = [original for baseline in baselines for original in baseline]
         self._require_usable(originals)
         results = []
-        for (survey, chosen), baseline in zip(work, baselines, strict=True):
-            results += self.check_variants(survey, survey.examine(chosen), baseline)
+        for each, baseline in zip(work, baselines, strict=True):
+            results += self.check_variants(each.survey, each.standings, baseline)
         return originals, results
 
     def check_originals(self, survey: Survey) -> list[Original]:
@@ -124,6 +146,9 @@ class Audit:
             usable = original.accepted_seeds if standing.status == "fault" else list(original.runs)
             if standing.status not in ("fault", "control"):
                 results[mutant.id] = Result(standing, standing.status, standing.reason)
+            elif mutant.program.cheat and not self.checker.takes_cheats:
+                why = "a cheat wraps a function, and a command is given a file"
+                results[mutant.id] = Result(standing, "skipped", why)
             elif not (usable and original.is_called):
                 why = "rejects" if original.is_called else "never calls"
                 results[mutant.id] = Result(
@@ -132,7 +157,7 @@ class Audit:
             else:
                 seeds[mutant.id] = usable[: self.repeats]
         slowest = max(run.verdict.seconds for original in baseline for run in original.runs.values())
-        timeout = self.timeout or _TIMEOUT_SECONDS + _TIMEOUT_FACTOR * slowest
+        timeout = self.timeout or TIMEOUT_SECONDS + TIMEOUT_FACTOR * slowest
         trials = [(standing, seed) for standing in standings for seed in seeds.get(standing.mutant.id, ())]
         jobs = [
             (

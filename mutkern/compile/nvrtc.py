@@ -29,6 +29,7 @@ class Unit:
     name: str
     arch: int
     headers: tuple[tuple[str, str], ...] = ()
+    options: tuple[str, ...] = ()
 
 
 @functools.cache
@@ -54,7 +55,8 @@ def compile_batch(units: Sequence[Unit]) -> list[Kernel | CompileError]:
     batches: dict[object, list[Unit]] = {}
     for unit in dict.fromkeys(units):
         if unit not in results:
-            key = (unit.file, unit.arch, _system_headers(unit)) if _fits_in_namespace(unit) else unit
+            shared = (unit.file, unit.arch, unit.options, _system_headers(unit))
+            key = shared if _fits_in_namespace(unit) else unit
             batches.setdefault(key, []).append(unit)
     for batch in batches.values():
         for unit, result in _compile_verified(batch).items():
@@ -155,6 +157,7 @@ def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str
         # --no-cache keeps NVRTC from starting the CUDA driver for a cache of its own.
         options = [f"--gpu-architecture=compute_{unit.arch}", "--std=c++17", "-w", "--no-cache"]
         options += [f"-I{folder}" for folder in _include_folders()]
+        options += unit.options
         result = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if result[0] == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
             raise CompileError(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))

@@ -67,3 +67,41 @@ STANDARD_HEADERS = (
         )
     ),
 )
+
+_MATHEMATICS = (
+    "abs fabs exp exp2 log log2 log1p expm1 sqrt pow tanh erf floor ceil round sin cos fma fmin fmax"
+)
+_LIMITS = {
+    "float": ("1.17549435e-38f", "3.40282347e38f", "-max()", "1.19209290e-7f", "INFINITY"),
+    "double": (
+        "2.2250738585072014e-308",
+        "1.7976931348623157e308",
+        "-max()",
+        "2.220446049250313e-16",
+        "INFINITY",
+    ),
+    "int": ("-2147483647 - 1", "2147483647", "min()", "0", "0"),
+}
+
+
+def standard_library(source: str) -> str:
+    """What device code that was written for nvcc expects to find. It goes before the source's first line."""
+    lines = ["#include <cuda_runtime.h>"]
+    if "std::" in source:
+        lines += ["namespace std {", *(f"using ::{name};" for name in _MATHEMATICS.split())]
+        lines += [
+            f"using ::{name};" for name in ("isnan", "isinf", "isfinite", "size_t", "int32_t", "int64_t")
+        ]
+        lines += [
+            "template <class T> constexpr __device__ T min(T a, T b) { return b < a ? b : a; }",
+            "template <class T> constexpr __device__ T max(T a, T b) { return a < b ? b : a; }",
+            "template <class T> struct numeric_limits;",
+        ]
+        for kind, values in _LIMITS.items():
+            limits = dict(zip(("min", "max", "lowest", "epsilon", "infinity"), values, strict=True))
+            members = (
+                f"static constexpr __device__ {kind} {n}() {{ return {v}; }}" for n, v in limits.items()
+            )
+            lines.append(f"template <> struct numeric_limits<{kind}> {{ {' '.join(members)} }};")
+        lines.append("}")
+    return "\n".join((*lines, "#line 1\n"))

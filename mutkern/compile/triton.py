@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
@@ -25,6 +26,7 @@ Grid = tuple[int, int, int]
 Launcher = Callable[[Kernel, Grid, int, int, list[Any]], None]
 
 _SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_PROPERTIES = {"multiprocessor_count": 16, "max_num_regs": 65536, "warpSize": 32}
 _ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
@@ -47,11 +49,16 @@ def routed(arch: int, shared_limit: int, launcher: Launcher) -> Iterator[None]:
         driver.set_active(_Driver(arch, shared_limit, launcher))
         try:
             yield
-        except CompilationError as error:
-            raise CompileError(_root_cause(error)) from None
         finally:
             CUDABackend.make_cubin = make_cubin
             driver.set_active(previous_driver)
+
+
+def compile_error(error: BaseException) -> CompileError | None:
+    """What it says in a line, if it is a compiler's complaint."""
+    if isinstance(error, CompileError):
+        return error
+    return CompileError(_root_cause(error)) if isinstance(error, CompilationError) else None
 
 
 def _root_cause(error: BaseException) -> str:
@@ -70,7 +77,7 @@ class _Driver:
         self.utils = SimpleNamespace(
             # No module handle, so Triton never tries to unload one; the PTX stands for the function.
             load_binary=lambda name, ptx, shared, device: (None, ptx.decode(), 0, 0, 1024),
-            get_device_properties=lambda device: {"max_shared_mem": shared_limit},
+            get_device_properties=lambda device: {"max_shared_mem": shared_limit, **_PROPERTIES},
         )
 
     def get_current_device(self) -> str:
@@ -82,6 +89,9 @@ class _Driver:
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", self.arch, 32)
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
 
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         return functools.partial(_launch, tuple(source.signature.values()), metadata)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mutkern import cache
 from mutkern.corpus.modules import execute, local_imports
+from mutkern.corpus.overlay import home_of, modules_in
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError, describe
@@ -23,6 +24,7 @@ class LoadedProblem:
     problem: Problem
     originals: tuple[Program, ...]  # in the order of problem.implementations
     digest: str  # of problem.py, and of the local modules that it and the launch code import
+    attached: tuple[Path, ...] = ()
 
 
 def find_corpus(corpus: str | os.PathLike[str]) -> Path:
@@ -37,8 +39,8 @@ def find_corpus(corpus: str | os.PathLike[str]) -> Path:
     return folder.resolve()
 
 
-def load_corpus(corpus: str | os.PathLike[str]) -> list[LoadedProblem]:
-    problems = [load_problem(path.parent) for path in _problem_files(find_corpus(corpus))]
+def load_corpus(corpus: str | os.PathLike[str], attached: tuple[Path, ...] = ()) -> list[LoadedProblem]:
+    problems = [load_problem(path.parent, attached) for path in _problem_files(find_corpus(corpus))]
     if not problems:
         raise MutkernError(f"{corpus}: no {PROBLEM_FILE} in this folder or below it")
     homes: dict[str, Path] = {}
@@ -59,7 +61,8 @@ def _problem_files(folder: Path) -> list[Path]:
     )
 
 
-def load_problem(folder: Path) -> LoadedProblem:
+def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem:
+    """`attached` are files of a library, which become part of every implementation."""
     path = folder / PROBLEM_FILE
     text = read_text(path)
     try:
@@ -69,12 +72,19 @@ def load_problem(folder: Path) -> LoadedProblem:
         raise MutkernError(describe(error, path)) from None
     if not isinstance(problem, Problem):
         raise MutkernError(f"{path}: it must define `problem = Problem(...)`")
-    originals = tuple(
-        Program(folder, tuple((name, read_text(folder / name)) for name in implementation.files))
-        for implementation in problem.implementations
-    )
+    originals = tuple(_read_program(folder, each.files, attached) for each in problem.implementations)
     helpers = _local_modules([path, *(original.path for original in originals)])
-    return LoadedProblem(folder, problem, originals, cache.digest(text, [read_text(p) for p in helpers]))
+    homes = {home_of(file) for original in originals if original.is_foreign for file in original.library}
+    helpers += [module for home in sorted(homes) for module in modules_in(home)]
+    digest = cache.digest(text, [read_text(helper) for helper in helpers])
+    return LoadedProblem(folder, problem, originals, digest, attached)
+
+
+def _read_program(folder: Path, names: tuple[str, ...], attached: tuple[Path, ...]) -> Program:
+    listed = {(folder / name).resolve() for name in names}
+    names += tuple(os.path.relpath(path, folder) for path in attached if path not in listed)
+    sources = tuple((name, read_text(folder / name)) for name in names)
+    return Program(folder, sources, bool(attached) or any(name.endswith(".py") for name in names[1:]))
 
 
 def _local_modules(files: list[Path]) -> list[Path]:

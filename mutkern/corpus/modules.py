@@ -7,16 +7,20 @@ import linecache
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+
+
+def compile_as(text: str, filename: str) -> CodeType:
+    """Triton and tracebacks then find that text under `filename`."""
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    return compile(text, filename, "exec", dont_inherit=True)
 
 
 def execute(text: str, filename: str, name: str) -> ModuleType:
-    """A new module from `text`. Triton and tracebacks find that text under `filename`."""
-    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     module = ModuleType(name)
     module.__file__ = filename
     sys.modules[name] = module  # dataclasses and inspect look a module up by name
-    exec(compile(text, filename, "exec", dont_inherit=True), module.__dict__)
+    exec(compile_as(text, filename), module.__dict__)
     return module
 
 

@@ -43,6 +43,8 @@ class Precision:
 class Implementation:
     """A Python file that defines `kernel`, followed by the CUDA sources and headers that it launches.
 
+    They may instead be files of a library that it imports, Python files among them.
+
     `tunable` maps a constant or keyword argument in these files to other values with which the
     implementation is still correct, such as other tile sizes. Each becomes a control.
     """
@@ -54,10 +56,8 @@ class Implementation:
         self, launch_code: str, *sources: str, tunable: Mapping[str, Sequence[int]] | None = None
     ) -> None:
         files = (launch_code, *sources)
-        if not all(isinstance(name, str) for name in files) or [n for n in files if n.endswith(".py")] != [
-            files[0]
-        ]:
-            raise MutkernError(f"an implementation is one .py file, then its CUDA files; got {files}")
+        if not all(isinstance(name, str) for name in files) or not launch_code.endswith(".py"):
+            raise MutkernError(f"an implementation is a .py file, then the files that it uses; got {files}")
         for name, values in (tunable or {}).items():
             if not isinstance(values, Sequence) or not all(isinstance(value, int) for value in values):
                 raise MutkernError(f"tunable {name} needs a tuple of integers; got {values!r}")
@@ -69,15 +69,15 @@ class Implementation:
 class Problem:
     """An operator. `reference` and each `kernel` take `inputs` and return `outputs`, in order.
 
-    The reference gets floating-point inputs as float64, on the CPU. The witness search keeps the
-    product of all dimensions at or below `max_work`.
+    The reference gets floating-point inputs as float64, on the CPU. If it is None, the first implementation
+    stands in for it. The witness search keeps the product of all dimensions at or below `max_work`.
     """
 
     name: str
     dims: Mapping[str, Dim]
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
-    reference: Callable[..., Any]
+    reference: Callable[..., Any] | None
     implementations: Sequence[Implementation]
     precision: Precision = Precision()
     max_work: int = 2**22
@@ -114,7 +114,8 @@ class Problem:
         if not isinstance(self.precision, Precision):
             raise MutkernError(f"precision must be Precision(...); got {self.precision!r}")
         try:
-            inspect.signature(self.reference).bind(*self.inputs)
+            if self.reference is not None:
+                inspect.signature(self.reference).bind(*self.inputs)
         except TypeError:
             raise MutkernError(f"reference must be a function of {', '.join(self.inputs)}") from None
         object.__setattr__(self, "implementations", tuple(listed))

@@ -18,6 +18,7 @@ CHEAT_FILE = "<cheat>.py"
 class Program:
     folder: Path
     sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
+    is_foreign: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
 
     @property
     def name(self) -> str:
@@ -30,6 +31,10 @@ class Program:
     @property
     def cheat(self) -> str:
         return dict(self.sources).get(CHEAT_FILE, "")
+
+    @property
+    def library(self) -> dict[Path, str]:
+        return {(self.folder / name).resolve(): text for name, text in self.sources if name != CHEAT_FILE}
 
     def wrapped(self, cheat: str) -> Program:
         return replace(self, sources=(*self.sources, (CHEAT_FILE, cheat)))

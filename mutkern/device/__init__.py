@@ -6,11 +6,9 @@ import functools
 import platform
 from dataclasses import dataclass
 
-from mutkern.device.base import Device
+from mutkern.device.base import SIMULATED_ARCH, Device
 from mutkern.device.gpu.driver import NoGpu, identify
 from mutkern.errors import MutkernError
-
-SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
 
 
 @dataclass(frozen=True)

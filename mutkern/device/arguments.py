@@ -8,6 +8,7 @@ import numbers
 import operator
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ _DTYPES = {
     ("float", 8): torch.float64,
     ("bfloat", 2): torch.bfloat16,
 }
+
+
+@dataclass(frozen=True)
+class Raw:
+    """An argument that is passed unchecked: its bytes, or for a pointer the bytes that it points to."""
+
+    value: bytes | torch.Tensor
 
 
 def as_dim3(what: str, extent: int | Sequence[int]) -> Dim3:
@@ -55,7 +63,15 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
     arguments: list[bytes | Pointer] = []
     for position, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True), 1):
         packed: bytes | Pointer | None
-        if parameter.pointer and isinstance(value, torch.Tensor) and _holds(parameter, value.dtype):
+        if is_raw := isinstance(value, Raw):
+            value = value.value
+        if is_raw and isinstance(value, bytes):
+            packed = value
+        elif (
+            parameter.pointer
+            and isinstance(value, torch.Tensor)
+            and (is_raw or _holds(parameter, value.dtype))
+        ):
             storage = storage_bytes(value)
             key = (storage.data_ptr(), storage.numel())
             buffers.setdefault(key, storage)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Dim3 = tuple[int, int, int]
 
+SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
+SIMULATED_SHARED_LIMIT = 99 * 1024
 GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
 SHARED_GRANULE = 128  # a GPU allots shared memory in these units
 
@@ -103,6 +105,7 @@ class Device(Protocol):
 
     arch: int
     shared_limit: int
+    is_simulated: bool
 
     def is_broken(self) -> bool:
         """After a fault a GPU context is useless, and its process must be replaced."""

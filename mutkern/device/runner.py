@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import math
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -11,27 +10,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from mutkern.compile import nvrtc, triton
+from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
 from mutkern.corpus.program import Program
-from mutkern.device.arguments import as_dim3, bind, storage_bytes
+from mutkern.device.arguments import as_dim3, bind
 from mutkern.device.base import Device, Dim3, LoadedKernel, Manner, StepLimitReached, Trace
+from mutkern.device.foreign.hosting import load_hosted
+from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.errors import MutkernError
 
 # A variant hangs when one of its warps takes more than this many times the steps of the
 # original's busiest warp on the same input, and more than the minimum.
 HANG_FACTOR = 64
 MIN_STEP_LIMIT = 2**22
-
-_UNINITIALISED = (
-    torch.empty,
-    torch.empty_like,
-    torch.empty_strided,
-    torch.Tensor.new_empty,
-    torch.Tensor.new_empty_strided,
-)
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,7 @@ class _Call:
     trace: Trace
 
 
-_current: contextvars.ContextVar[_Call] = contextvars.ContextVar("mutkern call")
+_calls: list[_Call] = []  # those under way. Not a context variable: autograd and tests have threads
 
 
 def launch(
@@ -54,9 +46,9 @@ def launch(
     ctypes structure, a NumPy record, or a tuple of integers, which fill `long long` fields.
     `shared` is the dynamic shared memory in bytes.
     """
-    call = _current.get(None)
-    if call is None:
+    if not _calls:
         raise MutkernError("launch() works only in an implementation that mutkern is running")
+    call = _calls[-1]
     sources = dict(call.runner.program.sources)
     if file not in sources:
         raise MutkernError(f"{file} is not among this implementation's files: {', '.join(sources)}")
@@ -86,8 +78,15 @@ class Runner:
 
     def load(self) -> Callable[..., Any]:
         """Executes the launch code's module, unless that has been done."""
+        if self._function is None and self.program.is_foreign:
+            with self.routing(Manner()):
+                self._function = load_hosted(self.program, self)
         self._function = self._function or self.program.load()
         return self._function
+
+    @property
+    def fill(self) -> int:
+        return _calls[-1].manner.fill
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -112,15 +111,30 @@ class Runner:
         return self._call(inputs, replace(manner, step_limit=limit))
 
     def _call(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
-        call = _Call(self, manner, Trace())
-        token = _current.set(call)
         try:
-            with triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton):
+            with self.routing(manner) as trace:
                 function = self.load()
-                with _beneath_other_modes(_FreshMemory(manner.fill)):
-                    return function(*inputs), call.trace
+                with beneath_other_modes(FreshMemory(manner.fill)):
+                    return function(*inputs), trace
+        except Exception as error:
+            raise triton.compile_error(error) or error from None
+
+    @contextlib.contextmanager
+    def routing(self, manner: Manner) -> Iterator[Trace]:
+        """Every kernel that is launched meanwhile runs on this runner's device."""
+        with self.calling(manner) as trace, self.routing_triton(), autotune.frozen():
+            yield trace
+
+    @contextlib.contextmanager
+    def calling(self, manner: Manner) -> Iterator[Trace]:
+        _calls.append(call := _Call(self, manner, Trace()))
+        try:
+            yield call.trace
         finally:
-            _current.reset(token)
+            _calls.pop()
+
+    def routing_triton(self) -> contextlib.AbstractContextManager[None]:
+        return triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton)
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
@@ -133,7 +147,7 @@ class Runner:
     def launch_compiled(
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
-        call = _current.get()
+        call = _calls[-1]
         with torch._C.DisableTorchFunction():
             bound = bind(kernel, grid, block, shared, args)
             if (stream := current_stream()) != self._callers_stream:
@@ -152,40 +166,3 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 def current_stream() -> int:
     """torch's, without starting its CUDA side."""
     return torch.cuda.current_stream().cuda_stream if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
-
-
-class _FreshMemory(TorchFunctionMode):
-    """Fills what launch code allocates. Left alone, it could hold an earlier kernel's correct answer."""
-
-    def __init__(self, fill: int) -> None:
-        super().__init__()
-        self.fill = fill
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func in _UNINITIALISED and not _torch_fills_memory():
-            storage_bytes(result).fill_(self.fill)
-        return result
-
-
-@contextlib.contextmanager
-def _beneath_other_modes(mode: TorchFunctionMode) -> Iterator[None]:
-    """A checker's own mode then acts after this one, and whatever poison it writes stays."""
-    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
-    for each in (mode, *reversed(modes)):
-        torch._C._push_on_torch_function_stack(each)
-    try:
-        yield
-    finally:
-        for _ in (mode, *modes):
-            torch._C._pop_torch_function_stack()
-        for each in reversed(modes):
-            torch._C._push_on_torch_function_stack(each)
-
-
-def _torch_fills_memory() -> bool:
-    """In deterministic mode torch writes NaN into new tensors. A checker that asks for that has earned it."""
-    return (
-        torch.are_deterministic_algorithms_enabled()
-        and torch._C._get_deterministic_fill_uninitialized_memory()
-    )

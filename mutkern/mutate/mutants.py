@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import collections
 import difflib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
 from mutkern import cache
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
-from mutkern.corpus.problem import Implementation
+from mutkern.corpus.problem import Implementation, Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError
 from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.cuda_parts import device_bodies, has_host_code
+from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rule import Context, Rule, Site
 from mutkern.mutate.silence import Silences, line_at
@@ -42,13 +45,14 @@ class Mutant:
     calibrates: bool = False  # it helps to measure the noise, so it is no test of the judge
     needs: str = ""
     silenced: str = ""  # the reason that a comment gives for leaving it out
+    function: str = ""
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
     """In the order of files, lines and rules."""
     mutants = []
     for implementation, original in zip(loaded.problem.implementations, loaded.originals, strict=True):
-        mutants += _mutate(loaded, implementation, original, rules)
+        mutants += mutate(loaded.problem.name, original, _context(loaded.problem, implementation), rules)
     return mutants + [_cheat(loaded, rule) for rule in rules if rule.wrapper]
 
 
@@ -63,42 +67,63 @@ def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
     return Mutant(name, *place, original, original.wrapped(rule.wrapper), needs=rule.needs)
 
 
-def _mutate(
-    loaded: LoadedProblem, implementation: Implementation, original: Program, rules: Sequence[Rule]
-) -> list[Mutant]:
-    precision = loaded.problem.precision
-    allowed = [name for name in ("approximate", "tf32") if getattr(precision, name)]
-    if any(spec.dtype in (torch.float16, torch.bfloat16) for spec in loaded.problem.outputs.values()):
+def _context(problem: Problem, implementation: Implementation) -> Context:
+    allowed = [name for name in ("approximate", "tf32") if getattr(problem.precision, name)]
+    if any(spec.dtype in (torch.float16, torch.bfloat16) for spec in problem.outputs.values()):
         allowed.append("narrow-output")
-    context = Context(frozenset((precision.arithmetic, *allowed)), implementation.tunable)
+    return Context(frozenset((problem.precision.arithmetic, *allowed)), implementation.tunable)
+
+
+def mutate(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
+    files = [file for file, _ in original.sources]
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
     for file, text in original.sources:
         try:
-            source: Source = PythonSource(text) if file.endswith(".py") else CudaSource(text)
-            silences = Silences(source)
+            parts = [(source, Silences(source), whole) for source, whole in _parts(file, text)]
         except (ParseError, RecursionError) as error:
-            raise MutkernError(f"{loaded.folder / file}: cannot parse it: {error}") from None
-        for rule in rules:
+            raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
+        repeats = collections.Counter[object]()
+        for (source, silences, whole), rule in itertools.product(parts, rules):
             for language, site, mark in _marked_sites(rule, source, context):
-                line, diff = _diff(file, text, site.text)
-                digest = cache.digest(loaded.problem.name, original.name, file, rule.name, mark)
+                repeats[rule.name, mark] += 1
+                digest = cache.digest(
+                    problem, original.name, file, rule.name, (mark, repeats[rule.name, mark])
+                )
+                line, diff = _diff(file, text, edited := whole(site.text))
+                place = (problem, file, line, language, rule.family, rule.name, rule.benign, diff)
+                lines = (_first_difference(source.text, site.text), line_at(source, site.node.start))
+                silenced = silences.reason(rule.name, lines)
+                traits = (
+                    rule.calibrates and not silenced,
+                    rule.needs,
+                    silenced,
+                    source.function_of(site.node),
+                )
                 name = f"{rule.name}-{digest[:10]}"
-                place = (loaded.problem.name, file, line, language, rule.family, rule.name, rule.benign, diff)
-                silenced = silences.reason(rule.name, (line, line_at(source, site.node.start)))
-                traits = (rule.calibrates and not silenced, rule.needs, silenced)
-                mutant = Mutant(name, *place, original, original.edited(file, site.text), *traits)
-                groups[rule.name, site.tuned].append(mutant)
-    if missing := implementation.tunable.keys() - {tuned for _, tuned in groups}:
+                groups[rule.name, site.tuned].append(
+                    Mutant(name, *place, original, original.edited(file, edited), *traits)
+                )
+    if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(
-            f"{loaded.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
-            f"in {', '.join(implementation.files)}"
+            f"{original.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
+            f"in {', '.join(files)}"
         )
     mutants = [
         m
         for (_, tuned), group in groups.items()
         for m in (_controls(group, bool(tuned)) if group[0].benign else group)
     ]
-    return sorted(mutants, key=lambda m: (implementation.files.index(m.file), m.line, m.rule, m.diff))
+    return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.rule, m.diff))
+
+
+def _parts(file: str, text: str) -> Iterator[tuple[Source, Callable[[str], str]]]:
+    """What there is to mutate in a file, each with a function from its edited text to the file's."""
+    if not file.endswith(".py"):
+        yield CudaSource(text), str
+        return
+    yield (python := PythonSource(text)), str
+    for string in embedded_cuda(python):
+        yield CudaSource(string.code), string.with_code
 
 
 def _controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
@@ -114,19 +139,19 @@ def _marked_sites(rule: Rule, source: Source, context: Context) -> Iterator[tupl
     The mark is the function, the statement's tokens, the place among them and the edit itself.
     Only statements that are the same in all of these are told apart by their order.
     """
-    seen, repeats = {source.text}, collections.Counter[object]()
+    seen = {source.text}
+    # The host code of an extension is built once, so only what it never sees may change.
+    bodies = device_bodies(source) if isinstance(source, CudaSource) and has_host_code(source.text) else None
     for form in rule.forms:
         for site in form.sites(source, context):
-            if site.text in seen:
+            if site.text in seen or (bodies is not None and not set(bodies) & set(site.node.lineage())):
                 continue
             seen.add(site.text)
             statement = next((node for node in site.node.lineage() if source.is_statement(node)), site.node)
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
-            mark = (source.function_of(site.node), tokens, head.index(site.node), edit)
-            repeats[mark] += 1
-            yield form.language, site, (mark, repeats[mark])
+            yield form.language, site, (source.function_of(site.node), tokens, head.index(site.node), edit)
 
 
 def _head(source: Source, node: Node) -> Iterator[Node]:
@@ -137,10 +162,13 @@ def _head(source: Source, node: Node) -> Iterator[Node]:
             yield from _head(source, child)
 
 
+def _first_difference(before: str, after: str) -> int:
+    pairs = list(zip(before.split("\n"), after.split("\n"), strict=False))
+    return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs)) + 1
+
+
 def _diff(file: str, before: str, after: str) -> tuple[int, str]:
-    old, new = before.split("\n"), after.split("\n")
-    line = (
-        next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-        + 1
+    lines = difflib.unified_diff(
+        before.split("\n"), after.split("\n"), f"a/{file}", f"b/{file}", n=0, lineterm=""
     )
-    return line, "\n".join(difflib.unified_diff(old, new, f"a/{file}", f"b/{file}", n=0, lineterm="")) + "\n"
+    return _first_difference(before, after), "\n".join(lines) + "\n"

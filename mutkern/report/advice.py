@@ -15,7 +15,7 @@ _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
 _WIDTH = 110
 
 
-def findings(report: Entry) -> str:
+def findings(report: Entry, with_unexplained: bool = True) -> str:
     shown, rest = report["findings"][:_MOST_FINDINGS], report["findings"][_MOST_FINDINGS:]
     lines = []
     for number, finding in enumerate(shown, 1):
@@ -26,7 +26,7 @@ def findings(report: Entry) -> str:
         faults = count(sum(finding["faults"] for finding in rest), "fault")
         lines.append(f"    The report has {count(len(rest), 'smaller finding')}, with {faults}.")
     unexplained = sum(mutant["status"] == "missed" and not mutant["cause"] for mutant in report["mutants"])
-    if unexplained and report["settings"]["explain"]:
+    if unexplained and with_unexplained and report["settings"]["explain"]:
         lines.append(
             f"    No cause was found for {count(unexplained, 'fault')}: the calls were too large or illegal."
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import json
+import os
 import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,7 +48,7 @@ def describe_mutant(mutant: Mutant, corpus: Path) -> Json:
     return {
         "id": mutant.id,
         "problem": mutant.problem,
-        "file": (mutant.program.folder / mutant.file).relative_to(corpus).as_posix(),
+        "file": os.path.relpath(mutant.program.folder / mutant.file, corpus),
         "line": mutant.line,
         "language": mutant.language,
         "family": mutant.family,
@@ -107,22 +108,27 @@ def _describe_original(original: Original, corpus: Path) -> Json:
 
 
 def audit_report(
-    corpus: Path, target: Target, settings: Json, originals: Sequence[Original], results: Sequence[Result]
+    corpus: Path,
+    target: Target,
+    settings: Json,
+    assumptions: list[str],
+    originals: Sequence[Original],
+    results: Sequence[Result],
 ) -> Json:
     entries = [describe_result(result, corpus, settings["repeats"] > 1) for result in results]
     mutants = [entry for entry in entries if not entry["benign"]]
     faults = [entry for entry in mutants if entry["status"] in ("detected", "missed")]
     controls = [entry for entry in entries if entry["status"] in ("accepted", "rejected")]
     scored = {control["id"] for control in controls}
-    families = [family for family in FAMILIES if any(entry["family"] == family for entry in entries)]
     baseline, coverage = [_describe_original(o, corpus) for o in originals], describe_coverage(originals)
-    tolerance = curve(baseline, faults, controls) if settings["explain"] else None
+    tolerance = curve(baseline, faults, controls) if settings["explain"] and originals else None
     return {
         "schema": SCHEMA,
         "complete": all(entry["status"] != "error" for entry in entries),
         "environment": environment(target),
         "settings": settings,
-        "families": {family: _count([e for e in entries if e["family"] == family]) for family in families},
+        "assumptions": assumptions,
+        "families": count_families(entries),
         "findings": findings(faults, coverage, tolerance["windows"]) if tolerance else [],
         "coverage": coverage,
         "tolerance": tolerance,
@@ -131,6 +137,11 @@ def audit_report(
         "controls": controls,
         "excluded_controls": [entry for entry in entries if entry["benign"] and entry["id"] not in scored],
     }
+
+
+def count_families(entries: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
+    groups = {family: [entry for entry in entries if entry["family"] == family] for family in FAMILIES}
+    return {family: _count(own) for family, own in groups.items() if own}
 
 
 def _count(entries: Sequence[Mapping[str, Any]]) -> dict[str, int]:

@@ -63,11 +63,10 @@ def tally(entries: Sequence[Entry]) -> str:
 
 
 def family_table(report: Entry) -> str:
-    families = {**report["families"], "all": _total(report)}
-    estimated = report["environment"]["simulated"] and "sync" in families
+    families = {**report["families"], "all": total(report)}
     rows = [
         [
-            name + ("*" if estimated and name == "sync" else ""),
+            family_label(report, name),
             *(counts["faults"], counts["detected"], rate(counts["detected"], counts["faults"])),
             *(counts["severe_faults"], rate(counts["severe_detected"], counts["severe_faults"])),
             *(counts["controls"], counts["false_kills"], rate(counts["false_kills"], counts["controls"])),
@@ -76,9 +75,21 @@ def family_table(report: Entry) -> str:
     ]
     headers = ["family", "faults", "detected", "rate", "severe", "rate", "controls", "false kills", "rate"]
     table = tabulate(rows, headers, colalign=["left", *["right"] * 8], disable_numparse=True)
-    return table + (
-        "\n* An estimate: whether a race shows depends on timing, which is simulated." if estimated else ""
-    )
+    return table + footnote(report)
+
+
+def family_label(report: Entry, family: str) -> str:
+    return family + "*" * (family == "sync" and report["environment"]["simulated"])
+
+
+def footnote(report: Entry) -> str:
+    estimated = report["environment"]["simulated"] and "sync" in report["families"]
+    return "\n* An estimate: whether a race shows depends on timing, which is simulated." if estimated else ""
+
+
+def heading(report: Entry) -> str:
+    assumed = "".join(f"\nAssumed for {line}." for line in report["assumptions"])
+    return device_line(report["environment"]) + _selection_line(report["settings"]) + assumed
 
 
 def _selection_line(settings: Entry) -> str:
@@ -91,7 +102,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     mutants, excluded = report["mutants"], report["excluded_controls"]
     left_out = [mutant for mutant in mutants if mutant["status"] not in ("detected", "missed")]
     parts = [
-        device_line(report["environment"]) + _selection_line(report["settings"]),
+        heading(report),
         family_table(report),
         f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
     ]
@@ -99,8 +110,14 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     parts += [
         part(report) for part in (advice.findings, advice.rare_rejections, advice.tolerance, advice.coverage)
     ]
+    return "\n\n".join(filter(None, [*parts, *listings(report, corpus)]))
+
+
+def listings(report: Entry, corpus: Path, with_undecided: bool = False) -> list[str]:
+    mutants, excluded, parts = report["mutants"], report["excluded_controls"], []
     sections = (
         ("Missed faults", mutants, "missed", None),
+        ("Undecided survivors", mutants if with_undecided else [], "undecided", None),
         ("False kills", report["controls"], "rejected", None),
         (
             "Controls that the judge found wrong; their rule or the judge has a bug",
@@ -113,7 +130,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     for title, entries, status, note in sections:
         if chosen := [entry for entry in entries if entry["status"] == status]:
             parts.append(f"{title} ({len(chosen)}):\n{listing(chosen, corpus, note)}")
-    return "\n\n".join(filter(None, parts))
+    return parts
 
 
 def witness_summary(result: Entry, corpus: Path) -> str:
@@ -187,15 +204,14 @@ def replay_page(result: Entry, corpus: Path) -> str:
 
 
 def headline(report: Entry) -> str:
-    total = _total(report)
+    own = total(report)
     return (
-        f"Detected {total['detected']} of {total['faults']} faults "
-        f"({rate(total['detected'], total['faults'])}); "
-        f"rejected {total['false_kills']} of {total['controls']} controls."
+        f"Detected {own['detected']} of {own['faults']} faults ({rate(own['detected'], own['faults'])}); "
+        f"rejected {own['false_kills']} of {own['controls']} controls."
     )
 
 
-def _total(report: Entry) -> collections.Counter[str]:
+def total(report: Entry) -> collections.Counter[str]:
     return sum(map(collections.Counter, report["families"].values()), collections.Counter())
 
 

@@ -58,6 +58,7 @@ def emit_workbench(loaded: LoadedProblem) -> str:
 def _assemble(loaded: LoadedProblem, table: str, entry_points: set[str]) -> tuple[str, str]:
     imported = {n for s in _TEMPLATE.tree.body if isinstance(s, ast.Import) for n in bound_by(s)}
     borrowed = Borrowed(loaded.folder, _ITS_NAMES - imported - {"reference"})
+    assert loaded.problem.reference is not None
     reference = borrowed.expression(loaded.problem.reference, "the reference")
     signature = spell_signature(loaded.problem, borrowed)
     imports, own = borrowed.code()

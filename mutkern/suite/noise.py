@@ -67,7 +67,7 @@ class Noise:
             errors = [
                 self._matrix.cells[program, near].errors for program, cases in own.items() for near in cases
             ]
-            self._worst[case] = worst_of([self._floor, *errors])
+            self._worst[case] = worst_of([tuple(self._floor), *errors])
 
     def is_usable(self, case: Recipe) -> bool:
         return all(

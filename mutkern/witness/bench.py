@@ -22,6 +22,7 @@ from mutkern.witness import candidates, fingerprints
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Ruling
 from mutkern.witness.search import Budget, Search, search
+from mutkern.witness.stand_in import with_reference
 
 _STAGES = ("corpus", "ptx", "compile", "device", "witness")
 
@@ -43,6 +44,7 @@ class Bench:
     digest: str  # of the problem and its originals
     calibrators: tuple[Program, ...]
     target: Target
+    attached: tuple[Path, ...] = ()
 
     @property
     def context(self) -> str:
@@ -69,7 +71,7 @@ class Bench:
         return fingerprints.choose_probes(judge.problem, original, judge.device)
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
-        keys = {p: cache.digest(_context(self), p.sources, probe.to_json()) for p in programs}
+        keys = {p: cache.digest(self.context, p.sources, probe.to_json()) for p in programs}
         found = {
             p: Fingerprint(*json.loads(data))
             for p in programs
@@ -88,7 +90,7 @@ class Bench:
         judge = self.judge()
         runner = judge.runner(program)
         for recipe in recipes:
-            key = cache.digest(_context(self), program.sources, recipe.to_json())
+            key = cache.digest(self.context, program.sources, recipe.to_json())
             if (data := cache.get("rulings", key)) is not None:
                 ruling = Ruling(*json.loads(data))
             else:
@@ -109,7 +111,9 @@ class Bench:
 
 @functools.lru_cache(maxsize=2)
 def _judge(bench: Bench) -> Judge:
-    return Judge(load_problem(bench.folder), bench.calibrators, open_device(bench.target), _context(bench))
+    device = open_device(bench.target)
+    loaded = with_reference(load_problem(bench.folder, bench.attached), device)
+    return Judge(loaded, bench.calibrators, device, bench.context)
 
 
 @functools.lru_cache(maxsize=2)

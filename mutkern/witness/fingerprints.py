@@ -18,6 +18,7 @@ from mutkern.device.arguments import bind
 from mutkern.device.base import Device, Dim3, Manner, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
+from mutkern.mutate.embedded import is_cuda
 from mutkern.ptx.extract import fingerprint
 from mutkern.witness.candidates import aligned, shared_pool
 
@@ -79,7 +80,7 @@ def take_fingerprints(
     """Equal for two programs only if their launch code is the same and launches the same compiled code."""
     runs, units = [_DryRun(program, device, problem) for program in programs], list[nvrtc.Unit]()
     for run in runs:
-        if len(run.program.sources) > 1:  # it has CUDA files
+        if len(run.program.sources) > 1 and not run.program.is_foreign:  # it calls launch()
             run.attempt(probe, units)
     nvrtc.compile_batch(units)  # into the cache, where the runs below find them
     return [_fingerprint(run, probe) for run in runs]
@@ -95,13 +96,18 @@ def _fingerprint(run: _DryRun, probe: Recipe) -> Fingerprint:
 
 
 def _host_code(program: Program) -> str:
-    """The launch code's syntax, without the bodies of Triton functions."""
-    text = program.sources[0][1]
+    return "\n".join(_without_kernels(text) for name, text in program.sources if name.endswith(".py"))
+
+
+def _without_kernels(text: str) -> str:
+    """The syntax, without the bodies of Triton functions and without CUDA in strings."""
     with contextlib.suppress(SyntaxError):
         tree = ast.parse(text)
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef) and any(map(_is_jit, node.decorator_list)):
                 node.body = []
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and is_cuda(node.value):
+                node.value = ""
         return ast.dump(tree)
     return text
 

@@ -24,6 +24,7 @@ from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors, ratio_t
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs
+from mutkern.witness.stand_in import StandIn, output_noise
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -65,6 +66,10 @@ class Judge:
         self._floor = tuple(
             floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
+        self._has_stand_in = isinstance(self.problem.reference, StandIn)
+        if self._has_stand_in:
+            own = (output_noise(spec) for spec in self.problem.outputs.values() for _ in range(MEASURES))
+            self._floor = worst_of([self._floor, tuple(own)])
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
         self.noise = functools.lru_cache(maxsize=512)(self._full_noise)
@@ -152,7 +157,12 @@ class Judge:
 
     def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
-        return worst_of([self._floor, *self._errors(self._originals.values(), near)])
+        runs = self._errors(self._originals.values(), near)
+        if self._has_stand_in and (case := self.case(recipe)):
+            # Its error cannot be measured, but is at least what rounding its inputs would do.
+            shifts = self._shifts(recipe, case.expected, self.problem.precision.epsilon)
+            runs.append(tuple(min(shift, UNBOUNDED) for shift in shifts for _ in range(MEASURES)))
+        return worst_of([self._floor, *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         recipes = [

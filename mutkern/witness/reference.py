@@ -23,6 +23,7 @@ def expected_outputs(
     `jitter` first moves each input element by up to that share of itself.
     """
     problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
+    assert problem.reference is not None, "a worker's problem has a stand-in"
     inputs = widened(tensors)
     if jitter:
         generator = torch.Generator().manual_seed(0)

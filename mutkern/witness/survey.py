@@ -45,15 +45,12 @@ class Survey:
     def __init__(self, loaded: LoadedProblem, mutants: Sequence[Mutant], target: Target, pool: Pool) -> None:
         self.loaded, self.mutants, self.pool = loaded, mutants, pool
         digest = cache.digest(loaded.digest, [original.sources for original in loaded.originals])
-        self.bench = Bench(loaded.folder, digest, tuple(m.program for m in mutants if m.calibrates), target)
+        calibrators = tuple(mutant.program for mutant in mutants if mutant.calibrates)
+        self.bench = Bench(loaded.folder, digest, calibrators, target, loaded.attached)
         self.store = Store(loaded)
 
     def vouch_for_originals(self) -> None:
-        (result,) = self.pool.map("Checking originals", self.bench.vouch, [()])
-        if isinstance(result, Failure):
-            raise MutkernError(
-                f"{self.loaded.folder / PROBLEM_FILE}: cannot run its implementations: {result.reason}"
-            )
+        vouch_for_originals([self])
 
     def examine(
         self, chosen: Sequence[Mutant], resume: bool = False, budget: int | None = None
@@ -62,7 +59,8 @@ class Survey:
 
         With `resume`, goes on until each mutant has a witness or has had its budget on this device.
         """
-        standings = {m.id: Standing(m, "skipped", why) for m in chosen if (why := self._why_skipped(m))}
+        reasons = {mutant: why_skipped(mutant, self.bench.target) for mutant in chosen}
+        standings = {m.id: Standing(m, "skipped", why) for m, why in reasons.items() if why}
         edits = [mutant for mutant in chosen if mutant.id not in standings and not mutant.program.cheat]
         for original in self.loaded.originals:
             if own := [mutant for mutant in edits if mutant.original == original]:
@@ -78,11 +76,6 @@ class Survey:
             standings |= self._try_distant_inputs(open_cases, unsearched)
         standings |= self._search([m for m in unsearched if m.id not in standings], budget)
         return [standings.get(mutant.id) or self._standing(mutant) for mutant in chosen]
-
-    def _why_skipped(self, mutant: Mutant) -> str:
-        if mutant.needs == SECOND_STREAM and self.bench.target.device != "cuda":
-            return "it needs a GPU: it launches on a second stream"
-        return mutant.silenced and f"silenced by a comment: {mutant.silenced}"
 
     def _try_distant_inputs(self, open_cases: list[Mutant], unsearched: list[Mutant]) -> dict[str, Standing]:
         recipes = {m.id: [r for r in self.store.get(m).witnesses if r.needs_gpu] for m in open_cases}
@@ -200,6 +193,20 @@ class Survey:
                 standing, status="latent", reason="it goes out of bounds, but no output ever showed it"
             )
         return replace(standing, status="undecided", reason=f"no witness in {tried} inputs")
+
+
+def vouch_for_originals(surveys: Sequence[Survey]) -> None:
+    results = surveys[0].pool.map("Checking originals", Bench.vouch, [(survey.bench,) for survey in surveys])
+    for survey, result in zip(surveys, results, strict=True):
+        if isinstance(result, Failure):
+            path = survey.loaded.folder / PROBLEM_FILE
+            raise MutkernError(f"{path}: cannot run its implementations: {result.reason}")
+
+
+def why_skipped(mutant: Mutant, target: Target) -> str:
+    if mutant.needs == SECOND_STREAM and target.device != "cuda":
+        return "it needs a GPU: it launches on a second stream"
+    return mutant.silenced and f"silenced by a comment: {mutant.silenced}"
 
 
 def _budget(mutant: Mutant, asked: int | None) -> Budget:

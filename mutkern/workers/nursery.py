@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from mutkern.errors import MutkernError, describe
 
 _PR_SET_PDEATHSIG = 1
+FORK, PREPARE = b"f", b"p"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,14 @@ def main(descriptor: int) -> None:
         return
     controller.send(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the workers
-    while descriptors := socket.recv_fds(requests, 1, 1)[1]:
+    while True:
+        request, descriptors, *_ = socket.recv_fds(requests, 1, 1)
+        if request == PREPARE:
+            function, arguments = controller.recv()
+            controller.send(function(*arguments))
+            continue
+        if request != FORK:
+            return
         if (pid := os.fork()) == 0:
             try:
                 requests.close()

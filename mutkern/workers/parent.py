@@ -11,9 +11,11 @@ import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from mutkern import cache
 from mutkern.errors import MutkernError
+from mutkern.workers.nursery import FORK, PREPARE
 
 # Starting one takes seconds, so the last is kept for a program's next call, if that would start the same.
 _spare: dict[object, Parent] = {}
@@ -48,24 +50,34 @@ class Parent:
     def fork(self) -> tuple[int, Connection]:
         """A new worker's process id, and the connection to it."""
         ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pid = self._ask(lambda: socket.send_fds(self._socket, [FORK], [theirs.fileno()]))
+            return pid, Connection(ours.detach())
+
+    def prepare(self, function: Callable[..., object], arguments: tuple[Any, ...], is_harmless: bool) -> None:
+        def request() -> None:
+            self._socket.send(PREPARE)
+            self._replies.send((function, arguments))
+
+        self._key = self._key if is_harmless else None
+        self._ask(request)
+
+    def _ask(self, request: Callable[[], object]) -> Any:
         try:
             self._asking = True
             if not self._ready and (complaint := self._replies.recv()) is not None:
                 raise MutkernError(f"cannot start a worker: {complaint}")
             self._ready = True
-            socket.send_fds(self._socket, [b"w"], [theirs.fileno()])
-            pid = self._replies.recv()
+            request()
+            answer = self._replies.recv()
             self._asking = False
-            return pid, Connection(ours.detach())
+            return answer
         except (EOFError, OSError):
             raise MutkernError("cannot start a worker: the process that forks them has died") from None
-        finally:
-            ours.close()
-            theirs.close()
 
     def release(self) -> None:
         _stop_spare()
-        if self._asking:  # its answer would be taken for that to the next question
+        if self._asking or self._key is None:  # a late answer would be taken for that to the next question
             self._stop()
         else:
             _spare[self._key] = self

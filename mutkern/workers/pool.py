@@ -59,14 +59,22 @@ class Pool:
             worker.kill()
         self._parent.release()
 
+    def prepare(self, function: Callable[..., object], *arguments: Any, is_harmless: bool) -> None:
+        """Runs it in the process that forks workers, so that later ones start with what it did.
+
+        Unless it `is_harmless`, that process is not kept for another pool.
+        """
+        self._parent.prepare(function, arguments, is_harmless)
+
     def map(
         self,
         stage: str,
         function: Callable[..., Result],
         jobs: Sequence[tuple[Any, ...]],
         timeout: float | None = None,
+        disposable: bool = False,
     ) -> list[Result | Failure]:
-        results = dict(self.stream(stage, function, jobs, timeout))
+        results = dict(self.stream(stage, function, jobs, timeout, disposable=disposable))
         return [results[index] for index in range(len(jobs))]
 
     def stream(
@@ -77,11 +85,13 @@ class Pool:
         timeout: float | None = None,
         at_once: int | None = None,
         go_on: Callable[[tuple[Any, ...], Any], tuple[Any, ...] | None] = lambda job, result: None,
+        disposable: bool = False,
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Each job's index and result, as they finish. A MutkernError in a job is raised here.
 
         A job that fails is tried once more in a new worker, since the old one may have been to blame.
-        If `go_on` makes another job of a job and its result, that one takes its place.
+        If `go_on` makes another job of a job and its result, that one takes its place. A `disposable` job has a
+        worker to itself.
         """
         jobs, timeout = list(jobs), timeout or _DEFAULT_TIMEOUT
         waiting, retried, done = collections.deque(range(len(jobs))), set(), 0
@@ -90,14 +100,13 @@ class Pool:
         while done < len(jobs):
             while waiting and len(self._busy) < (at_once or self.size):
                 index = waiting.popleft()
-                worker = (
-                    self._idle.pop() if self._idle and index not in retried else _Worker(*self._parent.fork())
-                )
+                is_reusable = self._idle and index not in retried and not disposable
+                worker = self._idle.pop() if is_reusable else _Worker(*self._parent.fork())
                 worker.job, worker.deadline = index, time.monotonic() + timeout
                 self._busy[worker.connection] = worker
                 with contextlib.suppress(OSError):  # a dead worker is noticed below
                     worker.connection.send((function, jobs[index]))
-            for index, result in self._collect(timeout):
+            for index, result in self._collect(timeout, disposable):
                 if isinstance(result, MutkernError):
                     raise result
                 if isinstance(result, Failure) and index not in retried:
@@ -112,7 +121,7 @@ class Pool:
                 self._progress(stage, done, len(jobs))
                 yield index, result
 
-    def _collect(self, timeout: float) -> Iterator[tuple[int, Any]]:
+    def _collect(self, timeout: float, disposable: bool) -> Iterator[tuple[int, Any]]:
         soonest = min(worker.deadline for worker in self._busy.values())
         ready = wait(list(self._busy), max(0.0, soonest - time.monotonic()))
         for connection, worker in list(self._busy.items()):
@@ -126,7 +135,7 @@ class Pool:
             else:
                 continue
             del self._busy[connection]
-            if spent or len(self._idle) >= self.size:
+            if spent or disposable or len(self._idle) >= self.size:
                 worker.kill()
             else:
                 self._idle.append(worker)

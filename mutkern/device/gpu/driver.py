@@ -19,6 +19,14 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) == 2 else result[1:]
 
 
+def has_started() -> bool:
+    """Whether anything in this process has started CUDA, after which a fork cannot use it."""
+    try:
+        return bool(cu.cuDeviceGetCount()[0] == cu.CUresult.CUDA_SUCCESS)
+    except Exception:  # there is no driver
+        return False
+
+
 def attribute(name: str) -> int:
     key = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(checked(cu.cuDeviceGetAttribute(key, checked(cu.cuDeviceGet(0)))))

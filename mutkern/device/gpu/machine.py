@@ -54,6 +54,8 @@ _FAULTS = {
 
 
 class Gpu:
+    is_simulated = False
+
     def __init__(self) -> None:
         self.arch, _, self._driver_version = identify()
         self.shared_limit = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")

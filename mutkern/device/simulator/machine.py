@@ -16,6 +16,7 @@ from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     GUARD_BYTES,
     SHARED_GRANULE,
+    SIMULATED_SHARED_LIMIT,
     KernelCrash,
     KernelHang,
     Launch,
@@ -47,7 +48,8 @@ _FAILURES: dict[int, tuple[type[BaseException], str]] = {
 
 
 class Simulator:
-    shared_limit = 99 * 1024
+    is_simulated = True
+    shared_limit = SIMULATED_SHARED_LIMIT
     timing = scheduler.Timing()
 
     def __init__(self, arch: int) -> None:

@@ -1,0 +1,147 @@
+"""Looking at a corpus, its mutants and their witnesses, and at the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mutkern import cache
+from mutkern.api.common import Json, require_positive, workers
+from mutkern.files import require_writable
+from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Progress, default_size
+
+if TYPE_CHECKING:
+    from mutkern.selection import Corpus, PathLike
+
+
+def find_witnesses(
+    corpus: Corpus,
+    *,
+    budget: int | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    family: str | Iterable[str] = (),
+    rule: str | Iterable[str] = (),
+    rules: PathLike | Iterable[PathLike] = (),
+    progress: Progress | None = None,
+) -> Json:
+    """Searches up to `budget` inputs for each mutant, and saves the recipes beside each problem."""
+    require_positive(budget=budget)
+    with workers(device, jobs, progress) as (target, pool):
+        from mutkern.report import data
+        from mutkern.selection import Catalogue, as_list
+        from mutkern.witness.survey import Survey
+
+        catalogue = Catalogue.load(corpus, rules)
+        chosen = catalogue.select(as_list(family), as_list(rule))
+        standings = []
+        for loaded, mutants in catalogue.problems:
+            require_writable(loaded.folder)
+            survey = Survey(loaded, mutants, target, pool)
+            survey.vouch_for_originals()
+            own = [mutant for mutant in chosen if mutant.problem == loaded.problem.name]
+            standings += survey.examine(own, resume=True, budget=budget)
+            survey.store.save(mutants, catalogue.rules)
+    return {
+        "complete": all(standing.status != "error" for standing in standings),
+        "environment": data.environment(target),
+        "mutants": [data.describe_standing(standing, catalogue.root) for standing in standings],
+    }
+
+
+def replay(
+    id: str,
+    corpus: Corpus,
+    *,
+    device: str = "auto",
+    rules: PathLike | Iterable[PathLike] = (),
+    shrink: bool = True,
+    export: PathLike | None = None,
+) -> Json:
+    """Runs a mutant on its witness, made small, or else on the input that came closest.
+
+    `export` is a file for the tensors.
+    """
+    path = None if export is None else Path(export).absolute()
+    if path is not None:
+        require_writable(path.parent)
+    with workers(device, 1, None) as (target, pool):
+        from mutkern.report import data
+        from mutkern.selection import Catalogue
+        from mutkern.witness.replay import show_wrong
+        from mutkern.witness.survey import Survey
+
+        catalogue = Catalogue.load(corpus, rules)
+        loaded, mutants, mutant = catalogue.find(id)
+        result = show_wrong(Survey(loaded, mutants, target, pool), mutant, shrink, path)
+    entry = data.describe_mutant(mutant, catalogue.root) | {"summary": catalogue.rules[mutant.rule].summary}
+    return entry | {"environment": data.environment(target)} | result
+
+
+def list_mutants(
+    corpus: Corpus,
+    *,
+    family: str | Iterable[str] = (),
+    rule: str | Iterable[str] = (),
+    rules: PathLike | Iterable[PathLike] = (),
+) -> list[Json]:
+    """Every mutant and control, without compiling any."""
+    from mutkern.report import data
+    from mutkern.selection import Catalogue, as_list
+
+    catalogue = Catalogue.load(corpus, rules)
+    return [data.describe_mutant(m, catalogue.root) for m in catalogue.select(as_list(family), as_list(rule))]
+
+
+def show_mutant(id: str, corpus: Corpus, *, rules: PathLike | Iterable[PathLike] = ()) -> Json:
+    """One mutant, with its rule's summary, its whole edited file and its stored witnesses."""
+    from mutkern.report import data
+    from mutkern.selection import Catalogue
+    from mutkern.witness.store import Store
+
+    catalogue = Catalogue.load(corpus, rules)
+    loaded, _, mutant = catalogue.find(id)
+    return data.describe_mutant(mutant, catalogue.root) | {
+        "summary": catalogue.rules[mutant.rule].summary,
+        "source": dict(mutant.program.sources)[mutant.file],
+        "witnesses": [recipe.to_json() for recipe in Store(loaded).get(mutant).witnesses],
+    }
+
+
+def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:
+    """The bundled rules, and those in the folders `rules`."""
+    from mutkern.mutate.rule_files import load_rules
+    from mutkern.selection import as_list
+
+    return [
+        {
+            "name": r.name,
+            "family": r.family,
+            "languages": r.languages,
+            "benign": r.benign,
+            "summary": r.summary,
+        }
+        for r in load_rules(as_list(rules))
+    ]
+
+
+def doctor(*, device: str = "auto") -> Json:
+    """Compiles and runs a kernel in each language. `checks` maps each step to None, or to what went wrong."""
+    with workers(device, 1, None) as (target, pool):
+        from mutkern.device import why_no_gpu
+        from mutkern.device.self_test import LANGUAGES, self_test
+        from mutkern.report import data
+
+        outcomes = pool.map("Testing", self_test, [(target, language) for language in LANGUAGES])
+    return {
+        "environment": data.environment(target),
+        "no_gpu": why_no_gpu(),
+        "cache": str(cache.root()),
+        "workers": default_size(),
+        "checks": {
+            name: o.reason if isinstance(o, Failure) else None
+            for name, o in zip(LANGUAGES, outcomes, strict=True)
+        },
+    }

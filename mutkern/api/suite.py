@@ -1,0 +1,85 @@
+"""Building a suite."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mutkern import cache
+from mutkern.api.common import Json, require_one_of, require_positive, workers
+from mutkern.errors import MutkernError
+from mutkern.workers.pool import Progress
+
+if TYPE_CHECKING:
+    from mutkern.selection import Corpus, PathLike
+
+
+def build_suite(
+    corpus: Corpus,
+    out: PathLike,
+    *,
+    minimise: str = "inputs",
+    budget: int | None = None,
+    extend: PathLike | None = None,
+    schedules: bool = False,
+    score: str = "all",
+    time_limit: float = 60.0,
+    device: str = "auto",
+    jobs: int | None = None,
+    family: str | Iterable[str] = (),
+    rule: str | Iterable[str] = (),
+    rules: PathLike | Iterable[PathLike] = (),
+    sample: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Json:
+    """Writes the smallest checker that detects the faults, and suite.json, which it also returns."""
+    require_positive(budget=budget, time_limit=time_limit, sample=sample)
+    require_one_of("minimise", minimise, ("inputs", "time"))
+    require_one_of("score", score, ("all", "lines", "none"))
+    with cache.scratch() as scratch, workers(device, jobs, progress) as (target, pool):
+        from mutkern.audit.checker import Checker
+        from mutkern.report import data, suite
+        from mutkern.selection import Catalogue, as_list
+        from mutkern.suite.build import Builder
+        from mutkern.suite.fit import Goal
+        from mutkern.suite.folder import Folder
+        from mutkern.witness.survey import Survey
+
+        existing = None if extend is None else Checker.read(Path(extend))
+        goal = Goal(minimise == "time", budget, time_limit, may_be_empty=existing is not None)
+        catalogue = Catalogue.load(corpus, rules)
+        families, globs = as_list(family), as_list(rule)
+        groups = catalogue.by_problem(catalogue.select(families, globs, sample, seed))
+        for loaded, *_ in groups:
+            if not inspect.isfunction(loaded.problem.reference):
+                raise MutkernError(
+                    f"{loaded.problem.name}: an emitted checker holds a copy of the reference, "
+                    "so the problem needs one that is a plain function in float64"
+                )
+        folder = Folder(Path(out), [loaded for loaded, *_ in groups], existing)
+        problems = []
+        for loaded, mutants, own in groups:
+            builder = Builder(Survey(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch)
+            scored = builder.build(
+                own, score != "none", score == "all", functools.partial(folder.write, loaded)
+            )
+            file = folder.name(loaded) if scored.suite.text else None
+            problems.append(
+                suite.describe_suite(loaded.problem.name, file, scored, catalogue.root, score != "none")
+            )
+    settings = {"corpus": catalogue.root.name, "minimise": minimise, "budget": budget, "schedules": schedules}
+    settings |= {"extend": existing.path.name if existing else None, "score": score, "seed": seed}
+    report = {
+        "schema": suite.SCHEMA,
+        "complete": all(problem["complete"] for problem in problems),
+        "environment": data.environment(target),
+        "settings": settings | {"family": families, "rule": globs, "sample": sample},
+        "totals": suite.totals(problems),
+        "problems": problems,
+    }
+    data.write_json(report, Path(out, "suite.json"))
+    return report

@@ -1,0 +1,117 @@
+"""The options that several commands have."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mutkern.imported.settings import EVERY_INPUT, Imported
+
+Function = Callable[..., Any]
+
+rules = click.option("--rules", multiple=True, metavar="DIR", help="Also use the rules in this folder.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    help="cuda is the GPU, cpu the simulator. auto takes the GPU if there is one.",
+)
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1), help="Worker processes. Default: one a core, up to 16."
+)
+sample = click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="N mutants, and that share of the controls."
+)
+
+
+def _named_ends(kind: type, default_name: str = "") -> Function:
+    def parse(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+        found = {}
+        for text in texts:
+            name, _, ends = text.rpartition("=")
+            low, colon, high = ends.partition(":")
+            try:
+                found[name or default_name] = (kind(low), kind(high if colon or default_name else low))
+            except ValueError:
+                found[""] = (None, None)
+            if "" in found:
+                raise click.BadParameter(f"write {parameter.metavar}, not {text!r}")
+        return found
+
+    return parse
+
+
+def corpus(function: Function, required: bool = True) -> Function:
+    """The function gets one argument, `corpus`, for all of these."""
+
+    @functools.wraps(function)
+    def with_corpus(corpus: str | None, **options: Any) -> Any:
+        named = {name: options.pop(name) for name in ("solutions", "sizes", "ranges", "max_elements")}
+        given = {name: value for name, value in named.items() if value}
+        if given and corpus is None:
+            raise click.UsageError("--solution, --size, --range and --max-elements go with --corpus")
+        return function(corpus=Imported(corpus, **given) if corpus and given else corpus, **options)
+
+    options = (
+        click.option(
+            "--corpus",
+            required=required,
+            metavar="DIR",
+            help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
+            "or a bundled one: core, contest, kda, kda_bf16.",
+        ),
+        click.option(
+            "--solution",
+            "solutions",
+            multiple=True,
+            metavar="FILE",
+            help="A KernelBench solution that lies elsewhere.",
+        ),
+        click.option(
+            "--size",
+            "sizes",
+            multiple=True,
+            metavar="NAME=N[:MOST]",
+            callback=_named_ends(int),
+            help="A size of an imported problem, or its legal range.",
+        ),
+        click.option(
+            "--range",
+            "ranges",
+            multiple=True,
+            metavar="[INPUT=]LOW:HIGH",
+            callback=_named_ends(float, EVERY_INPUT),
+            help="The legal values of an imported problem's inputs.",
+        ),
+        click.option(
+            "--max-elements",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Scale KernelBench problems down to this. Default: 65536.",
+        ),
+    )
+    decorated: Function = with_corpus
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated
+
+
+def selection(function: Function, needs_corpus: bool = True) -> Function:
+    function = click.option("--rule", multiple=True, metavar="GLOB", help="Only these rules. Repeatable.")(
+        rules(function)
+    )
+    function = click.option("--family", multiple=True, metavar="F", help="Only this family. Repeatable.")(
+        function
+    )
+    return corpus(function, needs_corpus)
+
+
+def folder(corpus: str | Imported) -> Path:
+    """That the files in a report are named from."""
+    path = Path(corpus.path if isinstance(corpus, Imported) else corpus)
+    return path.parent if path.is_file() else path

@@ -1,0 +1,64 @@
+"""Takes the timing out of `triton.autotune`, so that a variant runs with its original's configuration."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources
+
+from mutkern.patching import patched
+
+_run = Autotuner.run
+
+# By kernel, and then by the arguments that it is tuned for.
+Choices = Mapping[str, Mapping[str, str]]
+
+
+@contextlib.contextmanager
+def frozen(
+    choices: Choices | None = None,
+    on_choice: Callable[[str, str, str], None] = lambda kernel, key, config: None,
+    is_timed: Callable[[Any], bool] = lambda tuner: False,
+) -> Iterator[None]:
+    """A kernel that is not in `choices`, nor `is_timed`, takes its first configuration that fits."""
+
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(tuner.configs) == 1:
+            return _run(tuner, *args, **kwargs)
+        kernel, key = f"{tuner.base_fn.__module__}.{tuner.base_fn.__name__}", _key(tuner, args, kwargs)
+        if is_timed(tuner):
+            result = _run(tuner, *args, **kwargs)
+        else:
+            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+            configs = tuner.prune_configs(kwargs)
+            known = (choices or {}).get(kernel, {})
+            # A variant's launch code may pass sizes that the original never did.
+            wanted = [known[key]] if key in known else known.values()
+            chosen = [config for config in configs if str(config) in wanted][:1]
+            result = _run_first_that_fits(tuner, chosen or configs, args, kwargs)
+        on_choice(kernel, key, str(tuner.best_config))
+        return result
+
+    with patched(Autotuner, run=run):
+        yield
+
+
+def _run_first_that_fits(tuner: Any, configs: list[Any], args: Any, kwargs: Any) -> Any:
+    for config in configs[:-1]:
+        with (
+            contextlib.suppress(OutOfResources, CompileTimeAssertionFailure),
+            patched(tuner, configs=[config]),
+        ):
+            return _run(tuner, *args, **kwargs)
+    with patched(tuner, configs=configs[-1:]):
+        return _run(tuner, *args, **kwargs)
+
+
+def _key(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    named = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
+    dtypes = [named[name].dtype for name in tuner.arg_names if hasattr(named.get(name), "dtype")]
+    return str([*(named.get(name) for name in tuner.keys), *dtypes])

@@ -1,0 +1,95 @@
+"""Makes Python see other text in some files, without writing to them."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from mutkern.corpus.modules import compile_as
+from mutkern.patching import patched
+
+
+@contextlib.contextmanager
+def overlaid(
+    texts: Mapping[Path, str], on_read: Callable[[Path], None] = lambda path: None
+) -> Iterator[None]:
+    """For imports, and for open(), which is how libraries read their CUDA files. The paths are resolved."""
+    names, get_code, open_file = {path.name for path in texts}, SourceFileLoader.get_code, io.open
+
+    def find(file: object) -> str | None:
+        if isinstance(file, str | os.PathLike) and (path := Path(os.fsdecode(file))).name in names:
+            if (text := texts.get(path.resolve())) is not None:
+                on_read(path.resolve())
+            return text
+        return None
+
+    def get_overlaid_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        text = find(loader.path)
+        return get_code(loader, name) if text is None else compile_as(text, loader.path)
+
+    def open_overlaid(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if set(mode) & set("wax+") or (text := find(file)) is None:
+            return open_file(file, mode, *args, **kwargs)
+        return io.BytesIO(text.encode()) if "b" in mode else io.StringIO(text)
+
+    with (
+        patched(SourceFileLoader, get_code=get_overlaid_code),
+        patched(builtins, open=open_overlaid),
+        patched(io, open=open_overlaid),
+    ):
+        yield
+
+
+def home_of(file: Path) -> Path:
+    """The top-level package that holds the file, or else its folder."""
+    packages = [folder for folder in file.parents if (folder / "__init__.py").is_file()]
+    home = next((folder for folder in file.parents[:3] if folder in packages), file.parent)
+    while home.parent in packages:
+        home = home.parent
+    return home
+
+
+def modules_in(home: Path) -> list[Path]:
+    return sorted(home.rglob("*.py") if (home / "__init__.py").is_file() else home.glob("*.py"))
+
+
+class PrivateLibrary:
+    """A copy of a library of its own, for one variant. Several can live in a process, and take turns."""
+
+    def __init__(self, texts: Mapping[Path, str]) -> None:
+        self._texts = texts
+        homes = {home_of(path) for path in texts}
+        self._names = {home.name for home in homes}
+        for home in homes:
+            if not (home / "__init__.py").is_file():
+                self._names |= {path.stem for path in modules_in(home)}
+        self._homes = homes
+        self._modules: dict[str, ModuleType] = {}
+
+    @contextlib.contextmanager
+    def importable(self) -> Iterator[None]:
+        others = self._take_modules()
+        sys.modules.update(self._modules)
+        try:
+            with overlaid(self._texts), patched(sys, dont_write_bytecode=True):
+                yield
+        finally:
+            self._modules = self._take_modules()
+            sys.modules.update(others)
+
+    def _take_modules(self) -> dict[str, ModuleType]:
+        tops = {name for name in self._names if name in sys.modules and self._is_ours(sys.modules[name])}
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+
+    def _is_ours(self, module: ModuleType) -> bool:
+        file = vars(module).get("__file__")
+        places = [Path(file).parent] if file else map(Path, vars(module).get("__path__", ()))
+        return any(place.resolve() in self._homes for place in places)

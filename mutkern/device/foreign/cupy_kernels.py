@@ -1,0 +1,149 @@
+"""Routes CuPy's `RawKernel` and `RawModule` to a runner."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import functools
+import importlib
+import importlib.util
+import struct
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.compile import nvrtc
+from mutkern.device.arguments import as_dim3, storage_bytes
+from mutkern.device.foreign import cupy_stand_in
+from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
+from mutkern.errors import MachineError
+from mutkern.patching import patched
+
+# The tensors whose address was asked for. The latest are kept alive: a caller may pass that of a temporary.
+_addressed: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
+_latest: collections.deque[torch.UntypedStorage] = collections.deque(maxlen=8)
+
+
+@contextlib.contextmanager
+def routed(launcher: Launcher) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        cupy: Any
+        if launcher.device.is_simulated:
+            cupy = stack.enter_context(cupy_stand_in.installed())
+        elif importlib.util.find_spec("cupy"):
+            cupy = importlib.import_module("cupy")
+        else:
+            yield
+            return
+        kernels = {
+            "RawKernel": functools.partial(_Kernel, launcher),
+            "RawModule": functools.partial(_Module, launcher),
+        }
+        fresh = {name: _filling(getattr(cupy, name), launcher) for name in ("empty", "empty_like")}
+        stack.enter_context(patched(cupy, **kernels, **fresh))
+        stack.enter_context(patched(torch.Tensor, data_ptr=_noting_data_ptr))
+        yield
+
+
+def _noting_data_ptr(tensor: torch.Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        storage = tensor.untyped_storage()
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(("mutkern.", "triton.")):
+            _addressed[storage.data_ptr()] = storage
+            _latest.append(storage)
+        return torch._C.TensorBase.data_ptr(tensor)
+
+
+def _filling(allocate: Callable[..., Any], launcher: Launcher) -> Callable[..., Any]:
+    def empty(*args: Any, **kwargs: Any) -> Any:
+        array = allocate(*args, **kwargs)
+        array.ravel("K").view(np.uint8).fill(launcher.fill)
+        return array
+
+    return empty
+
+
+class _Kernel:
+    def __init__(
+        self, launcher: Launcher, code: str, name: str, options: Sequence[str] = (), *_: Any, **__: Any
+    ) -> None:
+        self._launcher, self.code, self.name, self.options = launcher, code, name, tuple(options)
+        # CuPy adds that option to every compilation.
+        self._unit = make_unit(code, name, launcher.device.arch, (*options, "-ftz=true"), _cupy_headers())
+
+    def compile(self, log_stream: object = None) -> None:
+        nvrtc.compile_unit(self._unit)
+
+    def __call__(
+        self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared_mem: int = 0, **_: Any
+    ) -> None:
+        parameters = nvrtc.compile_unit(self._unit).parameters
+        if len(args) < len(parameters):
+            raise TypeError(f"{self.name} takes {len(parameters)} arguments, but got {len(args)}")
+        with torch._C.DisableTorchFunction():
+            memory = [_memory_of(value) for value in args if _is_device_array(value)]
+            storages = [*_addressed.values(), *(x.untyped_storage() for x in args if torch.is_tensor(x))]
+            memory += [torch.zeros(0, dtype=torch.uint8, device=s.device).set_(s) for s in storages]
+            values = [as_argument(p, _as_bytes(v), memory) for p, v in zip(parameters, args, strict=False)]
+        shape = as_dim3("grid", grid), as_dim3("block", block)
+        self._launcher.launch_cuda(self._unit, *shape, shared_mem or 0, values)
+
+
+class _Module:
+    def __init__(self, launcher: Launcher, *, code: str | None = None, options: Any = (), **_: Any) -> None:
+        if code is None:
+            raise MachineError("a RawModule needs its source in code=; a compiled file cannot be audited")
+        self._launcher, self.code, self.options = launcher, code, options
+
+    def compile(self, log_stream: object = None) -> None:
+        """Each kernel is compiled when it is first launched."""
+
+    def get_function(self, name: str) -> _Kernel:
+        return _Kernel(self._launcher, self.code, name, self.options)
+
+    def get_global(self, name: str) -> Any:
+        raise MachineError("RawModule.get_global is not supported: each kernel is loaded by itself")
+
+
+def _cupy_headers() -> list[Path]:
+    file = vars(sys.modules["cupy"]).get("__file__")
+    return [Path(file).parent / "_core" / "include"] if file else []
+
+
+def _is_device_array(value: object) -> bool:
+    return isinstance(value, cupy_stand_in.ndarray) or type(value).__module__.partition(".")[0] == "cupy"
+
+
+def _as_bytes(value: Any) -> bytes:
+    """As CuPy passes them: it never looks at the kernel's parameters."""
+    if value is None or _is_device_array(value) or torch.is_tensor(value):
+        value = 0 if value is None else value.data_ptr() if torch.is_tensor(value) else value.data.ptr
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tobytes()
+    if isinstance(value, int):
+        return (value % 2**64).to_bytes(8, "little")
+    if isinstance(value, float):
+        return struct.pack("<d", value)
+    raise TypeError(f"a kernel cannot take a {type(value).__name__}")
+
+
+def _memory_of(array: Any) -> torch.Tensor:
+    """The bytes of the array that this one is a view of."""
+    while hasattr(array.base, "strides"):
+        array = array.base
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    before, size = (
+        -sum(min(0, n) for n in reaches),
+        (sum(map(abs, reaches)) + array.itemsize) * bool(array.size),
+    )
+    if isinstance(array, np.ndarray):
+        block = (ctypes.c_uint8 * size).from_address(array.ctypes.data - before)
+        return torch.from_numpy(np.frombuffer(block, np.uint8))
+    whole = type(array)((size,), np.uint8, array.data - before)
+    return storage_bytes(torch.from_dlpack(whole))  # type: ignore[attr-defined]

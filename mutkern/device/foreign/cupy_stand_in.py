@@ -1,0 +1,115 @@
+"""CuPy cannot allocate without a GPU. In the simulator `import cupy` gives NumPy under CuPy's names."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.device.foreign.pretence import Idle
+
+
+class ndarray(np.ndarray[Any, Any]):
+    def get(self, *_: Any, **__: Any) -> Any:
+        return np.array(self)
+
+    def set(self, values: Any, *_: Any) -> None:
+        self[...] = values
+
+    @property
+    def data(self) -> Any:
+        return SimpleNamespace(ptr=self.ctypes.data)
+
+    @property
+    def device(self) -> Any:
+        return _Device()
+
+
+class _Device(Idle):
+    id = 0
+    compute_capability = "89"
+
+
+class _Stream(Idle):
+    null = Idle()
+
+
+def _as_ours(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value).view(ndarray)
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return _Facade("generator", value, draws=True)
+    return type(value)(map(_as_ours, value)) if type(value) in (tuple, list) else value
+
+
+def _answering_in_kind(function: Callable[..., Any], draws: bool) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        dtype = kwargs.pop("dtype", None) if draws else None  # NumPy's samplers take none
+        result = _as_ours(function(*args, **kwargs))
+        return result if dtype is None else _as_ours(np.asarray(result, dtype))
+
+    return call
+
+
+class _Facade(ModuleType):
+    def __init__(self, name: str, behind: object, draws: bool = False, **own: Any) -> None:
+        super().__init__(name)
+        self._behind, self._draws = behind, draws
+        vars(self).update(own, __spec__=ModuleSpec(name, None), __path__=[])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self._behind, name):
+            raise AttributeError(
+                f"without a GPU, NumPy stands in for CuPy, and has no {self.__name__}.{name}"
+            )
+        value = getattr(self._behind, name)
+        is_function = callable(value) and (self._draws or not isinstance(value, type))
+        return _answering_in_kind(value, self._draws) if is_function else value
+
+
+def _asarray(values: Any, dtype: Any = None, order: Any = None) -> Any:
+    """What is on the device already is shared, and the rest copied."""
+    if isinstance(values, torch.Tensor):
+        values = _as_ours(values.detach().numpy())
+    return _as_ours(np.array(values, dtype, order=order, copy=None if isinstance(values, ndarray) else True))
+
+
+@functools.cache
+def _modules() -> dict[str, ModuleType]:
+    runtime = _Facade("cupy.cuda.runtime", None, getDeviceCount=lambda: 1, deviceSynchronize=Idle)
+    streams: dict[str, Any] = {"Stream": _Stream, "ExternalStream": _Stream, "get_current_stream": _Stream}
+    parts: dict[str, Any] = {
+        "cuda": _Facade(
+            "cupy.cuda", None, runtime=runtime, Device=_Device, is_available=lambda: True, **streams
+        ),
+        "random": _Facade("cupy.random", np.random, draws=True),
+        **{name: _Facade(f"cupy.{name}", getattr(np, name)) for name in ("testing", "linalg", "fft")},
+    }
+    cupy = _Facade("cupy", np, **parts, ndarray=ndarray, asarray=_asarray, from_dlpack=_asarray)
+    vars(cupy).update(
+        __version__="14.0.0",
+        asnumpy=np.array,
+        is_available=lambda: True,
+        memoize=lambda **_: functools.cache,
+        get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,
+    )
+    return {module.__name__: module for module in (cupy, runtime, *parts.values())}
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[ModuleType]:
+    real = {name: sys.modules[name] for name in _modules() if name in sys.modules}
+    sys.modules.update(_modules())
+    try:
+        yield _modules()["cupy"]
+    finally:
+        for name in _modules():
+            sys.modules.pop(name, None)
+        sys.modules.update(real)

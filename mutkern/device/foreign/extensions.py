@@ -1,0 +1,212 @@
+"""C++ extensions. The host code is built once; each variant's kernels come from NVRTC and take their place."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from mutkern.compile import nvrtc, prelude
+from mutkern.device.arguments import storage_bytes
+from mutkern.device.foreign import host_build
+from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
+from mutkern.device.fresh_memory import fill_fresh
+from mutkern.mutate.cuda_parts import base_name, device_part, kernels
+from mutkern.patching import patched
+
+_FLAGS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags", "extra_include_paths")
+_UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_launchers: list[Launcher] = []
+
+
+@contextlib.contextmanager
+def routed(launcher: Launcher) -> Iterator[None]:
+    from torch.utils import cpp_extension
+
+    load_inline, load = cpp_extension.load_inline, cpp_extension.load
+    _launchers.append(launcher)
+    try:
+        with patched(
+            cpp_extension,
+            load_inline=functools.partial(_load_inline, load_inline),
+            load=functools.partial(_load, load),
+        ):
+            yield
+    finally:
+        _launchers.pop()
+
+
+def _joined(sources: str | Sequence[str] | None) -> str:
+    return sources if isinstance(sources, str) else "\n".join(sources or ())
+
+
+def _flags(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    flags = {name: list(options.get(name) or ()) for name in _FLAGS}
+    flags["extra_ldflags"] += host_build.LINKER_FLAGS
+    return flags
+
+
+def _load_inline(
+    real: Any, name: str, cpp_sources: Any, cuda_sources: Any = None, *rest: Any, **options: Any
+) -> Any:
+    if not cuda_sources:
+        return real(name, cpp_sources, cuda_sources, *rest, **options)
+    files = {"main.cpp": _joined(cpp_sources) + host_build.HOOK, "cuda.cu": _joined(cuda_sources)}
+    settings = _flags(options) | {"functions": options.get("functions")}
+
+    def builder(library: str, paths: list[str], folder: Path) -> None:
+        cpp, cuda = (Path(path).read_text("utf-8") for path in paths)
+        # A source that declares the module itself may spell out its name.
+        cpp, cuda = (
+            t.replace(f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,")
+            for t in (cpp, cuda)
+        )
+        real(library, cpp, cuda, build_directory=str(folder), **settings)
+
+    return _Extension(files, settings, builder, host_build.import_library)
+
+
+def _read_project(sources: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
+    """The sources, and the headers beside and below them, by their paths from a common folder."""
+    paths = [Path(source).absolute() for source in sources]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    paths += sorted(path for suffix in ("h", "cuh", "hpp", "inl") for path in root.rglob(f"*.{suffix}"))
+    files = {path.relative_to(root).as_posix(): path.read_text("utf-8-sig") for path in paths}
+    return files | {"mutkern_hook.cpp": host_build.HOOK}
+
+
+def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
+    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
+    if not any(str(source).endswith(".cu") for source in sources):
+        return real(name, sources, **options)
+    settings = _flags(options)
+
+    def builder(library: str, paths: list[str], folder: Path) -> None:
+        real(library, paths, build_directory=str(folder), **settings)
+
+    folders = list(dict.fromkeys(Path(source).parent for source in sources))
+    return _Extension(_read_project(sources), settings, builder, host_build.import_library, folders)
+
+
+def load_tvm_ffi(sources: Sequence[Path]) -> Any:
+    """An extension with TVM's bindings instead of torch's."""
+    import tvm_ffi.cpp
+
+    def builder(library: str, paths: list[str], folder: Path) -> None:
+        tvm_ffi.cpp.build(
+            library,
+            cpp_files=[path for path in paths if not path.endswith(".cu")],
+            cuda_files=[path for path in paths if path.endswith(".cu")],
+            extra_ldflags=[*host_build.LINKER_FLAGS, "-lcudart"],
+            extra_include_paths=[str(folder / "sources")],
+            build_directory=str(folder),
+        )
+
+    folders = list(dict.fromkeys(source.parent for source in sources))
+    return _Extension(_read_project(sources), {"binding": tvm_ffi.__version__}, builder, _tvm_module, folders)
+
+
+@functools.cache
+def _tvm_module(path: Path) -> Any:
+    import tvm_ffi
+
+    return tvm_ffi.load_module(str(path))
+
+
+class _Allocations(TorchDispatchMode):
+    """Sees the tensors that C++ code makes, which a kernel's pointers may then point into."""
+
+    def __init__(self, fill: int, arguments: object) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.fill, self.tensors = fill, [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func.overloadpacket.__name__ in _UNINITIALISED:
+            fill_fresh(result, self.fill)
+        self.tensors += [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        return result
+
+
+class _Extension:
+    def __init__(
+        self,
+        files: Mapping[str, str],
+        settings: Mapping[str, Any],
+        builder: host_build.Builder,
+        open_library: Callable[[Path], Any],
+        folders: Sequence[Path] = (),
+    ) -> None:
+        self._launcher = _launchers[-1]
+        device = self._launcher.device
+        host_build.require_tools(device.is_simulated)
+        self._path = host_build.build(files, settings, device.arch, builder)
+        self._module, self._files = open_library(self._path), files
+        self._options = [word for flag in settings.get("extra_cuda_cflags", ()) for word in flag.split()]
+        self._folders = [*folders, *map(Path, settings.get("extra_include_paths", ()))]
+        self._unit = functools.cache(self._find_unit)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._module, name)
+        return functools.partial(self._call, value) if callable(value) else value
+
+    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        allocations, failures = _Allocations(self._launcher.fill, (args, kwargs)), list[BaseException]()
+
+        def launch(signature: bytes, shape: Any, arguments: Any, shared: int) -> bool:
+            try:
+                if failures or (unit := self._unit(signature.decode())) is None:
+                    return bool(failures)
+                with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                    memory = [storage_bytes(x) for x in allocations.tensors]
+                    values = [
+                        as_argument(p, ctypes.string_at(arguments[i], 8 if p.pointer else p.size), memory)
+                        for i, p in enumerate(nvrtc.compile_unit(unit).parameters)
+                    ]
+                    self._launcher.launch_cuda(unit, tuple(shape[:3]), tuple(shape[3:6]), shared, values)
+            except BaseException as error:  # it cannot pass through C++
+                failures.append(error)
+            return True
+
+        callback = host_build.LAUNCHER(launch)
+        host_build.launcher_setter(self._path)(callback)
+        try:
+            with allocations:
+                return function(*args, **kwargs)
+        finally:
+            host_build.launcher_setter(self._path)(None)
+            if failures:
+                raise failures[0]
+
+    def _find_unit(self, signature: str) -> nvrtc.Unit | None:
+        name = _expression(signature)
+        for file, text in self._files.items():
+            if file.endswith(".cu"):
+                unit = make_unit(text, name, self._launcher.device.arch, self._options, self._folders)
+                if any(base_name(name) in kernels(t) for t in (text, *dict(unit.headers).values())):
+                    headers = tuple((header, device_part(code)) for header, code in unit.headers)
+                    source = prelude.standard_library(text) + device_part(text)
+                    return nvrtc.Unit(file, source, name, unit.arch, headers, unit.options)
+        return None
+
+
+def _expression(signature: str) -> str:
+    """`scale<float>`, for `void (anonymous namespace)::scale<float>(float*, int)`."""
+    name, depth = signature.replace("(anonymous namespace)::", "").removeprefix("void "), 0
+    for position, character in enumerate(name):
+        depth += (character == "<") - (character == ">")
+        if character == "(" and depth == 0:
+            return name[:position]
+    return name

@@ -1,0 +1,91 @@
+"""Builds the host code of a C++ extension with nvcc, once, with empty kernels and a hook on their launches."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mutkern import cache
+from mutkern.compile import versions
+from mutkern.errors import MachineError
+from mutkern.files import read_text, write_atomically
+from mutkern.mutate.cuda_parts import host_part
+from mutkern.patching import patched
+
+HOOK = read_text(Path(__file__).with_name("hook.cpp"))
+_WRAPPED = ("__cudaRegisterFunction", "__cudaGetKernel", "__cudaLaunchKernel", "cudaLaunchKernel")
+LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
+
+# Is given the library's name, the paths of its sources, and a folder, in which it leaves NAME.so.
+Builder = Callable[[str, list[str], Path], object]
+
+
+def require_tools(is_simulated: bool) -> None:
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    present = {
+        "a GPU": not is_simulated,
+        "nvcc": shutil.which("nvcc") or Path(home, "bin", "nvcc").exists(),
+        "ninja": shutil.which("ninja"),
+    }
+    if missing := [name for name, found in present.items() if not found]:
+        raise MachineError(
+            "a CUDA extension's host code needs a GPU, nvcc and ninja, and this run lacks "
+            f"{' and '.join(missing)}. Triton kernels need none of them"
+        )
+
+
+def build(files: Mapping[str, str], settings: object, arch: int, builder: Builder) -> Path:
+    """The library. One worker builds it while the others wait."""
+    hosts = {name: host_part(text) for name, text in files.items()}
+    key = cache.digest(hosts, HOOK, repr(settings), arch, versions())
+    name = f"mutkern_{key[:16]}"
+    library = cache.root() / "extensions" / f"{name}.so"
+
+    def compile_it(_: int) -> bytes:
+        with tempfile.TemporaryDirectory(dir=cache.root(), prefix="run-") as folder:
+            for file, text in hosts.items():
+                write_atomically(Path(folder, "sources", file), text.encode())
+            sources = [
+                str(Path(folder, "sources", f)) for f in hosts if f.endswith((".cu", ".cpp", ".cc", ".c"))
+            ]
+            targets = dict.fromkeys(("TORCH_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST"), f"{arch / 10:.1f}")
+            try:
+                with patched(os, environ=os.environ | targets):
+                    builder(name, sources, Path(folder))
+            except RuntimeError as error:
+                complaints = [line for line in str(error).splitlines() if "error" in line.lower()[:300]]
+                cause = (complaints[1:] or complaints or [str(error)])[0].replace(f"{folder}/", "")
+                raise MachineError(f"the extension's host code does not build: {cause[:400]}") from None
+            return Path(folder, f"{name}.so").read_bytes()
+
+    if not library.exists():
+        write_atomically(library, cache.share("host-code", [key], compile_it)[0])
+    return library
+
+
+@functools.cache
+def import_library(path: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None
+    return importlib.util.module_from_spec(spec)
+
+
+LAUNCHER = ctypes.CFUNCTYPE(
+    ctypes.c_bool,
+    ctypes.c_char_p,
+    ctypes.POINTER(ctypes.c_uint),
+    ctypes.POINTER(ctypes.c_void_p),
+    ctypes.c_size_t,
+)
+
+
+@functools.cache
+def launcher_setter(path: Path) -> Any:
+    return ctypes.CDLL(str(path)).mutkern_set_launcher

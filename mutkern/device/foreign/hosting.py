@@ -1,0 +1,52 @@
+"""Gives foreign code the CUDA that it expects, and sends the kernels that it launches to a runner."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from mutkern.corpus.overlay import PrivateLibrary
+from mutkern.corpus.program import Program
+from mutkern.device.arguments import copy_of, storage_bytes
+from mutkern.device.foreign import cupy_kernels, extensions
+from mutkern.device.foreign.launcher import Launcher
+from mutkern.device.foreign.pretence import pretend_cuda
+from mutkern.mutate.embedded import is_cuda
+
+
+@contextlib.contextmanager
+def hosting(program: Program, launcher: Launcher) -> Iterator[None]:
+    texts = [text for _, text in program.sources]
+    has_cuda = any(map(is_cuda, texts))
+    with contextlib.ExitStack() as stack:
+        if launcher.device.is_simulated:
+            stack.enter_context(pretend_cuda())
+        if has_cuda:
+            stack.enter_context(extensions.routed(launcher))
+        if has_cuda or any("cupy" in text for text in texts):
+            stack.enter_context(cupy_kernels.routed(launcher))
+        yield
+
+
+def load_hosted(program: Program, launcher: Launcher) -> Callable[..., Any]:
+    """The program's `kernel`. It is handed CUDA tensors, real or pretended, wherever the caller's are."""
+    library = PrivateLibrary(program.library)
+    with library.importable(), hosting(program, launcher):
+        function = program.load()
+    place = "cpu" if launcher.device.is_simulated else "cuda"
+
+    def kernel(*inputs: torch.Tensor) -> Any:
+        with torch._C.DisableTorchFunction():
+            copies = [copy_of(x, place) for x in inputs]
+        with library.importable(), hosting(program, launcher):
+            result = function(*copies)
+        with torch._C.DisableTorchFunction():
+            for x, copy in zip(inputs, copies, strict=True):
+                storage_bytes(x).copy_(storage_bytes(copy))
+            return tree_map_only(torch.Tensor, lambda y: y.detach().to(inputs[0].device), result)
+
+    return kernel

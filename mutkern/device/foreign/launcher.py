@@ -1,0 +1,66 @@
+"""Launches that come as raw bytes and addresses, as they do from CuPy and from C++."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from mutkern.compile.kernel import Parameter
+from mutkern.compile.nvrtc import Unit
+from mutkern.device.arguments import Raw
+from mutkern.device.base import Device, Dim3, KernelCrash
+
+_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_NVRTC_OPTIONS = re.compile(r"-[DU].|--?(use_fast_math|ftz|fmad|prec-div|prec-sqrt|define-macro)\b")
+
+
+class Launcher(Protocol):
+    """What foreign code needs of a runner."""
+
+    device: Device
+
+    @property
+    def fill(self) -> int:
+        """The byte that fresh memory holds in this call."""
+
+    def launch_cuda(self, unit: Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]) -> None: ...
+
+
+def make_unit(
+    source: str, name: str, arch: int, options: Sequence[str], folders: Sequence[Path] = ()
+) -> Unit:
+    """The source's own headers travel in it, so that they are part of its key and can be mutated."""
+    spaced = " ".join(options)
+    folders = [*folders, *(Path(o[2:].strip()) for o in options if o.startswith("-I") and o[2:].strip())]
+    folders += map(Path, re.findall(r"--include-path[= ](\S+)", spaced))
+    kept = tuple(option for option in options if _NVRTC_OPTIONS.match(option))
+    return Unit("kernel.cu", source, name, arch, tuple(_local_headers(source, folders).items()), kept)
+
+
+def _local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
+    headers, pending = dict[str, str](), [(source, list(folders))]
+    for text, places in pending:
+        for name in _INCLUDE.findall(text):
+            path = next((place / name for place in places if (place / name).is_file()), None)
+            if path is not None and name not in headers:
+                headers[name] = path.read_text(encoding="utf-8-sig")
+                pending.append((headers[name], [path.parent, *folders]))
+    return headers
+
+
+def as_argument(parameter: Parameter, data: bytes, memory: Iterable[torch.Tensor]) -> Any:
+    """What `bind` takes for these bytes. A pointer must point into one of the byte tensors in `memory`."""
+    data = data[: 8 if parameter.pointer else parameter.size].ljust(parameter.size, b"\0")
+    if not parameter.pointer:
+        return Raw(data)
+    if (address := int.from_bytes(data, "little")) == 0:
+        return None
+    holders = [block for block in memory if 0 <= address - block.data_ptr() <= block.numel()]
+    if not holders:
+        raise KernelCrash("a pointer among the kernel's arguments is to memory that no tensor holds")
+    block = max(holders, key=lambda block: block.data_ptr())  # one may end where the next begins
+    return Raw(block[address - block.data_ptr() :])

@@ -1,0 +1,212 @@
+"""Lets code that asks for CUDA run in the simulator: torch claims a GPU, and keeps every tensor on the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils import _device
+
+from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
+from mutkern.patching import patched
+
+# These would act on the claim, and start a CUDA that is not there.
+_UNDECEIVED = ("torch", "triton", "numba", "mutkern")
+_MEMORY_BYTES = 16 * 2**30
+_Generator = torch.Generator
+
+
+class Idle:
+    """A stream, an event, a device's context, or the result of a call that has nothing to do."""
+
+    cuda_stream = ptr = 0
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def __enter__(self) -> Idle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def _nothing(self, *_: Any, **__: Any) -> None:
+        pass
+
+    synchronize = record = wait = wait_stream = wait_event = record_event = use = _nothing
+
+    def elapsed_time(self, other: object) -> float:
+        return 1.0
+
+
+def _is_deceived(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _UNDECEIVED
+
+
+def _storage(tensor: torch.Tensor) -> Any:
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return SimpleNamespace()
+
+
+def _on_host(tensor: torch.Tensor) -> bool:
+    """Host memory is what gets marked, since gradients are made where no mode sees it."""
+    return hasattr(_storage(tensor), "mutkern_on_host")
+
+
+def _mark_as_host(tensor: torch.Tensor) -> torch.Tensor:
+    with torch._C.DisableTorchFunction():
+        _storage(tensor).mutkern_on_host = True
+    return tensor
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    nested = (value if isinstance(value, tuple | list) else (value,) for value in values)
+    return [x for items in nested for x in items if isinstance(x, torch.Tensor)]
+
+
+def _kind(device: Any) -> str:
+    return "cuda" if isinstance(device, int) else torch.device(device).type
+
+
+_GETTERS: dict[Any, Any] = {
+    torch.Tensor.device.__get__: torch.device("cuda", 0),
+    torch.Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
+    torch.Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
+    torch.Tensor.get_device: 0,
+}
+
+
+class CudaOnCpu(TorchFunctionMode):
+    """It tracks which tensors the code takes to be on the GPU: a fallback for the others must stay one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func in _GETTERS:
+            with torch._C.DisableTorchFunction():
+                claims = args[0].is_cpu and not _on_host(args[0]) and _is_deceived(sys._getframe(1))
+            return _GETTERS[func] if claims else func(*args)
+        if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
+            return args[0]
+        if func is torch.device or func is torch._C._nn._parse_to:
+            return func(*args, **kwargs)
+        func, args, place = _destination(func, args, kwargs)
+        result = func(*args, **kwargs)
+        inputs = _tensors((*args, *kwargs.values()))
+        if place is None:
+            if all(map(_on_host, inputs)):
+                for tensor in _tensors((result,)):
+                    _mark_as_host(tensor)
+        elif isinstance(result, torch.Tensor) and place in ("cpu", "cuda"):
+            is_alias = any(_storage(result) is _storage(x) for x in inputs)
+            if is_alias and _on_host(result) != (place == "cpu"):
+                result = result.clone()
+            return _mark_as_host(result) if place == "cpu" else result
+        return result
+
+
+def _destination(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
+    """The call with the CPU in the place of a GPU, and the kind of device that it asked for."""
+    kwargs.pop("pin_memory", None)
+    if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+        kwargs.clear()
+        return torch.Tensor.cpu, args[:1], "cuda" if func is torch.Tensor.cuda else "cpu"
+    if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], torch.Tensor):
+        return func, args, "cpu" if _on_host(args[1]) else "cuda"
+    if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
+        place = _kind(args[1])
+        return func, (args[0], "cpu" if place == "cuda" else args[1], *args[2:]), place
+    device = kwargs.get("device")
+    if device is None and func in _device._device_constructors():
+        device = _device.CURRENT_DEVICE
+    if device is None:
+        return func, args, None
+    place = _kind(device)
+    kwargs["device"] = "cpu" if place == "cuda" else device
+    return func, args, place
+
+
+class _GeneratorType(type(_Generator)):  # type: ignore[misc]
+    def __call__(cls, device: Any = "cpu") -> torch.Generator:
+        return _Generator()
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, _Generator)
+
+
+def _claims() -> dict[str, Callable[..., Any]]:
+    (major, minor), shared_limit = divmod(SIMULATED_ARCH, 10), SIMULATED_SHARED_LIMIT
+    properties = SimpleNamespace(
+        name="NVIDIA (simulated)",
+        major=major,
+        minor=minor,
+        total_memory=_MEMORY_BYTES,
+        multi_processor_count=16,
+        warp_size=32,
+        max_threads_per_multi_processor=1536,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=48 * 1024,
+        shared_memory_per_block_optin=shared_limit,
+        shared_memory_per_multiprocessor=shared_limit + 1024,
+        L2_cache_size=2**25,
+    )
+    answers = {
+        "is_available": True,
+        "is_bf16_supported": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": (major, minor),
+        "get_device_name": properties.name,
+        "get_device_properties": properties,
+        "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
+        **dict.fromkeys(("init", "set_device", "synchronize", "empty_cache", "reset_peak_memory_stats")),
+        **dict.fromkeys(("current_stream", "default_stream", "stream"), Idle()),
+    }
+    claims: dict[str, Callable[..., Any]] = {name: _constant(value) for name, value in answers.items()}
+    seed = torch.default_generator.manual_seed
+    return claims | {
+        "manual_seed": seed,
+        "manual_seed_all": seed,
+        "get_rng_state": lambda *_: torch.get_rng_state(),
+        "set_rng_state": lambda state, *_: torch.set_rng_state(state),
+    }
+
+
+def _constant(value: object) -> Callable[..., Any]:
+    return lambda *_, **__: value
+
+
+def _for_the_deceived(claim: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        return (claim if _is_deceived(sys._getframe(1)) else truth)(*args, **kwargs)
+
+    vars(answer).update(vars(truth), __name__=truth.__name__)
+    return answer
+
+
+@contextlib.contextmanager
+def pretend_cuda() -> Iterator[None]:
+    functions = {
+        name: _for_the_deceived(claim, getattr(torch.cuda, name)) for name, claim in _claims().items()
+    }
+    classes = {name: type(name, (Idle,), {}) for name in ("device", "device_of", "Stream", "Event")}
+    from_numpy = torch.from_numpy
+    is_nested = any(isinstance(mode, CudaOnCpu) for mode in _get_current_function_mode_stack())  # type: ignore[no-untyped-call]
+    with (
+        patched(torch.cuda, **functions, **classes),
+        patched(torch, Generator=_GeneratorType("Generator", (), {})),
+        patched(torch, from_numpy=lambda array: _mark_as_host(from_numpy(array))),
+        contextlib.nullcontext() if is_nested else CudaOnCpu(),
+    ):
+        yield
+
+
+def cuda_or_pretence() -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if torch.cuda.is_available() else pretend_cuda()

@@ -1,0 +1,57 @@
+"""Fills what launch code allocates. Left alone, it could hold an earlier kernel's correct answer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from mutkern.device.arguments import storage_bytes
+
+_UNINITIALISED = (
+    torch.empty,
+    torch.empty_like,
+    torch.empty_strided,
+    torch.Tensor.new_empty,
+    torch.Tensor.new_empty_strided,
+)
+
+
+class FreshMemory(TorchFunctionMode):
+    def __init__(self, fill: int) -> None:
+        super().__init__()
+        self.fill = fill
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _UNINITIALISED:
+            fill_fresh(result, self.fill)
+        return result
+
+
+def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
+    """In deterministic mode torch writes NaN into new tensors. A checker that asks for that has earned it."""
+    torch_fills = (
+        torch.are_deterministic_algorithms_enabled()
+        and torch._C._get_deterministic_fill_uninitialized_memory()
+    )
+    if not torch_fills and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
+        storage_bytes(tensor).fill_(fill)
+
+
+@contextlib.contextmanager
+def beneath_other_modes(*ours: TorchFunctionMode) -> Iterator[None]:
+    """A checker's own mode then acts after these, and whatever poison it writes stays."""
+    theirs = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    for mode in (*ours, *reversed(theirs)):
+        torch._C._push_on_torch_function_stack(mode)
+    try:
+        yield
+    finally:
+        stack = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+        for mode in reversed(stack):
+            if mode not in ours:
+                torch._C._push_on_torch_function_stack(mode)

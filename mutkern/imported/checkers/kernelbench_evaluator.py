@@ -1,0 +1,60 @@
+"""KernelBench's own `eval_kernel_against_ref`, with the five trials that its scripts ask for.
+
+The solution that it is given is a `ModelNew` which calls the variant, so no mutant costs it a build.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from mutkern import MutkernError, Problem
+from mutkern.device.foreign.pretence import cuda_or_pretence
+from mutkern.imported.kernelbench_runtime import SEED, Reference
+
+try:
+    with cuda_or_pretence():
+        from kernelbench.eval import eval_kernel_against_ref
+except ImportError as error:
+    raise MutkernError(f"this checker needs KernelBench installed, with what it imports: {error}") from None
+
+TRIALS = 5
+SOLUTION = """
+import torch
+
+class ModelNew(torch.nn.Module):
+    def __init__(self, *settings):
+        super().__init__()
+
+    def forward(self, *arguments):
+        return torch.mutkern_variant(*(x for x in arguments if isinstance(x, torch.Tensor)))
+"""
+
+
+def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
+    if not isinstance(problem.reference, Reference):
+        raise MutkernError("this checker takes only KernelBench problems; `kernelbench` follows it on any")
+    failures: list[Exception] = []
+
+    def variant(*inputs: torch.Tensor) -> Any:
+        try:
+            return kernel(*inputs)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    vars(torch)["mutkern_variant"] = variant
+    with cuda_or_pretence():
+        result = eval_kernel_against_ref(
+            problem.reference.source,
+            SOLUTION,
+            SEED,
+            num_correct_trials=TRIALS,
+            device=torch.device("cuda", 0),
+        )
+    if failures and not result.correctness:
+        raise failures[0]
+    notes = ("correctness_issue", "max_difference", "runtime_error", "compilation_error")
+    return result.correctness, "; ".join(
+        f"{key}: {result.metadata[key]}" for key in notes if key in result.metadata
+    )

@@ -1,0 +1,50 @@
+"""The whole numbers that a Python file assigns at its top level, which is where KernelBench keeps sizes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+
+from mutkern.mutate.rewrite import splice
+
+_ARITHMETIC = (ast.BinOp, ast.Constant, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Pow, ast.LShift)
+
+
+def constants(source: str) -> dict[str, int]:
+    """An element of a tuple is named like `input_shape_0`."""
+    return {name: value for name, value, _ in _assignments(source)}
+
+
+def with_constants(source: str, values: Mapping[str, int]) -> str:
+    lines = source.split("\n")
+
+    def position(line: int, column: int) -> int:
+        return sum(len(text) + 1 for text in lines[: line - 1]) + len(
+            lines[line - 1].encode()[:column].decode()
+        )
+
+    edits = [
+        (position(n.lineno, n.col_offset), position(n.lineno, n.end_col_offset or 0), str(values[name]))
+        for name, value, n in _assignments(source)
+        if values.get(name, value) != value
+    ]
+    return splice(source, edits)
+
+
+def _assignments(source: str) -> Iterator[tuple[str, int, ast.expr]]:
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Assign):
+            yield from _leaves(statement.targets[0], statement.value)
+
+
+def _leaves(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, int, ast.expr]]:
+    if isinstance(value, ast.Tuple | ast.List):
+        names = [ast.Name(f"{ast.unparse(target)}_{i}") for i in range(len(value.elts))]
+        for name, element in zip(
+            target.elts if isinstance(target, ast.Tuple) else names, value.elts, strict=False
+        ):
+            yield from _leaves(name, element)
+    elif isinstance(target, ast.Name) and all(isinstance(node, _ARITHMETIC) for node in ast.walk(value)):
+        number = eval(compile(ast.Expression(value), "<size>", "eval"))
+        if type(number) is int and number > 0 and value.lineno == value.end_lineno:
+            yield target.id, number, value

@@ -1,0 +1,98 @@
+"""Writes imported problems into the cache as an ordinary corpus, so that every command works on them."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import importlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from mutkern import cache
+from mutkern.corpus.loader import PROBLEM_FILE, find_corpus
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
+from mutkern.errors import MutkernError
+from mutkern.files import read_text, write_atomically
+from mutkern.imported import flashinfer, kernelbench
+from mutkern.imported.declaration import Declaration, identifier, make_problem
+from mutkern.imported.settings import Imported
+
+_HEAD = "from mutkern.imported.convert import"
+
+
+def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str]]:
+    """The folder of the corpus, and what was assumed to make it."""
+    settings = corpus if isinstance(corpus, Imported) else Imported(corpus)
+    path = Path(settings.path)
+    if (path / "definitions").is_dir():
+        declared, notes = flashinfer.read(settings)
+    elif kernelbench.is_at(settings):
+        declared, notes = kernelbench.read(settings)
+    elif settings != Imported(settings.path):
+        raise MutkernError(
+            f"{path}: solutions, sizes and ranges are for KernelBench and FlashInfer-Bench files. "
+            f"This corpus declares its own in {PROBLEM_FILE}"
+        )
+    else:
+        return find_corpus(settings.path), []
+    files = {name: text for problem in declared for name, text in _files(problem).items()}
+    root = cache.root().resolve() / "imported" / cache.digest(files)[:16] / path.resolve().stem
+    for name, text in files.items():
+        if not (root / name).is_file() or read_text(root / name) != text:
+            write_atomically(root / name, text.encode())
+    return root, [
+        *notes,
+        *(f"{problem.name}: {line}" for problem in declared for line in problem.assumptions),
+    ]
+
+
+def _files(declared: Declaration) -> dict[str, str]:
+    home, files, implementations = f"_{declared.name}", {}, []
+    for name, (details, sources) in declared.solutions.items():
+        launch = f"run_{identifier(name)}.py"
+        arguments = json.dumps([declared.format, declared.origin, details])
+        # Inside a string, where no rule looks. CUDA's keywords are escaped for the same reason.
+        arguments = arguments.replace("__", "\\u005f_")
+        files[f"{home}/{launch}"] = (
+            f"{_HEAD} load_solution\n\nkernel = load_solution(__file__, {arguments!r})\n"
+        )
+        files |= sources
+        implementations.append([launch, *(f"../{file}" for file in sources)])
+    data = json.dumps([dataclasses.asdict(declared) | {"solutions": {}}, implementations])
+    version = cache.code_version("imported")
+    return files | {
+        f"{home}/{PROBLEM_FILE}": f"# {version}\n{_HEAD} declare\n\nproblem = declare({data!r})\n"
+    }
+
+
+def _runtime(format: str) -> Any:
+    return importlib.import_module(f"mutkern.imported.{format}_runtime")
+
+
+def declare(data: str) -> Problem:
+    fields, implementations = json.loads(data)
+    declared = Declaration(**fields)
+    return make_problem(declared, _runtime(declared.format).Reference(declared.origin), implementations)
+
+
+def load_solution(launch_file: str, data: str) -> Any:
+    format, origin, details = json.loads(data)
+    return _runtime(format).load_solution(Path(launch_file).parents[1], origin, details)
+
+
+def write_for_harness(program: Program, folder: Path) -> tuple[Program, dict[str, Path]] | None:
+    """A variant in its benchmark's own format, and its solution and problem files. None if it is not imported."""
+    (_, launch), *sources = program.sources
+    if not launch.startswith(_HEAD):
+        return None
+    *_, data = (node.value for node in ast.walk(ast.parse(launch)) if isinstance(node, ast.Constant))
+    format, origin, details = json.loads(str(data))
+    texts = {name.removeprefix("../"): text for name, text in sources}
+    (solution, solution_text), (problem, problem_text) = _runtime(format).as_files(origin, details, texts)
+    write_atomically(folder / "solution" / solution, solution_text.encode())
+    write_atomically(folder / "problem" / problem, problem_text.encode())
+    written = Program(folder / "solution", ((solution, solution_text),), is_foreign=True)
+    return written, {"solution": written.path, "problem": folder / "problem" / problem}

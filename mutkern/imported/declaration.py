@@ -1,0 +1,114 @@
+"""A converted problem as plain data, and the `Problem` that this stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from mutkern.corpus.domain import Dim, Tensor
+from mutkern.corpus.problem import Implementation, Precision, Problem
+from mutkern.corpus.values import Custom, Integers, Range, Values
+from mutkern.device.foreign.pretence import CudaOnCpu
+from mutkern.errors import MutkernError
+
+_TILE = 32
+_NARROWER = (torch.float32, torch.float16, torch.bfloat16)
+
+
+@dataclass
+class Declaration:
+    name: str
+    format: str  # the module of this package that runs it
+    origin: dict[str, Any]  # the problem as its own benchmark has it
+    dims: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # Shape, dtype, and for an input "range" or "integers" with two ends, or "stored" with a file and a key.
+    inputs: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    outputs: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # By name: what its launch code is told, and the text of each of its files, by path in the corpus.
+    solutions: dict[str, tuple[dict[str, Any], dict[str, str]]] = field(default_factory=dict)
+    tf32: bool = False
+    max_elements: int = 0
+    assumptions: list[str] = field(default_factory=list)
+
+    def allow_tf32_if_used(self, texts: list[str], is_convolution: bool = False) -> None:
+        """Triton's products and cuDNN's convolutions use it unless they are told not to."""
+        asks_for_more = re.compile(r"""["'](ieee|tf32x3)["']|allow_tf32\s*=\s*False""")
+        if is_convolution or any("tl.dot(" in text and not asks_for_more.search(text) for text in texts):
+            self.tf32 = True
+            self.assumptions.append("TF32 products are allowed, since a solution or its reference uses them")
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"^(?=\d)", "p", re.sub(r"\W", "_", name, flags=re.ASCII))
+
+
+def make_problem(declared: Declaration, reference: Callable[..., Any], files: list[list[str]]) -> Problem:
+    dims = {n: Dim(a, b, tile=_TILE if a < b >= 2 * _TILE else None) for n, (a, b) in declared.dims.items()}
+    inputs = {
+        name: Tensor(shape, _values(*values), dtype=getattr(torch, dtype), contiguous=True)
+        for name, (shape, dtype, *values) in declared.inputs.items()
+    }
+    return Problem(
+        name=declared.name,
+        dims=dims,
+        inputs=inputs,
+        outputs={
+            n: Tensor(shape, dtype=getattr(torch, dtype)) for n, (shape, dtype) in declared.outputs.items()
+        },
+        reference=reference,
+        implementations=[Implementation(*own) for own in files],
+        precision=Precision(tf32=declared.tf32),
+        max_work=max(4 * declared.max_elements, 8 * math.prod(dim.low for dim in dims.values())),
+    )
+
+
+def _values(kind: str, first: Any, second: Any) -> Values:
+    if kind == "stored":
+        return Custom(lambda _: stored_tensor(first, second).clone())
+    return Range(first, second) if kind == "range" else Integers(int(first), int(second))
+
+
+@functools.lru_cache(maxsize=32)
+def stored_tensor(path: str, key: str) -> torch.Tensor:
+    try:
+        from safetensors.torch import load_file
+    except ImportError:
+        raise MutkernError(f"{path}: reading it needs the package safetensors") from None
+    try:
+        tensor: torch.Tensor = load_file(path)[key]
+    except Exception as error:
+        raise MutkernError(f"{path}: cannot read its tensor {key}: {error}") from None
+    return tensor
+
+
+class _Float64(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16):
+            func = torch.Tensor.double
+        if func is torch.Tensor.view:  # a dtype there reinterprets the bits
+            return func(*args, **(kwargs or {}))
+        return func(*map(_widened, args), **{name: _widened(value) for name, value in (kwargs or {}).items()})
+
+
+def _widened(value: Any) -> Any:
+    return torch.float64 if isinstance(value, torch.dtype) and value in _NARROWER else value
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """On the CPU, whatever dtypes and devices a reference names."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad(), CudaOnCpu(), _Float64():
+            yield
+    finally:
+        torch.set_default_dtype(default)

@@ -1,0 +1,174 @@
+"""Reads a FlashInfer-Bench data set: definitions/, solutions/ and workloads/."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import torch
+
+from mutkern.errors import MutkernError
+from mutkern.files import read_text
+from mutkern.imported.declaration import Declaration, identifier, stored_tensor
+from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
+from mutkern.words import count, listed
+
+Json = dict[str, Any]
+_LANGUAGES = ("python", "triton", "cuda")
+_MOST_PINNED = 2
+# The evaluator draws floats from N(0, 1), clamped to 2 for 8 bits, and integers from these ranges.
+_NORMAL, _NARROW = (-6.0, 6.0), (-2.0, 2.0)
+_INTEGERS = {"bool": (0, 1), "int8": (-128, 127)}
+
+
+def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
+    root, declared, notes = Path(settings.path), list[Declaration](), []
+    solutions, workloads = list(_documents(root / "solutions")), list(_documents(root / "workloads"))
+    axes, inputs = list[str](), list[str]()
+    for path, definition in _documents(root / "definitions"):
+        try:
+            name, own = definition["name"], []
+            for _, solution in solutions:
+                if solution.get("definition") == name:
+                    own.append(solution)
+            if not own:
+                continue
+            axes += [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
+            inputs += definition["inputs"]
+            usable = [solution for solution in own if solution["spec"]["language"] in _LANGUAGES]
+            notes += [
+                f"{name}: {s['name']} is left out, being {s['spec']['language']}"
+                for s in own
+                if s not in usable
+            ]
+            cases = [line["workload"] for _, line in workloads if line.get("definition") == name]
+            cases = [case for case in cases if _is_within(case, settings)]
+            if why := _why_unusable(definition, cases):
+                notes.append(f"{name}: it is left out, since {why}")
+            elif usable:
+                declared += [
+                    _declare(definition, group, usable, settings) for group in _groups(definition, cases)
+                ]
+        except (KeyError, TypeError, AttributeError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise MutkernError(
+                f"{path}: in this definition, or a solution or workload of it, {cause}"
+            ) from None
+    require_known(settings, axes, inputs)
+    if not declared:
+        raise MutkernError(f"{root}: {'; '.join(notes) or 'no definition here has a solution'}")
+    return declared, notes
+
+
+def _documents(folder: Path) -> Iterator[tuple[Path, Json]]:
+    for path in sorted(folder.rglob("*.json*")):
+        text = read_text(path)
+        for number, part in enumerate(text.split("\n") if path.suffix == ".jsonl" else [text]):
+            try:
+                if part.strip():
+                    yield path, dict(json.loads(part))
+            except (ValueError, TypeError) as error:
+                line = number + getattr(error, "lineno", 1)
+                raise MutkernError(
+                    f"{path}:{line}: not a JSON object: {getattr(error, 'msg', error)}"
+                ) from None
+
+
+def _is_within(workload: Json, settings: Imported) -> bool:
+    ranges = size_ranges(settings).items()
+    return all(low <= workload["axes"].get(axis, low) <= high for axis, (low, high) in ranges)
+
+
+def _why_unusable(definition: Json, workloads: list[Json]) -> str:
+    for spec in (*definition["inputs"].values(), *definition["outputs"].values()):
+        if not isinstance(getattr(torch, spec["dtype"], None), torch.dtype):
+            return f"torch has no {spec['dtype']}"
+    if definition.get("op_type") == "sampling":
+        return "its outputs are random"
+    return "" if workloads else "it has no workload, or none of the sizes asked for"
+
+
+def _is_pinned(definition: Json, workloads: list[Json]) -> bool:
+    """Stored offsets and indices, and constraints between axes, are known to hold only for a workload's sizes."""
+    variables = [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
+    is_constrained = any(axis in text for text in definition.get("constraints") or () for axis in variables)
+    return is_constrained or any(i["type"] == "safetensors" for w in workloads for i in w["inputs"].values())
+
+
+def _groups(definition: Json, workloads: list[Json]) -> list[list[Json]]:
+    if not _is_pinned(definition, workloads):
+        return [workloads]
+    return [[w] for w in sorted(workloads, key=lambda w: math.prod(w["axes"].values()))[:_MOST_PINNED]]
+
+
+def _declare(
+    definition: Json, workloads: list[Json], solutions: list[Json], settings: Imported
+) -> Declaration:
+    root, is_pinned = Path(settings.path).resolve(), _is_pinned(definition, workloads)
+    name = identifier(definition["name"] + (f"_{workloads[0]['uuid'][:8]}" if is_pinned else ""))
+    declared = Declaration(
+        name, "flashinfer", {"definition": definition, "workloads": workloads, "root": str(root)}
+    )
+    declared.max_elements, spelling = settings.max_elements, {}
+    used = {axis for spec in definition["inputs"].values() for axis in spec["shape"] or ()}
+    for axis, spec in definition["axes"].items():
+        sizes = [spec["value"]] if spec["type"] == "const" else [w["axes"][axis] for w in workloads]
+        asked = None if is_pinned or spec["type"] == "const" else size_ranges(settings).get(axis)
+        spelling[axis] = axis if axis in used else str(sizes[0])
+        if axis in used:
+            declared.dims[axis] = asked or (min(sizes), max(sizes))
+    stated = [f"{axis} from {low} to {high}" for axis, (low, high) in declared.dims.items() if low < high]
+    for input, spec in definition["inputs"].items():
+        given = [workload["inputs"].get(input, {"type": "random"}) for workload in workloads]
+        kind, *ends = values = _values(declared, spec["dtype"], given, root, input, settings)
+        declared.inputs[input] = (
+            " ".join(spelling[axis] for axis in spec["shape"] or ()),
+            spec["dtype"],
+            *values,
+        )
+        stated.append(
+            f"{input} as stored" if kind == "stored" else f"{input} from {ends[0]:.3g} to {ends[1]:.3g}"
+        )
+    for output, spec in definition["outputs"].items():
+        declared.outputs[output] = (" ".join(spelling[axis] for axis in spec["shape"] or ()), spec["dtype"])
+    scope = "the sizes of this one workload" if is_pinned else count(len(workloads), "workload")
+    declared.assumptions.append(f"going by {scope}, legal inputs are contiguous, with {listed(stated)}")
+    for solution in solutions:
+        declared.solutions[solution["name"]] = _solution(solution)
+    declared.allow_tf32_if_used([source["content"] for s in solutions for source in s["sources"]])
+    return declared
+
+
+def _values(
+    declared: Declaration, dtype: str, given: list[Json], root: Path, name: str, settings: Imported
+) -> tuple[Any, ...]:
+    is_real = "float" in dtype
+    kind, first = "range" if is_real else "integers", given[0]
+    if first["type"] == "safetensors":
+        tensor = stored_tensor(path := str(root / first["path"]), first["tensor_key"])
+        # So that a changed file makes another problem.
+        content = tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
+        declared.origin.setdefault("stored", []).append(hashlib.sha256(content).hexdigest())
+        return "stored", path, first["tensor_key"]
+    if first["type"] == "scalar":
+        numbers = torch.tensor([each["value"] for each in given]).to(getattr(torch, dtype)).double()
+        return kind, *(given_range(settings, name, False) or (float(numbers.min()), float(numbers.max())))
+    drawn = (_NARROW if "float8" in dtype else _NORMAL) if is_real else _INTEGERS.get(dtype, (-1024, 1023))
+    return kind, *(given_range(settings, name, is_real) or drawn)
+
+
+def _solution(solution: Json) -> tuple[Json, dict[str, str]]:
+    package = f"solutions/{identifier(solution['name'])}"
+    files = {f"{package}/__init__.py": ""}
+    for source in solution["sources"]:
+        if (path := PurePosixPath(source["path"])).is_absolute() or ".." in path.parts:
+            raise MutkernError(f"the solution {solution['name']} has a file outside its folder: {path}")
+        files[f"{package}/{path}"] = source["content"].removeprefix("\ufeff").replace("\r\n", "\n")
+    if "::" not in solution["spec"]["entry_point"]:
+        raise MutkernError(f"the entry point of the solution {solution['name']} must be FILE::FUNCTION")
+    paths = [str(PurePosixPath(source["path"])) for source in solution["sources"]]
+    return {"package": package, "solution": solution | {"sources": paths}}, files

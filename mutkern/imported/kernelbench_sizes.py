@@ -1,0 +1,113 @@
+"""Finds, by trying, how a KernelBench problem's shapes follow its constants, and makes them smaller."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from mutkern.device.runner import as_tuple
+from mutkern.errors import MutkernError
+from mutkern.imported.constants import constants, with_constants
+from mutkern.imported.kernelbench_runtime import build_model, execute_problem, seeded
+
+
+@dataclass(frozen=True)
+class Sample:
+    settings: str
+    model: torch.nn.Module
+    arguments: list[Any]
+    outputs: tuple[torch.Tensor, ...]
+
+    @classmethod
+    def of(cls, source: str, device: str = "meta") -> Sample:
+        with torch.device(device), torch.no_grad(), seeded():
+            problem = execute_problem(source)
+            model = build_model(problem["Model"], problem["get_init_inputs"])
+            arguments, outputs = list(problem["get_inputs"]()), tuple[torch.Tensor, ...]()
+            try:
+                outputs = as_tuple(
+                    model(*(x.clone() if isinstance(x, torch.Tensor) else x for x in arguments))
+                )
+            except (RuntimeError, NotImplementedError) as error:
+                if device != "meta" or "meta" not in str(error).lower():  # if so, it needs real values
+                    raise
+            return cls(repr(problem["get_init_inputs"]()), model, arguments, outputs)
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [x for x in (*self.arguments, *self.outputs) if isinstance(x, torch.Tensor)]
+
+    @property
+    def elements(self) -> int:
+        return sum(x.numel() for x in (*self.tensors, *self.model.parameters()))
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(x.shape) for x in self.tensors]
+
+
+def _try(source: str, sizes: Mapping[str, int]) -> Sample | None:
+    with contextlib.suppress(Exception):
+        sample = Sample.of(with_constants(source, sizes))
+        return sample if all(x.numel() for x in sample.tensors) else None
+    return None
+
+
+def scaled_down(source: str, given: Mapping[str, int], most: int) -> dict[str, int]:
+    """Halves the largest constant that the model lets go, until its tensors are small enough or none will."""
+    sizes = {**constants(source), **given}
+    elements = Sample.of(with_constants(source, sizes)).elements
+    while elements > most:
+        free = sorted(
+            (name for name in sizes if name not in given and sizes[name] > 1), key=lambda n: -sizes[n]
+        )
+        # Two that are equal may have to stay so.
+        groups = (group for name in free for group in ([name], [n for n in free if sizes[n] == sizes[name]]))
+        for group in groups:
+            halved = sizes | {name: sizes[name] // 2 for name in group}
+            if (sample := _try(source, halved)) and sample.elements < elements:
+                sizes, elements = halved, sample.elements
+                break
+        else:
+            break
+    return sizes
+
+
+def describe_shapes(source: str, asked: Mapping[str, tuple[int, int]]) -> tuple[dict[str, Any], list[str]]:
+    """The dimensions, and the shape of each input and output in their terms."""
+    base, sizes = Sample.of(source, "cpu"), constants(source)
+    axes = [[str(size) for size in shape] for shape in base.shapes]
+    inputs, dims = len(base.tensors) - len(base.outputs), {}
+    for name, size in sizes.items():
+        low, high = asked.get(name, (size, size))
+        if low < high:
+            _follow(source, name, size, base, axes)
+            dims[name] = (low, high)
+        elif doubled := _try(source, {name: 2 * size}):
+            for own, shape in zip(axes[:inputs], doubled.shapes, strict=False):
+                for axis, other in enumerate(shape[: len(own)]):
+                    if own[axis] == str(size) and other == 2 * size:
+                        own[axis], dims[name] = name, (size, size)
+    if not dims:  # a problem needs one
+        first = next(own for own in axes if own)
+        dims["size"], first[0] = (int(first[0]),) * 2, "size"
+    return dims, [" ".join(own) for own in axes]
+
+
+def _follow(source: str, name: str, size: int, base: Sample, axes: list[list[str]]) -> None:
+    """Writes each axis that moves with a constant as a formula of it."""
+    near, far = (Sample.of(with_constants(source, {name: size + step}), "cpu") for step in (1, 7))
+    if near.settings != base.settings:
+        raise MutkernError(f"{name} is an argument of the model, so it can have only one value")
+    for own, *shapes in zip(axes, base.shapes, near.shapes, far.shapes, strict=True):
+        for axis, (here, next_one, later) in enumerate(zip(*shapes, strict=True)):
+            slope = next_one - here
+            if later - here != 7 * slope or (slope and not own[axis].isdigit()):
+                raise MutkernError(f"the shapes do not follow {name} in a straight line; give it one value")
+            if slope:
+                offset = here - slope * size
+                own[axis] = f"{slope}*" * (slope != 1) + name + f"{offset:+d}" * bool(offset)

@@ -1,0 +1,54 @@
+"""What a user can say about a corpus that comes in another benchmark's format."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from mutkern.errors import MutkernError
+
+EVERY_INPUT = "*"
+
+
+@dataclass(frozen=True)
+class Imported:
+    """KernelBench files or a FlashInfer-Bench data set, for use as a corpus. Neither declares a legal domain.
+
+    `solutions` are KernelBench solutions that lie elsewhere than `path`. `sizes` gives a constant or an
+    axis a value, or a (least, greatest) pair. `ranges` gives the legal values of an input, or under "*" of
+    every floating-point one. KernelBench sizes that are not given shrink until the tensors have
+    `max_elements` in all.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    solutions: Sequence[str | os.PathLike[str]] = ()
+    sizes: Mapping[str, int | tuple[int, int]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    max_elements: int = 2**16
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in size_ranges(self).items():
+            if not (isinstance(low, int) and isinstance(high, int) and 1 <= low <= high):
+                raise MutkernError(f"the size {name} needs positive integers, the least first")
+        for name, (least, most) in self.ranges.items():
+            if not (math.isfinite(least) and math.isfinite(most) and least <= most):
+                raise MutkernError(f"the range of {name} needs finite numbers, the least first")
+        if self.max_elements < 1:
+            raise MutkernError(f"max_elements must be above zero, not {self.max_elements}")
+
+
+def size_ranges(settings: Imported) -> dict[str, tuple[int, int]]:
+    return {name: (size, size) if isinstance(size, int) else size for name, size in settings.sizes.items()}
+
+
+def given_range(settings: Imported, name: str, is_real: bool) -> tuple[float, float] | None:
+    return settings.ranges.get(name) or (settings.ranges.get(EVERY_INPUT) if is_real else None)
+
+
+def require_known(settings: Imported, sizes: Iterable[str], inputs: Iterable[str]) -> None:
+    for kind, given, known in (("size", settings.sizes, set(sizes)), ("input", settings.ranges, set(inputs))):
+        if unknown := given.keys() - known - {EVERY_INPUT}:
+            raise MutkernError(f"there is no {kind} {min(unknown)}; there are: {', '.join(sorted(known))}")

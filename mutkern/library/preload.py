@@ -1,0 +1,81 @@
+"""Does once, in the process that forks the trials, what each of them would spend seconds on."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from mutkern.device.gpu.driver import has_started
+from mutkern.library.plan import Plan
+from mutkern.library.project import Project
+from mutkern.patching import patched
+from mutkern.ptx.syntax import PtxError
+from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Pool
+
+_ATTEMPTS = 4
+# They know nothing of the user's library, and a later audit is none the worse for finding them imported.
+_HARMLESS = {*sys.stdlib_module_names, "mutkern", "torch", "torchgen", "functorch", "triton", "numpy", "numba"}
+_HARMLESS |= {"sympy", "mpmath", "networkx", "_pytest", "pygments", "xdist", "execnet", "packaging", "llvmlite"}
+
+
+def installed_modules(project: Project, names: Sequence[str]) -> list[str]:
+    """Those of them that are neither the project's nor its tests'."""
+    folders = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")}
+    folders |= {Path(p).resolve() for p in sys.path if any(Path(p).glob("*.dist-info")) and Path(p) != Path.cwd()}
+    paths = {name: path for name in names if (path := _file_of(sys.modules.get(name)))}
+    own = {name.partition(".")[0] for name, path in paths.items() if project.holds(path)}
+    return [n for n, path in paths.items() if n.partition(".")[0] not in own and not folders.isdisjoint(path.parents)]
+
+
+def _file_of(module: object) -> Path | None:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return Path(file).resolve() if isinstance(file, str) else None
+
+
+def preload(pool: Pool, plan: Plan, names: list[str]) -> None:
+    """A module that starts CUDA, or imports the library, has to wait for the trial. A worker finds those."""
+    names = list(dict.fromkeys(names))
+    is_harmless = all(name.partition(".")[0] in _HARMLESS for name in names)
+    for _ in range(_ATTEMPTS):
+        culprit = None
+        if plan.target.device == "cuda" or not is_harmless:
+            (culprit,) = pool.map("Trying imports", _import, [(plan.project, names)], disposable=True)
+        if culprit is None:
+            pool.prepare(_import, plan.project, names, is_harmless=is_harmless)
+        if culprit is None or isinstance(culprit, Failure):
+            return
+        package = culprit.partition(".")[0]
+        dropped = culprit if package in _HARMLESS else package
+        names = [name for name in names if not f"{name}.".startswith(f"{dropped}.")]
+
+
+def _import(project: Project, names: list[str]) -> str | None:
+    for name in (name for name in names if name not in sys.modules):
+        known = set(sys.modules)
+        with contextlib.suppress(Exception), patched(sys, dont_write_bytecode=True):
+            importlib.import_module(name)
+        files = (_file_of(sys.modules[new]) for new in sys.modules.keys() - known)
+        if has_started() or any(file and project.holds(file) for file in files):
+            return name
+    gc.freeze()  # pytest collects garbage several times as it ends
+    return None
+
+
+def precompile(pool: Pool, plan: Plan) -> None:
+    """The simulator's handlers for the original's instructions. A mutant seldom needs others."""
+    if plan.target.device == "cpu":
+        pool.prepare(_decode, plan.folder / "ptx", is_harmless=True)
+
+
+def _decode(folder: Path) -> None:
+    from mutkern.device.simulator.decode import decode
+
+    for file in folder.glob("*"):
+        with contextlib.suppress(PtxError):
+            decode(file.read_text())

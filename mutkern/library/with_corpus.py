@@ -1,0 +1,72 @@
+"""Gives the survivors that the tests' own calls leave undecided to the search of a declared problem."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mutkern.audit.run import Result
+from mutkern.library.run import SAME_CODE
+from mutkern.mutate.mutants import Mutant
+from mutkern.witness.survey import Standing, Survey
+
+_PROBES = 3
+
+
+def search_further(results: Sequence[Result], survey: Survey) -> list[Result]:
+    """Each problem that is searched may settle some more."""
+    counterparts = collections.defaultdict(list)  # one for each implementation
+    for mutant in survey.mutants:
+        counterparts[_edit(mutant)].append(mutant)
+    open_cases = [r.standing.mutant for r in results if r.status in ("undecided", "latent", "rejected")]
+    # A few known faults show whether the problem reaches a function at all.
+    probes = collections.defaultdict(list)
+    for result in results:
+        if result.status in ("detected", "missed"):
+            probes[_function(result.standing.mutant)].append(result.standing.mutant)
+    wanted = {_function(r.standing.mutant) for r in results if r.reason == SAME_CODE}
+    asked = open_cases + [mutant for function in sorted(wanted) for mutant in probes[function][:_PROBES]]
+    examined = [counterpart for mutant in asked for counterpart in counterparts[_edit(mutant)]]
+    survey.vouch_for_originals()
+    standings = collections.defaultdict(list)
+    for standing in survey.examine(examined):
+        standings[_edit(standing.mutant)].append(standing)
+    reached = {_function(s.mutant) for own in standings.values() for s in own if s.status == "fault"}
+    return [
+        _settle(result, standings[_edit(mutant)], _function(mutant) in reached)
+        if mutant in open_cases
+        else result
+        for result in results
+        for mutant in (result.standing.mutant,)
+    ]
+
+
+def _settle(result: Result, standings: list[Standing], is_reached: bool) -> Result:
+    mutant, by_status = result.standing.mutant, {standing.status: standing for standing in standings}
+    if proof := by_status.get("convicted" if mutant.benign else "fault"):
+        reason = f"it is wrong on a legal input of {proof.mutant.problem}"
+        return Result(replace(proof, mutant=mutant), "convicted" if mutant.benign else "missed", reason)
+    if mutant.benign:
+        return result
+    if "error" in by_status:
+        return replace(result, status="error", reason=by_status["error"].reason)
+    if by_status.keys() == {"equivalent"} and is_reached and result.reason == SAME_CODE:
+        return replace(result, status="equivalent", reason=by_status["equivalent"].reason)
+    if searched := by_status.get("latent") or by_status.get("undecided"):
+        standing = replace(result.standing, tried=searched.tried)
+        return replace(result, standing=standing, status=searched.status, reason=searched.reason)
+    return result
+
+
+def _path(mutant: Mutant) -> Path:
+    return (mutant.program.folder / mutant.file).resolve()
+
+
+def _edit(mutant: Mutant) -> tuple[Path, str, str]:
+    return _path(mutant), mutant.rule, dict(mutant.program.sources)[mutant.file]
+
+
+def _function(mutant: Mutant) -> tuple[Path, str]:
+    return _path(mutant), mutant.function

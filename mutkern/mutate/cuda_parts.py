@@ -1,0 +1,118 @@
+"""Takes a CUDA file apart: what runs on the host, what runs on the device, and what calls what."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.rewrite import splice
+from mutkern.mutate.tree import Node
+
+_SCOPES = (
+    "translation_unit",
+    "namespace_definition",
+    "linkage_specification",
+    "declaration_list",
+    "preproc_",
+)
+_DEVICE_WORDS = {"__global__", "__device__", "__constant__", "constexpr"}
+_HOST_NAMES = re.compile(r"\b(torch|at|c10|py|pybind11|tvm|ffi|thrust|std::(vector|string|tuple|map))\b")
+_HOST_HEADERS = re.compile(
+    r"torch/|ATen/|c10/|pybind11/|tvm/|dlpack/|thrust/|Python\.h|cublas|cudnn|device_launch|cuda_runtime_api"
+    r"|<(?!cooperative_groups|c(math|float|stdint|limits|stddef|stdio|assert)>)\w+>|<(stdlib|string)\.h>"
+)
+
+_parse = functools.lru_cache(maxsize=8)(CudaSource)
+
+
+def has_host_code(text: str) -> bool:
+    return "<<<" in text
+
+
+def device_bodies(source: CudaSource) -> list[Node]:
+    """The bodies of the functions that the host never runs."""
+    return [
+        body
+        for node in source.root.walk()
+        if node.kind == "function_definition" and (body := node.child("body"))
+        if (words := _head(node)) & {"__global__", "__device__"}
+        and not words & {"__host__", "constexpr", "auto"}
+    ]
+
+
+def host_part(text: str) -> str:
+    """The same for all mutants of a file, so it is built once."""
+    bodies = device_bodies(_parse(text))
+    outermost = [body for body in bodies if not any(outer in bodies for outer in list(body.lineage())[1:])]
+    return splice(text, [(body.start, body.end, "{}") for body in outermost])
+
+
+def device_part(text: str) -> str:
+    """What NVRTC can compile, on the lines that it had."""
+    spans = [(node.start, node.end) for node in _host_only(_parse(text).root, text)]
+    return splice(text, [(start, end, "\n" * text.count("\n", start, end)) for start, end in spans])
+
+
+def _host_only(scope: Node, text: str) -> Iterator[Node]:
+    for node in scope.children:
+        code, inner = text[node.start : node.end], node
+        if node.kind == "template_declaration":
+            inner = node.children[-1]
+        if node.kind == "preproc_include":
+            is_host = bool(_HOST_HEADERS.search(code))
+        elif node.kind in ("preproc_def", "preproc_function_def"):
+            is_host = False
+        elif node.kind.startswith(_SCOPES):
+            yield from _host_only(node, text)
+            continue
+        elif inner.kind == "function_definition":
+            is_host = not _head(inner) & _DEVICE_WORDS and _has_no_macro(inner, text)
+        elif node.kind == "expression_statement":  # a macro that exports a function
+            is_host = bool(re.match(r"\s*(TVM_FFI|TORCH_|PYBIND11)", code))
+        else:
+            is_host = node.role != "name" and "__device__" not in code and bool(_HOST_NAMES.search(code))
+        if is_host:
+            yield node
+
+
+def _has_no_macro(function: Node, text: str) -> bool:
+    """That could stand for `__device__`."""
+    macros = re.findall(r"#\s*define\s+(\w+)\s+[^\n]*__(?:device|global)__", text)
+    return not _head(function) & set(macros)
+
+
+def _head(function: Node) -> set[str]:
+    return {token for child in function.children if child.role != "body" for token in child.tokens()}
+
+
+@functools.lru_cache(maxsize=64)
+def functions_used(text: str, kernel: str) -> frozenset[str]:
+    """The kernel's own name, and every name that it or a function or macro that it uses mentions."""
+    source, mentions = _parse(text), dict[str, set[str]]()
+    for node in source.root.walk():
+        if node.kind in ("function_definition", "preproc_def", "preproc_function_def"):
+            name = node.child("name")
+            words = re.findall(r"\w+", text[node.start : node.end])
+            mentions.setdefault((name and name.token) or source.function_of(node), set()).update(words)
+    found, pending = set[str](), {base_name(kernel), ""}  # a method or an operator has no plain name
+    while pending:
+        found.add(name_used := pending.pop())
+        pending |= mentions.get(name_used, set()) - found
+    return frozenset(found)
+
+
+def base_name(kernel: str) -> str:
+    """`scale`, for `ops::scale<float, 4>`."""
+    return kernel.partition("<")[0].rpartition("::")[2].strip()
+
+
+def kernels(text: str) -> dict[str, int]:
+    """The line of each."""
+    source = _parse(text)
+    return {
+        source.function_of(node): text.count("\n", 0, node.start) + 1
+        for node in source.root.walk()
+        if node.kind == "function_definition" and "__global__" in _head(node)
+    }

@@ -1,0 +1,25 @@
+"""Temporary changes to other packages. unittest.mock would do, but imports asyncio and inspects too much."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+_ABSENT = object()
+
+
+@contextlib.contextmanager
+def patched(owner: Any, **attributes: Any) -> Iterator[None]:
+    """An attribute that `owner` only inherited is inherited again afterwards."""
+    before = {name: vars(owner).get(name, _ABSENT) for name in attributes}
+    try:
+        for name, value in attributes.items():
+            setattr(owner, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            if value is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
