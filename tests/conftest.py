@@ -83,3 +83,32 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new, 1))
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    """Copies a project of examples/ into the test's folder, and goes there."""
+
+    def example(name):
+        shutil.copytree(
+            ROOT / "examples" / name,
+            tmp_path,
+            dirs_exist_ok=True,
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+        monkeypatch.chdir(tmp_path)
+        return tmp_path
+
+    return example
+
+
+def snapshot(folder):
+    """Every file's bytes, and every folder."""
+    return {path.relative_to(folder): path.is_dir() or path.read_bytes() for path in folder.rglob("*")}
+
+
+def statuses(report, part="mutants"):
+    found = {}
+    for entry in report[part]:
+        found.setdefault((entry["line"], entry["rule"]), set()).add(entry["status"])
+    return {place: own.pop() if len(own) == 1 else own for place, own in found.items()}

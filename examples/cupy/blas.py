@@ -14,7 +14,9 @@ extern "C" __global__ void axpy(float a, const float* x, const float* y, float* 
 """,
     "axpy",
 )
-SUMS = cupy.RawModule(code=Path(__file__).with_name("row_sum.cu").read_text(), name_expressions=["row_sum<64>"])
+SUMS = cupy.RawModule(
+    code=Path(__file__).with_name("row_sum.cu").read_text(), name_expressions=["row_sum<64>"]
+)
 
 
 def axpy(a, x, y):

@@ -119,12 +119,15 @@ class Baseline:
         if len(self.skipped) == len(outcomes):
             reason = outcomes[self.skipped[0]][1].removeprefix("Skipped: ")
             raise BaselineError(f"every test was skipped, so there is nothing to score ({reason})")
-        if not reaching:
+        if not reaching or (self._kernels and not self._sees_a_launch()):
             _require_passing(self._survey, self.failing)
             unread = [n for n in self.plan.project.names.values() if n not in self._survey.all("read")]
             cause = f": they never load {unread[0]}. Is another copy of it installed?" if unread else ""
             skipped = f" ({count(len(self.skipped), 'test')} skipped)" if self.skipped else ""
             raise BaselineError(f"no test{skipped} calls a kernel in the mutated files{cause}")
+
+    def _sees_a_launch(self) -> bool:
+        return any(self._survey.all(kind) for kind in ("function", "cuda"))
 
     def record(self) -> None:
         """Twice: the second run poisons fresh memory, which shows what the library leaves unwritten."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from mutkern.library.journal import Notes
@@ -40,30 +42,32 @@ def differences(notes: Notes) -> list[Difference]:
 
 
 class Noise:
-    def __init__(self, original: Iterable[Difference], controls: Mapping[Mutant, list[Difference]]) -> None:
-        # One control that is far off may be wrong for this library. Where the original does not repeat
-        # itself, or two rules' controls are far off, it is the output that cannot tell right from wrong.
-        rules = collections.defaultdict(set)
-        for control, found in controls.items():
-            for difference in found:
-                if not difference.is_believable:
-                    rules[difference.key].add(control.rule)
-        self._unstable = {key for key, own in rules.items() if len(own) > 1}
-        self._worst = collections.defaultdict[object, float](float)
-        for difference in original:
-            if not difference.is_believable:
-                self._unstable.add(difference.key)
-            self._add(difference)
-        for found in controls.values():
-            for difference in found:
-                self._add(difference)
+    """The controls are run only once a difference is large enough to need them."""
 
-    def _add(self, difference: Difference) -> None:
-        if difference.is_believable:
-            self._worst[difference.kind] = max(self._worst[difference.kind], difference.error)
+    def __init__(
+        self, original: list[Difference], controls: Callable[[], Mapping[Mutant, list[Difference]]]
+    ) -> None:
+        self._original, self._controls = original, functools.cache(controls)
 
     def wrong(self, found: Iterable[Difference]) -> list[Difference]:
         """The worst first."""
-        stable = (difference for difference in found if difference.key not in self._unstable)
-        wrong = [d for d in stable if d.symptom or d.error > MARGIN * max(d.floor, self._worst[d.kind])]
+        large = (d for d in found if d.error > MARGIN * d.floor and d.key not in self._unstable)
+        wrong = [d for d in large if d.symptom or d.error > MARGIN * self._worst.get(d.kind, 0)]
         return sorted(wrong, key=lambda d: (-d.error, d.test, d.key))
+
+    @functools.cached_property
+    def _unstable(self) -> set[str]:
+        """One control that is far off may be wrong for this library. Where the original does not repeat
+        itself, or two rules' controls are far off, it is the output that cannot tell right from wrong."""
+        rules = collections.defaultdict(set)
+        for control, found in self._controls().items():
+            for difference in found:
+                if not difference.is_believable:
+                    rules[difference.key].add(control.rule)
+        unrepeatable = {difference.key for difference in self._original if not difference.is_believable}
+        return unrepeatable | {key for key, own in rules.items() if len(own) > 1}
+
+    @functools.cached_property
+    def _worst(self) -> dict[object, float]:
+        every = itertools.chain(self._original, *self._controls().values())
+        return {d.kind: d.error for d in sorted(every, key=lambda d: d.error) if d.is_believable}

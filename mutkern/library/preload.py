@@ -20,17 +20,42 @@ from mutkern.workers.pool import Pool
 
 _ATTEMPTS = 4
 # They know nothing of the user's library, and a later audit is none the worse for finding them imported.
-_HARMLESS = {*sys.stdlib_module_names, "mutkern", "torch", "torchgen", "functorch", "triton", "numpy", "numba"}
-_HARMLESS |= {"sympy", "mpmath", "networkx", "_pytest", "pygments", "xdist", "execnet", "packaging", "llvmlite"}
+_HARMLESS = {
+    *sys.stdlib_module_names,
+    "mutkern",
+    "torch",
+    "torchgen",
+    "functorch",
+    "triton",
+    "numpy",
+    "numba",
+}
+_HARMLESS |= {
+    "sympy",
+    "mpmath",
+    "networkx",
+    "_pytest",
+    "pygments",
+    "xdist",
+    "execnet",
+    "packaging",
+    "llvmlite",
+}
 
 
 def installed_modules(project: Project, names: Sequence[str]) -> list[str]:
     """Those of them that are neither the project's nor its tests'."""
     folders = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")}
-    folders |= {Path(p).resolve() for p in sys.path if any(Path(p).glob("*.dist-info")) and Path(p) != Path.cwd()}
+    folders |= {
+        Path(p).resolve() for p in sys.path if any(Path(p).glob("*.dist-info")) and Path(p) != Path.cwd()
+    }
     paths = {name: path for name in names if (path := _file_of(sys.modules.get(name)))}
     own = {name.partition(".")[0] for name, path in paths.items() if project.holds(path)}
-    return [n for n, path in paths.items() if n.partition(".")[0] not in own and not folders.isdisjoint(path.parents)]
+    return [
+        n
+        for n, path in paths.items()
+        if n.partition(".")[0] not in own and not folders.isdisjoint(path.parents)
+    ]
 
 
 def _file_of(module: object) -> Path | None:

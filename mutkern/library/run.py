@@ -44,31 +44,36 @@ class LibraryAudit:
         self._kills = collections.Counter[object]()
 
     def run(self, chosen: Sequence[Mutant], calibrators: Sequence[Mutant]) -> list[Result]:
-        """`calibrators` run whether or not they are chosen: the noise must not depend on a selection."""
+        """The noise comes from `calibrators`, chosen or not: it must not depend on a selection."""
         self.baseline.record()
-        live = []
-        for mutant in dict.fromkeys((*chosen, *calibrators)):
+        live = self._live(chosen)
+        faulty, controls = ([mutant for mutant in live if mutant.benign == flag] for flag in (False, True))
+        again = self._try(
+            "Auditing controls and a first sample", controls + faulty[::_SCOUTS], with_original=True
+        )
+        self._try("Auditing", [mutant for mutant in faulty if mutant not in self.verdicts])
+        self._confirm_killers()
+        noise = Noise(again, lambda: self._calibrate(calibrators))
+        results = {mutant: self._judge(mutant, noise) for mutant in chosen}
+        self._watch(results, noise)
+        if self._explain:
+            self._blame_comparisons(results, noise)
+        return list(results.values())
+
+    def _live(self, mutants: Sequence[Mutant]) -> list[Mutant]:
+        """Gives a verdict to those that need no run, and returns the others that have none."""
+        for mutant in mutants:
             if why := why_skipped(mutant, self.baseline.plan.target):
                 self.verdicts[mutant] = Verdict("skipped", why)
             elif not self.baseline.reaching(mutant):
                 self.verdicts[mutant] = Verdict(
                     "skipped" if mutant.benign else "undecided", "no test reaches it"
                 )
-            else:
-                live.append(mutant)
-        faulty = [mutant for mutant in live if not mutant.benign]
-        controls = [mutant for mutant in live if mutant.benign]
-        again = self._try(
-            "Auditing controls and a first sample", controls + faulty[::_SCOUTS], with_original=True
-        )
-        self._try("Auditing", [mutant for mutant in faulty if mutant not in self.verdicts])
-        self._confirm_killers()
-        noise = Noise(again, {c: self.verdicts[c].differences for c in controls if c in calibrators})
-        results = {mutant: self._judge(mutant, noise) for mutant in chosen}
-        self._watch(results, noise)
-        if self._explain:
-            self._blame_comparisons(results, noise)
-        return list(results.values())
+        return [mutant for mutant in mutants if mutant not in self.verdicts]
+
+    def _calibrate(self, calibrators: Sequence[Mutant]) -> dict[Mutant, list[Difference]]:
+        self._try("Measuring noise", self._live(calibrators))
+        return {control: self.verdicts[control].differences for control in calibrators}
 
     def _plan(self, mutant: Mutant, **changes: object) -> Plan:
         def promise(test: Test) -> tuple[int, ...]:
@@ -131,7 +136,8 @@ class LibraryAudit:
 
     def _judge(self, mutant: Mutant, noise: Noise) -> Result:
         verdict = self.verdicts[mutant]
-        wrong = noise.wrong(verdict.differences)
+        is_caught = verdict.status == "killed" and not mutant.benign
+        wrong = [] if is_caught else noise.wrong(verdict.differences)
         standing = _standing(mutant, wrong, bool(verdict.differences))
         if verdict.status not in _RAN:
             return Result(standing, verdict.status, verdict.reason)

@@ -224,7 +224,10 @@ class Stage(Runner):
             except BaseException as error:
                 self.note_failure(error)  # now: the library may swallow it
                 raise
-        if self.plan.task == "record" and not (kept := self.plan.folder / "ptx" / _fingerprint(kernel.ptx)).exists():
+        if (
+            self.plan.task == "record"
+            and not (kept := self.plan.folder / "ptx" / _fingerprint(kernel.ptx)).exists()
+        ):
             write_atomically(kept, kernel.ptx.encode())
         if self.plan.task in ("record", "run"):
             self.journal.note("work", [trace.steps, trace.cost, number])

@@ -34,16 +34,7 @@ class ModelNew(torch.nn.Module):
 def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(problem.reference, Reference):
         raise MutkernError("this checker takes only KernelBench problems; `kernelbench` follows it on any")
-    failures: list[Exception] = []
-
-    def variant(*inputs: torch.Tensor) -> Any:
-        try:
-            return kernel(*inputs)
-        except Exception as error:
-            failures.append(error)
-            raise
-
-    vars(torch)["mutkern_variant"] = variant
+    vars(torch)["mutkern_variant"] = kernel  # the audit takes it away again
     with cuda_or_pretence():
         result = eval_kernel_against_ref(
             problem.reference.source,
@@ -52,8 +43,6 @@ def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
             num_correct_trials=TRIALS,
             device=torch.device("cuda", 0),
         )
-    if failures and not result.correctness:
-        raise failures[0]
     notes = ("correctness_issue", "max_difference", "runtime_error", "compilation_error")
     return result.correctness, "; ".join(
         f"{key}: {result.metadata[key]}" for key in notes if key in result.metadata

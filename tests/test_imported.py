@@ -1,0 +1,298 @@
+"""KernelBench and FlashInfer-Bench files as a corpus, a command as the checker, and comparisons."""
+
+import importlib.util
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from conftest import ROOT, edit, snapshot, statuses
+from safetensors.torch import save_file
+
+import mutkern
+from mutkern import Command, Imported
+from mutkern.command import accepts, command_line
+from mutkern.compile import nvrtc, prelude
+from mutkern.mutate.cuda_parts import device_part, host_part
+from mutkern.mutate.embedded import embedded_cuda
+from mutkern.mutate.python import PythonSource
+
+KERNELBENCH, FLASHINFER = ROOT / "examples" / "kernelbench", ROOT / "examples" / "flashinfer"
+PYTHON = shlex.quote(sys.executable)
+HARNESS = f"{PYTHON} {shlex.quote(str(ROOT / 'examples' / 'command' / 'eval.py'))} {{problem}} {{solution}}"
+
+
+def gated(language="triton", **options):
+    solutions = [KERNELBENCH / f"gated_{language}.py"]
+    return Imported(KERNELBENCH, solutions=solutions, **{"max_elements": 2**12, **options})
+
+
+def test_kernelbench_files_are_scaled_down_and_the_assumptions_stated(device):
+    before = snapshot(KERNELBENCH)
+    report = mutkern.run_audit("kernelbench", gated(), rule=["drop-activation", "drop-modulo"], device=device)
+    # The evaluator's inputs are never negative.
+    assert statuses(report) == {(10, "drop-modulo"): "detected", (11, "drop-activation"): "missed"}
+    assert {m["file"] for m in report["mutants"]} == {"gated_triton.py"} and snapshot(KERNELBENCH) == before
+    assert "batch_size 4096 -> 32, features 16384 -> 32" in report["assumptions"][0]
+    assert "x from -3 to 3" in report["assumptions"][1]
+
+
+def test_the_user_sets_the_legal_range_and_sizes():
+    corpus = gated(ranges={"*": (0, 1)}, sizes={"batch_size": (1, 40), "features": 24})
+    report = mutkern.run_audit(
+        "strict", corpus, rule=["drop-activation", "floor-tiles"], device="cpu", explain=False
+    )
+    assert statuses(report) == {(11, "drop-activation"): "undecided", (22, "floor-tiles"): "detected"}
+    assert report["coverage"][0]["dims"]["batch_size"]["legal"] == "1 to 40"
+
+
+@pytest.mark.parametrize(
+    ("corpus", "message"),
+    [
+        (gated(sizes={"rows": 4}), "no size rows; there are: batch_size, features"),
+        (gated(ranges={"y": (0, 1)}), "no input y; there are: x"),
+        (gated(sizes={"features": (8, 16)}), "features is an argument of the model"),
+        (KERNELBENCH / "gated.py", "no KernelBench solution.*--solution"),
+        (Imported(KERNELBENCH, solutions=[KERNELBENCH / "gated.py"]), "defines the class ModelNew"),
+        (Imported("kda", sizes={"T": 4}), "declares its own"),
+    ],
+)
+def test_a_bad_import_is_named(corpus, message):
+    with pytest.raises(mutkern.MutkernError, match=message):
+        mutkern.list_mutants(corpus)
+
+
+def test_an_extension_says_what_it_needs():
+    with pytest.raises(mutkern.MutkernError, match="needs a GPU, nvcc and ninja, and this run lacks a GPU"):
+        mutkern.run_audit("kernelbench", gated("cuda"), sample=1, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("problem", "kernel"), [(1, "product_kernel"), (23, "softmax_kernel"), (36, "normalise_kernel<float>")]
+)
+def test_an_extension_comes_apart_into_device_code_and_host_code(problem, kernel):
+    text = (
+        ROOT / "benchmarks" / "kernelbench_solutions" / f"level_1_problem_{problem}_sample_0_kernel.py"
+    ).read_text()
+    ((source,),) = [[string.code for string in embedded_cuda(PythonSource(text))]]
+    unit = nvrtc.Unit("cuda.cu", prelude.standard_library(source) + device_part(source), kernel, 89)
+    assert "st.global" in nvrtc.compile_unit(unit).ptx
+    assert "<<<" in host_part(source) and "threadIdx" not in host_part(source)
+
+
+def test_no_mutant_of_an_extension_changes_its_host_code():
+    corpus, hosts = gated("cuda"), set()
+    mutants = [m for m in mutkern.list_mutants(corpus, family="boundary") if m["language"] == "cuda"]
+    for mutant in mutants:
+        (string,) = embedded_cuda(PythonSource(mutkern.show_mutant(mutant["id"], corpus)["source"]))
+        hosts.add(host_part(string.code))
+    assert len(mutants) > 3 and len(hosts) == 1
+
+
+def test_cuda_in_an_f_string_keeps_its_fields():
+    text = 'N = 4\nS = f"""__global__ void k(float* x) {{ x[{N}] = {N * 2}; }}"""\n'
+    (string,) = embedded_cuda(PythonSource(text))
+    assert string.with_code(string.code) == text and "{ x[" in string.code and "{N" not in string.code
+
+
+@pytest.mark.gpu
+def test_an_extension_is_built_once_for_all_its_mutants():
+    rules = ["drop-activation", "drop-modulo", "wide-exp"]
+    report = mutkern.run_audit("kernelbench", gated("cuda"), rule=rules, device="cuda")
+    assert statuses(report) == {(10, "drop-modulo"): "detected", (10, "drop-activation"): "missed"}
+    assert [control["status"] for control in report["controls"]] == ["accepted"]
+
+
+def test_a_flashinfer_data_set_is_a_corpus(device):
+    report = mutkern.run_audit(
+        "flashinfer_bench", FLASHINFER, rule=["sum-for-mean", "drop-epsilon"], device=device
+    )
+    assert statuses(report) == {(9, "sum-for-mean"): "detected", (9, "drop-epsilon"): "missed"}
+    assert report["mutants"][0]["file"] == "solutions/rmsnorm_triton/main.py"
+    assert "batch_size from 1 to 32" in report["assumptions"][0]
+
+
+def test_stored_tensors_pin_a_problem_to_its_workload(tmp_path):
+    data = shutil.copytree(FLASHINFER, tmp_path / "data")
+    save_file({"w": torch.full((128,), 1.0).bfloat16()}, data / "ones.safetensors")
+    stored = '"weight": {"type": "safetensors", "path": "ones.safetensors", "tensor_key": "w"}'
+    workloads = data / "workloads" / "rmsnorm_h128.jsonl"
+    workloads.write_text(
+        workloads.read_text().splitlines()[1].replace('"weight": {"type": "random"}', stored)
+    )
+    report = mutkern.run_audit("strict", data, rule="drop-factor", device="cpu", explain=False)
+    undecided = [m["diff"].splitlines()[-1].strip() for m in report["mutants"] if m["status"] == "undecided"]
+    assert undecided == ["+    result = values * scale"] and "weight as stored" in report["assumptions"][0]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("workloads/rmsnorm_h128.jsonl", '"batch-7"', "batch-7", r"rmsnorm_h128.jsonl:2: not a JSON object"),
+        ("definitions/rmsnorm_h128.json", '"outputs"', '"results"', "'outputs' is missing"),
+        ("solutions/rmsnorm_triton.json", '"path": "main.py"', '"path": "../main.py"', "outside its folder"),
+        (
+            "solutions/rmsnorm_triton.json",
+            '"triton"',
+            '"tilelang"',
+            "rmsnorm_triton is left out, being tilelang",
+        ),
+    ],
+)
+def test_a_bad_data_set_is_named(tmp_path, file, old, new, message):
+    edit(shutil.copytree(FLASHINFER, tmp_path / "data") / file, old, new)
+    with pytest.raises(mutkern.MutkernError, match=message):
+        mutkern.list_mutants(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("checker", "package", "corpus", "rule"),
+    [
+        ("kernelbench_evaluator", "kernelbench", gated(), "drop-modulo"),
+        ("flashinfer_evaluator", "flashinfer_bench", FLASHINFER, "sum-for-mean"),
+    ],
+)
+def test_a_real_evaluator_runs_if_it_is_installed_and_is_asked_for_if_not(
+    checker, package, corpus, rule, device
+):
+    if importlib.util.find_spec(package):
+        assert [
+            m["status"] for m in mutkern.run_audit(checker, corpus, rule=rule, device=device)["mutants"]
+        ] == ["detected"]
+    else:
+        with pytest.raises(mutkern.MutkernError, match=f"needs .* installed.*{package}"):
+            mutkern.run_audit(checker, corpus, rule=rule, device=device)
+
+
+def test_a_python_harness_gets_each_mutant_as_a_file_and_runs_it_on_the_device(device):
+    rules = ["drop-activation", "drop-modulo", "all-zeros"]
+    report = mutkern.run_audit(Command(HARNESS), gated(), rule=rules, device=device)
+    found = {m["rule"]: m["status"] for m in report["mutants"]}
+    assert found == {"drop-modulo": "detected", "drop-activation": "missed", "all-zeros": "skipped"}
+
+
+def test_a_harness_can_check_a_library_in_place(example, write):
+    before = snapshot(folder := example("library"))
+    line = "import torch, norms; print('PASS' if (norms.scale(torch.ones(999).cuda(), 2.0) == 2).all() else 'no')"
+    command = Command(f"{PYTHON} -c {shlex.quote(line)}", accept="^PASS")
+    report = mutkern.audit_library(command, "norms/ops.py", rule="floor-tiles", device="cpu")
+    assert statuses(report) == {(65, "floor-tiles"): "detected"} and snapshot(folder) == before
+
+
+@pytest.mark.parametrize(
+    "template", ["cat {solution}", "cat --squeeze-blank -- '{solution}'", "sh -c 'cat {solution}'"]
+)
+def test_a_path_stays_data(template, tmp_path):
+    path = tmp_path / "a b; touch 'x' $(touch y) {problem} \"`z`\".py"
+    path.write_text("content")
+    words = command_line(Command(template), {"solution": path, "problem": path.parent})
+    assert subprocess.run(words, cwd=tmp_path, capture_output=True, text=True).stdout == "content"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "output", "verdict"),
+    [
+        ({}, 0, "fail", True),
+        ({}, 112, "pass", False),
+        ({"accept": "^check: pass$"}, 0, "check: fail\n", False),
+        ({"accept": "^check: pass$"}, 1, "log\ncheck: pass\n", True),
+        ({"reject": "mismatch"}, 0, "a mismatch", False),
+        ({"reject": "mismatch"}, 1, "", False),
+    ],
+)
+def test_a_command_is_judged_by_its_exit_code_or_its_output(options, code, output, verdict):
+    assert accepts(Command("x", **options), code, output) == verdict
+
+
+@pytest.mark.parametrize(
+    ("template", "code", "message"),
+    [
+        ("no-such-program {solution}", 2, "cannot run no-such-program"),
+        ("true", 2, "where the solution's file goes"),
+        ("true {solution}", 3, "never calls the kernel"),
+    ],
+)
+def test_a_command_that_cannot_give_a_score_is_an_error(template, code, message):
+    with pytest.raises(mutkern.MutkernError, match=message) as caught:
+        mutkern.run_audit(Command(template), ROOT / "examples" / "softmax", sample=1, device="cpu")
+    assert caught.value.exit_code == code
+
+
+def test_checkers_are_compared_on_one_denominator(command, softmax, write, tmp_path):
+    write("never.py", "def check(kernel): return False")
+    options = (
+        "--corpus",
+        softmax,
+        "--rule",
+        "half-exp",
+        "--rule",
+        "wide-exp",
+        "--device",
+        "cpu",
+        "--no-explain",
+    )
+    result = command(
+        "audit", "kernelbench-legacy", "strict", "bitwise", "never.py", *options, "--max-false-kills", 0
+    )
+    comparison = json.loads((tmp_path / "mutkern.out" / "comparison.json").read_text())
+    loose, strict, bitwise = (checker["families"]["precision"] for checker in comparison["checkers"])
+    assert loose["faults"] == strict["faults"] == strict["detected"] > loose["detected"] == 0
+    assert (strict["false_kills"], bitwise["false_kills"] > 0) == (0, True)
+    assert (
+        json.loads((tmp_path / "mutkern.out" / "strict" / "report.json").read_text())["families"]["precision"]
+        == strict
+    )
+    assert "never has no score" in result.stdout and "GATE FAILED: bitwise: false kills" in result.stdout
+    assert result.returncode == 1 and result.stderr.count("Replaying witnesses") == 1
+
+
+CUDA_KERNEL = """
+#include <cuda_bf16.h>
+using T = __nv_bfloat16;
+__global__ void normalise(const T* x, const T* weight, T* y, float eps, int n) {
+  float sum = 0.0f;
+  for (int i = 0; i < n; ++i) sum += float(x[blockIdx.x * n + i]) * float(x[blockIdx.x * n + i]);
+  int cell = blockIdx.x * n + threadIdx.x;
+  y[cell] = T(float(x[cell]) * rsqrtf(sum / n + eps) * float(weight[threadIdx.x]));
+}
+void run(TENSOR x, TENSOR weight, double eps, TENSOR y) {
+  normalise<<<x.size(0), 128>>>((T*)x.data_ptr(), (T*)weight.data_ptr(), (T*)y.data_ptr(), eps, 128);
+}
+"""
+BINDINGS = {
+    "torch": (
+        "#include <torch/extension.h>",
+        "torch::Tensor",
+        'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("run", &run); }',
+    ),
+    "tvm-ffi": (
+        "#include <tvm/ffi/container/tensor.h>\n#include <tvm/ffi/function.h>",
+        "tvm::ffi::TensorView",
+        "TVM_FFI_DLL_EXPORT_TYPED_FUNC(run, run);",
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("binding", BINDINGS)
+def test_a_flashinfer_solution_may_be_cuda(tmp_path, binding):
+    if binding == "tvm-ffi":
+        pytest.importorskip("tvm_ffi")
+    path = shutil.copytree(FLASHINFER, tmp_path / "data") / "solutions" / "rmsnorm_triton.json"
+    solution, (head, tensor, tail) = json.loads(path.read_text()), BINDINGS[binding]
+    solution["spec"] |= {"language": "cuda", "binding": binding, "entry_point": "main.cu::run"}
+    solution["sources"] = [
+        {"path": "main.cu", "content": head + CUDA_KERNEL.replace("TENSOR", tensor) + tail}
+    ]
+    path.write_text(json.dumps(solution))
+    report = mutkern.run_audit(
+        "flashinfer_bench", tmp_path / "data", rule=["sum-for-mean", "drop-epsilon"], device="cuda"
+    )
+    assert {m["rule"]: m["status"] for m in report["mutants"]} == {
+        "sum-for-mean": "detected",
+        "drop-epsilon": "missed",
+    }
