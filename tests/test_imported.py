@@ -176,7 +176,8 @@ def test_a_python_harness_gets_each_mutant_as_a_file_and_runs_it_on_the_device(d
 
 def test_a_harness_can_check_a_library_in_place(example, write):
     before = snapshot(folder := example("library"))
-    line = "import torch, norms; print('PASS' if (norms.scale(torch.ones(999).cuda(), 2.0) == 2).all() else 'no')"
+    line = "import torch, norms\n"
+    line += "print('PASS' if (norms.scale(torch.ones(999).cuda(), 2.0) == 2).all() else 'no')"
     command = Command(f"{PYTHON} -c {shlex.quote(line)}", accept="^PASS")
     report = mutkern.audit_library(command, "norms/ops.py", rule="floor-tiles", device="cpu")
     assert statuses(report) == {(65, "floor-tiles"): "detected"} and snapshot(folder) == before

@@ -20,7 +20,8 @@ torch::Tensor normalise(torch::Tensor x, double eps) {
   int area = x.size(2) * x.size(3);
   dim3 grid((area + 127) / 128, x.size(0));
   AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "normalise", [&] {
-    normalise_kernel<scalar_t><<<grid, 128>>>(x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), x.size(1), area, eps);
+    normalise_kernel<scalar_t><<<grid, 128>>>(
+        x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), x.size(1), area, eps);
   });
   return y;
 }

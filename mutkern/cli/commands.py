@@ -38,8 +38,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Measures a GPU kernel checker: how many wrong kernels it accepts, and how many right ones it rejects.
 
-    Exit codes: 0 done; 1 a gate failed; 2 bad usage or input; 3 the checker rejects every correct implementation or
-    never calls the kernel; 4 incomplete.
+    Exit codes: 0 done; 1 a gate failed; 2 bad usage or input; 3 the checker rejects every correct
+    implementation or never calls the kernel; 4 incomplete.
     """
 
 

@@ -84,7 +84,7 @@ def load_solution(launch_file: str, data: str) -> Any:
 
 
 def write_for_harness(program: Program, folder: Path) -> tuple[Program, dict[str, Path]] | None:
-    """A variant in its benchmark's own format, and its solution and problem files. None if it is not imported."""
+    """A variant in its benchmark's own format, with its solution and problem files, if it is imported."""
     (_, launch), *sources = program.sources
     if not launch.startswith(_HEAD):
         return None

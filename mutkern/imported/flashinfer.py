@@ -93,7 +93,7 @@ def _why_unusable(definition: Json, workloads: list[Json]) -> str:
 
 
 def _is_pinned(definition: Json, workloads: list[Json]) -> bool:
-    """Stored offsets and indices, and constraints between axes, are known to hold only for a workload's sizes."""
+    """Stored offsets and indices, and constraints between axes, hold only for a workload's sizes."""
     variables = [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
     is_constrained = any(axis in text for text in definition.get("constraints") or () for axis in variables)
     return is_constrained or any(i["type"] == "safetensors" for w in workloads for i in w["inputs"].values())

@@ -18,7 +18,7 @@ Signature = Mapping[str, Any]
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _TILE = 32
 
-_PROBLEM = '''"""A draft, from {calls} of {function} in the tests. Widen it to all that the function must handle."""
+_PROBLEM = '''"""A draft, from {calls} of {function} in the tests. Widen it to all that it must handle."""
 
 {torch}from mutkern import {names}
 

@@ -132,7 +132,7 @@ def _lines_of_autotune(text: str) -> set[int]:
 
 
 def place_of(mutant: Mutant) -> str | range | None:
-    """What must run for the edit to matter: a device function, one of some lines, or None for any of the file."""
+    """What must run for the edit to matter: a device function, one of some lines, or None for any line."""
     if mutant.language == "cuda":
         return mutant.function or None
     tree = _parse(mutant.original.sources[0][1])

@@ -1,4 +1,4 @@
-"""The controller's side: each variant against the tests that reach it, and then a judgement of the survivors."""
+"""The controller's side: each variant against the tests that reach it, then a judgement of survivors."""
 
 from __future__ import annotations
 

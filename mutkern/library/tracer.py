@@ -26,7 +26,7 @@ class Listener(Protocol):
 
 
 class Tracer:
-    """A call is an outermost frame of the library's: what lies between its own functions is its own business."""
+    """A call is an outermost frame of the library's: what passes between its functions is its own affair."""
 
     def __init__(
         self,

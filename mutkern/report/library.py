@@ -114,7 +114,7 @@ def library_summary(report: Entry) -> str:
     parts = [
         f"{text.heading(report)}\n{_tests_line(report['tests'])}",
         _table(report),
-        f"Mutants outside the rates: {text.tally(left_out)}.\nControls outside the rates: {text.tally(excluded)}.",
+        text.outside_the_rates(left_out, excluded),
     ]
     if failing := report["tests"]["failing_elsewhere"]:
         parts.append(

@@ -62,6 +62,10 @@ def tally(entries: Sequence[Entry]) -> str:
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "none"
 
 
+def outside_the_rates(mutants: Sequence[Entry], controls: Sequence[Entry]) -> str:
+    return f"Mutants outside the rates: {tally(mutants)}.\nControls outside the rates: {tally(controls)}."
+
+
 def family_table(report: Entry) -> str:
     families = {**report["families"], "all": total(report)}
     rows = [
@@ -104,7 +108,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     parts = [
         heading(report),
         family_table(report),
-        f"Mutants outside the rates: {tally(left_out)}.\nControls outside the rates: {tally(excluded)}.",
+        outside_the_rates(left_out, excluded),
     ]
     parts += advice.warnings(report)
     parts += [

@@ -16,7 +16,7 @@ _ROUNDINGS = 8
 
 
 def least_noise(epsilon: float) -> float:
-    """Relative to an output's size, between two correct kernels whose coarsest arithmetic has this epsilon."""
+    """Relative to an output's size, between correct kernels whose coarsest arithmetic has this epsilon."""
     return epsilon / 2 if epsilon > torch.finfo(torch.float32).eps else _ROUNDINGS * epsilon
 
 

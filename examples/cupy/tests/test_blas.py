@@ -1,6 +1,5 @@
 import cupy
 import torch
-
 from blas import axpy, row_sum
 
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-
 from norms import rms_norm, scale
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,4 +1,4 @@
-"""C++ extensions. The host code is built once; each variant's kernels come from NVRTC and take their place."""
+"""C++ extensions. The host code is built once; each variant's kernels come from NVRTC."""
 
 from __future__ import annotations
 

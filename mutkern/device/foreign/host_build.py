@@ -1,4 +1,4 @@
-"""Builds the host code of a C++ extension with nvcc, once, with empty kernels and a hook on their launches."""
+"""Builds the host code of a C++ extension with nvcc, once, with empty kernels and a hook on launches."""
 
 from __future__ import annotations
 

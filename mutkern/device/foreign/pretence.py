@@ -1,4 +1,4 @@
-"""Lets code that asks for CUDA run in the simulator: torch claims a GPU, and keeps every tensor on the CPU."""
+"""Lets code that asks for CUDA run in the simulator: torch claims a GPU, and keeps tensors on the CPU."""
 
 from __future__ import annotations
 
