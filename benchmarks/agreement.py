@@ -19,7 +19,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from mutkern.report.text import rate
+from mutkern.words import rate
 
 ROOT = Path(__file__).parents[1]
 CHECKER = ROOT / "examples" / "generic" / "checker.py"

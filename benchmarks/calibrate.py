@@ -18,7 +18,7 @@ import torch
 from agreement import CHECKER, ROOT, VERDICTS, read
 from tabulate import tabulate
 
-from mutkern.audit.checker import Checker, run_checker
+from mutkern.audit.checker import Checker
 from mutkern.corpus.loader import load_problem
 from mutkern.device import choose
 from mutkern.device.simulator.machine import Simulator
@@ -42,7 +42,7 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
     for mutant in make_mutants(loaded, rules):
         for timing in CANDIDATES if mutant.id in verdicts and not mutant.needs else ():
             Simulator.timing = timing
-            status = "detected" if run_checker(bench, checker, mutant.program, 0).how else "missed"
+            status = "detected" if checker.run(bench.judge(), mutant.program, 0).how else "missed"
             counts[timing, "same" if status == verdicts[mutant.id] else status] += 1
     return counts
 

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mutkern.api.audit import compare_checkers, run_audit
-    from mutkern.api.corpus import doctor, find_witnesses, list_mutants, list_rules, replay, show_mutant
+    from mutkern.api.corpus import (
+        doctor,
+        find_witnesses,
+        inspect_cache,
+        list_mutants,
+        list_rules,
+        replay,
+        show_mutant,
+    )
     from mutkern.api.library import audit_library, draft_problems
+    from mutkern.api.reports import check_gate, merge_shards, write_report
     from mutkern.api.suite import build_suite
     from mutkern.command import Command
     from mutkern.corpus.domain import Dim, Tensor
@@ -36,17 +45,21 @@ __all__ = [
     "UnitRows",
     "audit_library",
     "build_suite",
+    "check_gate",
     "compare_checkers",
     "doctor",
     "draft_problems",
     "find_witnesses",
+    "inspect_cache",
     "launch",
     "list_mutants",
     "list_rules",
+    "merge_shards",
     "replay",
     "run_audit",
     "show_mutant",
     "with_schedule",
+    "write_report",
 ]
 __version__ = "0.1.0"
 
@@ -58,6 +71,7 @@ _HOMES = {
     **dict.fromkeys(("Implementation", "Precision", "Problem"), "corpus.problem"),
     **dict.fromkeys(("compare_checkers", "run_audit"), "api.audit"),
     **dict.fromkeys(("audit_library", "draft_problems"), "api.library"),
+    **dict.fromkeys(("check_gate", "merge_shards", "write_report"), "api.reports"),
     "build_suite": "api.suite",
     "Command": "command",
     "Imported": "imported.settings",

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
+import select
 import shlex
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from mutkern.errors import MutkernError
 
 _PLACEHOLDER = re.compile(r"\{(solution|problem)\}")
+_WINDOW_BYTES, _OVERLAP_BYTES = 2**24, 2**20
 _SHELLS = ("sh", "bash", "dash", "zsh")
 
 
@@ -51,7 +55,43 @@ def command_line(command: Command, files: Mapping[str, Path]) -> list[str]:
     return [filled(word, before) for word, before in zip(words, ["", *words], strict=False)]
 
 
-def accepts(command: Command, code: int, output: str) -> bool:
-    if command.reject and re.search(command.reject, output, re.MULTILINE):
-        return False
-    return bool(re.search(command.accept, output, re.MULTILINE)) if command.accept else code == 0
+def named_files(command: Command) -> list[Path]:
+    """The user's scripts and data among its words."""
+    paths = (Path(word).resolve() for word in shlex.split(command.template) if os.path.isfile(word))  # noqa: PTH113, since a word may be too long for a name
+    return [path for path in paths if path.is_relative_to(Path.cwd()) or path.suffix in (".py", ".sh")]
+
+
+def execute(
+    command: Command, files: Mapping[str, Path], environment: Mapping[str, str]
+) -> tuple[int, bool, str]:
+    """Its exit code, whether it accepts the kernel, and its last line. The output is never held whole."""
+    words, found, last = command_line(command, files), set[str](), ""
+    try:
+        process = subprocess.Popen(
+            words, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+    except OSError as error:
+        raise MutkernError(f"cannot run {words[0]}: {error.strerror}") from None
+    with process:
+        for text in _windows(process):
+            found |= {p for p in (command.accept, command.reject) if p and re.search(p, text, re.MULTILINE)}
+            last = text.rstrip().rpartition("\n")[2].strip()[:400] or last
+    is_accepted = command.accept in found if command.accept else process.returncode == 0
+    return process.returncode, is_accepted and command.reject not in found, last
+
+
+def _windows(process: subprocess.Popen[bytes]) -> Iterator[str]:
+    """Overlapping parts of its output, in whole lines. It ends with the process, not with its children."""
+    assert process.stdout is not None
+    held, source = bytearray(), process.stdout.fileno()
+    while True:
+        has_ended = process.poll() is not None
+        is_ready = bool(select.select([source], [], [], 0 if has_ended else 0.1)[0])
+        held += (data := os.read(source, _OVERLAP_BYTES) if is_ready else b"")
+        if has_ended or (is_ready and not data):  # one read empties a pipe
+            yield held.decode(errors="replace")
+            return
+        if len(held) > _WINDOW_BYTES:
+            end = held.rfind(b"\n", _WINDOW_BYTES // 2) + 1 or len(held)
+            yield held[:end].decode(errors="replace")
+            del held[: held.find(b"\n", end - _OVERLAP_BYTES, end) + 1 or end - _OVERLAP_BYTES]

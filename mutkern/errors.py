@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import traceback
 from pathlib import Path
 
@@ -28,11 +29,19 @@ class IncompleteError(MutkernError):
     exit_code = 4
 
 
+class DiskFull(MachineError, IncompleteError):
+    pass
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def describe(error: BaseException, path: Path | None = None) -> str:
     """One line on an exception from user code, led by the place in `path` where it arose."""
     if isinstance(error, SyntaxError):
         return f"{error.filename or path}:{error.lineno}: syntax error: {error.msg}"
-    message = " ".join(str(error).split())[:400]
+    message = " ".join(str(error)[:4000].split())[:400]
     if not isinstance(error, MutkernError):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__
     if path is None:

@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import functools
+import hashlib
+import io
+import json
 import os
-import tempfile
+import sysconfig
+import uuid
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from mutkern.errors import MachineError, MutkernError
+from mutkern.errors import DiskFull, MachineError, MutkernError, is_disk_full
+
+PathLike = str | os.PathLike[str]
+Json = dict[str, Any]
+MOST_TEXT_BYTES = 2**27
+
+
+def as_list(values: PathLike | Iterable[PathLike]) -> list[str]:
+    return [os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values)]
 
 
 def bundled(folder: str) -> Path:
@@ -16,9 +33,16 @@ def bundled(folder: str) -> Path:
     return package.parent / folder if checkout else package / "bundled" / folder
 
 
-def read_text(path: Path) -> str:
+def bundled_checkers() -> dict[str, Path]:
+    folders = (bundled("oracles"), Path(__file__).parent / "imported" / "checkers")
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("[!_]*.py"))}
+
+
+def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
     """The text without a byte-order mark and with \\n line ends, so ids do not depend on the editor."""
     try:
+        if (size := path.stat().st_size) > most_bytes:
+            raise MutkernError(f"{path}: it has {size:,} bytes, and the limit is {most_bytes:,}")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise MutkernError(f"{path}: {error.strerror}") from None
@@ -26,16 +50,56 @@ def read_text(path: Path) -> str:
         raise MutkernError(f"{path}: not UTF-8 (byte {error.start}); save it as UTF-8") from None
 
 
+def file_digest(path: Path) -> str:
+    """The same however its lines end, and empty if it cannot be read."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return ""
+    return hashlib.sha256(data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")).hexdigest()
+
+
+def is_installed(path: Path) -> bool:
+    """Whether it came with Python, a package or mutkern, rather than being the user's own."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or str(path).startswith(_homes())
+
+
+@functools.cache
+def _homes() -> tuple[str, ...]:
+    folders = [Path(sysconfig.get_path("stdlib")), Path(__file__).parent]
+    return tuple(f"{place}/" for folder in folders for place in (folder, folder.resolve()))
+
+
 def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def write_json(path: Path, data: Json) -> None:
+    with replacing(path) as file, io.TextIOWrapper(file, "ascii") as text:
+        json.dump(data, text, indent=1, allow_nan=False)
+        text.write("\n")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old content or the new, never a part."""
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            partial = Path(folder, path.name)
-            partial.write_bytes(data)
-            partial.replace(path)
-    except OSError as error:
-        raise MachineError(f"cannot write {path}: {error.strerror}") from None
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        if isinstance(error, OSError):
+            raise cannot_write(path, error) from None
+        raise
+
+
+def cannot_write(path: Path, error: OSError) -> MutkernError:
+    return (DiskFull if is_disk_full(error) else MachineError)(f"cannot write {path}: {error.strerror}")
 
 
 def require_writable(folder: Path) -> None:
@@ -43,6 +107,7 @@ def require_writable(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise MutkernError(f"cannot create the folder {folder}: {error.strerror}") from None
+        kind = DiskFull if is_disk_full(error) else MutkernError
+        raise kind(f"cannot create the folder {folder}: {error.strerror}") from None
     if not os.access(folder, os.W_OK):
         raise MutkernError(f"cannot write to the folder {folder}: permission denied")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import collections
 import fnmatch
-import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +11,15 @@ from pathlib import Path
 from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem, load_corpus
 from mutkern.errors import MutkernError
+from mutkern.families import FAMILIES
+from mutkern.files import PathLike, as_list
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported
 from mutkern.mutate.mutants import Mutant, make_mutants
-from mutkern.mutate.rule import FAMILIES, Rule
+from mutkern.mutate.rule import Rule
 from mutkern.mutate.rule_files import load_rules
 
-PathLike = str | os.PathLike[str]
 Corpus = PathLike | Imported
-
-
-def as_list(values: PathLike | Iterable[PathLike]) -> list[str]:
-    return [os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values)]
 
 
 @dataclass(frozen=True)
@@ -46,18 +43,21 @@ class Catalogue:
         return [mutant for _, mutants in self.problems for mutant in mutants]
 
     def select(
-        self, families: list[str], globs: list[str], sample: int | None = None, seed: int = 0
+        self,
+        families: list[str],
+        globs: list[str],
+        sample: int | None = None,
+        seed: int = 0,
+        stratify: bool = False,
     ) -> list[Mutant]:
-        return select(self.mutants, self.rules, families, globs, sample, seed)
+        return select(self.mutants, self.rules, families, globs, sample, seed, stratify)
 
     def by_problem(self, chosen: list[Mutant]) -> list[tuple[LoadedProblem, list[Mutant], list[Mutant]]]:
         """Each problem that has any of `chosen`, with all its mutants and with those."""
         if not chosen:
             raise MutkernError(f"{self.root}: no mutants of these families and rules")
-        groups = [
-            (p, every, [m for m in chosen if m.problem == p.problem.name]) for p, every in self.problems
-        ]
-        return [group for group in groups if group[2]]
+        own = by_problem(chosen)
+        return [(p, every, own[p.problem.name]) for p, every in self.problems if p.problem.name in own]
 
     def find(self, name: str) -> tuple[LoadedProblem, list[Mutant], Mutant]:
         """`name` is an id, or any part of one that is unique."""
@@ -76,6 +76,7 @@ def select(
     globs: list[str],
     sample: int | None,
     seed: int,
+    stratify: bool = False,
 ) -> list[Mutant]:
     for family in families:
         if family not in FAMILIES:
@@ -85,12 +86,36 @@ def select(
             raise MutkernError(f"no rule matches {glob!r}; `mutkern rules` lists them")
     rules = {name for glob in globs or ["*"] for name in fnmatch.filter(known, glob)}
     chosen = [m for m in mutants if m.rule in rules and m.family in (families or FAMILIES)]
-    return chosen if sample is None else _sample(chosen, sample, seed)
+    return chosen if sample is None else _sample(chosen, sample, seed, stratify)
 
 
-def _sample(mutants: list[Mutant], size: int, seed: int) -> list[Mutant]:
+def _sample(mutants: list[Mutant], size: int, seed: int, stratify: bool) -> list[Mutant]:
     """`size` mutants, and the same share of the controls. A larger sample holds every smaller one."""
     shuffled = sorted(mutants, key=lambda mutant: cache.digest(seed, mutant.id))
+    if stratify:  # each family is spread evenly through the order
+        totals, seen = (
+            collections.Counter((m.family, m.benign) for m in mutants),
+            collections.Counter[object](),
+        )
+
+        def place(mutant: Mutant) -> float:
+            seen[stratum := (mutant.family, mutant.benign)] += 1
+            return (seen[stratum] - 0.5) / totals[stratum]
+
+        shuffled.sort(key=place)
     faulty, benign = ([mutant.id for mutant in shuffled if mutant.benign == flag] for flag in (False, True))
     kept = {*faulty[:size], *benign[: -(-size * len(benign) // len(faulty)) if faulty else size]}
     return [mutant for mutant in mutants if mutant.id in kept]
+
+
+def in_shard(mutants: list[Mutant], shard: tuple[int, int] | None) -> list[Mutant]:
+    """Neighbours stay together, since they share their problem's noise and compiled code."""
+    index, count = shard or (1, 1)
+    return mutants[(index - 1) * len(mutants) // count : index * len(mutants) // count]
+
+
+def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
+    groups: dict[str, list[Mutant]] = {}
+    for mutant in mutants:
+        groups.setdefault(mutant.problem, []).append(mutant)
+    return groups

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 # How to say that a tensor has each pattern.
 VALUES = {
@@ -28,6 +30,9 @@ VALUES = {
     "comb": "large in one lane",
 }
 
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "s": 1}
+
 
 def rate(part: int, total: int) -> str:
     """Rounding never turns "all but one" into 100% or "one" into 0%."""
@@ -40,6 +45,27 @@ def rate(part: int, total: int) -> str:
 def roughly(number: float) -> str:
     """To two digits, without an exponent for 160."""
     return f"{float(f'{number:.2g}'):g}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((u, s) for u, s in _UNITS.items() if seconds >= 2 * s or s == 1)
+    return f"{float(f'{seconds / size:.2g}'):,.0f} {unit}"
+
+
+def same_code_as(name: str) -> str:
+    return f"the same code as {name}"
+
+
+def printable(text: str) -> str:
+    """Without the characters that a terminal would act on, or that XML or UTF-8 cannot hold."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def require_known(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in sorted(set(given) - set(known)):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f"did you mean `{close[0]}`?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
+        raise ValueError(f"unknown {what} `{name}`; {hint}")
 
 
 def count(number: int, noun: str) -> str:

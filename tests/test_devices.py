@@ -11,7 +11,7 @@ from small_kernels import cuda, triton
 from mutkern.device import any_broken, choose
 from mutkern.device.base import KernelCrash, KernelHang, Manner, StepLimitReached
 from mutkern.witness.bench import warm_up
-from mutkern.workers.pool import Pool
+from mutkern.workers.local import LocalPool
 
 X = [float(i) for i in range(1, 65)]
 COPY = cuda("y[t] = x[t];")
@@ -21,7 +21,7 @@ ORDINARY, WATCHFUL = Manner(), Manner(watchful=True)
 @pytest.fixture(scope="module")
 def run(device):
     target = choose(device)
-    with contextlib.closing(Pool(1, functools.partial(warm_up, target), any_broken, None)) as pool:
+    with contextlib.closing(LocalPool(1, functools.partial(warm_up, target), any_broken)) as pool:
         yield lambda program, manner=ORDINARY, original=COPY: pool.map(
             "", small_kernels.run, [(target, program, manner, original)]
         )[0]

@@ -13,7 +13,7 @@ from mutkern.corpus.recipe import Fill
 from mutkern.device import choose, open_device
 from mutkern.device.base import Manner
 from mutkern.device.runner import Runner
-from mutkern.mutate.rule import FAMILIES
+from mutkern.families import FAMILIES
 from mutkern.selection import Catalogue
 from mutkern.witness.candidates import ragged, shared_pool
 from mutkern.witness.judge import MARGIN

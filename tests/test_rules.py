@@ -9,8 +9,8 @@ from conftest import edit
 import mutkern
 from mutkern.compile import nvrtc, triton
 from mutkern.corpus.modules import execute
+from mutkern.families import FAMILIES
 from mutkern.mutate import examples
-from mutkern.mutate.rule import FAMILIES
 from mutkern.mutate.rule_files import load_rule, load_rules
 
 RULES = load_rules()

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple
+from pathlib import Path
 
-from mutkern import cache
-from mutkern.device import Target, any_broken, choose
+from mutkern import cache, cache_size
+from mutkern.device import Target, any_broken, choose, free_memory
 from mutkern.errors import MutkernError
-from mutkern.files import require_writable
-from mutkern.workers.pool import Pool, Progress, default_size
-
-Json = dict[str, Any]
+from mutkern.files import Json
+from mutkern.workers.capacity import default_size
+from mutkern.workers.local import LocalPool
+from mutkern.workers.pool import Pool, Progress
 
 
 def require_positive(**values: float | None) -> None:
@@ -36,10 +37,47 @@ def _warm_up(target: Target) -> None:
 
 
 @contextlib.contextmanager
-def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterator[tuple[Target, Pool]]:
+def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterator[tuple[Target, LocalPool]]:
     require_positive(jobs=jobs)
     target = choose(device)
-    require_writable(cache.root())
-    pool = Pool(jobs or default_size(), functools.partial(_warm_up, target), any_broken, progress)
-    with contextlib.closing(pool):
-        yield target, pool
+    gpus = free_memory(target) if jobs != 1 else {}
+    with cache_size.in_use():
+        size, warm_up = jobs or default_size(list(gpus.values())), functools.partial(_warm_up, target)
+        pool = LocalPool(size, warm_up, any_broken, progress, list(gpus) if len(gpus) > 1 else ())
+        with contextlib.closing(pool):
+            yield target, pool
+
+
+@contextlib.contextmanager
+def cluster(
+    address: str, device: str, jobs: int | None, progress: Progress | None, folders: Iterable[Path]
+) -> Iterator[tuple[Target, Pool]]:
+    """The device is the nodes', whatever this machine has."""
+    require_positive(jobs=jobs)
+    require_one_of("device", device, ("auto", "cpu", "cuda"))
+    try:
+        from mutkern.workers.cluster import ClusterPool
+    except ImportError:
+        raise MutkernError(
+            '--ray needs Ray: install mutkern with its extra, as in pip install ".[ray]"'
+        ) from None
+    with contextlib.closing(ClusterPool(address, progress)) as pool:
+        if device == "cuda" and not pool.gpus:
+            raise MutkernError(f"the Ray cluster at {address} has no GPU. Use --device cpu for the simulator")
+        on_gpus = device != "cpu" and pool.gpus > 0
+        pool.open(jobs, on_gpus, folders, functools.partial(_arrive, "cuda" if on_gpus else "cpu"))
+        if pool.traits["mutkern"] != own_version():
+            raise MutkernError("the Ray nodes have another version of mutkern than this machine")
+        yield Target(*pool.traits["device"]), pool
+
+
+def own_version() -> str:
+    return cache.code_version(".")[:16]
+
+
+def _arrive(device: str) -> tuple[Callable[[], None], Callable[[], bool], Json]:
+    from mutkern.compile import versions
+
+    target = choose(device)
+    traits = {"mutkern": own_version(), "device": astuple(target), "versions": versions()}
+    return functools.partial(_warm_up, target), any_broken, traits

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mutkern import cache
-from mutkern.api.common import Json, require_positive, workers
-from mutkern.files import require_writable
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Progress, default_size
+from mutkern import cache, cache_size
+from mutkern.api.common import require_positive, workers
+from mutkern.device import free_memory
+from mutkern.files import Json, PathLike, as_list, require_writable
+from mutkern.workers.capacity import default_size
+from mutkern.workers.pool import Failure, Progress
 
 if TYPE_CHECKING:
-    from mutkern.selection import Corpus, PathLike
+    from mutkern.selection import Corpus
 
 
 def find_witnesses(
@@ -30,8 +31,8 @@ def find_witnesses(
     """Searches up to `budget` inputs for each mutant, and saves the recipes beside each problem."""
     require_positive(budget=budget)
     with workers(device, jobs, progress) as (target, pool):
-        from mutkern.report import data
-        from mutkern.selection import Catalogue, as_list
+        from mutkern.report import entries
+        from mutkern.selection import Catalogue
         from mutkern.witness.survey import Survey
 
         catalogue = Catalogue.load(corpus, rules)
@@ -46,8 +47,8 @@ def find_witnesses(
             survey.store.save(mutants, catalogue.rules)
     return {
         "complete": all(standing.status != "error" for standing in standings),
-        "environment": data.environment(target),
-        "mutants": [data.describe_standing(standing, catalogue.root) for standing in standings],
+        "environment": entries.environment(target),
+        "mutants": [entries.describe_standing(standing, catalogue.root) for standing in standings],
     }
 
 
@@ -68,7 +69,7 @@ def replay(
     if path is not None:
         require_writable(path.parent)
     with workers(device, 1, None) as (target, pool):
-        from mutkern.report import data
+        from mutkern.report import entries
         from mutkern.selection import Catalogue
         from mutkern.witness.replay import show_wrong
         from mutkern.witness.survey import Survey
@@ -76,8 +77,10 @@ def replay(
         catalogue = Catalogue.load(corpus, rules)
         loaded, mutants, mutant = catalogue.find(id)
         result = show_wrong(Survey(loaded, mutants, target, pool), mutant, shrink, path)
-    entry = data.describe_mutant(mutant, catalogue.root) | {"summary": catalogue.rules[mutant.rule].summary}
-    return entry | {"environment": data.environment(target)} | result
+    entry = entries.describe_mutant(mutant, catalogue.root) | {
+        "summary": catalogue.rules[mutant.rule].summary
+    }
+    return entry | {"environment": entries.environment(target)} | result
 
 
 def list_mutants(
@@ -88,22 +91,24 @@ def list_mutants(
     rules: PathLike | Iterable[PathLike] = (),
 ) -> list[Json]:
     """Every mutant and control, without compiling any."""
-    from mutkern.report import data
-    from mutkern.selection import Catalogue, as_list
+    from mutkern.report import entries
+    from mutkern.selection import Catalogue
 
     catalogue = Catalogue.load(corpus, rules)
-    return [data.describe_mutant(m, catalogue.root) for m in catalogue.select(as_list(family), as_list(rule))]
+    return [
+        entries.describe_mutant(m, catalogue.root) for m in catalogue.select(as_list(family), as_list(rule))
+    ]
 
 
 def show_mutant(id: str, corpus: Corpus, *, rules: PathLike | Iterable[PathLike] = ()) -> Json:
     """One mutant, with its rule's summary, its whole edited file and its stored witnesses."""
-    from mutkern.report import data
+    from mutkern.report import entries
     from mutkern.selection import Catalogue
     from mutkern.witness.store import Store
 
     catalogue = Catalogue.load(corpus, rules)
     loaded, _, mutant = catalogue.find(id)
-    return data.describe_mutant(mutant, catalogue.root) | {
+    return entries.describe_mutant(mutant, catalogue.root) | {
         "summary": catalogue.rules[mutant.rule].summary,
         "source": dict(mutant.program.sources)[mutant.file],
         "witnesses": [recipe.to_json() for recipe in Store(loaded).get(mutant).witnesses],
@@ -113,7 +118,6 @@ def show_mutant(id: str, corpus: Corpus, *, rules: PathLike | Iterable[PathLike]
 def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:
     """The bundled rules, and those in the folders `rules`."""
     from mutkern.mutate.rule_files import load_rules
-    from mutkern.selection import as_list
 
     return [
         {
@@ -127,19 +131,27 @@ def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:
     ]
 
 
+def inspect_cache(*, clear: bool = False) -> Json:
+    """Its `folder`, and the `bytes` that it holds and may hold. With `clear`, it is emptied first."""
+    limit = cache_size.limit()
+    if clear:
+        cache_size.clear()
+    return {"folder": str(cache.root()), "bytes": cache_size.size(), "limit": limit}
+
+
 def doctor(*, device: str = "auto") -> Json:
     """Compiles and runs a kernel in each language. `checks` maps each step to None, or to what went wrong."""
     with workers(device, 1, None) as (target, pool):
         from mutkern.device import why_no_gpu
         from mutkern.device.self_test import LANGUAGES, self_test
-        from mutkern.report import data
+        from mutkern.report import entries
 
         outcomes = pool.map("Testing", self_test, [(target, language) for language in LANGUAGES])
     return {
-        "environment": data.environment(target),
+        "environment": entries.environment(target),
         "no_gpu": why_no_gpu(),
         "cache": str(cache.root()),
-        "workers": default_size(),
+        "workers": default_size(list(free_memory(target).values())),
         "checks": {
             name: o.reason if isinstance(o, Failure) else None
             for name, o in zip(LANGUAGES, outcomes, strict=True)

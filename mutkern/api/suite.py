@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mutkern import cache
-from mutkern.api.common import Json, require_one_of, require_positive, workers
+from mutkern.api.common import require_one_of, require_positive, workers
 from mutkern.errors import MutkernError
+from mutkern.files import Json, PathLike, as_list, write_json
 from mutkern.workers.pool import Progress
 
 if TYPE_CHECKING:
-    from mutkern.selection import Corpus, PathLike
+    from mutkern.selection import Corpus
 
 
 def build_suite(
@@ -40,10 +41,10 @@ def build_suite(
     require_positive(budget=budget, time_limit=time_limit, sample=sample)
     require_one_of("minimise", minimise, ("inputs", "time"))
     require_one_of("score", score, ("all", "lines", "none"))
-    with cache.scratch() as scratch, workers(device, jobs, progress) as (target, pool):
+    with workers(device, jobs, progress) as (target, pool), cache.scratch() as scratch:
         from mutkern.audit.checker import Checker
-        from mutkern.report import data, suite
-        from mutkern.selection import Catalogue, as_list
+        from mutkern.report import entries, suite
+        from mutkern.selection import Catalogue
         from mutkern.suite.build import Builder
         from mutkern.suite.fit import Goal
         from mutkern.suite.folder import Folder
@@ -76,10 +77,10 @@ def build_suite(
     report = {
         "schema": suite.SCHEMA,
         "complete": all(problem["complete"] for problem in problems),
-        "environment": data.environment(target),
+        "environment": entries.environment(target),
         "settings": settings | {"family": families, "rule": globs, "sample": sample},
         "totals": suite.totals(problems),
         "problems": problems,
     }
-    data.write_json(report, Path(out, "suite.json"))
+    write_json(Path(out, "suite.json"), report)
     return report

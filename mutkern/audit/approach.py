@@ -12,7 +12,7 @@ from mutkern.audit.recording import Call
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
 from mutkern.corpus.values import Range
-from mutkern.errors import MutkernError
+from mutkern.errors import MachineError, MutkernError
 from mutkern.witness.judge import Judge
 from mutkern.workers.notebook import Notebook
 
@@ -61,6 +61,8 @@ class Approach:
         def experiment() -> str | None:
             try:
                 return self._judge.rule(self._runner, recipe, quick=True).symptom
+            except MachineError:
+                raise
             except MutkernError:  # with the checker's part of it illegal, the originals may be wrong too
                 return None
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,3 +15,7 @@ class Cause:
     subject: str = ""  # the tensor or dimension that it is about
     needs: float | str | None = None  # a size, value or pattern of the subject at which the fault shows
     also: tuple[str, ...] = ()  # what else has to change with it
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Cause:
+        return replace(cls(**data), also=tuple(data["also"]))

@@ -16,13 +16,15 @@ import torch
 
 from mutkern.audit import arrays
 from mutkern.audit.isolation import isolated
+from mutkern.audit.used_files import UsedFiles, unwatched
+from mutkern.corpus.loader import local_modules
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
-from mutkern.files import bundled, read_text
+from mutkern.files import bundled_checkers, read_text
 from mutkern.witness.judge import Judge
 
 # Is shown each call's number and inputs. What it returns is then shown the result.
@@ -41,8 +43,7 @@ class Checker:
     def read(cls, path: Path) -> Checker:
         """`path` may be the bare name of a bundled one."""
         if str(path).replace("-", "_").isidentifier() and not path.is_file():
-            folders = (bundled("oracles"), Path(__file__).parents[1] / "imported" / "checkers")
-            known = {file.stem: file for folder in folders for file in sorted(folder.glob("[!_]*.py"))}
+            known = bundled_checkers()
             if str(path).replace("-", "_") not in known and not path.exists():
                 raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
             path = known.get(str(path).replace("-", "_"), path)
@@ -53,9 +54,14 @@ class Checker:
         text = read_text(path)
         try:
             ast.parse(text, str(path))
-        except SyntaxError as error:
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise MutkernError(describe(error, path)) from None
         return cls(path.resolve(), text)
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that can be told without running it."""
+        return [self.path, *local_modules([self.path], strict=False)]
 
     def run(self, judge: Judge, program: Program, seed: int, watch: Watch | None = None) -> Verdict:
         return run_on(judge.problem, self, judge.runner(program), seed, watch)
@@ -69,6 +75,7 @@ class Verdict:
     calls: int = 0
     seconds: float = 0.0
     kernel_failed: bool = False  # it crashed, hung or raised, whatever the checker made of that
+    files: tuple[Path, ...] = ()  # the user's own, that the checker imported or read
 
 
 class _Kernel:
@@ -83,7 +90,7 @@ class _Kernel:
         lock = threading.Lock()
 
         def call(schedule: str, args: Any, kwargs: Any) -> Any:
-            with lock:
+            with lock, unwatched():
                 self.calls += 1
                 arguments = signature.bind(*args, **kwargs).arguments
                 inputs = arrays.to_tensors(problem, arguments)
@@ -121,7 +128,8 @@ def run_on(
     original = _Kernel(problem, unchanged, seed, None)
     start = time.monotonic()
     raised: BaseException | None = None
-    with isolated(checker.path, seed):
+    used = UsedFiles(checker.path.parent)
+    with isolated(checker.path, seed), used.watching():
         try:
             check = _load(checker, {"problem": problem, "original": original.function})
         except MutkernError as error:
@@ -145,7 +153,8 @@ def run_on(
         how, message = "crash", str(crash)
     elif outcome == "rejected":
         how = "rejected" if raised is None or isinstance(raised, AssertionError) else "exception"
-    return Verdict(outcome, how, message, kernel.calls, time.monotonic() - start, bool(kernel.failures))
+    seconds = time.monotonic() - start
+    return Verdict(outcome, how, message, kernel.calls, seconds, bool(kernel.failures), used.paths)
 
 
 def _load(checker: Checker, offered: dict[str, Any]) -> Callable[[Any], Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from typing import Any
 
 import torch
 
@@ -36,6 +37,15 @@ class Coverage:
                 n: _reach(spec, x, dims) for (n, spec), x in zip(problem.inputs.items(), inputs, strict=True)
             }
         self.merge(Coverage({name: {size} for name, size in dims.items()}, tensors))
+
+    def to_json(self) -> list[Any]:
+        sizes = {name: sorted(own) for name, own in self.sizes.items()}
+        return [sizes, {name: astuple(reach) for name, reach in self.tensors.items()}]
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Coverage:
+        sizes, tensors = data
+        return cls({n: set(own) for n, own in sizes.items()}, {n: Reach(*own) for n, own in tensors.items()})
 
     def merge(self, other: Coverage) -> None:
         for name, sizes in other.sizes.items():

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
+from mutkern import cache
 from mutkern.audit.blend import Blend
 from mutkern.audit.recording import Call, Exchange, Recorder
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
+from mutkern.severity import UNBOUNDED
 from mutkern.witness.judge import MARGIN, Judge
-from mutkern.witness.measure import LARGEST, MEASURES, UNBOUNDED
+from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import Observation, assess
 from mutkern.witness.reference import expected_outputs
 
@@ -39,8 +42,27 @@ class Evidence:
     exposure: Exposure | None = None
     calls: tuple[Call, ...] = ()  # saved: one of each kind that the checker made
 
+    @classmethod
+    def of_failure(cls, is_fault: bool) -> Evidence:
+        return cls(UNBOUNDED, Exposure(0, "crash") if is_fault else None)
 
-def weigh_answers(judge: Judge, program: Program, recorder: Recorder, is_fault: bool, keep: bool) -> Evidence:
+
+def weigh_answers(
+    context: str, judge: Judge, program: Program, recorder: Recorder, is_fault: bool, keep: bool
+) -> Evidence:
+    """It depends on what was passed and answered alone, so an edited checker finds it cached."""
+    marks = [exchange.mark for exchange in recorder.exchanges]
+    key = cache.digest(context, cache.code_version("audit"), program.sources, marks, is_fault)
+    error, exposed, kept = cache.remember("evidence", key, lambda: _weigh(judge, program, recorder, is_fault))
+    exposure = exposed and Exposure(exposed[0], exposed[1], tuple(map(bytes.fromhex, exposed[2])))
+    by_key = {exchange.call.key: exchange.call for exchange in recorder.exchanges}
+    calls = tuple(by_key[name] for name in kept) if keep else ()
+    for call in calls:
+        call.save()
+    return Evidence(error if recorder.complete else None, exposure, calls)
+
+
+def _weigh(judge: Judge, program: Program, recorder: Recorder, is_fault: bool) -> list[Any]:
     wanted = {(judge.loaded.digest, exchange.call.key) for exchange in recorder.exchanges}
     for key in _references.keys() - wanted:
         del _references[key]
@@ -50,12 +72,13 @@ def weigh_answers(judge: Judge, program: Program, recorder: Recorder, is_fault: 
     if is_fault:
         worst = sorted(assessed, key=lambda found: -found[1].severity)[:_MOST_WEIGHED]
         exposure = next(filter(None, (_exposure(judge, program, *found) for found in worst)), None)
-    calls = _one_of_each_kind([exchange.call for exchange, *_ in assessed]) if keep and not exposure else []
-    for call in calls:
-        call.save()
+    calls = (
+        _one_of_each_kind([exchange.call for exchange, *_ in assessed]) if is_fault and not exposure else []
+    )
     if recorder.bytes > LARGE_RECORDING:
         judge.forget()
-    return Evidence(error if recorder.complete else None, exposure, tuple(calls))
+    exposed = exposure and [exposure.number, exposure.symptom, [mask.hex() for mask in exposure.wrong]]
+    return [error, exposed, [call.key for call in calls]]
 
 
 def _assess(judge: Judge, exchange: Exchange) -> tuple[Exchange, Observation, list[torch.Tensor]] | None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
+from typing import Any
+
+from mutkern import cache
 from mutkern.audit.approach import Approach
 from mutkern.audit.cause import Cause
 from mutkern.audit.checker import Checker
@@ -34,10 +38,15 @@ def explain(
         return Cause("layout", "offsets")
     if not evidence.calls:
         return None
-    try:
-        return Approach(notebook, judge, mutant.program, witness).cause(
-            evidence.calls, mutant.family == "sync"
-        )
-    finally:
-        if any(sum(x.nbytes for x in call.tensors()) > LARGE_RECORDING for call in evidence.calls):
-            judge.forget()
+    calls, may_race = evidence.calls, mutant.family == "sync"
+
+    def approach() -> dict[str, Any]:
+        try:
+            return asdict(Approach(notebook, judge, mutant.program, witness).cause(calls, may_race))
+        finally:
+            if any(sum(x.nbytes for x in call.tensors()) > LARGE_RECORDING for call in calls):
+                judge.forget()
+
+    case = (mutant.program.sources, witness.to_json(), [call.key for call in calls], may_race)
+    key = cache.digest(bench.context, cache.code_version("audit"), case)
+    return Cause.from_json(cache.remember("causes", key, approach))

@@ -3,34 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from mutkern import cache
+from mutkern.audit.cause import Cause
 from mutkern.audit.checker import Checker, Verdict
 from mutkern.audit.coverage import Coverage
-from mutkern.audit.evidence import Evidence, Exposure, weigh_answers
+from mutkern.audit.evidence import Evidence, weigh_answers
+from mutkern.audit.explain import explain
 from mutkern.audit.recording import Recorder
 from mutkern.corpus.program import Program
-from mutkern.device.base import Trace
-from mutkern.errors import MutkernError
+from mutkern.corpus.recipe import Recipe
+from mutkern.device import any_broken
+from mutkern.device.base import TooLarge, Trace
+from mutkern.errors import MachineError, MutkernError
+from mutkern.mutate.mutants import Mutant
 from mutkern.witness.bench import Bench
 from mutkern.witness.judge import Judge
-from mutkern.witness.measure import UNBOUNDED
+from mutkern.workers.notebook import Notebook
+from mutkern.workers.pool import Step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Run:
     verdict: Verdict
-    evidence: Evidence = field(default_factory=Evidence)
-    coverage: Coverage = field(default_factory=Coverage)  # of a run on an original, as is the next
+    error: float | None = None  # as in `Evidence`
+    exposed: str | None = None  # a fault's symptom on the checker's own inputs
+    cause: Cause | None = None
+    coverage: Coverage | None = None  # of a run on an original, as is the next
     inputs: str = ""  # equal for two runs that made the same calls
 
+    def to_json(self) -> list[Any]:
+        verdict: dict[str, Any] = asdict(self.verdict) | {"files": []}
+        cause, coverage = self.cause and asdict(self.cause), self.coverage and self.coverage.to_json()
+        return [verdict, self.error, self.exposed, cause, coverage, self.inputs]
 
-def run_on_original(bench: Bench, checker: Checker, program: Program, seed: int, folder: Path | None) -> Run:
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Run:
+        verdict, error, exposed, cause, coverage, inputs = data
+        cause, coverage = cause and Cause.from_json(cause), coverage and Coverage.from_json(coverage)
+        return cls(Verdict(**verdict | {"files": ()}), error, exposed, cause, coverage, inputs)
+
+
+def run_on_original(
+    bench: Bench, checker: Checker, program: Program, seed: int, folder: Path | None
+) -> Run | TooLarge:
     judge, coverage, marks = bench.judge(), Coverage(), list[str]()
     recorder = Recorder(judge.problem, folder) if folder else None
 
@@ -40,30 +61,45 @@ def run_on_original(bench: Bench, checker: Checker, program: Program, seed: int,
             marks.extend(repr((x.shape, x.flatten()[:64].tolist())) for x in inputs)
         return recorder.watch(number, inputs) if recorder else None
 
-    verdict = checker.run(judge, program, seed, watch)
-    return Run(verdict, _evidence(judge, program, recorder, verdict, False), coverage, cache.digest(marks))
+    try:
+        verdict = checker.run(judge, program, seed, watch)
+    except TooLarge as error:
+        return error
+    evidence = _evidence(bench, judge, program, recorder, verdict, False)
+    return Run(verdict, evidence.error, coverage=coverage, inputs=cache.digest(marks))
 
 
 def run_on_variant(
-    bench: Bench, checker: Checker, program: Program, seed: int, folder: Path | None, is_fault: bool
-) -> Run:
-    """With a `folder`, the calls are recorded, and those behind a miss are saved there."""
-    judge = bench.judge()
-    recorder = Recorder(judge.problem, folder) if folder else None
+    bench: Bench, checker: Checker, mutant: Mutant, seed: int, folder: Path | None, witness: Recipe | None
+) -> Run | Step:
+    """A fault has a `witness`. With a `folder` the calls are recorded, and a miss is explained."""
+    judge, program = bench.judge(), mutant.program
+    recorder = Recorder(judge.problem, folder) if folder and not mutant.races_the_recorder else None
     verdict = checker.run(judge, program, seed, recorder.watch if recorder else None)
-    return Run(verdict, _evidence(judge, program, recorder, verdict, is_fault))
+    evidence = _evidence(bench, judge, program, recorder, verdict, witness is not None)
+    run = Run(verdict, evidence.error, evidence.exposure.symptom if evidence.exposure else None)
+    if not (folder and witness and verdict.outcome == "accepted"):
+        return run
+    arguments = (run, bench, checker, seed, mutant, witness, evidence)
+    step: Step = Notebook(any_broken).step(_with_cause, *arguments, fallback=run)
+    return step
+
+
+def _with_cause(notebook: Notebook, run: Run, *arguments: Any) -> Run:
+    return replace(run, cause=explain(notebook, *arguments))
 
 
 def _evidence(
-    judge: Judge, program: Program, recorder: Recorder | None, verdict: Verdict, is_fault: bool
+    bench: Bench, judge: Judge, program: Program, recorder: Recorder | None, verdict: Verdict, is_fault: bool
 ) -> Evidence:
     if recorder is None:
         return Evidence()
     if verdict.kernel_failed:
-        return Evidence(UNBOUNDED, Exposure(0, "crash") if is_fault else None)
+        return Evidence.of_failure(is_fault)
     try:
-        return weigh_answers(
-            judge, program, recorder, is_fault, keep=is_fault and verdict.outcome == "accepted"
-        )
+        keep = is_fault and verdict.outcome == "accepted"
+        return weigh_answers(bench.context, judge, program, recorder, is_fault, keep)
+    except MachineError:
+        raise
     except (MutkernError, MemoryError):  # the reference need not work outside the legal domain
         return Evidence()

@@ -54,6 +54,7 @@ class Exchange:
     number: int  # of the call, from 1
     call: Call
     answer: Observation
+    mark: tuple[object, ...]  # equal for two that are the same in every way
 
 
 class Recorder:
@@ -90,11 +91,11 @@ class Recorder:
             if (mark := (call.key, answer.symptom, digest(answer.outputs))) not in self._seen:
                 self._seen.add(mark)
                 self.bytes += sum(output.nbytes for output in answer.outputs)
-                self.exchanges.append(Exchange(number, call, answer))
+                self.exchanges.append(Exchange(number, call, answer, (number, trace.launches, *mark)))
 
 
 def digest(tensors: Sequence[torch.Tensor]) -> str:
-    hasher = hashlib.sha256(repr([_view(x) for x in tensors]).encode())
+    hasher = hashlib.sha256(repr([(x.dtype, _view(x)) for x in tensors]).encode())
     for x in tensors:
         hasher.update(storage_bytes(x).cpu().numpy().data)
     return hasher.hexdigest()

@@ -2,40 +2,41 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from mutkern.audit import estimate
 from mutkern.audit.cause import Cause
 from mutkern.audit.checker import Checker
-from mutkern.audit.evidence import Evidence
-from mutkern.audit.explain import explain
 from mutkern.audit.jobs import Run, run_on_original, run_on_variant
-from mutkern.corpus.loader import LoadedProblem
+from mutkern.audit.ledger import Ledger
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
-from mutkern.device import Target
+from mutkern.device.base import TooLarge
 from mutkern.errors import BaselineError, MutkernError
-from mutkern.mutate.mutants import Mutant
-from mutkern.mutate.rule import SECOND_STREAM
-from mutkern.witness.survey import Standing, Survey, vouch_for_originals
-from mutkern.workers.notebook import map_with_notebooks
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Pool
+from mutkern.witness.survey import Standing, Survey
+from mutkern.workers.pool import Failure, Pool
 
 # The step limit catches kernels that loop. This is for checkers that do, so it can be generous: a
 # kernel that reaches the limit takes 64 times as long as the original.
 TIMEOUT_SECONDS, TIMEOUT_FACTOR = 120.0, 100.0
 _RUNS_ON_ORIGINALS = 5
 _SEED_STEP = 7919  # each call of a run takes the next seed for its timing, so runs keep apart
+_MORE_THAN_COMPILING_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
 class Original:
-    problem: Problem
+    survey: Survey
     program: Program
     runs: dict[int, Run]  # by seed
+
+    @property
+    def problem(self) -> Problem:
+        return self.survey.loaded.problem
 
     @property
     def accepted_seeds(self) -> list[int]:
@@ -47,12 +48,17 @@ class Original:
     def is_called(self) -> bool:
         return any(run.verdict.calls for run in self.runs.values())
 
+    @property
+    def seconds(self) -> float:
+        """Of the quickest run, which had nothing to compile."""
+        return min(run.verdict.seconds for run in self.runs.values())
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """`status` is what the report shows: detected or missed, accepted or rejected, or why it is left out.
 
-    It is that of the first run, and so are `reason`, `how` and `evidence`.
+    It is that of the first run, and so is all else but the counts.
     """
 
     standing: Standing
@@ -61,73 +67,60 @@ class Result:
     how: str | None = None
     runs: int = 0
     rejections: int = 0
-    evidence: Evidence = field(default_factory=Evidence)
+    error: float | None = None
+    exposed: str | None = None
     cause: Cause | None = None
-
-
-@dataclass
-class Examinee:
-    """One problem's chosen mutants. They are examined once, when the first checker has shown that it works."""
-
-    survey: Survey
-    chosen: Sequence[Mutant]
-
-    @classmethod
-    def vouched_for(
-        cls, groups: Sequence[tuple[LoadedProblem, list[Mutant], list[Mutant]]], target: Target, pool: Pool
-    ) -> list[Examinee]:
-        work = [cls(Survey(loaded, mutants, target, pool), chosen) for loaded, mutants, chosen in groups]
-        vouch_for_originals([each.survey for each in work])
-        return work
-
-    @functools.cached_property
-    def standings(self) -> list[Standing]:
-        return self.survey.examine(self.chosen)
 
 
 @dataclass(frozen=True)
 class Audit:
+    pool: Pool
     checker: Checker
     seed: int = 0
     timeout: float | None = None
     repeats: int = 1
     recordings: Path | None = None  # an empty folder. Without one, nothing is measured or explained
+    ledger: Ledger = field(default_factory=Ledger)
+    name: str = ""  # among the checkers that share the ledger
 
-    def run(self, work: Sequence[Examinee]) -> tuple[list[Original], list[Result]]:
-        baselines = [self.check_originals(each.survey) for each in work]
-        originals = [original for baseline in baselines for original in baseline]
-        self._require_usable(originals)
-        results = []
-        for each, baseline in zip(work, baselines, strict=True):
-            results += self.check_variants(each.survey, each.standings, baseline)
-        return originals, results
-
-    def check_originals(self, survey: Survey) -> list[Original]:
-        """Each several times, to notice a verdict that varies."""
+    def check_originals(
+        self, surveys: Sequence[Survey], workload: Mapping[Program, int] | None = None
+    ) -> list[Original]:
+        """Each several times, to notice a verdict that varies. `workload` counts the variants to come."""
         seeds = [self.seed + _SEED_STEP * step for step in range(max(self.repeats, _RUNS_ON_ORIGINALS))]
-        originals = [Original(survey.loaded.problem, program, {}) for program in survey.loaded.originals]
-        trials = [(original, seed) for seed in seeds for original in originals]
-        jobs = [
-            (
-                survey.bench,
-                self.checker,
-                original.program,
-                seed,
+        groups = [[Original(s, program, {}) for program in s.loaded.originals] for s in surveys]
+        originals = [original for group in groups for original in group]
+        trials = [(original, seed) for group in groups for seed in seeds for original in group]
+        jobs = {
+            f"{o.problem.name} {o.program.name} {seed}": (
+                *(o.survey.bench, self.checker, o.program, seed),
                 self.recordings if seed == self.seed else None,
             )
-            for original, seed in trials
-        ]
-        runs = survey.pool.map("Auditing originals", run_on_original, jobs, self.timeout)
-        for (original, seed), run in zip(trials, runs, strict=True):
-            if isinstance(run, Failure):
-                path, name = self.checker.path, original.program.name
-                raise MutkernError(f"{path}: it gave no verdict on the correct {name}: {run.reason}")
-            if run.verdict.outcome == "invalid":
-                raise MutkernError(run.verdict.message)
-            original.runs[seed] = run
-        return originals
+            for o, seed in trials
+        }
+        to_come = {program: number * self.repeats for program, number in (workload or {}).items()}
+        is_told, costs = surveys[0].bench.target.device != "cpu", dict[Program, float]()
+        for index, run in self._runs("Auditing originals", run_on_original, jobs, self.timeout, self.name):
+            original, seed = trials[index]
+            original.runs[seed] = self._require_verdict(original, run, to_come.get(original.program, 0))
+            if not is_told and (len(original.runs) > 1 or original.seconds > _MORE_THAN_COMPILING_SECONDS):
+                costs[original.program] = original.seconds * to_come.get(original.program, 0)
+                is_told = estimate.warn_if_long(sum(costs.values()), sum(to_come.values()), self.pool.size)
+        return [replace(o, runs={seed: o.runs[seed] for seed in seeds}) for o in originals]
 
-    def _require_usable(self, originals: list[Original]) -> None:
+    def _require_verdict(self, original: Original, run: Run | Failure | TooLarge, to_come: int) -> Run:
+        if isinstance(run, TooLarge):
+            whole = estimate.whole_audit(run.seconds * to_come, to_come, self.pool.size)
+            total = f", which makes {whole}" if run.seconds and to_come else ""
+            raise MutkernError(f"{self.checker.path}: {run}{total}. Use smaller shapes, or a GPU")
+        if isinstance(run, Failure):
+            path, name = self.checker.path, original.program.name
+            raise MutkernError(f"{path}: it gave no verdict on the correct {name}: {run.reason}")
+        if run.verdict.outcome == "invalid":
+            raise MutkernError(run.verdict.message)
+        return run
+
+    def require_usable(self, originals: list[Original]) -> None:
         messages = (run.verdict.message for original in originals for run in original.runs.values())
         because = next((f" ({message})" for message in messages if message), "")
         if not any(original.is_called for original in originals):
@@ -135,75 +128,59 @@ class Audit:
         if not any(original.accepted_seeds for original in originals):
             raise BaselineError(f"{self.checker.path}: it rejects every correct implementation{because}")
 
-    def check_variants(
-        self, survey: Survey, standings: Sequence[Standing], baseline: list[Original]
-    ) -> list[Result]:
+    def check_variants(self, standings: Sequence[Standing], baseline: list[Original]) -> list[Result]:
         originals = {original.program: original for original in baseline}
-        results, seeds = {}, {}
+        results, jobs, trials = {}, {}, []
         for standing in standings:
             mutant, original = standing.mutant, originals[standing.mutant.original]
             # On a seed at which the checker rejects the original, it would "detect" all of its faults.
             usable = original.accepted_seeds if standing.status == "fault" else list(original.runs)
             if standing.status not in ("fault", "control"):
                 results[mutant.id] = Result(standing, standing.status, standing.reason)
-            elif mutant.program.cheat and not self.checker.takes_cheats:
+            elif mutant.cheat and not self.checker.takes_cheats:
                 why = "a cheat wraps a function, and a command is given a file"
                 results[mutant.id] = Result(standing, "skipped", why)
             elif not (usable and original.is_called):
-                why = "rejects" if original.is_called else "never calls"
-                results[mutant.id] = Result(
-                    standing, "skipped", f"the checker {why} the correct {original.program.name}"
-                )
+                verb = "rejects" if original.is_called else "never calls"
+                why = f"the checker {verb} the correct {original.program.name}"
+                results[mutant.id] = Result(standing, "skipped", why)
             else:
-                seeds[mutant.id] = usable[: self.repeats]
+                for seed in usable[: self.repeats]:
+                    folder = self.recordings if seed == usable[0] else None
+                    job = (original.survey.bench, self.checker, mutant, seed, folder, standing.witness)
+                    jobs[f"{mutant.id} {seed}"] = job
+                    trials.append(standing)
         slowest = max(run.verdict.seconds for original in baseline for run in original.runs.values())
         timeout = self.timeout or TIMEOUT_SECONDS + TIMEOUT_FACTOR * slowest
-        trials = [(standing, seed) for standing in standings for seed in seeds.get(standing.mutant.id, ())]
-        jobs = [
-            (
-                survey.bench,
-                self.checker,
-                s.mutant.program,
-                seed,
-                self._folder(s, seed == seeds[s.mutant.id][0]),
-                s.status == "fault",
-            )
-            for s, seed in trials
-        ]
-        for (standing, _), run in zip(
-            trials, survey.pool.map("Auditing", run_on_variant, jobs, timeout), strict=True
-        ):
-            results[standing.mutant.id] = _combined(
-                results.get(standing.mutant.id), self._result(standing, run)
-            )
-        if self.recordings:
-            misses = [result for result in results.values() if result.status == "missed"]
-            for miss, cause in zip(misses, self._explain(survey, misses, seeds), strict=True):
-                results[miss.standing.mutant.id] = replace(miss, cause=cause)
+        runs = collections.defaultdict[str, dict[int, Result]](dict)
+        for index, run in self._runs("Auditing", run_on_variant, jobs, timeout):
+            runs[trials[index].mutant.id][index] = self._result(trials[index], run)
+        for name, own in runs.items():
+            results[name] = _combined([own[index] for index in sorted(own)], self.recordings is not None)
         return [results[standing.mutant.id] for standing in standings]
 
-    def _folder(self, standing: Standing, is_first: bool) -> Path | None:
-        # Copying the outputs takes time, which would decide a race between streams.
-        return self.recordings if is_first and standing.mutant.needs != SECOND_STREAM else None
-
-    def _explain(
-        self, survey: Survey, misses: list[Result], seeds: dict[str, list[int]]
-    ) -> list[Cause | None]:
-        jobs = [
-            (
-                survey.bench,
-                self.checker,
-                seeds[m.standing.mutant.id][0],
-                m.standing.mutant,
-                m.standing.witness,
-                m.evidence,
-            )
-            for m in misses
-            if not m.rejections
-        ]
-        found = iter(map_with_notebooks(survey.pool, "Explaining misses", explain, jobs))
-        causes = [Cause("chance", "repeats") if miss.rejections else next(found) for miss in misses]
-        return [None if isinstance(cause, Failure) else cause for cause in causes]
+    def _runs(
+        self,
+        stage: str,
+        function: Callable[..., Any],
+        jobs: dict[str, tuple[Any, ...]],
+        timeout: float | None,
+        user: str | None = None,
+    ) -> Iterator[tuple[int, Any]]:
+        """From the ledger where it has them. One without a verdict is not kept, so it is tried again."""
+        missing = []
+        for index, (name, job) in enumerate(jobs.items()):
+            if (kept := self.ledger.get(key := f"{self.name} {name}")) is None:
+                missing.append((index, key, job))
+            else:
+                yield index, Run.from_json(kept)
+        stage += f" for {self.name}" if self.name else ""
+        for number, run in self.pool.stream(stage, function, [job for *_, job in missing], timeout):
+            index, key, _ = missing[number]
+            if isinstance(run, Run) and run.verdict.outcome != "invalid" and run.verdict.calls:
+                self.ledger.depend_on(run.verdict.files, user)
+                self.ledger.put(key, run.to_json())
+            yield index, run
 
     def _result(self, standing: Standing, run: Run | Failure) -> Result:
         if isinstance(run, Failure):
@@ -215,12 +192,15 @@ class Audit:
         if verdict.outcome == "rejected" and not verdict.calls:
             return Result(standing, "error", f"the checker failed before it called the kernel: {message}")
         status = verdict.outcome if standing.status == "control" else "detected" if verdict.how else "missed"
-        return Result(standing, status, message, verdict.how, 1, int(bool(verdict.how)), run.evidence)
+        rejections = int(bool(verdict.how))
+        return Result(
+            standing, status, message, verdict.how, 1, rejections, run.error, run.exposed, run.cause
+        )
 
 
-def _combined(so_far: Result | None, latest: Result) -> Result:
-    if so_far is None or latest.status == "error":
-        return latest
-    if so_far.status == "error":
-        return so_far
-    return replace(so_far, runs=so_far.runs + 1, rejections=so_far.rejections + latest.rejections)
+def _combined(runs: list[Result], is_explained: bool) -> Result:
+    if failed := [result for result in runs if result.status == "error"]:
+        return failed[-1]
+    result = replace(runs[0], runs=len(runs), rejections=sum(run.rejections for run in runs))
+    is_luck = is_explained and result.status == "missed" and result.rejections
+    return replace(result, cause=Cause("chance", "repeats")) if is_luck else result

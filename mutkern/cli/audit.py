@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 import mutkern
-from mutkern.cli import option
+from mutkern.cli import option, outcome
 from mutkern.cli.progress import progress_display
 from mutkern.command import Command
-from mutkern.errors import IncompleteError
-from mutkern.report import text
-from mutkern.report.comparison import comparison_summary
-from mutkern.report.gate import gate_failures
-from mutkern.report.library import library_headline, library_summary
+from mutkern.errors import DiskFull, IncompleteError
+from mutkern.files import bundled_checkers
 
-_GATE_FAILED = 1
-_PERCENT = click.FloatRange(0, 100)
+_GO_ON = "The verdicts so far are kept: run it again with --resume."
 
 
 class _PassingOn(click.Command):
     """What follows `--` is pytest's, once there are tests for it."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_library = any(word.partition("=")[0] == "--mutate" for word in args)
+        settings = ctx.default_map or {}
+        is_library = settings.get("mutate") or any(word.partition("=")[0] == "--mutate" for word in args)
         end = args.index("--") if is_library and "--" in args else len(args)
-        ctx.meta["pytest_args"] = args[end + 1 :]
+        ctx.meta["pytest_args"] = args[end + 1 :] or settings.get("pytest-args", [])
         return super().parse_args(ctx, args[:end])
 
 
@@ -59,22 +57,49 @@ def _harness(function: option.Function) -> option.Function:
     return click.option(
         "--mutate",
         multiple=True,
+        type=click.Path(),
         metavar="FILE",
         help="A library's file with kernels, which its tests check. Repeatable.",
     )(decorated)
 
 
+def _shard(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is not None and not re.fullmatch(r"\d{1,9}/\d{1,9}", text):
+        raise click.BadParameter(f"write K/N, such as 1/4; not {text!r}")
+    return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
+
+
 @click.command(cls=_PassingOn)
-@click.argument("checkers", nargs=-1, metavar="CHECKER... | TESTS... [-- PYTEST_ARGS]")
+@click.argument(
+    "checkers",
+    nargs=-1,
+    metavar="CHECKER... | TESTS... [-- PYTEST_ARGS]",
+    shell_complete=option.completing(bundled_checkers, with_paths=True),
+)
 @functools.partial(option.selection, needs_corpus=False)
+@option.sample
+@click.option("--stratify", is_flag=True, help="Give each family its exact share of the sample.")
+@click.option("--seed", default=0, metavar="S", help="Seeds the checker's generators and the sample.")
+@click.option(
+    "--since",
+    metavar="REF",
+    help="Only kernel lines changed since this git commit; all, if the checker has changed.",
+)
 @_harness
 @click.option(
-    "--out", default="mutkern.out", show_default=True, metavar="DIR", help="Where report.json goes."
+    "--out",
+    default="mutkern.out",
+    type=option.FOLDER,
+    show_default=True,
+    metavar="DIR",
+    help="Where the report goes.",
 )
+@outcome.options
 @option.device
 @option.jobs
-@option.sample
-@click.option("--seed", default=0, help="Seeds the checker's generators and the sample.")
+@click.option("--shard", metavar="K/N", callback=_shard, help="Only the Kth of N parts, for `mutkern merge`.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
+@click.option("--resume", is_flag=True, help="Keep the verdicts that an unfinished run left in --out.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
@@ -91,15 +116,12 @@ def _harness(function: option.Function) -> option.Function:
 @click.option(
     "--explain/--no-explain", default=True, help="Find the cause of each miss, and the tolerance curve."
 )
-@click.option("--min-detection", type=_PERCENT, metavar="PCT", help="Fail below this detection rate.")
-@click.option("--max-false-kills", type=_PERCENT, metavar="PCT", help="Fail above this false-kill rate.")
 def audit(
     checkers: tuple[str, ...],
     corpus: Any,
     mutate: tuple[str, ...],
     command: Command | None,
-    min_detection: float | None,
-    max_false_kills: float | None,
+    outcome: outcome.Outcome,
     **options: Any,
 ) -> None:
     """Run a checker on every fault and control.
@@ -108,30 +130,30 @@ def audit(
     kernelbench or strict. Several are compared on the same faults.
 
     With --mutate, the faults are made in a library's own files, and its pytest TESTS are the checker.
+
+    Defaults can be set under [tool.mutkern] in pyproject.toml.
     """
     given: list[Any] = [*checkers, *([command] if command else [])]
     if not given or not (corpus or mutate):
         raise click.UsageError("Give a CHECKER and --corpus, or TESTS and --mutate.")
-    place = Path(options["out"], "report.json")
-    with progress_display() as progress:
-        if mutate:
-            if options.pop("repeats") > 1:
-                raise click.UsageError("--repeats does not go with --mutate")
-            tests, passed_on = _tests(checkers, command)
-            report = mutkern.audit_library(
-                tests, mutate, corpus=corpus, progress=progress, **passed_on, **options
-            )
-            summary = f"{library_summary(report)}\n\n{library_headline(report)} Report: {place}"
-        elif len(given) > 1:
-            report = mutkern.compare_checkers(given, corpus, progress=progress, **options)
-            summary = f"{comparison_summary(report)}\n\nReports: {place.with_name('comparison.json')}, and a folder for each."
-        else:
-            report = mutkern.run_audit(given[0], corpus, progress=progress, **options)
-            summary = f"{text.audit_summary(report, option.folder(corpus))}\n\n{text.headline(report)} Report: {place}"
-    click.echo(summary)
-    if not report["complete"]:
-        raise SystemExit(IncompleteError.exit_code)
-    _gate(report, min_detection, max_false_kills)
+    if len(given) > 1 and not mutate and outcome.baseline is not None:
+        raise click.UsageError("--baseline is for one checker.")
+    try:
+        with progress_display() as progress:
+            if mutate:
+                tests, passed_on = _tests(checkers, command)
+                report = mutkern.audit_library(
+                    tests, mutate, corpus=corpus, progress=progress, **passed_on, **options
+                )
+            elif len(given) > 1:
+                report = mutkern.compare_checkers(given, corpus, progress=progress, **options)
+            else:
+                report = mutkern.run_audit(given[0], corpus, progress=progress, **options)
+    except KeyboardInterrupt:
+        raise IncompleteError(f"interrupted. {_GO_ON}") from None
+    except DiskFull as error:
+        raise IncompleteError(f"{error}. {_GO_ON}") from None
+    outcome.deliver(report, Path(options["out"]), None if mutate else option.folder(corpus))
 
 
 def _tests(paths: tuple[str, ...], command: Command | None) -> tuple[Any, dict[str, Any]]:
@@ -140,24 +162,17 @@ def _tests(paths: tuple[str, ...], command: Command | None) -> tuple[Any, dict[s
     return command or paths, {"pytest_args": click.get_current_context().meta["pytest_args"]}
 
 
-def _gate(report: dict[str, Any], *thresholds: float | None) -> None:
-    failures = [
-        (f"{own['name']}: " if own else "") + failure
-        for own in report.get("checkers", [{}])
-        for failure in gate_failures(report | own, *thresholds)
-    ]
-    if any(threshold is not None for threshold in thresholds):
-        failures += [f"{name}: {reason}" for name, reason in report.get("unusable", {}).items()]
-    for failure in failures:
-        click.echo(f"GATE FAILED: {failure}.")
-    if failures:
-        raise SystemExit(_GATE_FAILED)
-
-
 @click.command(cls=_PassingOn)
-@click.argument("tests", nargs=-1, metavar="TESTS... [-- PYTEST_ARGS]")
+@click.argument("tests", nargs=-1, type=click.Path(), metavar="TESTS... [-- PYTEST_ARGS]")
 @_harness
-@click.option("--out", default="corpus", show_default=True, metavar="DIR", help="Where the problems go.")
+@click.option(
+    "--out",
+    default="corpus",
+    type=option.FOLDER,
+    show_default=True,
+    metavar="DIR",
+    help="Where the problems go.",
+)
 @option.device
 @option.jobs
 def init(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ import click
 from tabulate import tabulate
 
 import mutkern
-from mutkern.cli import option
+from mutkern.cli import config, option
 from mutkern.cli.audit import audit, init
 from mutkern.cli.progress import progress_display
+from mutkern.cli.reports import merge, report
 from mutkern.errors import IncompleteError, MutkernError
 from mutkern.report import text
 from mutkern.report.suite import suite_summary
+from mutkern.words import printable
 
 
 class _Commands(click.Group):
@@ -24,7 +27,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except MutkernError as error:
-            click.echo(f"error: {error}".replace(f" {Path.cwd()}/", " "), err=True)
+            click.echo(printable(f"error: {error}").replace(f" {Path.cwd()}/", " "), err=True)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted. Compiled code and finished searches are kept.", err=True)
@@ -35,21 +38,28 @@ class _Commands(click.Group):
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(mutkern.__version__, prog_name="mutkern")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Measures a GPU kernel checker: how many wrong kernels it accepts, and how many right ones it rejects.
 
     Exit codes: 0 done; 1 a gate failed; 2 bad usage or input; 3 the checker rejects every correct
     implementation or never calls the kernel; 4 incomplete.
     """
+    name = str(context.invoked_subcommand)
+    context.default_map = {name: config.defaults(main, name)}
+    # A CI runner cancels a job with SIGTERM.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-main.add_command(audit)
-main.add_command(init)
+for command in (audit, init, merge, report):
+    main.add_command(command)
 
 
 @main.command()
 @option.selection
-@click.option("--out", required=True, metavar="DIR", help="Where checker.py and suite.json go.")
+@click.option(
+    "--out", required=True, type=option.FOLDER, metavar="DIR", help="Where checker.py and suite.json go."
+)
 @click.option(
     "--minimise",
     type=click.Choice(["inputs", "time"]),
@@ -59,7 +69,9 @@ main.add_command(init)
 @click.option(
     "--budget", type=click.IntRange(1), metavar="N", help="Detect the most faults that N inputs can."
 )
-@click.option("--extend", metavar="CHECKER", help="Only the inputs to add to this checker.")
+@click.option(
+    "--extend", type=click.Path(), metavar="CHECKER", help="Only the inputs to add to this checker."
+)
 @click.option(
     "--schedules", is_flag=True, help="The checker also perturbs schedules, where mutkern is installed."
 )
@@ -84,9 +96,9 @@ main.add_command(init)
 def suite(corpus: Any, out: str, **options: Any) -> None:
     """Build the smallest checker that detects the faults."""
     with progress_display() as progress:
-        report = mutkern.build_suite(corpus, out, progress=progress, **options)
-    click.echo(suite_summary(report, option.folder(corpus), Path(out)))
-    if not report["complete"]:
+        result = mutkern.build_suite(corpus, out, progress=progress, **options)
+    click.echo(suite_summary(result, option.folder(corpus), Path(out)))
+    if not result["complete"]:
         raise SystemExit(IncompleteError.exit_code)
 
 
@@ -139,7 +151,9 @@ def show(id: str, corpus: Any, as_json: bool, **options: Any) -> None:
 @option.rules
 @option.device
 @click.option("--shrink/--no-shrink", default=True, help="Make the input as small and plain as it can be.")
-@click.option("--export", metavar="FILE", help="Save the inputs, expected and actual for torch.load.")
+@click.option(
+    "--export", type=click.Path(), metavar="FILE", help="Save the inputs, expected and actual for torch.load."
+)
 def replay(id: str, corpus: Any, **options: Any) -> None:
     """Run one mutant on its witness, and show expected against actual."""
     click.echo(text.replay_page(mutkern.replay(id, corpus, **options), option.folder(corpus)))
@@ -168,6 +182,19 @@ def doctor(as_json: bool, **options: Any) -> None:
     _print(result, as_json, lambda: text.doctor_page(result))
     if any(result["checks"].values()):
         raise SystemExit(MutkernError.exit_code)
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Empty it.")
+@option.as_json
+def cache(as_json: bool, clear: bool) -> None:
+    """Show the size of the cache, or clear it.
+
+    MUTKERN_CACHE moves it, and MUTKERN_CACHE_LIMIT sets its limit, such as 500M.
+    """
+    result = mutkern.inspect_cache(clear=clear)
+    size, limit = (f"{result[key] / 2**20:,.0f} MiB" for key in ("bytes", "limit"))
+    _print(result, as_json, lambda: f"{result['folder']}: {size}, of at most {limit}")
 
 
 def _print(data: object, as_json: bool, render: Callable[[], str]) -> None:

@@ -3,17 +3,49 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
+from mutkern.families import FAMILIES
+from mutkern.files import bundled
 from mutkern.imported.settings import EVERY_INPUT, Imported
 
 Function = Callable[..., Any]
+FOLDER = click.Path()  # for completion. What is wrong with one is said later
 
-rules = click.option("--rules", multiple=True, metavar="DIR", help="Also use the rules in this folder.")
+
+def stacked(*decorators: Function) -> Function:
+    """The help shows them in this order."""
+    return lambda function: functools.reduce(
+        lambda inner, outer: outer(inner), reversed(decorators), function
+    )
+
+
+def completing(names: Callable[[], Iterable[str]], with_paths: bool = False) -> Function:
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
+        # bash takes no words beside its own completion of files.
+        found = [name for name in names() if name.startswith(start) and (start or not with_paths)]
+        if found and with_paths:
+            found += [
+                f"{path}/" if path.is_dir() else str(path)
+                for path in Path().iterdir()
+                if path.name.startswith(start)
+            ]
+        return (
+            list(map(CompletionItem, dict.fromkeys(found)))
+            or [CompletionItem(start, type="file")] * with_paths
+        )
+
+    return complete
+
+
+rules = click.option(
+    "--rules", multiple=True, type=FOLDER, metavar="DIR", help="Also use the rules in this folder."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option(
     "--device",
@@ -22,7 +54,11 @@ device = click.option(
     help="cuda is the GPU, cpu the simulator. auto takes the GPU if there is one.",
 )
 jobs = click.option(
-    "-j", "--jobs", type=click.IntRange(1), help="Worker processes. Default: one a core, up to 16."
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Worker processes. Default: one a core, as far as memory goes.",
 )
 sample = click.option(
     "--sample", type=click.IntRange(1), metavar="N", help="N mutants, and that share of the controls."
@@ -57,10 +93,11 @@ def corpus(function: Function, required: bool = True) -> Function:
             raise click.UsageError("--solution, --size, --range and --max-elements go with --corpus")
         return function(corpus=Imported(corpus, **given) if corpus and given else corpus, **options)
 
-    options = (
+    decorated: Function = stacked(
         click.option(
             "--corpus",
             required=required,
+            shell_complete=completing(lambda: (path.name for path in bundled("corpora").iterdir()), True),
             metavar="DIR",
             help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
             "or a bundled one: core, contest, kda, kda_bf16.",
@@ -68,6 +105,7 @@ def corpus(function: Function, required: bool = True) -> Function:
         click.option(
             "--solution",
             "solutions",
+            type=click.Path(),
             multiple=True,
             metavar="FILE",
             help="A KernelBench solution that lies elsewhere.",
@@ -94,20 +132,25 @@ def corpus(function: Function, required: bool = True) -> Function:
             metavar="N",
             help="Scale KernelBench problems down to this. Default: 65536.",
         ),
-    )
-    decorated: Function = with_corpus
-    for option in reversed(options):
-        decorated = option(decorated)
+    )(with_corpus)
     return decorated
 
 
 def selection(function: Function, needs_corpus: bool = True) -> Function:
-    function = click.option("--rule", multiple=True, metavar="GLOB", help="Only these rules. Repeatable.")(
-        rules(function)
-    )
-    function = click.option("--family", multiple=True, metavar="F", help="Only this family. Repeatable.")(
-        function
-    )
+    function = click.option(
+        "--rule",
+        multiple=True,
+        metavar="GLOB",
+        shell_complete=completing(lambda: (path.stem for path in bundled("rules").rglob("*.toml"))),
+        help="Only these rules. Repeatable.",
+    )(rules(function))
+    function = click.option(
+        "--family",
+        multiple=True,
+        metavar="F",
+        shell_complete=completing(lambda: FAMILIES),
+        help=f"Only this family: {', '.join(FAMILIES)}. Repeatable.",
+    )(function)
     return corpus(function, needs_corpus)
 
 

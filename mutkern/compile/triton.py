@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
+import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
-from triton.runtime.cache import triton_key
+from triton.runtime.cache import FileCacheManager, triton_key
 
 from mutkern import cache
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
@@ -42,7 +45,7 @@ def routed(arch: int, shared_limit: int, launcher: Launcher) -> Iterator[None]:
     # `driver.active` would look for a GPU when none has been set yet.
     previous_driver, make_cubin = driver._active, CUDABackend.make_cubin
     with knobs.cache.scope(), knobs.compilation.scope():
-        knobs.cache.dir = str(cache.root() / "triton")
+        knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
         knobs.compilation.disable_line_info = True
         knobs.compilation.store_binary_only = True
         CUDABackend.make_cubin = _extract_instead_of_assembling
@@ -69,6 +72,23 @@ def _root_cause(error: BaseException) -> str:
 
 def _extract_instead_of_assembling(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
     return extract(syntax.parse(ptx), metadata["name"]).encode()
+
+
+class _CheckedCache(FileCacheManager):  # type: ignore[misc]
+    """Triton trusts its files. A damaged one would raise inside a kernel, which looks like a detection."""
+
+    def put_group(self, filename: str, group: dict[str, str]) -> None:
+        sums = {name: zlib.crc32(Path(path).read_bytes()) for name, path in group.items()}
+        cache.put("triton-groups", cache.digest(self.key, filename), json.dumps(sums).encode())
+
+    def get_group(self, filename: str) -> dict[str, str] | None:
+        sums = json.loads(cache.get("triton-groups", cache.digest(self.key, filename)) or "{}")
+        paths = {name: Path(self.cache_dir, name) for name in sums}
+        if all(
+            path.is_file() and zlib.crc32(path.read_bytes()) == sums[name] for name, path in paths.items()
+        ):
+            return {name: str(path) for name, path in paths.items()}
+        return None
 
 
 class _Driver:

@@ -25,6 +25,7 @@ class LoadedProblem:
     originals: tuple[Program, ...]  # in the order of problem.implementations
     digest: str  # of problem.py, and of the local modules that it and the launch code import
     attached: tuple[Path, ...] = ()
+    helpers: tuple[Path, ...] = ()  # those modules
 
 
 def find_corpus(corpus: str | os.PathLike[str]) -> Path:
@@ -73,11 +74,11 @@ def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem
     if not isinstance(problem, Problem):
         raise MutkernError(f"{path}: it must define `problem = Problem(...)`")
     originals = tuple(_read_program(folder, each.files, attached) for each in problem.implementations)
-    helpers = _local_modules([path, *(original.path for original in originals)])
+    helpers = local_modules([path, *(original.path for original in originals)])
     homes = {home_of(file) for original in originals if original.is_foreign for file in original.library}
     helpers += [module for home in sorted(homes) for module in modules_in(home)]
     digest = cache.digest(text, [read_text(helper) for helper in helpers])
-    return LoadedProblem(folder, problem, originals, digest, attached)
+    return LoadedProblem(folder, problem, originals, digest, attached, tuple(helpers))
 
 
 def _read_program(folder: Path, names: tuple[str, ...], attached: tuple[Path, ...]) -> Program:
@@ -87,14 +88,19 @@ def _read_program(folder: Path, names: tuple[str, ...], attached: tuple[Path, ..
     return Program(folder, sources, bool(attached) or any(name.endswith(".py") for name in names[1:]))
 
 
-def _local_modules(files: list[Path]) -> list[Path]:
-    """The files that these import from their own folders, directly or not."""
+def local_modules(files: list[Path], strict: bool = True) -> list[Path]:
+    """The files that these import from their own folders, directly or not.
+
+    Unless it is `strict`, a file that cannot be parsed imports nothing.
+    """
     found = list(files)
     for file in found:
         try:
             tree = ast.parse(read_text(file), str(file))
-        except SyntaxError as error:
-            raise MutkernError(describe(error, file)) from None
+        except (SyntaxError, ValueError, RecursionError, MemoryError, MutkernError) as error:
+            if not strict:
+                continue
+            raise error if isinstance(error, MutkernError) else MutkernError(describe(error, file)) from None
         names = [
             alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names
         ]

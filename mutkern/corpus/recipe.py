@@ -19,6 +19,7 @@ from mutkern.errors import MutkernError
 if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
+MOST_ELEMENTS = 2**28  # 2 GiB in float64, of which the reference needs several copies
 SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
 # The byte in memory that a kernel must not read. As a float the first is NaN, which max() ignores, and
 # as an integer -1, which passes for padding. The others are huge numbers of either sign.
@@ -139,6 +140,11 @@ class Recipe:
             fill, shape = self.fill(name), spec.sizes(dims)
             if min(shape, default=1) < 1:
                 raise MutkernError(f"{problem.name}: the shape of {name} is {shape} with {dims}")
+            if math.prod(shape) > MOST_ELEMENTS:
+                raise MutkernError(
+                    f"{problem.name}: {name} has {math.prod(shape):,} elements with {dims}, and the limit "
+                    f"for a generated input is {MOST_ELEMENTS:,}. Let its dimensions go lower"
+                )
             bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
             axis = fill.axis % max(len(shape), 1)
             starts = [max(0, whole - size) for whole, size in zip(spec.sizes(uncut), shape, strict=True)]

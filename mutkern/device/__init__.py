@@ -7,7 +7,7 @@ import platform
 from dataclasses import dataclass
 
 from mutkern.device.base import SIMULATED_ARCH, Device
-from mutkern.device.gpu.driver import NoGpu, identify
+from mutkern.device.gpu.driver import NoGpu, identify, survey_memory
 from mutkern.errors import MutkernError
 
 
@@ -31,6 +31,11 @@ def choose(name: str) -> Target:
             if name == "cuda":
                 raise MutkernError(f"no usable GPU: {error}. Use --device cpu for the simulator") from None
     return Target("cpu", SIMULATED_ARCH, f"PTX simulator on {platform.machine()}")
+
+
+def free_memory(target: Target) -> dict[str, int]:
+    """Of each GPU that can serve as the target, by its name in CUDA_VISIBLE_DEVICES."""
+    return survey_memory() if target.device == "cuda" else {}
 
 
 def why_no_gpu() -> str | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import errno
+import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from mutkern.compile.kernel import Kernel
-from mutkern.errors import MachineError
+from mutkern.errors import MachineError, is_disk_full
 from mutkern.ptx.syntax import PtxError
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ Dim3 = tuple[int, int, int]
 SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
 SIMULATED_SHARED_LIMIT = 99 * 1024
 GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
+UNLIMITED = 2**31  # as a step limit: that of an original
 SHARED_GRANULE = 128  # a GPU allots shared memory in these units
 
 
@@ -38,14 +41,37 @@ class DeviceError(Exception):
     """The device failed for a reason that says nothing about the kernel, such as running out of memory."""
 
 
+class TooLarge(DeviceError):
+    """A launch that is beyond one of the simulator's limits."""
+
+    seconds = 0.0  # that it would take
+
+
+_NO_MEMORY = re.compile(r"can't allocate memory|out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|bad_alloc")
+_NO_TIME_OR_ROOM = re.compile(r"TimeoutError|TimeoutExpired|No space left on device")
+_NOT_THE_KERNELS = (DeviceError, PtxError, MemoryError, MachineError, TimeoutError, subprocess.TimeoutExpired)
+
+
 def cannot_judge(error: BaseException) -> bool:
     """True for errors that mutkern or the machine is to blame for. They must never count against a kernel."""
-    # torch raises a plain RuntimeError when the host runs out of memory.
-    out_of_memory = "OutOfMemory" in type(error).__name__ or "can't allocate memory" in str(error)
-    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)
-    return (
-        out_of_memory or disk_full or isinstance(error, DeviceError | PtxError | MemoryError | MachineError)
-    )
+    chain: list[BaseException] = [error]
+    for link in chain:
+        # torch raises a plain RuntimeError when the host runs out of memory.
+        if isinstance(link, _NOT_THE_KERNELS) or _NO_MEMORY.search(str(link)[:4000]):
+            return True
+        if "OutOfMemory" in type(link).__name__ or is_disk_full(link):
+            return True
+        if isinstance(link, OSError) and link.errno in (errno.ENOMEM, errno.EAGAIN):
+            return True
+        # A checker may raise an error of its own for one of these. A crash on a GPU also has one behind it.
+        if not isinstance(link, KernelCrash | KernelHang):
+            chain += [cause for cause in (link.__cause__, link.__context__) if cause and cause not in chain]
+    return False
+
+
+def cannot_judge_from(last_words: str) -> bool:
+    """The same for a program that has failed, from the last line that it printed."""
+    return bool(_NO_MEMORY.search(last_words) or _NO_TIME_OR_ROOM.search(last_words))
 
 
 @dataclass(frozen=True)
@@ -55,7 +81,7 @@ class Manner:
     watchful: bool = False  # poison fresh memory and guard bands, and record stray accesses
     schedule: str = "ordinary"
     seed: int = 0
-    step_limit: int = 2**31
+    step_limit: int = UNLIMITED
     poison: int = 0xFF
     any_order: bool = False  # the kernel has no races, so the device may run its warps in the quickest order
 

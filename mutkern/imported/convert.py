@@ -15,7 +15,7 @@ from mutkern.corpus.loader import PROBLEM_FILE, find_corpus
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError
-from mutkern.files import read_text, write_atomically
+from mutkern.files import write_atomically
 from mutkern.imported import flashinfer, kernelbench
 from mutkern.imported.declaration import Declaration, identifier, make_problem
 from mutkern.imported.settings import Imported
@@ -39,9 +39,9 @@ def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str
     else:
         return find_corpus(settings.path), []
     files = {name: text for problem in declared for name, text in _files(problem).items()}
-    root = cache.root().resolve() / "imported" / cache.digest(files)[:16] / path.resolve().stem
+    root = cache.place("imported", cache.digest(files)[:16]).resolve() / path.resolve().stem
     for name, text in files.items():
-        if not (root / name).is_file() or read_text(root / name) != text:
+        if not (root / name).is_file() or (root / name).read_bytes() != text.encode():
             write_atomically(root / name, text.encode())
     return root, [
         *notes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from mutkern.errors import MutkernError
@@ -42,6 +42,16 @@ class Imported:
 
 def size_ranges(settings: Imported) -> dict[str, tuple[int, int]]:
     return {name: (size, size) if isinstance(size, int) else size for name, size in settings.sizes.items()}
+
+
+def as_options(settings: Imported, name: Callable[[str | os.PathLike[str]], str]) -> list[str]:
+    """As the command line would say it, with each path as `name` gives it."""
+    pairs = [("--corpus", name(settings.path)), *(("--solution", name(file)) for file in settings.solutions)]
+    for option, table in (("--size", size_ranges(settings)), ("--range", settings.ranges)):
+        pairs += [(option, f"{key}={low}:{high}") for key, (low, high) in table.items()]
+    if settings.max_elements != Imported(settings.path).max_elements:
+        pairs.append(("--max-elements", str(settings.max_elements)))
+    return [word for pair in pairs for word in pair]
 
 
 def given_range(settings: Imported, name: str, is_real: bool) -> tuple[float, float] | None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from mutkern.audit.ledger import Ledger
 from mutkern.device.base import Manner
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT
 from mutkern.errors import BaselineError, IncompleteError, MutkernError
@@ -16,26 +18,36 @@ from mutkern.library.preload import precompile, preload
 from mutkern.library.project import place_of
 from mutkern.mutate.mutants import Mutant
 from mutkern.words import count
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Pool
+from mutkern.workers.local import LocalPool
+from mutkern.workers.pool import Failure
 
 Harness = Callable[[Plan], None]
+_UNJUDGED = "its journal has an error"
 
 
 class Trials:
     """Runs plans, each in a process that has run nothing else."""
 
-    def __init__(self, pool: Pool, harness: Harness, timeout: float | None) -> None:
+    def __init__(self, pool: LocalPool, harness: Harness, timeout: float | None) -> None:
         self.pool, self.harness, self.timeout = pool, harness, timeout
         self._numbers = itertools.count()
 
-    def run(self, stage: str, plans: Iterable[Plan], timeout: float | None = None) -> list[Notes | Failure]:
-        named = [replace(plan, name=str(next(self._numbers))) for plan in plans]
-        jobs = [(self.harness, plan) for plan in named]
-        results = self.pool.map(stage, _run, jobs, self.timeout or timeout, disposable=True)
-        return [
-            r if isinstance(r, Failure) else Notes(p.journal) for p, r in zip(named, results, strict=True)
-        ]
+    def run(
+        self, stage: str, plans: Iterable[Plan], timeout: float | None = None, ledger: Ledger | None = None
+    ) -> list[Notes | Failure]:
+        named, ledger = [replace(plan, name=str(next(self._numbers))) for plan in plans], ledger or Ledger()
+        results: dict[str, Notes | Failure] = {
+            plan.name: Notes.from_json(kept) for plan in named if (kept := ledger.get(plan.key)) is not None
+        }
+        missing = [plan for plan in named if plan.name not in results]
+        jobs = [(self.harness, plan) for plan in missing]
+        for index, result in self.pool.stream(stage, _run, jobs, self.timeout or timeout, disposable=True):
+            plan = missing[index]
+            notes = Notes(plan.journal)
+            results[plan.name] = notes if result is None or result.reason == _UNJUDGED else result
+            if result is None:
+                ledger.put(plan.key, notes.to_json())
+        return [results[plan.name] for plan in named]
 
     def on_original(self, stage: str, plans: Iterable[Plan]) -> Notes:
         results = self.run(stage, plans)
@@ -49,9 +61,11 @@ class Trials:
         return [replace(plan, tests=tuple(tests[i::parts])) for i in range(parts)]
 
 
-def _run(harness: Harness, plan: Plan) -> None:
+def _run(harness: Harness, plan: Plan) -> Failure | None:
     plan.journal.unlink(missing_ok=True)  # of an attempt that died
     harness(plan)
+    # A test that ran out of memory, say, gets another try.
+    return Failure(_UNJUDGED) if "error" in dict(Notes(plan.journal).all("failure")) else None
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,11 @@ class Baseline:
         steps = {scope: max(steps for steps, *_ in launches) for scope, launches in work.items()}
         limits = {scope: max(MIN_STEP_LIMIT, HANG_FACTOR * most) for scope, most in steps.items()}
         self.plan = replace(self.plan, step_limits=limits or {IMPORT: MIN_STEP_LIMIT})
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's own that the tests import or read, other than those that are mutated."""
+        return sorted({Path(name) for name in self._survey.all("uses")})
 
     def signatures(self) -> list[Any]:
         plans = self._trials.split(replace(self.plan, task="describe"), [test.name for test in self.tests])

@@ -14,7 +14,7 @@ from mutkern.files import write_atomically
 from mutkern.library import answers
 from mutkern.library.journal import Journal
 from mutkern.library.plan import Plan
-from mutkern.witness.measure import UNBOUNDED
+from mutkern.severity import UNBOUNDED
 from mutkern.witness.stand_in import least_noise
 
 _MOST_BYTES_A_TEST = 2**26

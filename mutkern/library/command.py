@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mutkern.audit.checker import Verdict, Watch
-from mutkern.command import Command, accepts, command_line
+from mutkern import cache
+from mutkern.audit.checker import Checker, Verdict, Watch
+from mutkern.command import Command, execute, named_files
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
-from mutkern.device import Target
-from mutkern.device.base import Manner
+from mutkern.device import Target, choose
+from mutkern.device.base import UNLIMITED, Manner, cannot_judge_from
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT
 from mutkern.errors import MutkernError
 from mutkern.files import write_atomically
@@ -33,7 +33,6 @@ from mutkern.library.stage import Stage
 from mutkern.witness.judge import Judge
 
 TEST = "the command"
-_MOST_OUTPUT_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,16 @@ class CommandHarness:
         if plan.tests == ():
             return journal.note("tests", [TEST])
         first = next(iter(plan.project.names))
-        code, output = self._execute(plan, files or {"solution": first, "problem": first})
+        code, is_accepted, last = self._execute(plan, files or {"solution": first, "problem": first})
         journal.scope = TEST
         if code == -signal.SIGKILL:
             journal.note("failure", ["error", "the command was killed, perhaps for want of memory"])
-        last = next((line for line in reversed(output.splitlines()) if line.strip()), f"exit code {code}")
-        outcome = "passed" if accepts(self.command, code, output) else "failed"
-        journal.note("outcome", [outcome, last.strip()[:400], time.monotonic() - started, []])
+        elif code and not is_accepted and cannot_judge_from(last):
+            journal.note("failure", ["error", last])
+        outcome = "passed" if is_accepted else "failed"
+        journal.note("outcome", [outcome, last or f"exit code {code}", time.monotonic() - started, []])
 
-    def _execute(self, plan: Plan, files: Mapping[str, Path]) -> tuple[int, str]:
+    def _execute(self, plan: Plan, files: Mapping[str, Path]) -> tuple[int, bool, str]:
         write_atomically(plan_file := plan.journal.with_name("plan"), pickle.dumps(plan))
         path = [str(Path(__file__).with_name("startup")), *filter(None, [self.environment.get("PYTHONPATH")])]
         environment = dict(self.environment) | {
@@ -68,14 +68,9 @@ class CommandHarness:
             "PYTHONHASHSEED": "0",
             "OMP_NUM_THREADS": "1",
         }
-        words = command_line(self.command, files)
-        with tempfile.TemporaryFile(dir=plan.folder) as log:
-            try:
-                code = subprocess.call(words, env=environment, stdout=log, stderr=log)
-            except OSError as error:
-                raise MutkernError(f"cannot run {words[0]}: {error.strerror}") from None
-            log.seek(max(0, log.tell() - _MOST_OUTPUT_BYTES))
-            return code, log.read().decode(errors="replace")
+        # This worker's own, if there are several.
+        environment |= {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
+        return execute(self.command, files, environment)
 
 
 def attend(plan_file: str) -> None:
@@ -88,40 +83,49 @@ def attend(plan_file: str) -> None:
 
 
 @dataclass(frozen=True)
-class CommandChecker:
+class CommandChecker(Checker):
     """For a corpus: the command is given each variant as a file."""
 
     harness: CommandHarness
-    target: Target
-    scratch: Path
-    path = Path("--command")
     takes_cheats = False
+
+    @classmethod
+    def of(cls, harness: CommandHarness) -> CommandChecker:
+        if "{solution}" not in harness.command.template:
+            raise MutkernError("the command must say where the solution's file goes, with {solution}")
+        return cls(Path("--command"), repr(harness.command), harness)
+
+    @property
+    def files(self) -> list[Path]:
+        return named_files(self.harness.command)
 
     def run(self, judge: Judge, program: Program, seed: int, watch: Watch | None = None) -> Verdict:
         original = next(o for o in judge.loaded.originals if o.name == program.name)
-        if program == original:
-            return self._verdict(self._trial(program, seed, Manner().step_limit))
-        notes = self._trial(program, seed, MIN_STEP_LIMIT)
-        if "hang" in dict(notes.all("failure")):
-            work = self._trial(original, seed, Manner().step_limit).all("work")
+        target = choose("cpu" if judge.device.is_simulated else "cuda")
+        trial = functools.partial(self._trial, target, seed)
+        notes = trial(program, UNLIMITED if program == original else MIN_STEP_LIMIT)
+        if "hang" in dict(notes.all("failure")) and program != original:
+            work = trial(original, UNLIMITED).all("work")
             if (limit := HANG_FACTOR * max((steps for steps, *_ in work), default=0)) > MIN_STEP_LIMIT:
-                notes = self._trial(program, seed, limit)
-        return self._verdict(notes)
+                notes = trial(program, limit)
+        corpus = {judge.loaded.folder / PROBLEM_FILE, *judge.loaded.helpers, *original.library}
+        files = {Path(name) for name in notes.all("uses")} - corpus
+        return replace(self._verdict(notes, target), files=tuple(sorted(files)))
 
-    def _trial(self, program: Program, seed: int, step_limit: int) -> Notes:
-        with tempfile.TemporaryDirectory(dir=self.scratch) as name:
-            folder = Path(name).resolve()
+    def _trial(self, target: Target, seed: int, program: Program, step_limit: int) -> Notes:
+        with cache.scratch() as scratch:
+            folder = scratch.resolve()
             program, files = _lay_out(program, folder / "files")
             manner = Manner(seed=seed, step_limit=step_limit)
-            plan = Plan(Project(program), program, self.target, seed, folder, manner=manner, routes_all=True)
+            plan = Plan(Project(program), program, target, seed, folder, manner=manner, routes_all=True)
             self.harness(plan, files)
             return Notes(plan.journal)
 
-    def _verdict(self, notes: Notes) -> Verdict:
+    def _verdict(self, notes: Notes, target: Target) -> Verdict:
         ((outcome, message, seconds, _),), failures = notes.all("outcome"), dict(notes.all("failure"))
         # On a GPU the command may run kernels where mutkern cannot see them.
         calls = len(notes.all("code")) or int(
-            bool(failures or notes.all("reached")) or self.target.device == "cuda"
+            bool(failures or notes.all("reached")) or target.device == "cuda"
         )
         if "error" in failures:
             return Verdict("invalid", message=failures["error"])

@@ -46,6 +46,15 @@ class Notes:
                     whole._notes[kind].setdefault(scope, []).extend(values)
         return whole
 
+    @classmethod
+    def from_json(cls, data: dict[str, dict[str, list[Any]]]) -> Notes:
+        notes = cls()
+        notes._notes.update(data)
+        return notes
+
+    def to_json(self) -> dict[str, dict[str, list[Any]]]:
+        return self._notes
+
     @functools.cached_property
     def scopes(self) -> list[str]:
         return sorted({scope for by_scope in self._notes.values() for scope in by_scope})

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mutkern import cache
 from mutkern.compile.autotune import Choices
 from mutkern.corpus.program import Program
 from mutkern.device import Target
@@ -31,6 +32,12 @@ class Plan:
     task: str = "run"
     routes_all: bool = False  # on a GPU too, and not only the kernels of the project's files
     spoilt: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        """Equal for the same trial in another run of the same audit."""
+        rest = (self.stops_at_failure, repr(self.manner), self.task, sorted(self.spoilt))
+        return cache.digest(self.program.sources, self.tests, self.choices, rest)[:32]
 
     @property
     def journal(self) -> Path:

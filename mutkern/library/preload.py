@@ -15,8 +15,8 @@ from mutkern.library.plan import Plan
 from mutkern.library.project import Project
 from mutkern.patching import patched
 from mutkern.ptx.syntax import PtxError
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Pool
+from mutkern.workers.local import LocalPool
+from mutkern.workers.pool import Failure
 
 _ATTEMPTS = 4
 # They know nothing of the user's library, and a later audit is none the worse for finding them imported.
@@ -63,7 +63,7 @@ def _file_of(module: object) -> Path | None:
     return Path(file).resolve() if isinstance(file, str) else None
 
 
-def preload(pool: Pool, plan: Plan, names: list[str]) -> None:
+def preload(pool: LocalPool, plan: Plan, names: list[str]) -> None:
     """A module that starts CUDA, or imports the library, has to wait for the trial. A worker finds those."""
     names = list(dict.fromkeys(names))
     is_harmless = all(name.partition(".")[0] in _HARMLESS for name in names)
@@ -92,7 +92,7 @@ def _import(project: Project, names: list[str]) -> str | None:
     return None
 
 
-def precompile(pool: Pool, plan: Plan) -> None:
+def precompile(pool: LocalPool, plan: Plan) -> None:
     """The simulator's handlers for the original's instructions. A mutant seldom needs others."""
     if plan.target.device == "cpu":
         pool.prepare(_decode, plan.folder / "ptx", is_harmless=True)

@@ -6,8 +6,9 @@ import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from mutkern.audit import estimate
 from mutkern.audit.cause import Cause
-from mutkern.audit.evidence import Evidence, Exposure
+from mutkern.audit.ledger import Ledger
 from mutkern.audit.run import TIMEOUT_FACTOR, TIMEOUT_SECONDS, Result
 from mutkern.device.base import Manner
 from mutkern.errors import BaselineError
@@ -19,7 +20,7 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.witness.judge import Ruling
 from mutkern.witness.survey import Standing, why_skipped
-from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Failure
 
 # One mutant in this many runs first, to show which tests are the likely killers of the rest.
 _SCOUTS = 6
@@ -38,15 +39,22 @@ class Verdict:
 
 
 class LibraryAudit:
-    def __init__(self, trials: Trials, baseline: Baseline, explain: bool) -> None:
-        self._trials, self.baseline, self._explain = trials, baseline, explain
+    def __init__(self, trials: Trials, baseline: Baseline, explain: bool, ledger: Ledger) -> None:
+        self._trials, self.baseline, self._explain, self._ledger = trials, baseline, explain, ledger
         self.verdicts: dict[Mutant, Verdict] = {}
         self._kills = collections.Counter[object]()
 
     def run(self, chosen: Sequence[Mutant], calibrators: Sequence[Mutant]) -> list[Result]:
         """The noise comes from `calibrators`, chosen or not: it must not depend on a selection."""
-        self.baseline.record()
         live = self._live(chosen)
+        if self.baseline.plan.target.device == "cpu":  # about half survive, and go through all of their tests
+            seconds = sum(test.seconds for mutant in live for test in self.baseline.reaching(mutant)) / 2
+            estimate.warn_if_long(seconds, len(live), self._trials.pool.size)
+        # Timing chose them, and may not choose the same again.
+        choices = self._ledger.get("choices") or self.baseline.plan.choices
+        self._ledger.put("choices", choices)
+        self.baseline.plan = replace(self.baseline.plan, choices=choices)
+        self.baseline.record()
         faulty, controls = ([mutant for mutant in live if mutant.benign == flag] for flag in (False, True))
         again = self._try(
             "Auditing controls and a first sample", controls + faulty[::_SCOUTS], with_original=True
@@ -82,14 +90,13 @@ class LibraryAudit:
 
         tests = tuple(test.name for test in sorted(self.baseline.reaching(mutant), key=promise))
         plan = self.baseline.plan
-        # Comparing the answers takes time, which would decide a race between streams.
-        task = "run" if mutant.needs == SECOND_STREAM else "compare"
+        task = "run" if mutant.races_the_recorder else "compare"
         plan = replace(plan, program=plan.project.with_mutant(mutant), tests=tests, task=task)
         return replace(plan, **{"stops_at_failure": True, **changes})  # type: ignore[arg-type]
 
     def _run(self, stage: str, plans: list[Plan]) -> list[Notes | Failure]:
         seconds = sum(test.seconds for test in self.baseline.tests)
-        return self._trials.run(stage, plans, TIMEOUT_SECONDS + TIMEOUT_FACTOR * seconds)
+        return self._trials.run(stage, plans, TIMEOUT_SECONDS + TIMEOUT_FACTOR * seconds, self._ledger)
 
     def _try(self, stage: str, mutants: list[Mutant], with_original: bool = False) -> list[Difference]:
         """Returns how the original differs from its own recorded answers, under another timing."""
@@ -172,9 +179,7 @@ class LibraryAudit:
                 elif wrong := noise.wrong(differences(notes)):
                     name = "schedule" if mutant.needs == SECOND_STREAM else cause
                     why = Cause(name, subject=wrong[0].function)
-                    results[mutant] = replace(
-                        _miss(_standing(mutant, wrong), wrong[0], why), evidence=Evidence()
-                    )
+                    results[mutant] = replace(_miss(_standing(mutant, wrong), wrong[0], why), exposed=None)
 
     def _blame_comparisons(self, results: dict[Mutant, Result], noise: Noise) -> None:
         """If the tests also pass when the wrong elements are grossly wrong, they never look at them."""
@@ -241,8 +246,7 @@ def _standing(mutant: Mutant, wrong: list[Difference], changes_bits: bool = True
 
 
 def _miss(standing: Standing, worst: Difference, cause: Cause | None) -> Result:
-    evidence = Evidence(exposure=Exposure(0, worst.symptom or "wrong-values"))
-    return Result(standing, "missed", _describe(worst), evidence=evidence, cause=cause)
+    return Result(standing, "missed", _describe(worst), exposed=worst.symptom or "wrong-values", cause=cause)
 
 
 def _describe(difference: Difference) -> str:

@@ -12,6 +12,9 @@ import types
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from importlib.abc import SourceLoader
+from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +26,7 @@ from triton.runtime.jit import JITFunction
 
 from mutkern import cache
 from mutkern.audit.isolation import reseed
+from mutkern.audit.used_files import UsedFiles
 from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
 from mutkern.corpus.overlay import overlaid
@@ -74,6 +78,7 @@ class Stage(Runner):
         _keep_out_of_users_files(self.plan)
         run = JITFunction.run
         with (
+            self._noting_files(),
             self.calling(self.plan.manner),
             self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
             autotune.frozen(self.plan.choices, self._note_choice, self._is_timed),
@@ -87,6 +92,16 @@ class Stage(Runner):
         ):
             self.enter(self.journal.scope)
             yield
+
+    @contextlib.contextmanager
+    def _noting_files(self) -> Iterator[None]:
+        """A mutant's trials use the files that the original's did, and are spared the cost."""
+        used, is_wanted = UsedFiles(Path.cwd()), self.plan.task == "survey" or self.plan.routes_all
+        with used.watching() if is_wanted else contextlib.nullcontext():
+            yield
+        for path in used.paths:
+            if path not in self._files:
+                self.journal.note("uses", str(path))
 
     def enter(self, scope: str) -> None:
         """A scope starts from the same random state, whatever ran before it."""
@@ -261,12 +276,21 @@ def _epsilon(ptx: str) -> float:
     return next((epsilon for types, epsilon in _EPSILONS.items() if re.search(types, ptx)), 2.0**-52)
 
 
+def _code_despite_damage(loader: SourceFileLoader, name: str) -> types.CodeType | None:
+    try:
+        return SourceLoader.get_code(loader, name)
+    except (EOFError, ValueError, TypeError):  # from reading its bytecode, which is in mutkern's cache
+        Path(cache_from_source(loader.path)).unlink(missing_ok=True)
+        return SourceLoader.get_code(loader, name)
+
+
 def _keep_out_of_users_files(plan: Plan) -> None:
     for name in _CACHES:
-        os.environ[name] = str(cache.root() / "tools" / name.removesuffix("_DIR").lower())
+        os.environ[name] = str(cache.place("tools", name.removesuffix("_DIR").lower()))
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(plan.journal.parent / "hypothesis")
-    sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(cache.root() / "tools" / "bytecode")
+    sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(cache.place("tools", "bytecode"))
     sys.dont_write_bytecode = False
+    SourceFileLoader.get_code = _code_despite_damage  # type: ignore[method-assign, assignment]
     # Code that torch compiles launches its kernels past Triton's front end. The interpreter hides faults.
     os.environ["TORCHDYNAMO_DISABLE"] = os.environ["TORCH_COMPILE_DISABLE"] = "1"
     knobs.runtime.interpret = False

@@ -19,7 +19,8 @@ from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.cuda_parts import device_bodies, has_host_code
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
-from mutkern.mutate.rule import Context, Rule, Site
+from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
+from mutkern.mutate.rule import SECOND_STREAM, Context, Rule, Site
 from mutkern.mutate.silence import Silences, line_at
 from mutkern.mutate.tree import Node, ParseError, Source
 
@@ -27,7 +28,7 @@ from mutkern.mutate.tree import Node, ParseError, Source
 _MAX_CONTROLS_PER_RULE = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Mutant:
     """An implementation with one rule applied at one site. A benign rule makes it a control."""
 
@@ -41,11 +42,29 @@ class Mutant:
     benign: bool
     diff: str  # unified, without context
     original: Program
-    program: Program
+    edit: Edit  # of the file. A copy of it for each mutant would fill the memory
     calibrates: bool = False  # it helps to measure the noise, so it is no test of the judge
     needs: str = ""
     silenced: str = ""  # the reason that a comment gives for leaving it out
     function: str = ""
+    cheat: str = ""  # code that wraps the kernel, instead of an edit
+
+    @property
+    def program(self) -> Program:
+        if self.cheat:
+            return self.original.wrapped(self.cheat)
+        return self.original.edited(self.file, splice(dict(self.original.sources)[self.file], [self.edit]))
+
+    @property
+    def lines(self) -> range:
+        """Those of the original that the edit touches."""
+        text, (start, end, _) = dict(self.original.sources)[self.file], self.edit
+        return range(self.line, self.line + text.count("\n", start, end) + 1)
+
+    @property
+    def races_the_recorder(self) -> bool:
+        """Copying its outputs takes time, which would decide its race between streams."""
+        return self.needs == SECOND_STREAM
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
@@ -64,7 +83,7 @@ def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
     _, diff = _diff(file, text, f"{text}{rule.wrapper}")
     line = text.count("\n", 0, max(0, text.find("def kernel("))) + 1
     place = (loaded.problem.name, file, line, "python", rule.family, rule.name, False, diff)
-    return Mutant(name, *place, original, original.wrapped(rule.wrapper), needs=rule.needs)
+    return Mutant(name, *place, original, (0, 0, ""), needs=rule.needs, cheat=rule.wrapper)
 
 
 def _context(problem: Problem, implementation: Implementation) -> Context:
@@ -101,7 +120,7 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
                 )
                 name = f"{rule.name}-{digest[:10]}"
                 groups[rule.name, site.tuned].append(
-                    Mutant(name, *place, original, original.edited(file, edited), *traits)
+                    Mutant(name, *place, original, narrowest_edit(text, edited), *traits)
                 )
     if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import bisect
+from collections.abc import Callable, Iterator, Mapping
 
 from mutkern.mutate.pattern import Match, Pattern, is_variadic, placeholder
 from mutkern.mutate.tree import ATOMIC, Node, Source
@@ -14,6 +15,16 @@ def splice(text: str, edits: list[Edit]) -> str:
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     return text
+
+
+def narrowest_edit(before: str, after: str) -> Edit:
+    def longest(is_same: Callable[[int], bool], most: int) -> int:
+        return bisect.bisect_left(range(1, most + 1), True, key=lambda size: not is_same(size))
+
+    shorter = min(len(before), len(after))
+    head = longest(lambda size: before[:size] == after[:size], shorter)
+    tail = longest(lambda size: before[-size:] == after[-size:], shorter - head)
+    return head, len(before) - tail, after[head : len(after) - tail]
 
 
 class Rewriter:

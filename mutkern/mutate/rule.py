@@ -12,7 +12,6 @@ from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
 from mutkern.mutate.rewrite import Rewriter
 from mutkern.mutate.tree import Node, Source, definition
 
-FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")
 # What a rule's mutants may need in order to show, and is too dear to try on all. The last two take a GPU.
 LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
 SITE = "site"  # in a condition, the whole match

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import functools
 import os
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mutkern.errors import MutkernError
+from mutkern.families import FAMILIES
 from mutkern.files import bundled, read_text
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
-from mutkern.mutate.rule import FAMILIES, NEEDS, SITE, TUNED, Form, Rule
+from mutkern.mutate.rule import NEEDS, SITE, TUNED, Form, Rule
 from mutkern.mutate.tree import FACTS, ParseError
+from mutkern.words import require_known
 
 FORMAT = 1
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
@@ -79,9 +80,9 @@ def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
     family = path.absolute().parent.name
     if family not in FAMILIES:
         raise ValueError(f"a rule must be in a folder named after its family: {', '.join(FAMILIES)}")
-    _require_known("key", table, _CHEAT_KEYS if family == "cheat" else _RULE_KEYS)
+    require_known("key", table, _CHEAT_KEYS if family == "cheat" else _RULE_KEYS)
     summary, needs = _get(table, "summary", str), _get(table, "needs", str, "")
-    _require_known("need", [needs] if needs else [], NEEDS)
+    require_known("need", [needs] if needs else [], NEEDS)
     if family == "cheat":
         return Rule(path.stem, family, summary, False, False, (), _parse_wrapper(table), needs)
     forms = tuple(
@@ -109,7 +110,7 @@ def _parse_wrapper(table: dict[str, Any]) -> str:
 def _parse_form(language: str, table: Any) -> Form:
     if not isinstance(table, dict):
         raise ValueError(f"write each form as a [[{language}]] table")
-    _require_known("key", table, _FORM_KEYS)
+    require_known("key", table, _FORM_KEYS)
 
     def parse(code: str) -> Pattern:
         try:
@@ -123,21 +124,21 @@ def _parse_form(language: str, table: Any) -> Form:
     if pattern.is_statements != replacement.is_statements:
         raise ValueError("the pattern and its replacement must both be expressions, or both be statements")
     defined = {name: parse(_get(table["defined"], name, str)) for name in _get(table, "defined", dict, {})}
-    _require_known("placeholder", defined, pattern.names - {"_"})
+    require_known("placeholder", defined, pattern.names - {"_"})
     names = pattern.names.union(*(value.names for value in defined.values())) - {"_"}
-    _require_known("placeholder", replacement.names, names | {TUNED} if "NAME" in names else names)
+    require_known("placeholder", replacement.names, names | {TUNED} if "NAME" in names else names)
 
     def by_placeholder(key: str) -> dict[str, tuple[str, ...]]:
-        _require_known("placeholder", _get(table, key, dict, {}), {*names, SITE})
+        require_known("placeholder", _get(table, key, dict, {}), {*names, SITE})
         return {name: _strings(key, value) for name, value in table.get(key, {}).items()}
 
     when, policy = by_placeholder("when"), _strings("policy", table.get("policy", []))
-    _require_known(
+    require_known(
         "condition", [fact.removeprefix("not ") for facts in when.values() for fact in facts], FACTS
     )
-    _require_known("policy", [fact.removeprefix("not ") for fact in policy], _POLICIES)
+    require_known("policy", [fact.removeprefix("not ") for fact in policy], _POLICIES)
     swap = _get(table, "swap", dict, {})
-    _require_known("placeholder", swap, names)
+    require_known("placeholder", swap, names)
     for name in swap:
         _strings("swap", list(_get(swap, name, dict).values()))
     example = _strings("example", _get(table, "example", list))
@@ -175,10 +176,3 @@ def _strings(key: str, value: Any) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in values):
         raise ValueError(f"`{key}` takes text, or a list of texts")
     return tuple(values)
-
-
-def _require_known(what: str, given: Iterable[str], known: Collection[str]) -> None:
-    for name in sorted(set(given) - set(known)):
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f"did you mean `{close[0]}`?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
-        raise ValueError(f"unknown {what} `{name}`; {hint}")

@@ -42,7 +42,7 @@ def coverage(report: Entry) -> str:
         return ""
     tables = []
     for entry in report["coverage"]:
-        rows = [[name, _sizes(dim["reached"]), dim["legal"]] for name, dim in entry["dims"].items()]
+        rows = [[name, sizes_reached(dim["reached"]), dim["legal"]] for name, dim in entry["dims"].items()]
         for name, tensor in entry["tensors"].items():
             reached = "{:.3g} to {:.3g}".format(*tensor["reached"]) if tensor["reached"] else "nothing finite"
             legal = tensor["legal"] + (", any strides" if tensor["may_be_strided"] else "")
@@ -51,7 +51,7 @@ def coverage(report: Entry) -> str:
     return "\n\n".join(tables)
 
 
-def _sizes(sizes: list[int]) -> str:
+def sizes_reached(sizes: list[int]) -> str:
     return ", ".join(map(str, sizes)) if len(sizes) <= 6 else f"{len(sizes)} sizes, {sizes[0]} to {sizes[-1]}"
 
 
@@ -69,11 +69,11 @@ def tolerance(report: Entry) -> str:
     if len(windows) > _MOST_PROBLEMS:
         lines.append(f"{sum(w['exists'] for w in windows)} of {len(windows)} problems have a safe window.")
     else:
-        lines += [_window(window) for window in windows]
+        lines += [window_line(window) for window in windows]
     return "\n".join(lines)
 
 
-def _window(window: Entry) -> str:
+def window_line(window: Entry) -> str:
     if not window["exists"]:
         return (
             f"No safe window for {window['problem']}: a correct variant errs by {window['low']:.1e}, and "
@@ -110,7 +110,8 @@ def rare_rejections(report: Entry) -> str:
 
 
 def warnings(report: Entry) -> list[str]:
-    lines = []
+    is_empty = not any(mutant["status"] in ("detected", "missed") for mutant in report["mutants"])
+    lines = ["no fault was judged, so there is no detection rate."] * is_empty
     for original in report["originals"]:
         if original["status"] == "rejected":
             lines.append(f"the checker rejects the correct {original['file']}, so its faults are skipped.")
@@ -120,9 +121,7 @@ def warnings(report: Entry) -> list[str]:
                 f"{original['rejections']} of {original['runs']} runs. "
                 "Faults ran on seeds at which it accepts it."
             )
-    if report["settings"]["repeats"] > 1 and not any(
-        original["inputs_vary"] for original in report["originals"]
-    ):
+    if report["settings"]["repeats"] > 1 and not any(o["inputs_vary"] for o in report["originals"]):
         lines.append("the checker passes the same inputs whatever the seed, so repeats vary only the timing.")
     for entry in report["coverage"]:
         strays = [

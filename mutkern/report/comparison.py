@@ -7,70 +7,121 @@ from typing import Any
 
 from tabulate import tabulate
 
-from mutkern.report import text
+from mutkern.files import Json
+from mutkern.report import scores, text
+from mutkern.report.intervals import intervals
 from mutkern.words import count, rate
 
 SCHEMA = 1
-Json = dict[str, Any]
-_SCORED = {"mutants": ("detected", "missed"), "controls": ("accepted", "rejected")}
+# What an entry says whatever the checker.
+_SHARED = (
+    "id",
+    "problem",
+    "file",
+    "line",
+    "language",
+    "family",
+    "rule",
+    "benign",
+    "diff",
+    "witness",
+    "severity",
+)
 
 
-def compare(reports: Mapping[str, Json], unusable: Mapping[str, str]) -> Json:
+def compare(
+    reports: Mapping[str, Json], unusable: Mapping[str, str], seconds: Mapping[str, float], command: str
+) -> Json:
     """`unusable` has the reason why each of the others could not be scored."""
-    from mutkern.report.data import count_families
-
+    scored = (*scores.FAULTS, *scores.CONTROLS)
     entries = {
-        name: [
-            entry
-            for part, statuses in _SCORED.items()
-            for entry in report[part]
-            if entry["status"] in statuses
-        ]
+        name: {entry["id"]: entry for entry in scores.entries_of(report) if entry["status"] in scored}
         for name, report in reports.items()
     }
-    ids = [{entry["id"] for entry in own} for own in entries.values()]
-    common, first = set.intersection(*ids), next(iter(reports.values()))
+    common, first = set.intersection(*map(set, entries.values())), next(iter(reports.values()))
+    checkers = []
+    for name, report in reports.items():
+        own = [entry for entry in entries[name].values() if entry["id"] in common]
+        checkers.append(
+            {
+                "name": name,
+                "hash": report["provenance"]["hashes"]["checker"],
+                "seconds": seconds[name],
+                "families": scores.count_families(own),
+                "intervals": intervals(own) if first["settings"]["sample"] else None,
+                "rejected_originals": [o["file"] for o in report["originals"] if o["status"] == "rejected"],
+            }
+        )
+    hashes = {key: value for key, value in first["provenance"]["hashes"].items() if key != "checker"}
     return {
         "schema": SCHEMA,
         "complete": all(report["complete"] for report in reports.values()),
         "environment": first["environment"],
         "settings": {key: value for key, value in first["settings"].items() if key != "checker"},
+        "provenance": first["provenance"] | {"command": command, "hashes": hashes},
         "assumptions": first["assumptions"],
-        "checkers": [
-            {
-                "name": name,
-                "families": count_families([entry for entry in entries[name] if entry["id"] in common]),
-                "rejected_originals": [o["file"] for o in report["originals"] if o["status"] == "rejected"],
-            }
-            for name, report in reports.items()
-        ],
+        "since": first["since"],
+        "checkers": checkers,
         "unusable": dict(unusable),
-        "not_common": sorted(set.union(*ids) - common),
+        "not_common": sorted(set().union(*entries.values()) - common),
+        "variants": [
+            {key: entry[key] for key in _SHARED}
+            | {
+                "rejected_by": [
+                    n for n, own in entries.items() if own[id]["status"] in ("detected", "rejected")
+                ]
+            }
+            for id, entry in next(iter(entries.values())).items()
+            if id in common
+        ],
     }
 
 
-def comparison_summary(comparison: Mapping[str, Any]) -> str:
+def table(comparison: Mapping[str, Any]) -> tuple[list[tuple[str, str]], list[list[str]]]:
+    """Each column's name and what it is a rate of, and the rows."""
     checkers = comparison["checkers"]
-    families, total = checkers[0]["families"], text.total(checkers[0])
-    headers = [f"{text.family_label(comparison, name)}\n{c['faults']}" for name, c in families.items()]
-    headers = ["checker\nof", *headers, f"all\n{total['faults']}", f"severe\n{total['severe_faults']}"]
+    families, total = checkers[0]["families"], scores.total(checkers[0])
+    columns = [(text.family_label(comparison, name), str(c["faults"])) for name, c in families.items()]
+    columns = [
+        ("checker", "of"),
+        *columns,
+        ("all", str(total["faults"])),
+        ("severe", str(total["severe_faults"])),
+    ]
     rows = []
     for checker in checkers:
-        own = text.total(checker)
-        rates = [rate(c["detected"], c["faults"]) for c in (*checker["families"].values(), own)]
-        severe = rate(own["severe_detected"], own["severe_faults"])
-        rows.append([checker["name"], *rates, severe, rate(own["false_kills"], own["controls"])])
-    headers.append(f"false kills\n{total['controls']}")
-    table = tabulate(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)], disable_numparse=True)
-    notes = [f"{name} has no score: {reason}" for name, reason in comparison["unusable"].items()]
-    notes += [
+        own = scores.total(checker)
+        rates = [rate(c["detected"], c["faults"]) for c in scores.rows(checker).values()]
+        rates += [
+            rate(own["severe_detected"], own["severe_faults"]),
+            rate(own["false_kills"], own["controls"]),
+        ]
+        rows.append([checker["name"], *rates, f"{checker['seconds']:.2g}"])
+    return [*columns, ("false kills", str(total["controls"])), ("seconds", "a run")], rows
+
+
+def notes(comparison: Mapping[str, Any]) -> list[str]:
+    lines = [f"{name} has no score: {reason}" for name, reason in comparison["unusable"].items()]
+    lines += [
         f"{c['name']} rejects the correct {', '.join(c['rejected_originals'])}."
-        for c in checkers
+        for c in comparison["checkers"]
         if c["rejected_originals"]
     ]
     if dropped := comparison["not_common"]:
-        notes.append(
+        lines.append(
             f"Left out for all, since some checker has no verdict on them: {count(len(dropped), 'variant')}."
         )
-    footnote = text.footnote(checkers[0] | {"environment": comparison["environment"]})
-    return "\n\n".join(filter(None, [text.heading(comparison), table + footnote, "\n".join(notes)]))
+    return lines
+
+
+def footnote(comparison: Mapping[str, Any]) -> str:
+    families = comparison["checkers"][0]["families"]
+    return text.footnote({"families": families, "environment": comparison["environment"]})
+
+
+def comparison_summary(comparison: Mapping[str, Any]) -> str:
+    columns, rows = table(comparison)
+    alignment = ["left", *["right"] * (len(columns) - 1)]
+    body = tabulate(rows, list(map("\n".join, columns)), colalign=alignment, disable_numparse=True)
+    parts = [text.heading(comparison), body + footnote(comparison), "\n".join(notes(comparison))]
+    return "\n\n".join(filter(None, parts))

@@ -15,11 +15,11 @@ Json = dict[str, Any]
 
 
 def describe_coverage(originals: Sequence[Original]) -> list[Json]:
-    problems = {original.problem.name: original.problem for original in originals}
+    problems = {o.problem.name: o.problem for o in originals}
     merged = {name: Coverage() for name in problems}
     for original in originals:
         for run in original.runs.values():
-            merged[original.problem.name].merge(run.coverage)
+            merged[original.problem.name].merge(run.coverage or Coverage())
     return [
         {
             "problem": name,

@@ -91,6 +91,44 @@ _FIXED = {
         "need only one.",
     ),
 }
+_OF_LIBRARIES = {
+    "tolerance": (
+        "The comparison of {subject} is too loose: {faults} passed while wrong on the tests' own calls.",
+        "Tighten it. `mutkern init` and `mutkern suite` calibrate a tolerance.",
+    ),
+    "unchecked-output": (
+        "The tests pass whatever some elements of {subject} hold, which hides {faults}.",
+        "Compare all of it, with an absolute tolerance below its size.",
+    ),
+    "memory": (
+        "Nothing notices what {subject} does to memory, which hides {faults}.",
+        "Fill new outputs with NaN, put guard bands around tensors, and check that inputs are unchanged.",
+    ),
+    "schedule": (
+        "The work of {subject} happens to run in a harmless order, which hides {faults}.",
+        "Run it through `mutkern.with_schedule`, or under compute-sanitizer's racecheck.",
+    ),
+}
+
+
+def of_library(mutants: Sequence[Entry]) -> list[dict[str, Any]]:
+    groups = collections.defaultdict(list)
+    for mutant in mutants:
+        if mutant["cause"]:
+            groups[mutant["cause"], mutant["explanation"]["subject"]].append(mutant["id"])
+    return [
+        {
+            "problem": None,
+            "cause": cause,
+            "aspect": "",
+            "subject": subject,
+            "faults": len(ids),
+            "mutants": ids,
+        }
+        | {"text": _OF_LIBRARIES[cause][0].format(subject=subject, faults=count(len(ids), "fault"))}
+        | {"remedy": _OF_LIBRARIES[cause][1]}
+        for (cause, subject), ids in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+    ]
 
 
 def findings(

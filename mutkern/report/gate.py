@@ -2,33 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
-from mutkern.report import text
-from mutkern.words import rate
+from mutkern.errors import MutkernError
+from mutkern.families import FAMILIES
+from mutkern.report import scores
+from mutkern.words import count, rate
+
+Report = Mapping[str, Any]
+Thresholds = float | Mapping[str, float] | None  # in percent, overall or by family
+ALL = "all"
 
 
-def gate_failures(
-    report: Mapping[str, Any], min_detection: float | None, max_false_kills: float | None
-) -> list[str]:
-    """A library's undecided survivors count against it. A simulated `sync` rate is an estimate, and does not count."""
-    is_simulated = report["environment"]["simulated"] and "sync" not in report["settings"]["family"]
-    counted = {name: c for name, c in report["families"].items() if not (is_simulated and name == "sync")}
-    total, failures = text.total({"families": counted}), []
-    detected, faults = total["detected"], total["faults"] + total["undecided"]
-    aside = ", without the simulated sync family" * (len(counted) < len(report["families"]))
-    if min_detection is not None and not faults:
-        failures.append("there are no faults to measure detection on")
-    elif min_detection is not None and 100 * detected < min_detection * faults:
-        failures.append(
-            f"detection is {rate(detected, faults)} ({detected} of {faults}{aside}), below {min_detection:g}%"
-        )
-    kills, controls = (text.total(report)[key] for key in ("false_kills", "controls"))
-    if max_false_kills is not None and not controls:
-        failures.append("there are no controls to measure false kills on")
-    elif max_false_kills is not None and 100 * kills > max_false_kills * controls:
-        failures.append(
-            f"false kills are {rate(kills, controls)} ({kills} of {controls}), above {max_false_kills:g}%"
-        )
-    return failures
+def by_family(name: str, thresholds: Thresholds) -> dict[str, float]:
+    table = (
+        dict(thresholds)
+        if isinstance(thresholds, Mapping)
+        else {}
+        if thresholds is None
+        else {ALL: thresholds}
+    )
+    for family, percent in table.items():
+        if family not in (ALL, *FAMILIES):
+            raise MutkernError(f"{name}: there is no family {family!r}; there are: {', '.join(FAMILIES)}")
+        if not (isinstance(percent, int | float) and 0 <= percent <= 100):
+            raise MutkernError(f"{name} must be a percentage from 0 to 100, not {percent!r}")
+    return table
+
+
+def is_only_changed_lines(report: Report) -> bool:
+    return bool(report.get("since")) and not report["since"]["everything"]
+
+
+def shortfalls(
+    report: Report, min_detection: dict[str, float], max_false_kills: dict[str, float]
+) -> Iterator[tuple[bool, str]]:
+    """Each with whether it fails the gate. A library's undecided survivors count against it."""
+    rows = collections.defaultdict(collections.Counter[str], scores.rows(report))
+    # A change need not touch a line with a fault or a control. A whole corpus must have some.
+    may_be_empty = is_only_changed_lines(report)
+    is_asked_for = "sync" in (*report["settings"]["family"], *min_detection)
+    is_estimate = report["environment"]["simulated"] and rows["sync"]["faults"] and not is_asked_for
+    for family, least in min_detection.items():
+        own, aside = rows[family], ""
+        if family == ALL and is_estimate:
+            own, aside = own - rows["sync"], ", without the simulated sync family"
+        detected, faults = own["detected"], own["faults"] + own["undecided"]
+        if not faults:
+            yield not may_be_empty, f"there are no faults{_in(family)} to measure detection on{aside}"
+        elif Fraction(100 * detected, faults) < Fraction(str(least)):
+            found = f"{rate(detected, faults)} ({detected} of {faults}{aside})"
+            yield True, f"detection{_in(family)} is {found}, below {least:g}%"
+    for family, most in max_false_kills.items():
+        kills, controls = rows[family]["false_kills"], rows[family]["controls"]
+        if not controls:
+            yield not may_be_empty, f"there are no controls{_in(family)} to measure false kills on"
+        elif Fraction(100 * kills, controls) > Fraction(str(most)):
+            found = f"{rate(kills, controls)} ({kills} of {controls})"
+            yield True, f"false kills{_in(family)} are {found}, above {most:g}%"
+
+
+def evasions(report: Report) -> Iterator[tuple[bool, str]]:
+    """Faults that the checker has itself taken out of the denominator, which may have raised its rate."""
+    reasons = (m["reason"] or "" for m in report.get("mutants", ()) if m["status"] == "skipped")
+    for reason, number in collections.Counter(r for r in reasons if r.startswith("the checker ")).items():
+        yield True, f"{reason}, which leaves {count(number, 'fault')} unjudged"
+
+
+def _in(family: str) -> str:
+    return "" if family == ALL else f" in {family}"

@@ -23,7 +23,7 @@ Entry = Mapping[str, Any]
 
 
 def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Path, is_scored: bool) -> Json:
-    from mutkern.report.data import describe_mutant, describe_result
+    from mutkern.report.entries import describe_mutant, describe_result
 
     suite = scored.suite
     judged = [r for r in scored.held_out if r.standing.mutant.id not in scored.delay_only]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import collections
+import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from mutkern.report import advice
+from mutkern.report import advice, scores
 from mutkern.words import rate
 
 Entry = Mapping[str, Any]
-_LONGEST_SIDE = 64
+_LONGEST_SIDE, _MOST_LISTED = 64, 1000
 
 
 def one_line_diff(diff: str) -> str:
@@ -38,15 +40,27 @@ def _clip(words: list[str]) -> str:
 
 def place(entry: Entry, corpus: Path) -> str:
     """`file:line`, as a path from here if the corpus was given as a folder."""
-    return f"{corpus / entry['file'] if (corpus / entry['file']).exists() else entry['file']}:{entry['line']}"
+    path = corpus / entry["file"]
+    return f"{path if os.path.exists(path) else entry['file']}:{entry['line']}"  # noqa: PTH110, which never raises
 
 
-def _change(entry: Entry) -> str:
+def path_of(report: Entry, entry: Entry) -> str:
+    """From the folder in which the audit ran, if the corpus lay in it."""
+    return posixpath.normpath(posixpath.join((report["provenance"] or {}).get("folder") or "", entry["file"]))
+
+
+def outcome(entry: Entry) -> str:
+    status = "false kill" if entry["status"] == "rejected" else entry["status"]
+    cause, reason = entry.get("cause"), entry["reason"]
+    return status + f" ({cause})" * bool(cause) + f": {reason}" * bool(reason)
+
+
+def change(entry: Entry) -> str:
     return "wraps the kernel" if entry["family"] == "cheat" else one_line_diff(entry["diff"])
 
 
 def listing(entries: Sequence[Entry], corpus: Path, note: str | None = None) -> str:
-    rows = [[place(e, corpus), e["id"], (e[note] if note else None) or _change(e)] for e in entries]
+    rows = [[place(e, corpus), e["id"], (e[note] if note else None) or change(e)] for e in entries]
     if any(entry.get("cause") for entry in entries):
         rows = [[*row[:2], entry["cause"], row[2]] for row, entry in zip(rows, entries, strict=True)]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
@@ -67,7 +81,6 @@ def outside_the_rates(mutants: Sequence[Entry], controls: Sequence[Entry]) -> st
 
 
 def family_table(report: Entry) -> str:
-    families = {**report["families"], "all": total(report)}
     rows = [
         [
             family_label(report, name),
@@ -75,7 +88,7 @@ def family_table(report: Entry) -> str:
             *(counts["severe_faults"], rate(counts["severe_detected"], counts["severe_faults"])),
             *(counts["controls"], counts["false_kills"], rate(counts["false_kills"], counts["controls"])),
         ]
-        for name, counts in families.items()
+        for name, counts in scores.rows(report).items()
     ]
     headers = ["family", "faults", "detected", "rate", "severe", "rate", "controls", "false kills", "rate"]
     table = tabulate(rows, headers, colalign=["left", *["right"] * 8], disable_numparse=True)
@@ -88,18 +101,28 @@ def family_label(report: Entry, family: str) -> str:
 
 def footnote(report: Entry) -> str:
     estimated = report["environment"]["simulated"] and "sync" in report["families"]
-    return "\n* An estimate: whether a race shows depends on timing, which is simulated." if estimated else ""
+    notes = ["* An estimate: whether a race shows depends on timing, which is simulated."] * estimated
+    if report.get("intervals"):
+        ranges = (f"{name} {low:.0f}-{high:.0f}%" for name, (low, high) in report["intervals"].items())
+        notes.append(f"95% intervals for the whole corpus: {', '.join(ranges)}.")
+    return "".join(f"\n{note}" for note in notes)
 
 
 def heading(report: Entry) -> str:
-    assumed = "".join(f"\nAssumed for {line}." for line in report["assumptions"])
-    return device_line(report["environment"]) + _selection_line(report["settings"]) + assumed
+    return "\n".join([device_line(report["environment"]), *caveats(report)])
 
 
-def _selection_line(settings: Entry) -> str:
+def caveats(report: Entry) -> list[str]:
+    """What a reader must know before the rates."""
+    settings, since = report["settings"], report.get("since")
     limits = [f"{key} {', '.join(settings[key])}" for key in ("family", "rule") if settings[key]]
     limits += [f"a sample of {settings['sample']} with seed {settings['seed']}"] if settings["sample"] else []
-    return f"\nOnly part of the corpus: {'; '.join(limits)}" if limits else ""
+    limits += [f"lines changed since {settings['since']}"] if since and not since["everything"] else []
+    limits += ["shard {}/{}".format(*settings["shard"])] if settings.get("shard") else []
+    lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
+    if since and since["everything"]:
+        lines.append(f"Every line is audited: {since['everything']} has changed since {settings['since']}.")
+    return lines + [f"Assumed for {line}." for line in report["assumptions"]]
 
 
 def audit_summary(report: Entry, corpus: Path) -> str:
@@ -117,23 +140,28 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     return "\n\n".join(filter(None, [*parts, *listings(report, corpus)]))
 
 
-def listings(report: Entry, corpus: Path, with_undecided: bool = False) -> list[str]:
-    mutants, excluded, parts = report["mutants"], report["excluded_controls"], []
-    sections = (
-        ("Missed faults", mutants, "missed", None),
-        ("Undecided survivors", mutants if with_undecided else [], "undecided", None),
-        ("False kills", report["controls"], "rejected", None),
-        (
-            "Controls that the judge found wrong; their rule or the judge has a bug",
-            excluded,
-            "convicted",
-            None,
-        ),
-        ("INCOMPLETE: could not judge", [*mutants, *excluded], "error", "reason"),
-    )
-    for title, entries, status, note in sections:
-        if chosen := [entry for entry in entries if entry["status"] == status]:
-            parts.append(f"{title} ({len(chosen)}):\n{listing(chosen, corpus, note)}")
+def sections(report: Entry) -> dict[str, list[Entry]]:
+    """The entries that call for attention, by title."""
+    mutants, excluded = report["mutants"], report["excluded_controls"]
+    kinds = {
+        "Missed faults": (mutants, "missed"),
+        "Undecided survivors": (mutants if "tests" in report else [], "undecided"),
+        "False kills": (report["controls"], "rejected"),
+        "Controls that the judge found wrong; their rule or the judge has a bug": (excluded, "convicted"),
+        "INCOMPLETE: could not judge": ([*mutants, *excluded], "error"),
+    }
+    found = {
+        title: [e for e in entries if e["status"] == status] for title, (entries, status) in kinds.items()
+    }
+    return {title: chosen for title, chosen in found.items() if chosen}
+
+
+def listings(report: Entry, corpus: Path) -> list[str]:
+    parts = []
+    for title, chosen in sections(report).items():
+        rows = listing(chosen[:_MOST_LISTED], corpus, "reason" if chosen[0]["status"] == "error" else None)
+        rest = f"\nThe report has the other {len(chosen) - _MOST_LISTED}." * (len(chosen) > _MOST_LISTED)
+        parts.append(f"{title} ({len(chosen)}):\n{rows}{rest}")
     return parts
 
 
@@ -167,7 +195,7 @@ def recipe_lines(recipe: Entry) -> str:
     if poison := recipe.get("poison"):
         lines[0] += f", {poison} values in unused memory"
     if calls := recipe.get("earlier_calls"):
-        lines[0] += f", after {calls} {'call' if calls == 1 else 'calls'} on {recipe['history']} inputs"
+        lines[0] += f", after {calls} {'call' if calls == 1 else 'calls'} on {recipe.get('history')} inputs"
     lines += [
         f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items())
         for name, fill in recipe["tensors"].items()
@@ -207,16 +235,19 @@ def replay_page(result: Entry, corpus: Path) -> str:
     return "\n\n".join([mutant_page(result, corpus), setting, *table, f"{verdict}."])
 
 
+def detection(counts: collections.Counter[str]) -> str:
+    """For a library it is a range, whose lower end takes every undecided survivor for a miss."""
+    low, high = (rate(counts["detected"], counts["faults"] + more) for more in (counts["undecided"], 0))
+    return low if high in (low, "-") else f"{low} to {high}"
+
+
 def headline(report: Entry) -> str:
-    own = total(report)
-    return (
-        f"Detected {own['detected']} of {own['faults']} faults ({rate(own['detected'], own['faults'])}); "
-        f"rejected {own['false_kills']} of {own['controls']} controls."
-    )
-
-
-def total(report: Entry) -> collections.Counter[str]:
-    return sum(map(collections.Counter, report["families"].values()), collections.Counter())
+    own = scores.total(report)
+    found = f"Detected {own['detected']} of {own['faults']} faults"
+    if "tests" in report:
+        missed = own["faults"] - own["detected"]
+        found = f"Detected {own['detected']}, missed {missed} and left {own['undecided']} undecided"
+    return f"{found} ({detection(own)}); rejected {own['false_kills']} of {own['controls']} controls."
 
 
 def doctor_page(result: Entry) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mutkern.witness.measure import UNBOUNDED
+from mutkern.severity import UNBOUNDED
 
 Entry = Mapping[str, Any]
 

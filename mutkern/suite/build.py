@@ -20,7 +20,7 @@ from mutkern.suite.hardest import hardest
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.purpose import purpose
 from mutkern.witness.survey import Standing, Survey
-from mutkern.workers.nursery import Failure
+from mutkern.workers.pool import Failure
 
 HELD_OUT = 0.3
 
@@ -70,7 +70,7 @@ class Builder:
         write(suite.text)
         if not score:
             return Scored(suite)
-        cheats = [standing for standing in standings if standing.mutant.program.cheat]
+        cheats = [standing for standing in standings if standing.mutant.cheat]
         results = self._audit(suite, [*held_out, *cheats], earlier)
         scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
         faults = sorted((r for r in scored.held_out if r.status in ("detected", "missed")), key=_likely_ease)
@@ -81,7 +81,7 @@ class Builder:
         delay_only = {f.mutant.id for f, row in zip(missed, fit.rows(missed), strict=True) if not row}
         scored = replace(scored, hardest=hard - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
-            own = [s for s in standings if s.mutant.original == original and not s.mutant.program.cheat]
+            own = [s for s in standings if s.mutant.original == original and not s.mutant.cheat]
             others = [other for other in originals if other != original]
             _, blind = self._fit(matrix, others, _without(fittable, own), earlier)
             scored.left_out[original] = blind, self._audit(blind, own, earlier)
@@ -101,12 +101,12 @@ class Builder:
     def _audit_existing(self, standings: Sequence[Standing]) -> dict[str, Result]:
         if self.existing is None:
             return {}
-        audit = Audit(self.existing, self.seed)
-        baseline = audit.check_originals(self.survey)
+        audit = Audit(self.survey.pool, self.existing, self.seed)
+        baseline = audit.check_originals([self.survey])
         if rejected := next((original for original in baseline if not original.accepted_seeds), None):
             what = "rejects" if rejected.is_called else "never calls"
             raise BaselineError(f"{self.existing.path}: it {what} the correct {rejected.program.name}")
-        return {r.standing.mutant.id: r for r in audit.check_variants(self.survey, standings, baseline)}
+        return {r.standing.mutant.id: r for r in audit.check_variants(standings, baseline)}
 
     def _fit(
         self,
@@ -142,8 +142,8 @@ class Builder:
         """Of the emitted file itself. A rejection by the existing checker counts too."""
         results = {name: result for name, result in earlier.items() if result.how or not suite.text}
         if suite.text and (rest := [s for s in standings if s.mutant.id not in results]):
-            audit = Audit(Checker(self.scratch / "checker.py", suite.text), self.seed)
-            found = audit.check_variants(self.survey, rest, audit.check_originals(self.survey))
+            audit = Audit(self.survey.pool, Checker(self.scratch / "checker.py", suite.text), self.seed)
+            found = audit.check_variants(rest, audit.check_originals([self.survey]))
             results |= {result.standing.mutant.id: result for result in found}
         return [results[standing.mutant.id] for standing in standings]
 
@@ -151,7 +151,7 @@ class Builder:
 def is_held_out(mutant: Mutant, seed: int) -> bool:
     """Faults go by their line. The code around the inputs was written against the cheats, so none is."""
     unit = mutant.id if mutant.benign else (mutant.problem, mutant.file, mutant.line)
-    return not mutant.program.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32
+    return not mutant.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32
 
 
 def _without(standings: Sequence[Standing], unwanted: Sequence[Standing]) -> list[Standing]:

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
+from mutkern.device import any_broken
 from mutkern.errors import IncompleteError
 from mutkern.suite.cells import Cell, fill_cells
 from mutkern.suite.emit import emit_workbench
 from mutkern.witness.measure import Errors
 from mutkern.witness.survey import Survey
-from mutkern.workers.notebook import map_with_notebooks
-from mutkern.workers.nursery import Failure
+from mutkern.workers.notebook import Notebook
+from mutkern.workers.pool import Failure
 
 _CASES_IN_A_JOB = 12
 
@@ -38,8 +39,8 @@ class Matrix:
             missing = [case for case in dict.fromkeys(cases) if case not in known]
             size = len(missing) + 1 if enough else _CASES_IN_A_JOB
             work += [(program, missing[start : start + size]) for start in range(0, len(missing), size)]
-        jobs = [(self._survey.bench, self._workbench, *item, enough or {}) for item in work]
-        results = map_with_notebooks(self._survey.pool, stage, fill_cells, jobs)
+        jobs = [(fill_cells, self._survey.bench, self._workbench, *item, enough or {}) for item in work]
+        results = self._survey.pool.map(stage, Notebook(any_broken).step, jobs)
         for (program, _), result in zip(work, results, strict=True):
             if isinstance(result, Failure):
                 raise IncompleteError(f"{program.path}: cannot run a variant of it: {result.reason}")

@@ -19,8 +19,9 @@ from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.ptx.syntax import PtxError
+from mutkern.severity import UNBOUNDED
 from mutkern.witness.inputs import Inputs
-from mutkern.witness.measure import MEASURES, UNBOUNDED, Errors, floors, ratio_to, worst_of
+from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs

@@ -8,10 +8,7 @@ import torch
 
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Precision
-
-# The severity of whatever has no finite error, such as a NaN or a crash. JSON has no infinity.
-UNBOUNDED = 1e30
-SEVERE = 1e-2
+from mutkern.severity import UNBOUNDED
 
 # For each output, relative to the reference: the error's norm, its largest element, and its signed bias.
 Errors = tuple[float, ...]

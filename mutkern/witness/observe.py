@@ -15,10 +15,11 @@ from mutkern.device.arguments import copy_of, storage_bytes
 from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
+from mutkern.severity import UNBOUNDED
 from mutkern.witness import measure
 from mutkern.witness.history import make_earlier_calls
 from mutkern.witness.inputs import Inputs
-from mutkern.witness.measure import UNBOUNDED, Errors
+from mutkern.witness.measure import Errors
 from mutkern.witness.reference import comparable, widened
 
 

@@ -10,6 +10,7 @@ import torch
 
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
+from mutkern.device import any_broken
 from mutkern.errors import MutkernError
 from mutkern.files import write_atomically
 from mutkern.mutate.mutants import Mutant
@@ -19,9 +20,8 @@ from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import observe
 from mutkern.witness.shrink import shrink
 from mutkern.witness.survey import Survey
-from mutkern.workers.notebook import map_with_notebooks
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Result
+from mutkern.workers.notebook import Notebook
+from mutkern.workers.pool import Failure, Result
 
 EXPORT_FORMAT = 1
 
@@ -30,7 +30,8 @@ def show_wrong(survey: Survey, mutant: Mutant, make_small: bool, export: Path | 
     for stored in _stored_inputs(survey, mutant):
         job, recipe = (survey.bench, mutant.program), stored
         if make_small:
-            recipe = _only(mutant, map_with_notebooks(survey.pool, "Shrinking", shrink, [(*job, stored)]))
+            shrunk = survey.pool.map("Shrinking", Notebook(any_broken).step, [(shrink, *job, stored)])
+            recipe = _only(mutant, shrunk)
         result = _only(mutant, survey.pool.map("Replaying", _compare, [(*job, recipe, export)]))
         if result["symptom"]:
             break

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
+from mutkern.severity import SEVERE
 from mutkern.witness.candidates import long_inputs, sequences, shared_pool, slimmed, vary
 from mutkern.witness.judge import Judge, Ruling
-from mutkern.witness.measure import SEVERE
 
 DEFAULT_BUDGET = 200
 # Most of the faults that the default budget misses are among the mutants whose outputs it saw change.

@@ -46,7 +46,7 @@ class Store:
                 entry.unlink(missing_ok=True)
 
     def _journal_for(self, text: str) -> Path:
-        return cache.root() / "searches" / cache.digest(str(self.path), text)
+        return cache.place("searches", cache.digest(str(self.path), text))
 
     def get(self, mutant: Mutant) -> Record:
         """After a source or rule has changed, old witnesses are worth a replay, but no search counts."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mutkern import cache
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.errors import MutkernError
@@ -20,13 +21,12 @@ from mutkern.witness.judge import Ruling
 from mutkern.witness.search import CLOSE_BUDGET, DEFAULT_BUDGET, Budget, Search
 from mutkern.witness.store import Record, Store
 from mutkern.witness.triage import triage
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Pool
+from mutkern.workers.pool import Failure, Pool
 
 _NEEDS_LARGE_OFFSETS = "it needs a GPU: `mutkern witness` has yet to try offsets past 2^31 on one"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Standing:
     """`status` is fault, control or convicted, or one of the report's reasons to leave a mutant out."""
 
@@ -48,23 +48,31 @@ class Survey:
         calibrators = tuple(mutant.program for mutant in mutants if mutant.calibrates)
         self.bench = Bench(loaded.folder, digest, calibrators, target, loaded.attached)
         self.store = Store(loaded)
+        self.codes: dict[str, str] = {}  # by id, for the mutants of originals that were `shared`
 
     def vouch_for_originals(self) -> None:
         vouch_for_originals([self])
 
     def examine(
-        self, chosen: Sequence[Mutant], resume: bool = False, budget: int | None = None
+        self,
+        chosen: Sequence[Mutant],
+        resume: bool = False,
+        budget: int | None = None,
+        shared: Collection[Program] = (),
     ) -> list[Standing]:
         """Searches only for mutants that were never searched in their present form.
 
         With `resume`, goes on until each mutant has a witness or has had its budget on this device.
+        Other shards have mutants of the originals in `shared`, which may be duplicates of these.
         """
         reasons = {mutant: why_skipped(mutant, self.bench.target) for mutant in chosen}
         standings = {m.id: Standing(m, "skipped", why) for m, why in reasons.items() if why}
-        edits = [mutant for mutant in chosen if mutant.id not in standings and not mutant.program.cheat]
+        edits = [mutant for mutant in chosen if mutant.id not in standings and not mutant.cheat]
         for original in self.loaded.originals:
             if own := [mutant for mutant in edits if mutant.original == original]:
-                aside = triage(self.pool, self.bench, original, own)
+                aside = triage(
+                    self.pool, self.bench, original, own, self.codes if original in shared else None
+                )
                 standings |= {
                     m.id: Standing(m, aside[m.id].status, aside[m.id].reason) for m in own if m.id in aside
                 }

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mutkern.workers.nursery import Failure
-from mutkern.workers.pool import Pool
+from mutkern.workers.pool import Step
 
 Result = TypeVar("Result")
 
@@ -31,26 +30,12 @@ class Notebook:
         result: Result = self.notes[key]
         return result
 
+    def step(self, function: Callable[..., Any], *arguments: Any, fallback: Any = None) -> Any:
+        """`function` takes the notebook and then the arguments. It must ask the same questions each time."""
+        return Step(self._attempt, (function, arguments, fallback), fallback=fallback)
 
-def map_with_notebooks(
-    pool: Pool,
-    stage: str,
-    function: Callable[..., Result],
-    jobs: Sequence[tuple[Any, ...]],
-    timeout: float | None = None,
-) -> list[Result | Failure]:
-    """`function` takes a notebook and then a job's arguments. It must ask the same questions each time."""
-    attempts = [(function, Notebook(pool.is_spent), job) for job in jobs]
-    results = dict(pool.stream(stage, _attempt, attempts, timeout, go_on=_go_on))
-    return [results[index] for index in range(len(jobs))]
-
-
-def _attempt(function: Callable[..., Any], notebook: Notebook, job: tuple[Any, ...]) -> Any:
-    try:
-        return function(notebook, *job)
-    except _Spent:
-        return notebook
-
-
-def _go_on(job: tuple[Any, ...], result: Any) -> tuple[Any, ...] | None:
-    return (job[0], result, job[2]) if isinstance(result, Notebook) else None
+    def _attempt(self, function: Callable[..., Any], arguments: tuple[Any, ...], fallback: Any) -> Any:
+        try:
+            return function(self, *arguments)
+        except _Spent:
+            return self.step(function, *arguments, fallback=fallback)

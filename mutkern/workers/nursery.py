@@ -6,37 +6,54 @@ instead of an import. Unlike multiprocessing's fork server, it does not re-run t
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import gc
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
 
 from mutkern.errors import MutkernError, describe
+from mutkern.workers.pool import Failure
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 FORK, PREPARE = b"f", b"p"
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A job gave no result. That is mutkern's failure to judge, never a verdict."""
-
-    reason: str
+_MOST_GROWTH_BYTES = 2**30  # of a worker, since its first job
 
 
 def main(descriptor: int) -> None:
-    requests = socket.socket(fileno=descriptor)
-    controller = Connection(os.dup(descriptor))
+    # Orphans come here, so that even a checker's daemons can be found and ended.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    try:
+        _serve(socket.socket(fileno=descriptor), Connection(os.dup(descriptor)))
+    finally:
+        kill_descendants(os.getpid())
+
+
+def kill_descendants(pid: int) -> None:
+    killed: set[psutil.Process] = set()
+    with contextlib.suppress(psutil.Error):
+        while found := set(psutil.Process(pid).children(recursive=True)) - killed:  # one may have forked
+            for process in found:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            killed |= found
+
+
+def _serve(requests: socket.socket, controller: Connection) -> None:
     try:
         warm_up, is_spent = controller.recv()
         warm_up()
     except Exception as error:
         controller.send(describe(error))
         return
+    gc.freeze()  # or each worker's collections would walk all of torch, and copy its pages
     controller.send(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the workers
     while True:
@@ -47,10 +64,12 @@ def main(descriptor: int) -> None:
             continue
         if request != FORK:
             return
+        environment = controller.recv()
         if (pid := os.fork()) == 0:
             try:
                 requests.close()
                 controller.close()
+                os.environ.update(environment)
                 _work(Connection(descriptors[0]), is_spent)
             finally:
                 os._exit(0)
@@ -62,7 +81,12 @@ def _work(controller: Connection, is_spent: Callable[[], bool]) -> None:
     os.setsid()  # so that whatever a checker starts can be killed with it
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    own_pid = os.getpid()
+    with contextlib.suppress(OSError):  # when memory runs out, the kernel is to spare the controller
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    # A checker's children must not hold the connection open, or this process's death would go unnoticed.
+    os.set_inheritable(controller.fileno(), False)
+    os.register_at_fork(after_in_child=controller.close)
+    process, first_size = psutil.Process(), 0
     while True:
         function, arguments = controller.recv()
         try:
@@ -71,13 +95,21 @@ def _work(controller: Connection, is_spent: Callable[[], bool]) -> None:
             result = error
         except BaseException as error:
             result = Failure(describe(error))
-        if os.getpid() != own_pid:  # a checker forked, and its child came back here
+        if os.getpid() != process.pid:  # a checker forked, and its child came back here
             return
-        controller.send((result, isinstance(result, Failure) or is_spent()))
+        size = process.memory_info().rss
+        first_size = first_size or size
+        is_littered = size - first_size > _MOST_GROWTH_BYTES or _has_children()
+        controller.send((result, isinstance(result, Failure) or is_littered or is_spent()))
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 if __name__ == "__main__":
-    # Results are pickled by class name, so they must not come from a module named __main__.
-    from mutkern.workers import nursery
-
-    nursery.main(int(sys.argv[1]))
+    main(int(sys.argv[1]))

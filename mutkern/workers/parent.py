@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from mutkern import cache
-from mutkern.errors import MutkernError
-from mutkern.workers.nursery import FORK, PREPARE
+from mutkern.errors import IncompleteError, MutkernError
+from mutkern.workers.nursery import FORK, PREPARE, kill_descendants
 
 # Starting one takes seconds, so the last is kept for a program's next call, if that would start the same.
 _spare: dict[object, Parent] = {}
@@ -47,12 +47,16 @@ class Parent:
             return spare
         return cls(key, setup, environment)
 
-    def fork(self) -> tuple[int, Connection]:
+    def fork(self, environment: dict[str, str]) -> tuple[int, Connection]:
         """A new worker's process id, and the connection to it."""
         ours, theirs = socket.socketpair()
+
+        def request() -> None:
+            socket.send_fds(self._socket, [FORK], [theirs.fileno()])
+            self._replies.send(environment)
+
         with ours, theirs:
-            pid = self._ask(lambda: socket.send_fds(self._socket, [FORK], [theirs.fileno()]))
-            return pid, Connection(ours.detach())
+            return self._ask(request), Connection(ours.detach())
 
     def prepare(self, function: Callable[..., object], arguments: tuple[Any, ...], is_harmless: bool) -> None:
         def request() -> None:
@@ -73,10 +77,11 @@ class Parent:
             self._asking = False
             return answer
         except (EOFError, OSError):
-            raise MutkernError("cannot start a worker: the process that forks them has died") from None
+            raise IncompleteError("cannot start a worker: the process that forks them has died") from None
 
     def release(self) -> None:
         _stop_spare()
+        kill_descendants(self._process.pid)
         if self._asking or self._key is None:  # a late answer would be taken for that to the next question
             self._stop()
         else:

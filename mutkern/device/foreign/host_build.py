@@ -7,7 +7,6 @@ import functools
 import importlib.util
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,8 @@ LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
 
 # Is given the library's name, the paths of its sources, and a folder, in which it leaves NAME.so.
 Builder = Callable[[str, list[str], Path], object]
+
+_intact: set[Path] = set()
 
 
 def require_tools(is_simulated: bool) -> None:
@@ -46,10 +47,10 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
     hosts = {name: host_part(text) for name, text in files.items()}
     key = cache.digest(hosts, HOOK, repr(settings), arch, versions())
     name = f"mutkern_{key[:16]}"
-    library = cache.root() / "extensions" / f"{name}.so"
+    library = cache.place("extensions", f"{name}.so")
 
     def compile_it(_: int) -> bytes:
-        with tempfile.TemporaryDirectory(dir=cache.root(), prefix="run-") as folder:
+        with cache.scratch() as folder:
             for file, text in hosts.items():
                 write_atomically(Path(folder, "sources", file), text.encode())
             sources = [
@@ -65,8 +66,11 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
                 raise MachineError(f"the extension's host code does not build: {cause[:400]}") from None
             return Path(folder, f"{name}.so").read_bytes()
 
-    if not library.exists():
-        write_atomically(library, cache.share("host-code", [key], compile_it)[0])
+    if library not in _intact:
+        (code,) = cache.share("host-code", [key], compile_it)
+        if not library.exists() or library.read_bytes() != code:
+            write_atomically(library, code)
+        _intact.add(library)
     return library
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -32,11 +34,39 @@ def attribute(name: str) -> int:
     return int(checked(cu.cuDeviceGetAttribute(key, checked(cu.cuDeviceGet(0)))))
 
 
+def survey_memory() -> dict[str, int]:
+    """Of each visible GPU of the first one's model, by its name in CUDA_VISIBLE_DEVICES."""
+    devices = [checked(cu.cuDeviceGet(i)) for i in range(checked(cu.cuDeviceGetCount()))]
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names, free = listed.split(",") if listed else map(str, range(len(devices))), {}
+    for name, device in zip(names, devices, strict=False):
+        if _model(device) == _model(devices[0]):
+            with contextlib.suppress(DeviceError):  # it is too full for even a context
+                free[name.strip()] = _free_bytes(device)
+    return free
+
+
+def _model(device: Any) -> str:
+    return str(checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode())
+
+
+def _free_bytes(device: Any) -> int:
+    context = checked(cu.cuDevicePrimaryCtxRetain(device))
+    try:
+        checked(cu.cuCtxPushCurrent(context))
+        try:
+            return int(checked(cu.cuMemGetInfo())[0])
+        finally:
+            cu.cuCtxPopCurrent()
+    finally:
+        cu.cuDevicePrimaryCtxRelease(device)
+
+
 def identify() -> tuple[int, str, str]:
     """Architecture, name and the driver's CUDA version of the first visible GPU. Creates no context."""
     try:
         checked(cu.cuInit(0))
-        name = checked(cu.cuDeviceGetName(256, checked(cu.cuDeviceGet(0)))).partition(b"\0")[0].decode()
+        name = _model(checked(cu.cuDeviceGet(0)))
     except DeviceError as error:
         raise NoGpu(f"the driver reports {error}") from None
     except Exception:  # the bindings' error for a missing library differs between versions

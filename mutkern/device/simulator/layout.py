@@ -12,7 +12,7 @@ ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(7, 10)
 HELD_STORE, FENCE = range(10, 12)
 
 # How a handler, a warp or a whole launch ended.
-OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE = range(7)
+OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE, TOO_LONG = range(8)
 
 # A register holds 32 lanes of 4 bytes, or of 8 in two such slots. A predicate uses one word, a bit a lane.
 SLOT_BYTES = 128

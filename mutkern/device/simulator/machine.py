@@ -12,26 +12,33 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mutkern import cache
 from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     GUARD_BYTES,
     SHARED_GRANULE,
     SIMULATED_SHARED_LIMIT,
+    UNLIMITED,
     KernelCrash,
     KernelHang,
     Launch,
     LoadedKernel,
     Manner,
     StepLimitReached,
+    TooLarge,
     Trace,
     guard_before,
 )
 from mutkern.device.simulator import layout, scheduler
 from mutkern.device.simulator.decode import Decoded, decode
 from mutkern.ptx.syntax import PtxError
+from mutkern.words import duration
 
 Bytes = NDArray[np.uint8]
 
+# Of one launch. The steps are those of all warps together, and limit only an original.
+MOST_BYTES, MOST_BLOCKS, MOST_STEPS = 2**32, 2**26, 2**32
+_STEPS_A_SECOND = 3e7
 _LARGEST_KEPT_POOL = 2**26
 _MOST_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
@@ -68,9 +75,8 @@ class Simulator:
     def _run(
         self, name: str, code: Decoded, module: Bytes, launch: Launch, manner: Manner, trace: Trace
     ) -> None:
-        if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
-            raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
         warps = -(-math.prod(launch.block) // 32)
+        _require_room(name, launch, warps * len(code.table))
         order = "forward" if manner.any_order else manner.schedule
         resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
@@ -85,6 +91,7 @@ class Simulator:
 
         shape = (*launch.grid, *launch.block, launch.shared)
         schedule, seed = scheduler.SCHEDULES[order], manner.seed % 2**32
+        is_original = manner.step_limit >= UNLIMITED
         with _host_keeps_subnormals():
             status, row, steps = scheduler.run_grid(
                 code.table,
@@ -96,8 +103,11 @@ class Simulator:
                 schedule,
                 self.timing,
                 seed,
-                manner.step_limit,
+                min(manner.step_limit, MOST_STEPS // warps) if is_original else manner.step_limit,
+                float(MOST_STEPS) if is_original else math.inf,
             )
+        if status == layout.TOO_LONG or (status == layout.STEP_LIMIT and is_original):
+            raise _too_long(name, max(steps, MOST_STEPS))
         if status != layout.OK:
             failure, cause = _FAILURES[status]
             raise failure(f"{name}: {cause}, at `{code.statements[min(row, len(code.statements) - 1)]}`")
@@ -150,7 +160,26 @@ class Simulator:
 def compile_scheduler() -> None:
     """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
     idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
-    Simulator(89).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
+    with cache.checked_folder(scheduler.CACHE_FOLDER):
+        Simulator(89).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
+
+
+def _require_room(name: str, launch: Launch, steps_a_block: int) -> None:
+    if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
+        raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
+    if (size := sum(buffer.numel() for buffer in launch.buffers)) > MOST_BYTES:
+        raise TooLarge(
+            f"{name} gets {size / 2**30:.1f} GiB of tensors; the simulator takes {MOST_BYTES >> 30} GiB"
+        )
+    if (blocks := math.prod(launch.grid)) > MOST_BLOCKS:
+        raise _too_long(name, blocks * steps_a_block)
+
+
+def _too_long(name: str, steps: int) -> TooLarge:
+    seconds = steps / _STEPS_A_SECOND
+    error = TooLarge(f"one launch of {name} would take the simulator {duration(seconds)} or more")
+    error.seconds = seconds
+    return error
 
 
 def _resident_blocks(launch: Launch, register_bytes: int) -> int:

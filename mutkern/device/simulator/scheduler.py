@@ -14,7 +14,7 @@ from numba import config, njit
 
 from mutkern import cache
 from mutkern.device.simulator import async_copies, held_stores, warps
-from mutkern.device.simulator.layout import HIGH, HOST, LOCAL, OK, SHARED, STEP_LIMIT
+from mutkern.device.simulator.layout import HIGH, HOST, LOCAL, OK, SHARED, STEP_LIMIT, TOO_LONG
 from mutkern.device.simulator.warps import ACTIVE, CLOCK, ROW, STEPS
 
 ORDINARY, FORWARD, REVERSE, SHUFFLED = range(4)
@@ -35,12 +35,15 @@ class Timing(NamedTuple):
 
 # A cap on an adversarial turn lets a warp that polls a flag give way.
 _ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
+_STEPS_FOR_AN_ESTIMATE = 2**24
+
+
+# Numba's own cache would notice a change to this file, but not to the constants compiled into it.
+CACHE_FOLDER = cache.place("numba", cache.code_version("device/simulator")[:16])
 
 
 def _cached(function: Any) -> Any:
-    """Numba's own cache would notice a change to this file, but not to the constants compiled into it."""
-    version = cache.code_version("device/simulator")[:16]
-    usual, config.CACHE_DIR = config.CACHE_DIR, str(cache.root() / "numba" / version)
+    usual, config.CACHE_DIR = config.CACHE_DIR, str(CACHE_FOLDER)
     try:
         return njit(cache=True, nogil=True)(function)
     finally:
@@ -161,8 +164,11 @@ def run_grid(
     timing: Timing,
     seed: int,
     limit: int,
+    budget: float,
 ) -> tuple[int, int, int]:
     """The status, the row at which a warp failed, and the most steps that a warp took.
+
+    If the first blocks show that all warps together would take more steps than `budget`, it is that estimate.
 
     `registers` and `scratch` have a row for each resident block. `scratch` is the shared and local memory
     in words, which each block finds filled with the byte `fill`.
@@ -175,7 +181,7 @@ def run_grid(
     generator, order = np.full(1, seed), np.empty(count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
-    most_steps = 0
+    most_steps, total = 0, 0
     for first in range(0, len(blocks), resident):
         wave = blocks[first : first + resident]
         for slot, block in enumerate(wave):
@@ -196,5 +202,9 @@ def run_grid(
         for slot in range(len(wave)):
             for warp in range(count):
                 most_steps = max(most_steps, states[slot, warp, STEPS])
+                total += states[slot, warp, STEPS]
+        expected = total / (first + len(wave)) * len(blocks)
+        if total > _STEPS_FOR_AN_ESTIMATE and expected > budget:
+            return TOO_LONG, 0, int(expected)
     held_stores.end_launch(log)
     return OK, 0, most_steps

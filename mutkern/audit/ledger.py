@@ -1,0 +1,126 @@
+"""Keeps verdicts on disk as they arrive, so that a broken run can go on where it stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mutkern.errors import IncompleteError, MutkernError
+from mutkern.files import cannot_write, file_digest
+
+FILE = "verdicts.jsonl"
+FORMAT = 1
+_HEAD, _USES = "head", "uses "
+
+
+class Ledger:
+    """Without a folder it keeps nothing."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._path = folder and folder.resolve() / FILE
+        self._earlier: dict[str, Any] = {}
+        self._files: dict[Path, str] = {}
+        self._uses: set[tuple[Path, str | None]] = set()
+        self._head: dict[str, Any] = {}
+        self._is_begun = False
+
+    @contextlib.contextmanager
+    def open(self, identity: Mapping[str, Any], resume: bool) -> Iterator[Ledger]:
+        """`identity` is all that verdicts depend on, under names that fit "... has changed"."""
+        self._head = json.loads(json.dumps({"format": FORMAT, **identity}))
+        with self._alone():
+            if resume and self._path and self._path.exists():
+                self._read(self._path)
+            yield self
+        # Workers import them afresh for each run.
+        if edited := self._changed([path for path in self._files if path.suffix == ".py"]):
+            raise IncompleteError(f"{edited} was edited during the audit, so its verdicts cannot be added up")
+
+    def get(self, key: str) -> Any:
+        return self._earlier.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        if self._path is None:
+            return
+        try:
+            if not self._is_begun and self._path.exists():  # in case --resume was forgotten
+                self._path.replace(self._path.with_name(f"{FILE}.old"))
+            with self._path.open("a", encoding="ascii") as file:
+                file.write(("" if self._is_begun else _line(_HEAD, self._head)) + _line(key, value))
+        except OSError as error:
+            raise cannot_write(self._path, error) from None
+        self._is_begun = True
+
+    def depend_on(self, files: Iterable[Path], user: str | None = None) -> None:
+        """Before a verdict that used them is put. They become part of a `user`, if one is named."""
+        for path in files:
+            if (path, user) not in self._uses:
+                self._uses.add((path, user))
+                self._files[path] = self._files.get(path) or file_digest(path)
+                if self._path is not None:
+                    name = os.path.relpath(path, self._path.parent)
+                    self.put(f"{_USES}{user} {name}", [name, user, self._files[path]])
+
+    def files_of(self, user: str) -> dict[Path, str]:
+        """With their digests."""
+        return {path: self._files[path] for path, own in self._uses if own == user}
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self._path is not None:
+                stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise MutkernError(
+                        f"{self._path.parent}: another audit is writing to this folder"
+                    ) from None
+                except OSError:
+                    pass  # this file system has no locks
+            yield
+
+    def _read(self, path: Path) -> None:
+        try:
+            with path.open("rb+") as file:
+                for line in file:
+                    self._earlier.update(_parse(line))
+                    if not line.endswith(b"\n"):  # the run ended in the middle of it
+                        file.truncate(file.tell() - len(line))
+        except OSError as error:
+            raise MutkernError(f"cannot resume from {path}: {error.strerror}") from None
+        if not self._earlier:
+            return
+        again = "Run it without --resume to start again"
+        if not isinstance(head := self._earlier.get(_HEAD), dict):
+            raise MutkernError(f"cannot resume: the first line of {path} is damaged. {again}")
+        for name, user, digest in (value for key, value in self._earlier.items() if key.startswith(_USES)):
+            self._files[used := Path(os.path.normpath(path.parent / name))] = digest
+            self._uses.add((used, user))
+        differing = (name for name in (*self._head, *head) if head.get(name) != self._head.get(name))
+        if changed := next(differing, None) or self._changed(self._files):
+            raise MutkernError(f"cannot resume: {changed} has changed since that run. {again}")
+        self._is_begun = True
+
+    def _changed(self, files: Iterable[Path]) -> Path | None:
+        return next((path for path in files if file_digest(path) != self._files[path]), None)
+
+
+def _line(key: str, value: Any) -> str:
+    entry = json.dumps([key, value])
+    return f"[{zlib.crc32(entry.encode())}, {entry}]\n"
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    """Nothing if it is damaged. That verdict is then made again."""
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        _, (key, value) = json.loads(line)
+        if isinstance(key, str) and _line(key, value).encode() == line:
+            return {key: value}
+    return {}

@@ -1,0 +1,38 @@
+"""The commands that work on stored reports."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+import mutkern
+from mutkern.cli import option, outcome
+
+
+@click.command()
+@click.argument("shards", nargs=-1, required=True, type=click.Path(), metavar="DIR...")
+@click.option("--out", required=True, type=option.FOLDER, metavar="DIR", help="Where the whole report goes.")
+@outcome.options
+def merge(shards: tuple[str, ...], out: str, outcome: outcome.Outcome) -> None:
+    """Join the reports of shards.
+
+    Each DIR is the --out of `mutkern audit --shard K/N`. All N must be there, and be of the same audit.
+    """
+    outcome.deliver(mutkern.merge_shards(shards, out), Path(out))
+
+
+@click.command()
+@click.argument("source", default="mutkern.out", type=click.Path(), metavar="[REPORT]")
+@click.option("--out", type=option.FOLDER, metavar="DIR", help="Where the files go. Default: beside REPORT.")
+@outcome.options
+def report(source: str, out: str | None, outcome: outcome.Outcome) -> None:
+    """Rebuild the page and other formats from a report, or gate on it.
+
+    REPORT is a report.json or comparison.json, or its folder. Default: mutkern.out.
+    """
+    from mutkern.report.reading import read_report
+
+    folder = Path(out or (source if Path(source).is_dir() else Path(source).parent))
+    replace(outcome, formats=("html", *outcome.formats)).deliver(read_report(source), folder)

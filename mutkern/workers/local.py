@@ -1,0 +1,111 @@
+"""Worker processes on this machine. Those that die, hang, leak or are spent get replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from mutkern.workers.parent import Parent
+from mutkern.workers.pool import Failure, Pool, Progress, Step
+
+
+@dataclass
+class _Worker:
+    pid: int
+    connection: Connection
+    gpu: str | None
+
+    def kill(self) -> None:
+        for kill in (os.killpg, os.kill):  # a new worker may not lead its group yet
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(self.pid, signal.SIGKILL)
+        self.connection.close()
+
+
+@dataclass(frozen=True)
+class _Job:
+    index: int
+    step: Step
+    disposable: bool
+    worker: _Worker
+    deadline: float
+
+
+class LocalPool(Pool):
+    """`warm_up` runs once, before forking. A worker is replaced when `is_spent` says so after a step.
+
+    Given `gpus`, as CUDA_VISIBLE_DEVICES names them, each worker sees only one.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        warm_up: Callable[[], None],
+        is_spent: Callable[[], bool],
+        progress: Progress | None = None,
+        gpus: Sequence[str] = (),
+    ) -> None:
+        super().__init__(progress)
+        self.size, self._gpus = size, gpus
+        self._idle: list[_Worker] = []
+        self._busy: dict[Connection, _Job] = {}
+        self._parent = Parent.obtain(warm_up, is_spent)
+
+    def prepare(self, function: Callable[..., object], *arguments: Any, is_harmless: bool) -> None:
+        """Runs it in the process that forks workers, so that later ones start with what it did.
+
+        Unless it `is_harmless`, that process is not kept for another pool.
+        """
+        self._parent.prepare(function, arguments, is_harmless)
+
+    def start(self, index: int, step: Step, disposable: bool) -> None:
+        worker = self._idle.pop() if self._idle and not disposable else self._hire()
+        self._busy[worker.connection] = _Job(index, step, disposable, worker, time.monotonic() + step.seconds)
+        with contextlib.suppress(OSError):  # a dead worker is noticed in collect()
+            worker.connection.send((step.function, step.arguments))
+
+    def _hire(self) -> _Worker:
+        taken = [job.worker.gpu for job in self._busy.values()]
+        gpu = min(self._gpus, key=taken.count, default=None)
+        return _Worker(*self._parent.fork({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}), gpu)
+
+    def collect(self) -> list[tuple[int, Any]]:
+        soonest = min(job.deadline for job in self._busy.values())
+        ready, ended = wait(list(self._busy), max(0.0, soonest - time.monotonic())), []
+        for connection, job in list(self._busy.items()):
+            if connection in ready:
+                try:
+                    result, spent = connection.recv()
+                except (EOFError, OSError):
+                    result, spent = Failure("the worker process died"), True
+            elif time.monotonic() >= job.deadline and not connection.poll():
+                result, spent = Failure(f"no answer within {job.step.seconds:.0f} s"), True
+            else:
+                continue
+            del self._busy[connection]
+            if spent or job.disposable or len(self._idle) >= self.size:
+                job.worker.kill()
+            else:
+                self._idle.append(job.worker)
+            if isinstance(result, Step):
+                self.start(job.index, result, job.disposable)
+            elif isinstance(result, Failure):
+                ended.append((job.index, Failure(result.reason, job.step.fallback)))
+            else:
+                ended.append((job.index, result))
+        return ended
+
+    def dismiss(self) -> None:
+        for worker in (*self._idle, *(job.worker for job in self._busy.values())):
+            worker.kill()
+        self._idle, self._busy = [], {}
+
+    def close(self) -> None:
+        self.dismiss()
+        self._parent.release()

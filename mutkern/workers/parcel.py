@@ -1,0 +1,83 @@
+"""Takes folders to a machine that shares no disk with the controller, and translates paths on the way."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mutkern import cache
+from mutkern.errors import MutkernError
+from mutkern.files import write_atomically
+
+_MOST_BYTES = 2**28
+
+
+def pack(folders: Iterable[Path]) -> dict[str, bytes]:
+    """Their files by absolute path, without hidden ones, virtual environments and mutkern's cache."""
+    paths, size = set[Path](), 0
+    for folder in folders:
+        for path in _files_in(folder):
+            size += path.stat().st_size * (path not in paths)
+            paths.add(path)
+            if size > _MOST_BYTES:
+                raise MutkernError(
+                    f"{folder}: over {_MOST_BYTES // 2**20} MiB would have to be sent to the cluster. "
+                    "Give the checker and the corpus folders of their own"
+                )
+    try:
+        return {str(path): path.read_bytes() for path in sorted(paths)}
+    except OSError as error:
+        raise MutkernError(f"{error.filename}: {error.strerror}") from None
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for place, inner, names in os.walk(folder):
+        inner[:] = [name for name in inner if _is_wanted(Path(place, name))]
+        yield from (path for name in names if name[0] != "." and (path := Path(place, name)).is_file())
+
+
+def _is_wanted(folder: Path) -> bool:
+    is_tooling = folder.name.startswith((".", "__pycache__")) or (folder / "pyvenv.cfg").exists()
+    return not is_tooling and folder != cache.root()
+
+
+class Copy:
+    """The controller's /a/b is `root`/a/b here."""
+
+    def __init__(self, root: Path, files: dict[str, bytes]) -> None:
+        self._root = str(root)
+        for path, data in files.items():
+            write_atomically(Path(self.place(path)), data)
+
+    def place(self, path: str) -> str:
+        return self._root + path if path.startswith("/") else path
+
+    def receive(self, data: bytes) -> Any:
+        return loads(data, self.place)
+
+    def reply(self, value: Any) -> bytes:
+        """Messages that name a file name the controller's."""
+        return dumps(value, self._root)
+
+
+def dumps(value: Any, root: str = "") -> bytes:
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: Any) -> str | None:
+            if isinstance(item, Path):
+                return f"p{str(item).removeprefix(root)}"
+            return f"t{item.replace(root, '')}" if root and type(item) is str and root in item else None
+
+    Pickler(data := io.BytesIO()).dump(value)
+    return data.getvalue()
+
+
+def loads(data: bytes, place: Callable[[str], str] = str) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, mark: str) -> Any:
+            return Path(place(mark[1:])) if mark[0] == "p" else mark[1:]
+
+    return Unpickler(io.BytesIO(data)).load()
