@@ -108,8 +108,8 @@ def _is_test_name(name: str) -> bool:
 def _parse(text: str, filename: str = "") -> ast.Module:
     try:
         return ast.parse(text, filename)
-    except SyntaxError as error:
-        raise MutkernError(describe(error)) from None
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise MutkernError(describe(error, Path(filename))) from None
 
 
 def is_jit(node: ast.AST) -> bool:

@@ -9,7 +9,7 @@ import tree_sitter
 import tree_sitter_cuda
 
 from mutkern.mutate.cuda_types import Types
-from mutkern.mutate.tree import ATOMIC, Node, ParseError, indent_at
+from mutkern.mutate.tree import ATOMIC, Node, ParseError, indent_at, require_shallow
 
 _PUNCTUATION = set("(){}[],;")
 _BINARY = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %")
@@ -45,7 +45,8 @@ class CudaSource:
         # tree-sitter counts bytes.
         starts = itertools.accumulate((len(character.encode()) for character in text), initial=0)
         self._characters = {offset: i for i, offset in enumerate(starts)}
-        self.root = self._convert(_parser().parse(text.encode()).root_node)
+        require_shallow(raw := _parser().parse(text.encode()).root_node, lambda node: node.children)
+        self.root = self._convert(raw)
         self._types = Types(self.root)
 
     def _convert(self, raw: tree_sitter.Node) -> Node:

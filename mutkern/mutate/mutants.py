@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import difflib
+import functools
 import itertools
+import json
+import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from importlib import metadata
 
 import torch
 
@@ -14,7 +20,7 @@ from mutkern import cache
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Implementation, Problem
 from mutkern.corpus.program import Program
-from mutkern.errors import MutkernError
+from mutkern.errors import MachineError, MutkernError
 from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.cuda_parts import device_bodies, has_host_code
 from mutkern.mutate.embedded import embedded_cuda
@@ -22,10 +28,11 @@ from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
 from mutkern.mutate.rule import SECOND_STREAM, Context, Rule, Site
 from mutkern.mutate.silence import Silences, line_at
-from mutkern.mutate.tree import Node, ParseError, Source
+from mutkern.mutate.tree import MOST_NESTING, MOST_SOURCE_BYTES, Node, ParseError, Source
 
 # Many near-identical controls from one rule would only dilute the false-kill rate.
 _MAX_CONTROLS_PER_RULE = 4
+_FRAMES_A_LEVEL = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +101,47 @@ def _context(problem: Problem, implementation: Implementation) -> Context:
 
 
 def mutate(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
+    for file, text in original.sources:
+        if (size := len(text.encode())) > MOST_SOURCE_BYTES:
+            limit = f"the limit for a file to mutate is {MOST_SOURCE_BYTES:,}"
+            raise MutkernError(f"{original.folder / file}: it has {size:,} bytes, and {limit}")
+    given = (
+        problem,
+        original.sources,
+        sorted(context.policy),
+        context.tunable,
+        [rule.digest for rule in rules],
+    )
+    if (data := cache.get("mutants", key := cache.digest(_engine_version(), given))) is not None:
+        return [
+            Mutant(**own | {"original": original, "edit": tuple(own["edit"])}) for own in json.loads(data)
+        ]
+    with _room_to_recurse():
+        mutants = _apply(problem, original, context, rules)
+    names = [field.name for field in fields(Mutant) if field.name != "original"]
+    with contextlib.suppress(MachineError):  # listing them needs no cache
+        cache.put("mutants", key, json.dumps([{n: getattr(m, n) for n in names} for m in mutants]).encode())
+    return mutants
+
+
+@functools.cache
+def _engine_version() -> str:
+    return cache.digest(
+        cache.code_version("mutate"), [*map(metadata.version, ("libcst", "tree-sitter-cuda"))]
+    )
+
+
+@contextlib.contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(usual + _FRAMES_A_LEVEL * MOST_NESTING)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
+
+
+def _apply(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
     files = [file for file, _ in original.sources]
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
     for file, text in original.sources:
@@ -182,12 +230,22 @@ def _head(source: Source, node: Node) -> Iterator[Node]:
 
 
 def _first_difference(before: str, after: str) -> int:
-    pairs = list(zip(before.split("\n"), after.split("\n"), strict=False))
-    return next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs)) + 1
+    start, *_ = narrowest_edit(before, after)
+    return before.count("\n", 0, start) + 1
 
 
 def _diff(file: str, before: str, after: str) -> tuple[int, str]:
-    lines = difflib.unified_diff(
-        before.split("\n"), after.split("\n"), f"a/{file}", f"b/{file}", n=0, lineterm=""
+    """Only the lines around the edit are compared, or a long file would take quadratic time."""
+    start, end, new = narrowest_edit(before, after)
+    first, last = before.rfind("\n", 0, start) + 1, f"{before}\n".find("\n", end)
+    old_lines, new_lines = (
+        before[first:last].split("\n"),
+        (before[first:start] + new + before[end:last]).split("\n"),
     )
-    return _first_difference(before, after), "\n".join(lines) + "\n"
+    skipped = before.count("\n", 0, first)
+
+    def shifted(line: str) -> str:
+        return re.sub(r"(?<=[-+])\d+", lambda n: str(int(n[0]) + skipped), line) if line[:2] == "@@" else line
+
+    lines = difflib.unified_diff(old_lines, new_lines, f"a/{file}", f"b/{file}", n=0, lineterm="")
+    return skipped + 1, "\n".join(map(shifted, lines)) + "\n"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from mutkern.mutate.python_types import Types, assignment
-from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at
+from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at, require_shallow
 
 _PUNCTUATION = (
     cst.BaseParenthesizableWhitespace,
@@ -52,6 +54,13 @@ _NEVER_MUTATED = ("Annotation", "Assert", "Raise", "Import", "ImportFrom", "Form
 class PythonSource:
     def __init__(self, text: str) -> None:
         self.text = text
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                require_shallow(ast.parse(text), ast.iter_child_nodes)
+        except (RecursionError, MemoryError):
+            raise ParseError("it is nested too deeply") from None
+        except (SyntaxError, ValueError) as error:
+            raise ParseError(f"line {getattr(error, 'lineno', 1)}: {getattr(error, 'msg', error)}") from None
         try:
             wrapper = MetadataWrapper(cst.parse_module(text), unsafe_skip_copy=True)
         except cst.ParserSyntaxError as error:

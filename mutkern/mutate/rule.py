@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import fnmatch
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
@@ -111,13 +111,16 @@ class Rule:
     summary: str  # the mistake that it models; for a benign rule, why the edit is correct
     benign: bool
     calibrates: bool  # its variants round differently, so some of them help to measure the noise
-    forms: tuple[Form, ...]
+    digest: str  # of its name and text
+    languages: list[str]
+    read_forms: Callable[[], tuple[Form, ...]] = tuple
     wrapper: str = ""  # a cheat has this code instead of forms
     needs: str = ""
 
-    @property
-    def languages(self) -> list[str]:
-        return sorted({form.language for form in self.forms}) or ["python"]
+    @functools.cached_property
+    def forms(self) -> tuple[Form, ...]:
+        """Parsing those of all rules takes over a second, and cached mutants need none."""
+        return self.read_forms()
 
 
 @functools.lru_cache(maxsize=4)

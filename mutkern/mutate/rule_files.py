@@ -10,13 +10,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mutkern import cache
 from mutkern.errors import MutkernError
 from mutkern.families import FAMILIES
 from mutkern.files import bundled, read_text
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
 from mutkern.mutate.rule import NEEDS, SITE, TUNED, Form, Rule
-from mutkern.mutate.tree import FACTS, ParseError
+from mutkern.mutate.tree import FACTS, MOST_SOURCE_BYTES, ParseError
 from mutkern.words import require_known
 
 FORMAT = 1
@@ -55,13 +56,15 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
 
 
 def load_rule(path: Path, check_examples: bool = True) -> Rule:
-    return _read_rule(path, read_text(path), check_examples)
+    return _read_rule(path, read_text(path, MOST_SOURCE_BYTES), check_examples)
 
 
 @functools.lru_cache(maxsize=1024)
 def _read_rule(path: Path, text: str, check_examples: bool) -> Rule:
     try:
-        rule = _parse_rule(path, tomllib.loads(text))
+        rule = _parse_rule(
+            path, tomllib.loads(text), cache.digest(path.absolute().parent.name, path.stem, text)
+        )
         for form in rule.forms if check_examples else ():
             before, after = form.example
             if after.strip() not in (produced := examples.results(form)):
@@ -72,9 +75,11 @@ def _read_rule(path: Path, text: str, check_examples: bool) -> Rule:
         return rule
     except (ValueError, ParseError) as error:
         raise MutkernError(f"{path}: {error}") from None
+    except (RecursionError, MemoryError):
+        raise MutkernError(f"{path}: it is nested too deeply") from None
 
 
-def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
+def _parse_rule(path: Path, table: dict[str, Any], digest: str) -> Rule:
     if table.get("format", FORMAT) != FORMAT:
         raise ValueError(f"this is format {table['format']!r}; this version of mutkern reads format {FORMAT}")
     family = path.absolute().parent.name
@@ -84,16 +89,21 @@ def _parse_rule(path: Path, table: dict[str, Any]) -> Rule:
     summary, needs = _get(table, "summary", str), _get(table, "needs", str, "")
     require_known("need", [needs] if needs else [], NEEDS)
     if family == "cheat":
-        return Rule(path.stem, family, summary, False, False, (), _parse_wrapper(table), needs)
-    forms = tuple(
-        _parse_form(lang, form) for lang in examples.SOURCES for form in _get(table, lang, list, [])
-    )
+        return Rule(
+            path.stem, family, summary, False, False, digest, ["python"], tuple, _parse_wrapper(table), needs
+        )
+    forms = [(language, form) for language in examples.SOURCES for form in _get(table, language, list, [])]
     if not forms:
         raise ValueError("it needs at least one [[cuda]], [[triton]] or [[python]] table")
     benign, calibrates = _get(table, "benign", bool, False), _get(table, "calibrates", bool, False)
     if calibrates and not benign:
         raise ValueError("only a benign rule can calibrate")
-    return Rule(path.stem, family, summary, benign, calibrates, forms, needs=needs)
+
+    def read_forms() -> tuple[Form, ...]:
+        return tuple(_parse_form(*form) for form in forms)
+
+    languages = sorted({language for language, _ in forms})
+    return Rule(path.stem, family, summary, benign, calibrates, digest, languages, read_forms, needs=needs)
 
 
 def _parse_wrapper(table: dict[str, Any]) -> str:

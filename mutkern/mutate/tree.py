@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
+MOST_SOURCE_BYTES, MOST_NESTING = 2**20, 200
 ATOMIC = 100  # the precedence of whatever never needs parentheses
 # What $ and $$ become in a pattern, so that placeholders parse as ordinary names.
 ONE, MANY = "mutkern_one_", "mutkern_many_"
@@ -34,6 +35,15 @@ FACTS = {
 
 class ParseError(Exception):
     pass
+
+
+def require_shallow(root: Any, children: Callable[[Any], Iterable[Any]]) -> None:
+    """The matcher and the parsers recurse, and libcst's would overflow the process's own stack."""
+    level = [root]
+    for _ in range(MOST_NESTING):
+        if not (level := [child for node in level for child in children(node)]):
+            return
+    raise ParseError(f"it is nested more than {MOST_NESTING} levels deep")
 
 
 @dataclass(eq=False)
