@@ -24,18 +24,19 @@ from mutkern.device import choose, open_device
 from mutkern.device.base import Manner
 from mutkern.device.runner import Runner, as_tuple
 
-CORPORA = Path(__file__).parents[1] / "corpora"
+ROOT = Path(__file__).parents[1]
 CASES = {
-    "softmax": ("core/softmax", {"M": 64, "N": 1000}),
-    "matmul": ("core/matmul", {"M": 128, "N": 128, "K": 128}),
-    "recurrent KDA": ("kda", {"B": 1, "T": 128, "H": 2, "K": 64, "V": 64}),
+    "softmax, a row at once": ("examples/softmax", {"M": 64, "N": 1000}),
+    "softmax, in tiles of 64": ("corpora/core/softmax", {"M": 64, "N": 1000}),
+    "matmul": ("corpora/core/matmul", {"M": 128, "N": 128, "K": 128}),
+    "recurrent KDA": ("corpora/kda", {"B": 1, "T": 128, "H": 2, "K": 64, "V": 64}),
 }
 
 
 def seconds(name: str) -> float:
     torch.set_num_threads(1)
     folder, dims = CASES[name]
-    loaded = load_problem(CORPORA / folder)
+    loaded = load_problem(ROOT / folder)
     (program,) = (original for original in loaded.originals if "@triton.jit" in original.sources[0][1])
     inputs, runner = loaded.problem.sample(**dims), Runner(program, open_device(choose("cpu")))
     interpreted = program.load()

@@ -1,15 +1,29 @@
+import copy
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
+import psutil
 import pytest
+from click.testing import CliRunner
+from hypothesis import settings
 
+import mutkern
+from mutkern.cli import main
 from mutkern.device import why_no_gpu
+from mutkern.report import scores
 
 ROOT = Path(__file__).parents[1]
+SOFTMAX = ROOT / "examples" / "softmax"
+TOOLS = ROOT / ".venv" / "tools"
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
@@ -25,6 +39,8 @@ def private_cache(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MUTKERN_CACHE", str(shared / "cache"))
+        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+            patch.delenv(name, raising=False)
         yield
 
 
@@ -36,7 +52,7 @@ def device(request):
 @pytest.fixture
 def softmax(tmp_path):
     """A copy of the small example corpus, with its witnesses."""
-    return Path(shutil.copytree(ROOT / "examples" / "softmax", tmp_path / "my corpus"))
+    return Path(shutil.copytree(SOFTMAX, tmp_path / "my corpus"))
 
 
 @pytest.fixture
@@ -77,6 +93,78 @@ def write_rule(write):
         return write(f"rules/{name}.toml", f"summary = 'x'\n{head}\n[[{language}]]\n{form}").parents[1]
 
     return write_rule
+
+
+def needs(what, found):
+    """CI installs these, so there a missing one is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("MUTKERN_ALL_TOOLS") else pytest.skip)(f"needs {what}: run .ci/tools")
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert condition()
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """The command, in this process and its working folder. That spares each call two imports of torch."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def cli(*arguments, **environment):
+        result = CliRunner().invoke(main, [*map(str, arguments)], env=environment, catch_exceptions=False)
+        assert "Traceback" not in result.stderr
+        return result
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def weak_report(private_cache):
+    """A real report with misses, false kills and mutants outside the rates. Copy it to change it."""
+    rules = ["*-bound", "half-*", "drop-barrier", "double-barrier", "wide-exp", "cleared-output", "drop-term"]
+    return mutkern.run_audit(
+        ROOT / "tests" / "erratic_checker.py",
+        SOFTMAX,
+        rule=[*rules, "reversed-sum", "all-zeros"],
+        device="cpu",
+    )
+
+
+def rescored(report, **statuses):
+    """The report that these verdicts, by id, would have given."""
+    entries = [entry | statuses.get(entry["id"], {}) for entry in copy.deepcopy(scores.entries_of(report))]
+    derived = ("schema", "complete", "families", "mutants", "controls", "excluded_controls")
+    head = {key: value for key, value in copy.deepcopy(report).items() if key not in derived}
+    return scores.assemble(head, [entry for entry in entries if entry["status"]])
+
+
+NASTY = '=cmd|\' </script><img src=x onerror=alert(1)> [link](x) **bold** `code` | cell, "q" ]]> &amp; %0A'
+NASTY += " \0\x1b[31m\ud800\r\n::error::x ##[error]y\n# z <!-- {{ 7 * 7 }}"
+
+
+def hostile(report):
+    """With that in every text that comes from a source, a name or a checker."""
+    report = copy.deepcopy(report)
+    for entry in scores.entries_of(report):
+        entry |= {key: NASTY + entry[key] for key in ("id", "problem", "file", "rule")} | {"reason": NASTY}
+        entry["diff"] = entry["diff"].replace("\n+ ", f"\n+ {NASTY}") + f"+{NASTY}\n"
+    for finding in report["findings"]:
+        finding |= {"text": NASTY, "remedy": NASTY, "mutants": [NASTY + name for name in finding["mutants"]]}
+    report["sources"] = {NASTY + name: NASTY + text for name, text in report["sources"].items()}
+    report["settings"] |= {"checker": NASTY, "corpus": NASTY, "rule": [NASTY]}
+    report["provenance"]["command"] = NASTY
+    return report
 
 
 def edit(path, old, new):

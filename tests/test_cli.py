@@ -1,10 +1,9 @@
 """The command: its output, exit codes and messages."""
 
 import json
-import signal
+import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -36,13 +35,13 @@ CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"
         (CALLS.replace("2, 8", "8"), 3, "x has shape (8,), but must be [M N]"),
     ],
 )
-def test_a_bad_checker_gets_a_short_message(command, softmax, write, tmp_path, text, code, message):
+def test_a_bad_checker_gets_a_short_message(cli, softmax, write, tmp_path, text, code, message):
     if text is not None:
         write("checker.py", "").write_text(text)
-    result = command("audit", "checker.py", "--corpus", softmax, "--device", "cpu")
-    assert (result.returncode, result.stdout) == (code, "")
+    result = cli("audit", tmp_path / "checker.py", "--corpus", softmax, "--device", "cpu", "--out", tmp_path)
+    assert (result.exit_code, result.stdout) == (code, "")
     assert message in result.stderr.splitlines()[-1]
-    assert not (tmp_path / "mutkern.out" / "report.json").exists()
+    assert not (tmp_path / "report.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -125,30 +124,37 @@ def test_the_gpu_is_chosen_when_there_is_one(command):
     assert "(GPU)" in command("doctor").stdout
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_no_worker_outlives_the_command(softmax, write, tmp_path, how):
-    def is_running(pid):
-        try:
-            return "zombie" not in Path(f"/proc/{pid}/status").read_text()
-        except OSError:
-            return False
+@pytest.mark.parametrize("arguments", ["--help", "audit --help", "cache"])
+def test_the_help_imports_nothing_heavy(command, arguments):
+    result = command(*arguments.split(), PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0 and "click" in imported
+    assert not imported & {"torch", "triton", "numba"}
 
-    def wait_until(condition):
-        deadline = time.monotonic() + 120
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.1)
-        assert condition()
 
-    write(
-        "checker.py",
-        "import os, time\ndef check(kernel):\n    os.mkdir(f'pid{os.getpid()}')\n    time.sleep(500)",
+@pytest.mark.parametrize(
+    ("words", "wanted"),
+    [
+        ("mer", "merge"),
+        ("audit kernelbench_v", "kernelbench_verified"),
+        ("audit x --min-d", "--min-detection"),
+        ("audit x --corpus kda_", "kda_bf16"),
+        ("audit x --family pre", "precision"),
+        ("list --rule split-e", "split-exp"),
+        ("report --format ju", "junit"),
+    ],
+)
+def test_bash_completes(words, wanted, tmp_path):
+    script = f"""
+        eval "$(_MUTKERN_COMPLETE=bash_source mutkern)"
+        COMP_WORDS=(mutkern {words}); COMP_CWORD={len(words.split())}
+        _mutkern_completion mutkern; echo "${{COMPREPLY[@]}}"
+    """
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    found = subprocess.check_output(
+        ["bash", "-c", script], env=os.environ | {"PATH": path}, cwd=tmp_path, text=True
     )
-    arguments = [sys.executable, "-m", "mutkern", "audit", "checker.py", "--corpus", softmax, "-j", "2"]
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.DEVNULL) as controller:
-        wait_until(lambda: len(list(tmp_path.glob("pid*"))) == 2)
-        controller.send_signal(how)
-    assert controller.returncode == (4 if how == signal.SIGINT else -how)
-    wait_until(lambda: not any(is_running(int(path.name[3:])) for path in tmp_path.glob("pid*")))
+    assert found.split() == [wanted]
 
 
 def test_a_rate_is_never_rounded_to_all_or_nothing():

@@ -2,10 +2,13 @@
 
 import importlib.util
 import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 import torch
@@ -14,7 +17,7 @@ from safetensors.torch import save_file
 
 import mutkern
 from mutkern import Command, Imported
-from mutkern.command import accepts, command_line
+from mutkern.command import command_line, execute
 from mutkern.compile import nvrtc, prelude
 from mutkern.mutate.cuda_parts import device_part, host_part
 from mutkern.mutate.embedded import embedded_cuda
@@ -206,7 +209,20 @@ def test_a_path_stays_data(template, tmp_path):
     ],
 )
 def test_a_command_is_judged_by_its_exit_code_or_its_output(options, code, output, verdict):
-    assert accepts(Command("x", **options), code, output) == verdict
+    program = Command(f"sh -c 'printf \"$0\"; exit {code}' {shlex.quote(output)}", **options)
+    assert execute(program, {}, os.environ)[:2] == (code, verdict)
+
+
+def test_a_commands_output_may_be_huge_and_its_children_may_outlive_it():
+    flood = "echo mismatch; yes 'a line of a log' | head -c 400000000; echo; sleep 1000 & echo $!"
+    tracemalloc.start()
+    _, is_accepted, child = execute(
+        Command(f"sh -c {shlex.quote(flood)}", reject="^mismatch$"), {}, os.environ
+    )
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    os.kill(int(child), signal.SIGKILL)
+    assert not is_accepted and peak < 2**27
 
 
 @pytest.mark.parametrize(

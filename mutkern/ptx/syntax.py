@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
 class PtxError(Exception):
     """PTX that mutkern cannot read or run. It says nothing about the kernel being right or wrong."""
+
+
+@contextlib.contextmanager
+def refusing_nonsense() -> Iterator[None]:
+    """Any other error would reach the checker, and pass for the kernel's own."""
+    try:
+        yield
+    except (PtxError, MemoryError):
+        raise
+    except Exception as error:
+        raise PtxError(f"cannot make sense of the PTX ({type(error).__name__}: {str(error)[:200]})") from None
 
 
 IDENTIFIER = re.compile(r"(?<![\w.$%])[A-Za-z_$%][\w$]*")
@@ -17,7 +30,7 @@ _DEBUG_INFO = re.compile(r"^\s*\.(?:loc|file)\s[^\n]*|\.section\s+\S+\s*\{[^}]*\
 _HEADER = re.compile(r"\.version\s+(\d+)\.(\d+)\s+\.target\s+([^\n]+)\s+\.address_size\s+64")
 _FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)\s*(?:\(([^)]*)\))?")
 _STATEMENT = re.compile(r"\s*([{}]|[\w$]+\s*:(?!:)|[^;]*;)")
-_ITEM_HEAD = re.compile(r"\s*((?:[^;{=]|=[^;]*)*)([;{])")
+_ITEM_HEAD = re.compile(r"\s*+((?:[^;{=]|=[^;]*+)*+)([;{])")
 _VARIABLE = re.compile(r"([\w$]+)\s*((?:\[\s*\d*\s*\])*)\s*(?:=\s*(.*))?$", re.S)
 _TYPE = re.compile(r"\.(?:[bsuf]|bf)(\d+)(x2)?\b")
 
@@ -74,6 +87,7 @@ class Module:
         return "\n".join((header, *variables, *(function.text for function in self.functions), ""))
 
 
+@refusing_nonsense()
 def parse(text: str) -> Module:
     text = _DEBUG_INFO.sub("", _COMMENT.sub("", text))
     header = _HEADER.search(text)

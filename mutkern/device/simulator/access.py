@@ -58,6 +58,8 @@ def checked_access(
 ) -> None:
     """Addresses are aligned to `width`. By default the active lanes each reach that many bytes, in the
     space that the opcode names."""
+    if width < 1:  # a predicate, of which the host would touch a whole byte
+        raise op.unsupported()
     builder, active, reach = op.builder, lanes or op.active, extent.to(S64) if extent else width
     while op.take(*_ORDERING, *_CACHING, *_EVICTION):
         pass
@@ -76,7 +78,9 @@ def checked_access(
     builder.branch(loop)
     builder.position_at_end(loop)
     waiting = builder.phi(U32.element)
-    region = builder.extract_element(regions.value, builder.cttz(waiting, ir.IntType(1)(0)))
+    # If no lane takes part, this is an unchecked one's. Its row must still lie in the table.
+    first = builder.and_(builder.cttz(waiting, ir.IntType(1)(0)), U32.element(WARP - 1))
+    region = builder.extract_element((regions & layout.MAX_REGIONS - 1).value, first)
     remaining = Lanes(builder, PRED, builder.bitcast(waiting, PRED.vector))
     lanes = remaining & regions.equals(broadcast(builder, U64, region))
     _access_region(op, region, offsets, lanes, reach, access, writes)

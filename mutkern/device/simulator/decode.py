@@ -39,7 +39,8 @@ class Decoded:
 
 @functools.lru_cache(maxsize=128)
 def decode(ptx: str) -> Decoded:
-    return _Decoder(inline_calls(syntax.parse(ptx))).run()
+    with syntax.refusing_nonsense():
+        return _Decoder(inline_calls(syntax.parse(ptx))).run()
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -39,6 +39,7 @@ Bytes = NDArray[np.uint8]
 # Of one launch. The steps are those of all warps together, and limit only an original.
 MOST_BYTES, MOST_BLOCKS, MOST_STEPS = 2**32, 2**26, 2**32
 _STEPS_A_SECOND = 3e7
+_MOST_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
 _LARGEST_KEPT_POOL = 2**26
 _MOST_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
@@ -133,6 +134,8 @@ class Simulator:
         if (asked := allotted - layout.RESERVED_SHARED_BYTES) > self.shared_limit:
             raise KernelCrash(f"{asked} bytes of shared memory exceed the limit of {self.shared_limit}")
         frame = code.symbols.ends["local"]
+        if frame > _MOST_LOCAL_BYTES:
+            raise KernelCrash(f"{frame} bytes of local memory exceed the limit of {_MOST_LOCAL_BYTES}")
         scratch = _aligned(resident * (allotted + 32 * warps * frame))
         _map(regions, layout.SHARED, scratch[:allotted], 0, used)
         regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES

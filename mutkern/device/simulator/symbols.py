@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from mutkern.device.simulator import layout
 from mutkern.ptx.syntax import Module, PtxError, Variable, parse_variable
 
+_MOST_BYTES = 2**26
+
 
 def parse_number(text: str) -> tuple[str, int]:
     """An operand shape ("int", "single" or "double") and the bits."""
@@ -33,6 +35,11 @@ class Symbols:
     module: bytearray = field(default_factory=bytearray)
 
     def place(self, variable: Variable) -> None:
+        used = self.ends.get(variable.space, len(self.module))
+        if used + variable.align + variable.size > _MOST_BYTES:
+            raise PtxError(
+                f"the simulator does not support over {_MOST_BYTES:,} bytes of .{variable.space} variables"
+            )
         if variable.space in self.ends:
             start = -(-self.ends[variable.space] // variable.align) * variable.align
             self.addresses[variable.name] = start

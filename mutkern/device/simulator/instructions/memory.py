@@ -47,6 +47,8 @@ def load(op: Instruction) -> None:
 def store(op: Instruction) -> None:
     type, count = op.bits_type(), _vector_length(op, 1)
     held = op.take("held")  # the decoder's mark
+    if held and (type.bits, count) != (32, 1):
+        raise op.unsupported()
 
     def access(lanes: Lanes, host: Lanes) -> None:
         for i, word in enumerate((host, host >> 32, gather(host, U32, lanes)) if held else ()):

@@ -1,0 +1,76 @@
+"""A real Ray cluster of two nodes, on loopback."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import SOFTMAX, is_running, wait_until
+
+import mutkern
+from mutkern import cache
+
+cluster_utils = pytest.importorskip("ray.cluster_utils")
+
+OPTIONS = {"rule": ["short-bound", "half-exp", "drop-term", "cleared-output", "wide-exp"], "device": "cpu"}
+CHECKER = """
+    import os, pathlib, torch
+    from helpers import sizes
+
+    def check(kernel):
+        with open({log!r}, "a") as log:
+            print(os.getpid(), __file__, file=log)
+        tolerance = float(pathlib.Path(__file__).with_name("tolerance.txt").read_text())
+        x = torch.randn(sizes.SHAPE)
+        assert torch.allclose(kernel(x), x.softmax(-1), atol=tolerance), f"too far off, says {{__file__}}"
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """Each node has a cache of its own, with only the simulator's own code in it."""
+    mutkern.doctor(device="cpu")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps its servers on 127.0.0.1
+    cluster, nodes = cluster_utils.Cluster(), {}
+    try:
+        for name in ("head", "other"):
+            with monkeypatch.context() as patch:
+                compiled = cache.place("numba")
+                patch.setenv("MUTKERN_CACHE", str(tmp_path / name))
+                shutil.copytree(compiled, cache.place("numba"))
+                sizes = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
+                nodes[name] = cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **sizes)
+        yield cluster, nodes["other"]
+    finally:
+        cluster.shutdown()
+
+
+def test_the_report_is_the_local_one_though_a_node_is_killed(cluster, write, softmax, tmp_path):
+    cluster, victim = cluster
+    write("checks/helpers/sizes.py", "SHAPE = 3, 200")
+    write("checks/tolerance.txt", "1e-4")
+    checker = write("checks/checker.py", CHECKER.format(log=str(log := tmp_path / "log")))
+    stages = []
+
+    def kill_a_node(stage, done, total):
+        if (stage, done) == ("Auditing", 0):  # from here on the nodes have nothing but their copies
+            for folder in (checker.parent, softmax):
+                folder.rename(f"{folder}.away")
+        if stage == "Auditing" and done == total:
+            for folder in (checker.parent, softmax):
+                Path(f"{folder}.away").rename(folder)
+        if (stage, done) == ("Auditing", 3):
+            cluster.remove_node(victim, allow_graceful=False)
+            stages.append(total)
+
+    remote = mutkern.run_audit(checker, softmax, ray=cluster.address, progress=kill_a_node, **OPTIONS)
+    runs = [line.split(" ", 1) for line in log.read_text().splitlines()]
+    assert {Path(file).relative_to(tmp_path).parts[0] for _, file in runs} == {"head", "other"}
+    assert stages[0] > 10 and remote["complete"] and remote["findings"]
+    assert remote == mutkern.run_audit(checker, softmax, **OPTIONS)
+    wait_until(lambda: not any(is_running(int(pid)) for pid, _ in runs))
+
+
+def test_what_cannot_be_sent_is_refused():
+    with pytest.raises(mutkern.MutkernError, match="cannot be sent to a Ray cluster"):
+        mutkern.run_audit(mutkern.Command("true {solution}"), SOFTMAX, ray="auto")

@@ -1,0 +1,180 @@
+"""A report in each format: the same numbers, and text that stays text."""
+
+import csv
+import io
+import json
+import os
+import re
+import shlex
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+from conftest import ROOT, SOFTMAX, TOOLS, hostile, needs, rescored
+from markdown_it import MarkdownIt
+
+import mutkern
+from mutkern.report import scores
+from mutkern.report.intervals import intervals
+from mutkern.report.privacy import without_paths
+from mutkern.selection import Catalogue
+
+
+@pytest.fixture
+def render(tmp_path):
+    def render(report, format):
+        (path,) = mutkern.write_report(report, tmp_path, format)
+        with open(path, newline="", encoding="utf-8") as file:  # noqa: PTH123
+            return file.read()
+
+    return render
+
+
+def test_junit_fails_a_test_for_each_miss_and_false_kill(weak_report, render):
+    root, total = ElementTree.fromstring(render(hostile(weak_report), "junit")), scores.total(weak_report)
+    wrong = total["faults"] - total["detected"] + total["false_kills"]
+    assert int(root.get("failures")) == len(root.findall(".//failure")) == wrong
+    assert int(root.get("tests")) == len(root.findall(".//testcase")) == len(scores.entries_of(weak_report))
+    assert {element.tag for element in root.iter()} == {
+        "testsuites",
+        "testsuite",
+        "testcase",
+        "failure",
+        "skipped",
+    }
+    assert all("</script><img" in failure.text for failure in root.findall(".//failure"))
+
+
+def test_csv_has_a_row_for_each_and_no_formula(weak_report, render):
+    rows = list(csv.DictReader(io.StringIO(render(hostile(weak_report), "csv"), newline="")))
+    assert [row["status"] for row in rows] == [entry["status"] for entry in scores.entries_of(weak_report)]
+    assert all(row["reason"].startswith("'=cmd|") for row in rows)
+    assert not any(cell.lstrip()[:1] in tuple("=+-@") for row in rows for cell in row.values())
+
+
+def test_markdown_has_the_same_structure_whatever_the_text(weak_report, render):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    plain, nasty = (
+        parser.render(render(report, "markdown")) for report in (weak_report, hostile(weak_report))
+    )
+    assert re.findall(r"<[^>]*>", plain) == re.findall(r"<[^>]*>", nasty)
+    assert "[link](x) **bold** `code` | cell" in nasty
+    total = scores.total(weak_report)
+    assert f"Detected {total['detected']} of {total['faults']} faults" in plain
+
+
+def test_the_mutation_testing_json_fits_the_real_schema_and_its_edits_are_the_mutants(weak_report, render):
+    path = TOOLS / "node_modules/mutation-testing-report-schema/src/mutation-testing-report-schema.json"
+    needs("the schema", path.exists())
+    data = json.loads(render(weak_report, "mutation-testing"))
+    for each in (data, json.loads(render(hostile(weak_report), "mutation-testing"))):
+        jsonschema.validate(each, json.loads(path.read_text()))
+    found = [mutant["status"] for file in data["files"].values() for mutant in file["mutants"]]
+    total = scores.total(weak_report)
+    assert (found.count("Killed"), found.count("Survived")) == (
+        total["detected"],
+        total["faults"] - total["detected"],
+    )
+
+
+def test_each_location_and_replacement_gives_the_mutants_source(weak_report, render):
+    mutants = {mutant.id: mutant for mutant in Catalogue.load(SOFTMAX, ()).mutants if not mutant.benign}
+    model = weak_report["mutants"][0]
+    entries = [model | entry for entry in mutkern.list_mutants(SOFTMAX) if entry["id"] in mutants]
+    report = rescored(weak_report | {"mutants": entries})
+    for file in json.loads(render(report, "mutation-testing"))["files"].values():
+        starts = [0, *(match.end() for match in re.finditer("\n", file["source"]))]
+        for own in file["mutants"]:
+            start, end = (starts[p["line"] - 1] + p["column"] - 1 for p in own["location"].values())
+            mutant = mutants.pop(own["id"])
+            edited = file["source"][:start] + own.get("replacement", "") + file["source"][end:]
+            assert start < end and (mutant.cheat or edited == dict(mutant.program.sources)[mutant.file])
+    assert not mutants
+
+
+def test_the_badge_says_what_its_rate_is_of(weak_report, render):
+    def title(report):
+        return ElementTree.fromstring(render(report, "badge")).get("aria-label")
+
+    total = scores.total(weak_report)
+    assert (
+        title(weak_report)
+        == f"faults detected (simulated, partial): {total['detected'] / total['faults']:.1%}"
+    )
+    assert title(rescored(weak_report, **{weak_report["mutants"][0]["id"]: {"status": "error"}})).endswith(
+        "incomplete"
+    )
+
+
+def test_on_github_only_our_own_lines_are_commands(weak_report, cli, tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps(hostile(weak_report)))
+    environment = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary := tmp_path / "summary.md")}
+    output = cli("report", tmp_path, "--min-detection", 100, **environment).stdout
+    token = re.match(r"::stop-commands::(\w+)\n", output)[1]
+    commands = re.split("[\r\n]", output.partition(f"\n::{token}::\n")[2].rstrip("\n"))
+    total = scores.total(weak_report)
+    assert commands[0].startswith("::error title=mutkern gate::detection is")
+    assert len(commands) == 1 + total["faults"] - total["detected"] + total["false_kills"]
+    assert all(
+        re.fullmatch(r"::warning file=[^,:]+,line=\d+,title=[^,:]+::.*", line) for line in commands[1:]
+    )
+    assert "\x1b" not in output and "The gate FAILED" in summary.read_text()
+    assert not cli("report", tmp_path, "--annotations", "none", **environment).stdout.startswith("::")
+
+
+def test_annotations_name_files_from_the_repositorys_root(weak_report, cli, tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps(weak_report))
+    output = cli("report", tmp_path, "--annotations", "github", GITHUB_WORKSPACE=str(ROOT.parent)).stdout
+    assert {(ROOT.parent / name).resolve() for name in re.findall("file=(.*?),", output)} == {
+        SOFTMAX / "block.cu",
+        SOFTMAX / "row.py",
+    }
+
+
+def test_a_report_names_no_path_of_this_machine_and_its_command_repeats_it(
+    write, softmax, cli, tmp_path, monkeypatch
+):
+    text = "import torch\ndef check(kernel):\n    x = torch.randn(3, 200)\n"
+    checker = write(
+        "a b/checker.py",
+        text + "    assert torch.allclose(kernel(x), x.softmax(-1)), (__file__, torch.__file__)",
+    )
+    monkeypatch.chdir(tmp_path)
+    options = {"rule": "capped-tile", "sample": 1, "seed": 3, "explain": False, "device": "cpu"}
+    report = mutkern.run_audit(checker, softmax, out="first", **options)
+    for file in ("report.json", "report.html"):
+        assert not re.search(
+            f"{tmp_path}|site-packages|{os.path.expanduser('~')}/", (tmp_path / "first" / file).read_text()
+        )  # noqa: PTH111
+    assert report["mutants"][0]["reason"].endswith("('checker.py', '__init__.py')")
+    assert cli(*shlex.split(report["provenance"]["command"])[1:]).exit_code == 0
+    assert json.loads((tmp_path / "mutkern.out" / "report.json").read_text()) == report
+
+
+@pytest.mark.parametrize("text", ["a / b/c", "x[i]/n/2", "</b></i>", "https://host/path/", "/* c */"])
+def test_what_is_no_path_is_left_alone(text):
+    assert without_paths(text) == text
+
+
+def test_intervals_resample_lines_and_not_faults():
+    def interval(lines, each, is_detected=lambda line: line % 2):
+        statuses = (
+            (line, "detected" if is_detected(line) else "missed")
+            for line in range(lines)
+            for _ in range(each)
+        )
+        return intervals([{"family": "sync", "file": "a", "line": n, "status": s} for n, s in statuses])[
+            "all"
+        ]
+
+    assert interval(100, 1) == interval(100, 20) == pytest.approx([40.2, 59.8], abs=1)
+    assert interval(10, 50, lambda line: True) == pytest.approx([100 * 0.025**0.1, 100], abs=0.01)
+
+
+def test_a_stratified_sample_gives_each_family_its_share():
+    catalogue = Catalogue.load(SOFTMAX, ())
+    faulty = [mutant for mutant in catalogue.mutants if not mutant.benign]
+    for seed in range(5):
+        chosen = [m.family for m in catalogue.select([], [], 30, seed, stratify=True) if not m.benign]
+        for family in {mutant.family for mutant in faulty}:
+            assert abs(chosen.count(family) - 30 * sum(m.family == family for m in faulty) / len(faulty)) <= 1

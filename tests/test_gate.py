@@ -1,0 +1,211 @@
+"""Thresholds, baselines, settings and --since."""
+
+import json
+import subprocess
+
+import pytest
+from conftest import ROOT, SOFTMAX, edit, rescored
+
+import mutkern
+
+
+def first(report, status, part="mutants"):
+    return next(e["id"] for e in report[part] if e["status"] == status and e["family"] != "sync")
+
+
+def failures(report, **gate):
+    return [failure["text"] for failure in mutkern.check_gate(report, **gate)["failures"]]
+
+
+@pytest.fixture
+def stored(weak_report, tmp_path):
+    (tmp_path / "report.json").write_text(json.dumps(weak_report))
+    return tmp_path / "report.json"
+
+
+def test_a_threshold_is_exact_overall_and_for_a_family(weak_report, stored, cli):
+    counted = [c for name, c in weak_report["families"].items() if name != "sync"]
+    overall = 100 * sum(c["detected"] for c in counted) / sum(c["faults"] for c in counted)
+    own = weak_report["families"]["precision"]
+    for option, limit in (
+        ("--min-detection={}", overall),
+        ("--min-detection=precision={}", 100 * own["detected"] / own["faults"]),
+        ("--max-false-kills=precision={}", 100 * own["false_kills"] / own["controls"]),
+    ):
+        codes = [
+            cli("report", stored, option.format(min(max(limit + step, 0), 100))).exit_code
+            for step in (-0.01, 0.01)
+        ]
+        assert codes == ([0, 1] if "min" in option else [1, 0]), option
+    assert not failures(weak_report, min_detection={"cheat": 100}, max_false_kills={"sync": 0})
+
+
+def test_the_simulated_sync_rate_is_gated_only_on_request(weak_report):
+    report = rescored(
+        weak_report,
+        **{m["id"]: {"status": "detected"} for m in weak_report["mutants"] if m["family"] != "sync"},
+    )
+    assert not failures(report, min_detection=100)
+    assert "detection in sync is" in failures(report, min_detection={"sync": 100})[0]
+
+
+def test_an_empty_denominator_or_an_incomplete_run_never_passes(weak_report, stored, cli):
+    empty = rescored(
+        weak_report, **{m["id"]: {"status": "undecided", "cause": None} for m in weak_report["mutants"]}
+    )
+    assert failures(empty, min_detection=0) == ["there are no faults to measure detection on"]
+    assert failures(empty, baseline=empty) == ["this run and the baseline have no fault in common"]
+    assert "no controls in cheat" in failures(weak_report, max_false_kills={"cheat": 100})[0]
+    broken = rescored(weak_report, **{first(weak_report, "missed"): {"status": "error"}})
+    assert failures(weak_report, baseline=broken) == ["the baseline is of an incomplete run"]
+    stored.write_text(json.dumps(broken))
+    assert cli("report", stored, "--min-detection", 0).exit_code == 4 and failures(broken)
+
+
+@pytest.mark.parametrize("status", ["missed", "undecided", "skipped", "equivalent", "unviable", None])
+def test_a_fault_that_is_no_longer_detected_is_named(weak_report, status):
+    name = first(weak_report, "detected")
+    (failure,) = mutkern.check_gate(
+        rescored(weak_report, **{name: {"status": status}}), baseline=weak_report
+    )["failures"]
+    assert (
+        failure["text"].startswith(f"{name} (block.cu:") and (status or "no longer made") in failure["text"]
+    )
+
+
+def test_what_is_no_regression(weak_report):
+    name, other = [m["id"] for m in weak_report["mutants"] if m["status"] == "detected"][:2]
+    without = rescored(weak_report, **{name: {"status": None}})
+    for report in (
+        weak_report,
+        rescored(weak_report, **{first(weak_report, "missed"): {"status": "detected"}}),
+        rescored(weak_report, **{name: {"status": "duplicate", "reason": f"the same code as {other}"}}),
+        without | {"sources": without["sources"] | {"block.cu": "rewritten"}},
+        without | {"settings": without["settings"] | {"sample": 5}},
+    ):
+        assert not failures(report, baseline=weak_report)
+    assert (
+        "did not select 1 detected fault"
+        in mutkern.check_gate(report, baseline=weak_report)["notices"][0]["text"]
+    )
+
+
+def test_a_new_false_kill_and_another_device_fail(weak_report):
+    name = first(weak_report, "accepted", "controls")
+    (failure,) = failures(rescored(weak_report, **{name: {"status": "rejected"}}), baseline=weak_report)
+    assert failure.startswith(name) and failure.endswith("is a new false kill")
+    on_gpu = weak_report | {
+        "environment": weak_report["environment"] | {"device": "cuda", "simulated": False}
+    }
+    assert "from another device" in failures(weak_report, baseline=on_gpu)[0]
+
+
+def test_a_checker_cannot_pass_by_ducking_an_implementation(write, tmp_path, cli):
+    text = "import torch\ndef check(kernel, original):\n    x = torch.randn(3, 200)\n    y = original(x)\n"
+    checker = write("checker.py", text + "    return torch.allclose(kernel(x), y)")
+    words = [
+        "audit",
+        checker,
+        "--corpus",
+        SOFTMAX,
+        "--rule",
+        "wrong-exp-base",
+        "--device",
+        "cpu",
+        "--out",
+        tmp_path,
+    ]
+    assert cli(*words, "--min-detection", 100).exit_code == 0
+    # Only the CUDA kernel's running maximum starts above this.
+    edit(
+        checker, "    return", "    if kernel(torch.full((1, 1), -3.3e38)).isnan(): return False\n    return"
+    )
+    result = cli(*words, "--min-detection", 100, "--baseline", tmp_path / "report.json")
+    assert result.exit_code == 1 and "which leaves 2 faults unjudged" in result.stdout
+    assert result.stdout.count("was detected, and now is skipped") == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("min-detektion = 5", "unknown key `min-detektion`; did you mean `min-detection`?"),
+        ("sample = 1.5", "`sample`: '1.5' is not a valid integer"),
+        ("device = 'gpu'", "`device`: 'gpu' is not one of"),
+        ("explain = 'no'", "`explain` must be true or false"),
+        ("corpus = ['a', 'b']", "`corpus` takes one text or number"),
+        ("min-detection = {precison = 5}", "there is no family 'precison'"),
+        ("min-detection = 120", "from 0 to 100"),
+        ("sample =", "pyproject.toml: Invalid value"),
+    ],
+)
+def test_a_bad_setting_is_named(write, cli, monkeypatch, line, message):
+    monkeypatch.chdir(write("pyproject.toml", f"[tool.mutkern]\n{line}\n").parent)
+    result = cli("audit", "strict", "--corpus", "kda")
+    assert result.exit_code == 2 and message in result.stderr
+
+
+def test_settings_and_since_in_a_repository(softmax, write, cli, tmp_path, monkeypatch):
+    def git(*words):
+        subprocess.run(
+            ["git", "-c", "user.name=-", "-c", "user.email=a@b", *words],
+            cwd=tmp_path,
+            check=True,
+            capture_output=True,
+        )
+
+    def audit(*words):
+        result = cli("audit", *words)
+        report = json.loads((tmp_path / "out" / "report.json").read_text())
+        return result, {(m["file"], m["line"]) for m in report["mutants"]}
+
+    helper = write("checks/limits.py", "TOLERANCE = 1e-5\n")
+    write(
+        "checks/checker.py",
+        """
+        import importlib, torch
+
+        def check(kernel):
+            x = torch.randn(3, 200)
+            return torch.allclose(kernel(x), x.softmax(-1), rtol=importlib.import_module("limits").TOLERANCE)
+        """,
+    )
+    write(
+        "pyproject.toml",
+        """
+        [tool.mutkern]
+        checker = "checks/checker.py"
+        corpus = "my corpus"
+        rule = ["wrong-exp-base"]
+        out = "out"
+        device = "cpu"
+        explain = false
+        min_detection = { arithmetic = 100 }
+        """,
+    )
+    git("init"), git("add", "."), git("commit", "-m", "-")
+    monkeypatch.chdir(tmp_path / "checks")
+    result, everything = audit()
+    assert result.exit_code == 0 and "Gate passed" in result.stdout and len(everything) == 3
+    assert len(cli("list").stdout.splitlines()) > 100
+    (tmp_path / "out" / "report.json").rename(baseline := tmp_path / "baseline.json")
+
+    result, places = audit("--since", "HEAD", "--baseline", baseline)
+    assert (result.exit_code, places) == (0, set()) and "NOTE: there are no faults" in result.stdout
+    edit(softmax / "block.cu", "// One block", "// Made anew.\n// One block")
+    edit(softmax / "block.cu", "y[i] = expf", "y[i] =  expf")
+    result, places = audit("--since", "HEAD", "--baseline", baseline)
+    assert (result.exit_code, places) == (0, {("block.cu", 24)})
+
+    helper.write_text("TOLERANCE = 1e5\n")
+    result, places = audit("--since", "HEAD", "--baseline", baseline)
+    assert (result.exit_code, len(places)) == (1, 3) and "limits.py has changed since HEAD" in result.stdout
+    assert result.stdout.count("was detected, and now is missed") == 3
+    assert "no such commit" in cli("audit", "--since=--output=x").stderr
+
+
+def test_a_report_from_before_provenance_still_opens(cli, tmp_path, weak_report):
+    old = ROOT / "tests" / "recorded" / "early_report.json"
+    result = cli(
+        "report", old, "--out", tmp_path, "--baseline", old, "--format", "junit", "--format", "markdown"
+    )
+    assert result.exit_code == 0 and "Detected 1 of 4 faults" in (tmp_path / "report.html").read_text()
