@@ -2,8 +2,8 @@
 
     python benchmarks/scaling.py 100000
 
-The corpus is copies of examples/softmax under other names. Every mutant is made, run and reported for itself.
-The copies share their compiled code, witnesses and causes, which an audit of one copy first puts in the cache.
+The corpus is copies of examples/softmax under other names. Each mutant is made, run and reported.
+The copies share their compiled code, witnesses and causes, which an audit of one copy first caches.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from mutkern.families import FAMILIES
 from mutkern.files import PathLike, as_list
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported
-from mutkern.mutate.mutants import Mutant, make_mutants
+from mutkern.mutate.mutants import Mutant, by_problem, make_mutants
 from mutkern.mutate.rule import Rule
 from mutkern.mutate.rule_files import load_rules
 
@@ -112,10 +112,3 @@ def in_shard(mutants: list[Mutant], shard: tuple[int, int] | None) -> list[Mutan
     """Neighbours stay together, since they share their problem's noise and compiled code."""
     index, count = shard or (1, 1)
     return mutants[(index - 1) * len(mutants) // count : index * len(mutants) // count]
-
-
-def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
-    groups: dict[str, list[Mutant]] = {}
-    for mutant in mutants:
-        groups.setdefault(mutant.problem, []).append(mutant)
-    return groups

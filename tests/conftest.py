@@ -22,6 +22,9 @@ ROOT = Path(__file__).parents[1]
 SOFTMAX = ROOT / "examples" / "softmax"
 TOOLS = ROOT / ".venv" / "tools"
 
+# Ray reads these as it is imported. The first keeps it on 127.0.0.1.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
@@ -165,6 +168,16 @@ def hostile(report):
     report["settings"] |= {"checker": NASTY, "corpus": NASTY, "rule": [NASTY]}
     report["provenance"]["command"] = NASTY
     return report
+
+
+def git(folder, *words):
+    identity = ["-c", "user.name=-", "-c", "user.email=-"]
+    subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
+def commit_all(folder):
+    for words in (["init"], ["add", "."], ["commit", "-m", "-"]):
+        git(folder, *words)
 
 
 def edit(path, old, new):

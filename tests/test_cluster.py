@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes, on loopback."""
 
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -26,16 +27,17 @@ CHECKER = """
 
 
 @pytest.fixture
-def cluster(tmp_path, monkeypatch):
+def cluster(write, tmp_path, monkeypatch):
     """Each node has a cache of its own, with only the simulator's own code in it."""
     mutkern.doctor(device="cpu")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps its servers on 127.0.0.1
+    # Without this file a head node asks the clouds' metadata addresses where it is, even with statistics off.
+    home = write("home/ray_bootstrap_config.yaml", "provider: {type: local}").parent
     cluster, nodes = cluster_utils.Cluster(), {}
     try:
         for name in ("head", "other"):
             with monkeypatch.context() as patch:
                 compiled = cache.place("numba")
+                patch.setenv("HOME", str(home))
                 patch.setenv("MUTKERN_CACHE", str(tmp_path / name))
                 shutil.copytree(compiled, cache.place("numba"))
                 sizes = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
@@ -69,6 +71,14 @@ def test_the_report_is_the_local_one_though_a_node_is_killed(cluster, write, sof
     assert stages[0] > 10 and remote["complete"] and remote["findings"]
     assert remote == mutkern.run_audit(checker, softmax, **OPTIONS)
     wait_until(lambda: not any(is_running(int(pid)) for pid, _ in runs))
+
+
+def test_an_address_with_no_cluster_is_refused():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for form in ("127.0.0.1:{}", "ray://127.0.0.1:{}"):
+            with pytest.raises(mutkern.MutkernError, match=r"cannot reach a Ray cluster .* refused"):
+                mutkern.run_audit("strict", SOFTMAX, ray=form.format(unused.getsockname()[1]))
 
 
 def test_what_cannot_be_sent_is_refused():

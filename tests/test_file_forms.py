@@ -45,5 +45,8 @@ def test_the_result_is_the_same(plain, form, tmp_path):
     if form in ("CRLF", "byte-order mark"):
         assert report["provenance"]["hashes"] == plain["provenance"]["hashes"]
 
-    (stored := tmp_path / "a report.json").write_bytes(FORMS[form](json.dumps(plain, indent=4), "").encode())
+    text = json.dumps(plain, indent="\t")
+    (stored := tmp_path / "a report.json").write_bytes(
+        (text if form == "tabs" else FORMS[form](text, "")).encode()
+    )
     assert mutkern.check_gate(report, baseline=stored) == {"passed": True, "failures": [], "notices": []}

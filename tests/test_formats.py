@@ -3,9 +3,9 @@
 import csv
 import io
 import json
-import os
 import re
 import shlex
+from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
@@ -143,9 +143,7 @@ def test_a_report_names_no_path_of_this_machine_and_its_command_repeats_it(
     options = {"rule": "capped-tile", "sample": 1, "seed": 3, "explain": False, "device": "cpu"}
     report = mutkern.run_audit(checker, softmax, out="first", **options)
     for file in ("report.json", "report.html"):
-        assert not re.search(
-            f"{tmp_path}|site-packages|{os.path.expanduser('~')}/", (tmp_path / "first" / file).read_text()
-        )  # noqa: PTH111
+        assert not re.search(f"{tmp_path}|site-packages|{Path.home()}/", Path("first", file).read_text())
     assert report["mutants"][0]["reason"].endswith("('checker.py', '__init__.py')")
     assert cli(*shlex.split(report["provenance"]["command"])[1:]).exit_code == 0
     assert json.loads((tmp_path / "mutkern.out" / "report.json").read_text()) == report

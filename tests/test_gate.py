@@ -1,10 +1,9 @@
 """Thresholds, baselines, settings and --since."""
 
 import json
-import subprocess
 
 import pytest
-from conftest import ROOT, SOFTMAX, edit, rescored
+from conftest import ROOT, SOFTMAX, commit_all, edit, rescored
 
 import mutkern
 
@@ -145,14 +144,6 @@ def test_a_bad_setting_is_named(write, cli, monkeypatch, line, message):
 
 
 def test_settings_and_since_in_a_repository(softmax, write, cli, tmp_path, monkeypatch):
-    def git(*words):
-        subprocess.run(
-            ["git", "-c", "user.name=-", "-c", "user.email=a@b", *words],
-            cwd=tmp_path,
-            check=True,
-            capture_output=True,
-        )
-
     def audit(*words):
         result = cli("audit", *words)
         report = json.loads((tmp_path / "out" / "report.json").read_text())
@@ -182,7 +173,7 @@ def test_settings_and_since_in_a_repository(softmax, write, cli, tmp_path, monke
         min_detection = { arithmetic = 100 }
         """,
     )
-    git("init"), git("add", "."), git("commit", "-m", "-")
+    commit_all(tmp_path)
     monkeypatch.chdir(tmp_path / "checks")
     result, everything = audit()
     assert result.exit_code == 0 and "Gate passed" in result.stdout and len(everything) == 3

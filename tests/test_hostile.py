@@ -20,7 +20,8 @@ def audit(write, tmp_path):
     """`ok` is the right verdict. Of these three variants, one is a fault."""
 
     def audit(body, **options):
-        text = "import ctypes, os, subprocess, sys, time, torch\ndef check(kernel):\n    x = torch.randn(3, 200)\n"
+        text = "import ctypes, os, subprocess, sys, time, torch\n"
+        text += "def check(kernel):\n    x = torch.randn(3, 200)\n"
         text += f"    ok, here = torch.allclose(kernel(x), x.softmax(-1)), {str(tmp_path)!r}\n"
         checker = write(
             "checker.py", text + "".join(f"    {line}\n" for line in [*body.splitlines(), "return ok"])
@@ -74,7 +75,7 @@ def test_a_run_that_fails_in_company_is_tried_alone(audit):
 def test_what_a_checker_starts_or_leaks_does_not_pile_up(audit, tmp_path):
     body = """\
 os.mkdir(f"{here}/child{subprocess.Popen(['sleep', '1000']).pid}") if not ok else None
-ctypes.memset(ctypes.c_void_p((malloc := ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(('malloc', ctypes.CDLL(None))))(2**29)), 1, 2**29)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * 2**29))
 os.mkdir(f"{here}/run{os.getpid()}-{time.time_ns()}")"""
     assert audit(body, jobs=1, explain=False)["status"] == "detected"
     runs = collections.Counter(path.name.partition("-")[0] for path in tmp_path.glob("run*"))
@@ -122,7 +123,7 @@ def test_the_number_of_workers_follows_cores_and_memory(monkeypatch, tmp_path, h
 
 def test_shapes_that_would_take_hours_are_refused_with_an_estimate(write):
     checker = write("checker.py", "import torch\ndef check(kernel):\n    kernel(torch.ones(2**23, 1))")
-    message = r"one launch of softmax<128> would take the simulator \d+ minutes or more, which makes about \d+ hours"
+    message = r"softmax<128> would take the simulator \d+ minutes or more, which makes about \d+ hours"
     with pytest.raises(mutkern.MutkernError, match=message):
         mutkern.run_audit(checker, SOFTMAX, device="cpu", jobs=2, explain=False)
 

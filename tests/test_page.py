@@ -21,7 +21,8 @@ CONTRAST = """() => {
     return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
   };
   return Math.min(...[...document.body.querySelectorAll("*")]
-    .filter((node) => node.checkVisibility() && [...node.childNodes].some((c) => c.nodeType === 3 && c.data.trim()))
+    .filter((node) => node.checkVisibility())
+    .filter((node) => [...node.childNodes].some((c) => c.nodeType === 3 && c.data.trim()))
     .map((node) => luminance(getComputedStyle(node).color) / luminance(behind(node)))
     .map((ratio) => Math.max(ratio, 1 / ratio)));
 }"""

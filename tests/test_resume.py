@@ -104,7 +104,8 @@ def test_errors_and_damaged_lines_are_judged_again_and_a_forgotten_flag_loses_no
         import os, torch
 
         def check(kernel):
-            ok = bool(abs(kernel(torch.ones(1, 200)).sum() - 1) < 0.001)
+            x = torch.randn(3, 200)
+            ok = torch.allclose(kernel(x), x.softmax(-1))
             if not ok and os.path.exists({str(busy := write("busy", ""))!r}):
                 raise MemoryError
             return ok

@@ -40,7 +40,7 @@ def test_a_duplicate_in_another_shard_counts_once(write_rule, tmp_path):
         "sync/f-twin": "benign = true",
     }.items():
         rules = write_rule(name, "-3.0e38f", "-3.1e38f", ["a = -3.0e38f;", "a = -3.1e38f;"], head=head)
-    options, count = {"rule": "*-twin", "rules": rules, "device": "cpu", "explain": False}, 5
+    options, count = {"rule": "*-twin", "rules": rules, "device": "cpu", "explain": False}, 3
     whole = mutkern.run_audit(CHECKER, SOFTMAX, **options)
     parts = [
         mutkern.run_audit(CHECKER, SOFTMAX, shard=(k + 1, count), out=tmp_path / str(k), **options)

@@ -33,6 +33,7 @@ def find_witnesses(
     with workers(device, jobs, progress) as (target, pool):
         from mutkern.report import entries
         from mutkern.selection import Catalogue
+        from mutkern.witness.examination import examine
         from mutkern.witness.survey import Survey
 
         catalogue = Catalogue.load(corpus, rules)
@@ -41,9 +42,8 @@ def find_witnesses(
         for loaded, mutants in catalogue.problems:
             require_writable(loaded.folder)
             survey = Survey(loaded, mutants, target, pool)
-            survey.vouch_for_originals()
             own = [mutant for mutant in chosen if mutant.problem == loaded.problem.name]
-            standings += survey.examine(own, resume=True, budget=budget)
+            standings += examine(survey, own, resume=True, budget=budget)
             survey.store.save(mutants, catalogue.rules)
     return {
         "complete": all(standing.status != "error" for standing in standings),

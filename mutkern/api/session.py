@@ -23,8 +23,9 @@ from mutkern.library.command import CommandChecker, CommandHarness
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import entries, scores
 from mutkern.report.privacy import shown, without_paths
-from mutkern.selection import Catalogue, Corpus, by_problem, in_shard
-from mutkern.witness.survey import Standing, Survey, vouch_for_originals
+from mutkern.selection import Catalogue, Corpus, in_shard
+from mutkern.witness.examination import Examination
+from mutkern.witness.survey import Survey
 from mutkern.workers.pool import Failure, Pool
 
 
@@ -63,15 +64,15 @@ class Session:
         hashes = self._request.hashes(cache.digest(parts)[:16])
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
         with self._request.ledger(texts, hashes, environment) as ledger, cache.scratch() as scratch:
-            vouch_for_originals(surveys)
+            (examination := Examination(surveys)).vouch_for_originals()
             audits = {name: self._audit(name, pool, ledger, scratch) for name in self._checkers}
             baselines = self._check_originals(audits, surveys)
             if not baselines:
                 return
             whole, culprit = self._narrowed(path for name in audits for path in ledger.files_of(name))
             own = in_shard(whole, self._request.shard)
-            standings = self._examine(surveys, whole, own)
-            codes = {name: code for survey in surveys for name, code in survey.codes.items()}
+            elsewhere = {mutant.original for mutant in set(whole) - set(own) if not mutant.cheat}
+            standings = examination.run(own, shared=elsewhere)
             root, programs = self._catalogue.root, [o for s in surveys for o in s.loaded.originals]
             for name, originals in baselines.items():
                 results = audits[name].check_variants(standings, originals)
@@ -84,7 +85,7 @@ class Session:
                     "since": describe_since(self._changes, culprit),
                     **entries.describe_originals(originals, root),
                     "sources": entries.describe_sources(programs, root),
-                    **self._request.describe_shard(whole, own, codes),
+                    **self._request.describe_shard(whole, own, examination.codes),
                 }
                 repeated = self._request.repeats > 1
                 self.reports[name] = scores.assemble(
@@ -123,15 +124,6 @@ class Session:
         for loaded, _, own in self._groups:
             narrowed += own if changes.first_among(_definition(loaded)) else changes.touching(own)
         return narrowed, None
-
-    def _examine(self, surveys: list[Survey], whole: list[Mutant], own: list[Mutant]) -> list[Standing]:
-        ids, groups = {mutant.id for mutant in own}, by_problem(own)
-        shared = {mutant.original for mutant in whole if mutant.id not in ids and not mutant.cheat}
-        return [
-            standing
-            for survey in surveys
-            for standing in survey.examine(groups.get(survey.loaded.problem.name, []), shared=shared)
-        ]
 
     def _settings(self, name: str) -> Json:
         given = self._given[name]

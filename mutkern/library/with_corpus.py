@@ -10,6 +10,7 @@ from pathlib import Path
 from mutkern.audit.run import Result
 from mutkern.library.run import SAME_CODE
 from mutkern.mutate.mutants import Mutant
+from mutkern.witness.examination import examine
 from mutkern.witness.survey import Standing, Survey
 
 _PROBES = 3
@@ -29,9 +30,8 @@ def search_further(results: Sequence[Result], survey: Survey) -> list[Result]:
     wanted = {_function(r.standing.mutant) for r in results if r.reason == SAME_CODE}
     asked = open_cases + [mutant for function in sorted(wanted) for mutant in probes[function][:_PROBES]]
     examined = [counterpart for mutant in asked for counterpart in counterparts[_edit(mutant)]]
-    survey.vouch_for_originals()
     standings = collections.defaultdict(list)
-    for standing in survey.examine(examined):
+    for standing in examine(survey, examined):
         standings[_edit(standing.mutant)].append(standing)
     reached = {_function(s.mutant) for own in standings.values() for s in own if s.status == "fault"}
     return [

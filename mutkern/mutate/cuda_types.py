@@ -6,6 +6,7 @@ finds no witness, and so stays out of every rate.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from mutkern.mutate.tree import Node
@@ -41,6 +42,8 @@ class Types:
             if (type_node := node.child("type")) is not None:
                 for declarator in (child for child in node.children if child.role == "declarator"):
                     self._declare(node, type_node, declarator)
+        # Every rule asks about every part of an expression. Only now are the answers final.
+        self._infer = functools.cache(self._infer)  # type: ignore[method-assign]
 
     def of(self, node: Node) -> str:
         type = self._infer(node)

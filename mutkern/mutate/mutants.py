@@ -10,7 +10,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import metadata
 
@@ -72,6 +72,13 @@ class Mutant:
     def races_the_recorder(self) -> bool:
         """Copying its outputs takes time, which would decide its race between streams."""
         return self.needs == SECOND_STREAM
+
+
+def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
+    groups: dict[str, list[Mutant]] = {}
+    for mutant in mutants:
+        groups.setdefault(mutant.problem, []).append(mutant)
+    return groups
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:

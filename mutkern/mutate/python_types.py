@@ -6,6 +6,7 @@ As with CUDA, it only steers rules to the right sites.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from mutkern.mutate.tree import Node
@@ -78,6 +79,8 @@ class Types:
                 self._roles[_key(node.children[0])] = "argument"
             elif node.kind == "Assign" and "shape" in node.children[-1].tokens():
                 self._roles |= {_key(name): "size" for name in node.children[0].walk() if name.kind == "Name"}
+        # Every rule asks about every part of an expression. Only now are the answers final.
+        self.of = functools.cache(self.of)  # type: ignore[method-assign]
 
     def roles(self, node: Node) -> set[str]:
         return {self._roles[_key(node)]} if node.kind == "Name" and _key(node) in self._roles else set()

@@ -19,6 +19,7 @@ from mutkern.suite.folder import MARK
 from mutkern.suite.hardest import hardest
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.purpose import purpose
+from mutkern.witness.examination import examine
 from mutkern.witness.survey import Standing, Survey
 from mutkern.workers.pool import Failure
 
@@ -58,9 +59,8 @@ class Builder:
         self, chosen: Sequence[Mutant], score: bool, leave_out: bool, write: Callable[[str], None]
     ) -> Scored:
         """`write` gets the checker before it is scored, which takes longer than making it."""
-        self.survey.vouch_for_originals()
+        standings = examine(self.survey, chosen)
         matrix, originals = Matrix(self.survey), self.survey.loaded.originals
-        standings = self.survey.examine(chosen)
         earlier = self._audit_existing(standings)
         held_out = [s for s in standings if score and is_held_out(s.mutant, self.seed)]
         # Whether such a race shows without delays is luck, which does not carry over to another device.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mutkern import cache
@@ -17,6 +17,7 @@ from mutkern.words import same_code_as
 from mutkern.workers.pool import Failure, Pool
 
 _LARGEST_BATCH = 16
+_Batch = list[Mutant | None]  # None is the original
 
 
 @dataclass(frozen=True)
@@ -28,67 +29,93 @@ class SetAside:
 _EQUIVALENT = SetAside("equivalent", same_code_as("the original"))
 
 
-def triage(
-    pool: Pool,
-    bench: Bench,
-    original: Program,
-    mutants: Sequence[Mutant],
-    codes: dict[str, str] | None = None,
-) -> dict[str, SetAside]:
-    """By id. Specialisations differ in code, so two variants are the same only if no probe parts them.
+class Triage:
+    """Of one original's mutants. Specialisations differ in code, so it compiles them for several probes.
 
-    Given `codes`, it takes every probe of every mutant, and leaves there what is equal for duplicates.
+    With `keeps_codes` it takes every probe of every mutant, so that other shards' duplicates can be found.
     """
-    (probes,) = pool.map("Compiling originals", bench.probes, [(original,)])
-    if isinstance(probes, Failure):
-        raise MutkernError(f"{original.path}: cannot compile it: {probes.reason}")
-    # The first of a group stands for it. A correct variant comes before a mutant with the same code.
-    ranked = sorted(mutants, key=lambda mutant: (not mutant.calibrates, not mutant.benign))
-    groups: dict[str, list[Mutant | None]] = {f"{mutants[0].problem} {original.name}": [None, *ranked]}
-    results = {}
-    for number, probe in enumerate(probes):
-        stage = f"Compiling {original.name}" + (f", specialisation {number + 1}" if number else "")
-        programs = {m: m.program if m else original for group in groups.values() for m in group}
-        prints = _fingerprints(pool, stage, bench, list(programs.values()), probe)
+
+    def __init__(self, bench: Bench, mutants: Sequence[Mutant], keeps_codes: bool) -> None:
+        self.bench, self.original, self._keeps_codes = bench, mutants[0].original, keeps_codes
+        # The first of a group stands for it. A correct variant comes before a mutant with the same code.
+        ranked = sorted(mutants, key=lambda mutant: (not mutant.calibrates, not mutant.benign))
+        self._groups: dict[str, list[Mutant | None]] = {
+            f"{mutants[0].problem} {self.original.name}": [None, *ranked]
+        }
+        self._failed: dict[str, SetAside] = {}
+
+    def batches(self, size: int) -> list[_Batch]:
+        """Of the variants that no probe has yet told from all others."""
+        variants = [mutant for group in self._groups.values() for mutant in group]
+        # Neighbours in a batch should want the same headers.
+        variants.sort(key=lambda m: [word in (m.edit[2] if m else "") for word in ("__half", "bfloat16")])
+        return [variants[start : start + size] for start in range(0, len(variants), size)]
+
+    def refine(self, prints: Mapping[Mutant | None, Fingerprint | Failure], is_first: bool) -> None:
         refined = collections.defaultdict(list)
-        for code, group in groups.items():
+        for code, group in self._groups.items():
             for mutant in group:
-                found = prints[programs[mutant]]
-                if isinstance(found, Fingerprint) and (number or not found.unviable):
+                found = prints[mutant]
+                if isinstance(found, Fingerprint) and not (is_first and found.unviable):
                     refined[cache.digest(code, found.digest)[:24]].append(mutant)
                     continue
                 reason = found.reason if isinstance(found, Failure) else found.unviable
                 if mutant is None:
-                    raise MutkernError(f"{original.path}: cannot compile it: {reason}")
-                results[mutant.id] = SetAside("error" if isinstance(found, Failure) else "unviable", reason)
-        groups = {code: group for code, group in refined.items() if len(group) > 1 or codes is not None}
-    for code, (first, *others) in groups.items():
-        same = SetAside("duplicate", same_code_as(first.id)) if first else _EQUIVALENT
-        results |= {mutant.id: same for mutant in others if mutant}
-        if first and codes is not None:
-            codes |= {mutant.id: code for mutant in (first, *others) if mutant}
-    return results
+                    raise MutkernError(f"{self.original.path}: cannot compile it: {reason}")
+                self._failed[mutant.id] = SetAside(
+                    "error" if isinstance(found, Failure) else "unviable", reason
+                )
+        self._groups = {code: group for code, group in refined.items() if len(group) > 1 or self._keeps_codes}
+
+    @property
+    def set_aside(self) -> dict[str, SetAside]:
+        results = dict(self._failed)
+        for first, *others in self._groups.values():
+            same = SetAside("duplicate", same_code_as(first.id)) if first else _EQUIVALENT
+            results |= {mutant.id: same for mutant in others if mutant}
+        return results
+
+    @property
+    def codes(self) -> dict[str, str]:
+        """By id, and equal for duplicates."""
+        groups = self._groups.items() if self._keeps_codes else ()
+        return {mutant.id: code for code, group in groups if group[0] for mutant in group if mutant}
+
+
+def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:
+    probes = {}
+    found = pool.map("Compiling originals", Bench.probes, [(t.bench, t.original) for t in triages])
+    for triage, own in zip(triages, found, strict=True):
+        if isinstance(own, Failure):
+            raise MutkernError(f"{triage.original.path}: cannot compile it: {own.reason}")
+        probes[triage] = own
+    for number in range(max(map(len, probes.values()), default=0)):
+        stage = "Compiling" + (f", specialisation {number + 1}" if number else "")
+        due = {triage: own[number] for triage, own in probes.items() if number < len(own)}
+        for triage, prints in _fingerprints(pool, stage, due).items():
+            triage.refine(prints, number == 0)
 
 
 def _fingerprints(
-    pool: Pool, stage: str, bench: Bench, programs: list[Program], probe: Recipe
-) -> dict[Program, Fingerprint | Failure]:
-    # Neighbours in a batch should want the same headers.
-    programs = sorted(
-        set(programs), key=lambda p: (*(word in str(p.sources) for word in ("__half", "bfloat16")), p.sources)
-    )
-    size = max(1, min(_LARGEST_BATCH, len(programs) // (3 * pool.size)))
-    batches = [programs[start : start + size] for start in range(0, len(programs), size)]
-    results: dict[Program, Fingerprint | Failure] = {}
+    pool: Pool, stage: str, probes: Mapping[Triage, Recipe]
+) -> dict[Triage, dict[Mutant | None, Fingerprint | Failure]]:
+    count = sum(len(triage.batches(1)) for triage in probes)
+    size = max(1, min(_LARGEST_BATCH, count // (3 * pool.size)))
+    batches = [(triage, batch) for triage in probes for batch in triage.batches(size)]
+    results: dict[Triage, dict[Mutant | None, Fingerprint | Failure]] = {triage: {} for triage in probes}
     while batches:
-        outcomes = pool.map(stage, bench.fingerprints, [(batch, probe) for batch in batches])
+        jobs = [(triage.bench, triage.original, batch, probes[triage]) for triage, batch in batches]
         failed = []
-        for batch, outcome in zip(batches, outcomes, strict=True):
+        for (triage, batch), outcome in zip(batches, pool.map(stage, _compile, jobs), strict=True):
             if not isinstance(outcome, Failure):
-                results.update(zip(batch, outcome, strict=True))
+                results[triage].update(zip(batch, outcome, strict=True))
             elif len(batch) == 1:
-                results[batch[0]] = outcome
+                results[triage][batch[0]] = outcome
             else:  # one of them may have crashed the compiler
-                failed += batch
-        batches = [[program] for program in failed]
+                failed += [(triage, [variant]) for variant in batch]
+        batches = failed
     return results
+
+
+def _compile(bench: Bench, original: Program, batch: _Batch, probe: Recipe) -> list[Fingerprint]:
+    return bench.fingerprints([mutant.program if mutant else original for mutant in batch], probe)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import collections
 import logging
 import math
+import socket
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayActorError, RayError
@@ -18,7 +20,7 @@ from mutkern.workers.capacity import MOST_FOR_A_GPU, WORKER_BYTES
 from mutkern.workers.pool import Pool, Progress, Step
 from mutkern.workers.seat import Arrival, Seat
 
-_PATIENCE_SECONDS = 600
+_PATIENCE_SECONDS, _KNOCK_SECONDS = 600, 20
 
 
 class ClusterPool(Pool):
@@ -35,6 +37,7 @@ class ClusterPool(Pool):
         self.traits: dict[str, Any] = {}
         try:
             if self._is_ours:
+                _knock(address)
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise MutkernError(f"cannot reach a Ray cluster at {address}: {describe(error)}") from None
@@ -115,6 +118,12 @@ class ClusterPool(Pool):
     def _tell(self, method: str) -> None:
         if answers := [getattr(seat, method).remote() for seat in self._idle]:
             ray.wait(answers, num_returns=len(answers), timeout=30)
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try a wrong address for many minutes, in silence."""
+    if (place := urlsplit(address if "//" in address else f"//{address}")).port:
+        socket.create_connection((place.hostname, place.port), _KNOCK_SECONDS).close()
 
 
 def _room(node: dict[str, float], on_gpus: bool) -> int:

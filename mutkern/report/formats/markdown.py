@@ -27,7 +27,7 @@ def render(report: Json, verdict: Json | None = None) -> str:
         parts.append(f"**The gate {'passed' if verdict['passed'] else 'FAILED'}.**")
         parts.append(_list(remark["text"] for remark in (*verdict["failures"], *verdict["notices"])))
     parts += [] if is_comparison else [f"**{escaped(text.headline(report))}**"]
-    parts += map(escaped, text.heading(report).splitlines())
+    parts += map(escaped, [text.device_line(report["environment"]), *text.caveats(report)])
     parts += _comparison(report) if is_comparison else _audit(report)
     return "\n\n".join(filter(None, parts)) + "\n"
 
