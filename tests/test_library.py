@@ -10,7 +10,7 @@ import sys
 import time
 
 import pytest
-from conftest import ROOT, edit, snapshot, statuses
+from conftest import ROOT, commit_all, edit, snapshot, statuses
 
 import mutkern
 
@@ -245,3 +245,34 @@ def test_the_command_gates_on_the_lower_end_and_leaves_no_trace_even_if_interrup
     assert re.search(r"ops.py:22 .*min\(64", result.stdout) and "scale_kernel" in result.stdout
     assert json.loads((out / "report.json").read_text())["tests"]["collected"] == 3
     assert snapshot(folder) == before and not snapshot(home)
+
+
+def test_resumed_and_sharded_runs_give_the_report_of_one_run(library, tmp_path):
+    options = {"rule": ["floor-tiles", "half-root", "exact-root"]}
+
+    def interrupt(stage, done, total):
+        if (stage, done) == ("Auditing", 1):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        audit(out=tmp_path / "broken", progress=interrupt, **options)
+    stages = set()
+    resumed = audit(
+        out=tmp_path / "broken", resume=True, progress=lambda stage, *_: stages.add(stage), **options
+    )
+    assert "Auditing controls and a first sample" not in stages
+    for index in (1, 2):
+        audit(shard=(index, 2), out=tmp_path / str(index), **options)
+    assert resumed == audit(**options) == mutkern.merge_shards([tmp_path / "1", tmp_path / "2"])
+    edit(library / "tests" / "test_norms.py", "import torch", "import torch  # edited")
+    with pytest.raises(mutkern.MutkernError, match=r"cannot resume: .*test_norms.py has changed"):
+        audit(out=tmp_path / "broken", resume=True, **options)
+
+
+def test_since_takes_the_changed_lines_or_all_if_a_test_has_changed(library):
+    commit_all(library)
+    options = {"rule": ["floor-tiles", "half-root"], "since": "HEAD", "explain": False}
+    edit(library / OPS, "tl.rsqrt(", "tl.rsqrt( ")
+    assert {mutant["line"] for mutant in audit(**options)["mutants"]} == {16}
+    edit(library / "tests" / "test_norms.py", "import torch", "import torch  # edited")
+    assert {mutant["line"] for mutant in audit(**options)["mutants"]} >= {16, 65}

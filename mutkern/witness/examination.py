@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 
 from mutkern.corpus.loader import PROBLEM_FILE
@@ -45,15 +46,14 @@ class Examination:
         reasons = ((mutant, why_skipped(mutant, self._target)) for mutant in chosen)
         self._standings = {m.id: Standing(m, "skipped", why) for m, why in reasons if why}
         self._triage([mutant for mutant in self._open(chosen) if not mutant.cheat], shared)
-        live = by_problem(self._open(chosen)).items()
-        self._confirm(
-            "Replaying witnesses", (p for name, own in live for p in self._surveys[name].replays(own))
-        )
+        self._replay(self._open(chosen))
         unsearched = dict.fromkeys(filter(self._needs_search, self._open(chosen)))
         if self._target.device == "cuda":
             pairs = ((m, self._of(m).distant_inputs(m, m in unsearched)) for m in self._open(chosen))
             self._confirm("Trying large offsets", pairs, at_once=1)  # each takes three times 2^31 elements
-        self._search(self._open(unsearched))
+        self._search(searched := self._open(unsearched))
+        # The search ruled on its worst input. A report must say the same as the next run's, which replays.
+        self._replay([m for m in searched if self._standings[m.id].witness])
         return [self._standings.get(mutant.id) or self._of(mutant).standing(mutant) for mutant in chosen]
 
     def _of(self, mutant: Mutant) -> Survey:
@@ -73,6 +73,10 @@ class Examination:
             found = ((mutant, aside[mutant.id]) for mutant in own if mutant.id in aside)
             self._standings |= {m.id: Standing(m, why.status, why.reason) for m, why in found}
             self.codes |= triage.codes
+
+    def _replay(self, mutants: list[Mutant]) -> None:
+        groups = (self._surveys[name].replays(own) for name, own in by_problem(mutants).items())
+        self._confirm("Replaying witnesses", itertools.chain.from_iterable(groups))
 
     def _confirm(
         self, stage: str, pairs: Iterable[tuple[Mutant, list[Recipe]]], at_once: int | None = None
