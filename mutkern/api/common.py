@@ -43,7 +43,7 @@ def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterato
     gpus = free_memory(target) if jobs != 1 else {}
     with cache_size.in_use():
         size, warm_up = jobs or default_size(list(gpus.values())), functools.partial(_warm_up, target)
-        pool = LocalPool(size, warm_up, any_broken, progress, list(gpus) if len(gpus) > 1 else ())
+        pool = LocalPool(size, warm_up, any_broken, progress, list(gpus))
         with contextlib.closing(pool):
             yield target, pool
 

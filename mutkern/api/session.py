@@ -17,7 +17,7 @@ from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.overlay import home_of
 from mutkern.device import Target
 from mutkern.errors import BaselineError, IncompleteError
-from mutkern.files import Json, PathLike, file_digest
+from mutkern.files import Json, PathLike
 from mutkern.imported.settings import Imported, as_options
 from mutkern.library.command import CommandChecker, CommandHarness
 from mutkern.mutate.mutants import Mutant
@@ -60,8 +60,7 @@ class Session:
         if isinstance(environment, Failure):
             raise IncompleteError(f"cannot start a worker: {environment.reason}")
         surveys = [Survey(loaded, mutants, target, pool) for loaded, mutants, _ in self._groups]
-        parts = [(s.bench.digest, file_digest(s.store.path)) for s in surveys]
-        hashes = self._request.hashes(cache.digest(parts)[:16])
+        hashes = self._request.hashes(cache.digest([survey.digests for survey in surveys])[:16])
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
         with self._request.ledger(texts, hashes, environment) as ledger, cache.scratch() as scratch:
             (examination := Examination(surveys)).vouch_for_originals()

@@ -49,7 +49,7 @@ class Bench:
     @property
     def context(self) -> str:
         """Identifies everything that a result depends on, other than the variant and the input."""
-        return _context(self)
+        return _context(self)  # cached by value: each job brings a new copy of its bench
 
     def judge(self) -> Judge:
         return _judge(self)

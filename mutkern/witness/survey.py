@@ -11,6 +11,7 @@ from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
+from mutkern.files import file_digest
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
 from mutkern.witness.bench import Bench
@@ -45,6 +46,11 @@ class Survey:
         calibrators = tuple(mutant.program for mutant in mutants if mutant.calibrates)
         self.bench = Bench(loaded.folder, digest, calibrators, target, loaded.attached)
         self.store = Store(loaded)
+
+    @property
+    def digests(self) -> tuple[str, str]:
+        """Of the problem with its originals, and of its stored witnesses."""
+        return self.bench.digest, file_digest(self.store.path)
 
     def replays(self, mutants: Sequence[Mutant]) -> list[tuple[Mutant, list[Recipe]]]:
         """Each mutant that has inputs to replay, with those."""
