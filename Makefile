@@ -3,8 +3,9 @@ VENV ?= .venv
 # The release that the tests run against. Any that pyproject.toml allows will do: make demo TORCH=torch
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))))
 
-.PHONY: demo test lint
+.PHONY: demo test lint reports
 
 demo: $(VENV)/installed
 	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
@@ -17,6 +18,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# It goes on where it stopped. To start again, delete reports/presets/verdicts.jsonl.
+reports: $(VENV)/installed
+	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --out reports/presets
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
