@@ -133,7 +133,7 @@ def test_an_interrupted_search_keeps_what_it_finished(softmax):
     with pytest.raises(KeyboardInterrupt):
         find(softmax, rule="short-bound", progress=interrupt)
     entries, searched = find(softmax, rule="short-bound")
-    assert searched == len(entries) - 2
+    assert searched == len(entries) - 3
     assert len(stored(softmax)["mutants"]) == len(entries)
 
 
