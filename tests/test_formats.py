@@ -15,6 +15,7 @@ from markdown_it import MarkdownIt
 
 import mutkern
 from mutkern.report import scores
+from mutkern.report.comparison import compare
 from mutkern.report.intervals import intervals
 from mutkern.report.privacy import without_paths
 from mutkern.selection import Catalogue
@@ -176,3 +177,16 @@ def test_a_stratified_sample_gives_each_family_its_share():
         chosen = [m.family for m in catalogue.select([], [], 30, seed, stratify=True) if not m.benign]
         for family in {mutant.family for mutant in faulty}:
             assert abs(chosen.count(family) - 30 * sum(m.family == family for m in faulty) / len(faulty)) <= 1
+
+
+def test_a_comparison_accounts_for_every_variant_once(weak_report):
+    first, second = [m["id"] for m in weak_report["mutants"] if m["status"] == "detected"][:2]
+    skipped = {"status": "skipped", "reason": "the checker rejects the correct block.py"}
+    reports = {
+        "a": rescored(weak_report, **{first: skipped}),
+        "b": rescored(weak_report, **{second: skipped}),
+    }
+    comparison = compare(reports, {}, {"a": 1, "b": 1}, "")
+    left_out = {row["why"]: row["mutants"] + row["controls"] for row in comparison["provenance"]["left_out"]}
+    assert left_out["some checker has no verdict on it"] == 2 and skipped["reason"] not in left_out
+    assert len(comparison["variants"]) + sum(left_out.values()) == len(scores.entries_of(weak_report))

@@ -147,6 +147,13 @@ def test_ten_thousand_mutants_are_all_within_reach_and_few_are_drawn(weak_report
     assert len(listed(page)) == 1
 
 
+def test_a_presets_page_says_that_it_is_not_the_upstream_code(comparison, weak_report, show):
+    assert ["not the upstream code" in show(r).inner_text("header") for r in (comparison, weak_report)] == [
+        True,
+        False,
+    ]
+
+
 def test_the_comparison_ranks_checkers_and_shows_their_false_kills(comparison, show):
     rows = [
         re.split(r"\s+", row.strip())

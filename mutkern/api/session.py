@@ -17,7 +17,7 @@ from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.overlay import home_of
 from mutkern.device import Target
 from mutkern.errors import BaselineError, IncompleteError
-from mutkern.files import Json, PathLike
+from mutkern.files import Json, PathLike, bundled
 from mutkern.imported.settings import Imported, as_options
 from mutkern.library.command import CommandChecker, CommandHarness
 from mutkern.mutate.mutants import Mutant
@@ -133,6 +133,7 @@ class Session:
         explain = self._request.explain and not isinstance(given, Command)
         return {
             "checker": label,
+            "preset": self._checkers[name].path.parent == bundled("oracles").resolve(),
             "corpus": self._catalogue.root.name,
             **self._request.settings,
             "explain": explain,

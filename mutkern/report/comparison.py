@@ -13,6 +13,7 @@ from mutkern.report.intervals import intervals
 from mutkern.words import count, rate
 
 SCHEMA = 1
+_UNEVEN = {"status": "skipped", "reason": "some checker has no verdict on it"}
 # What an entry says whatever the checker.
 _SHARED = (
     "id",
@@ -53,17 +54,20 @@ def compare(
             }
         )
     hashes = {key: value for key, value in first["provenance"]["hashes"].items() if key != "checker"}
+    uneven = set().union(*entries.values()) - common
+    left_out = scores.left_out(e | _UNEVEN if e["id"] in uneven else e for e in scores.entries_of(first))
+    settings = first["settings"] | {"preset": any(r["settings"].get("preset") for r in reports.values())}
     return {
         "schema": SCHEMA,
         "complete": all(report["complete"] for report in reports.values()),
         "environment": first["environment"],
-        "settings": {key: value for key, value in first["settings"].items() if key != "checker"},
-        "provenance": first["provenance"] | {"command": command, "hashes": hashes},
+        "settings": {key: value for key, value in settings.items() if key != "checker"},
+        "provenance": first["provenance"] | {"command": command, "hashes": hashes, "left_out": left_out},
         "assumptions": first["assumptions"],
         "since": first["since"],
         "checkers": checkers,
         "unusable": dict(unusable),
-        "not_common": sorted(set().union(*entries.values()) - common),
+        "not_common": sorted(uneven),
         "variants": [
             {key: entry[key] for key in _SHARED}
             | {

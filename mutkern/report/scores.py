@@ -36,7 +36,7 @@ def assemble(head: Json, entries: Sequence[Json]) -> Json:
         "schema": SCHEMA,
         "complete": all(entry["status"] != "error" for entry in entries),
         **head,
-        "provenance": head["provenance"] | {"left_out": _left_out(entries, is_library)},
+        "provenance": head["provenance"] | {"left_out": left_out(entries, is_library)},
         "families": count_families(entries, is_library),
         "intervals": intervals(mutants, is_library) if settings["sample"] else None,
         "findings": [],
@@ -90,7 +90,7 @@ def rows(report: Entry) -> dict[str, collections.Counter[str]]:
     }
 
 
-def _left_out(entries: Iterable[Entry], is_library: bool) -> list[Json]:
+def left_out(entries: Iterable[Entry], is_library: bool = False) -> list[Json]:
     counted = (*FAULTS, *CONTROLS, *(["undecided"] * is_library))
     groups = collections.defaultdict(list)
     for entry in entries:

@@ -122,6 +122,10 @@ def caveats(report: Entry) -> list[str]:
     lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
     if since and since["everything"]:
         lines.append(f"Every line is audited: {since['everything']} has changed since {settings['since']}.")
+    if settings.get("preset"):
+        lines.append(
+            "A preset follows a protocol, on this corpus and at small sizes. It is not the upstream code."
+        )
     return lines + [f"Assumed for {line}." for line in report["assumptions"]]
 
 
