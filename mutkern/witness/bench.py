@@ -67,8 +67,14 @@ class Bench:
             )
 
     def probes(self, original: Program) -> list[Recipe]:
-        judge = self.judge()
-        return fingerprints.choose_probes(judge.problem, original, judge.device)
+        def choose() -> list[object]:
+            judge = self.judge()
+            return [
+                probe.to_json() for probe in fingerprints.choose_probes(judge.problem, original, judge.device)
+            ]
+
+        stored = cache.remember("probes", cache.digest(self.context, original.sources), choose)
+        return [*map(Recipe.from_json, stored)]
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
         keys = {p: cache.digest(self.context, p.sources, probe.to_json()) for p in programs}
