@@ -311,3 +311,8 @@ def test_guarded_inputs_keep_their_values_and_strides():
     assert all(map(torch.equal, outputs, inputs))
     assert seen == [(x.stride(), x.data_ptr() % 16) for x in inputs]
     assert any(not x.is_contiguous() for x in inputs)
+
+
+def test_atomic_sums_do_not_repeat_their_bits_for_the_bitwise_preset():
+    with pytest.raises(mutkern.BaselineError, match="differs from the original"):
+        mutkern.run_audit("bitwise", ROOT / "corpora" / "core" / "scatter_add", sample=1, device="cpu")

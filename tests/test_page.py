@@ -74,6 +74,8 @@ def test_the_first_screen_answers_three_questions(weak_report, show):
     strength, blind, change = page.locator(".answers section").all_inner_texts()
     assert f"Detected {total['detected']} of {total['faults']} faults" in strength
     assert "get through" in blind and weak_report["findings"][0]["remedy"] in change
+    shown = page.locator("#findings").text_content()
+    assert all(finding["text"] in shown for finding in weak_report["findings"]) and "e-0" in shown
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -125,7 +125,8 @@ def run_on(
     kernel = _Kernel(problem, runner, seed, watch)
     unchanged = runner.original or runner
     unchanged.load()
-    original = _Kernel(problem, unchanged, seed, None)
+    # On a GPU no two launches have the same timing, so atomic sums must not agree to the bit here either.
+    original = _Kernel(problem, unchanged, seed + 2**31, None)
     start = time.monotonic()
     raised: BaseException | None = None
     used = UsedFiles(checker.path.parent)

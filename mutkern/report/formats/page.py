@@ -7,11 +7,12 @@ import collections
 import functools
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from mutkern.files import Json, read_text
 from mutkern.report import advice, comparison, scores, text
@@ -47,7 +48,14 @@ def template(name: str) -> jinja2.Template:
         finalize=finalize,
     )
     environment.globals.update(text=text, advice=advice, scores=scores, charts=charts, rate=rate, count=count)
+    environment.filters["prose"] = _prose
     return environment.get_template(name)
+
+
+def _prose(words: str) -> Markup:
+    """A browser would break 2.1e-06 after its minus, and it would read as another number."""
+    html = str(escape(printable(words)))
+    return Markup(re.sub(r"\d(?:\.\d+)?e-\d+", r'<span class="whole">\g<0></span>', html))
 
 
 def render(report: Json) -> str:
