@@ -86,10 +86,8 @@ class Session:
                     "sources": entries.describe_sources(programs, root),
                     **self._request.describe_shard(whole, own, examination.codes),
                 }
-                repeated = self._request.repeats > 1
-                self.reports[name] = scores.assemble(
-                    head, [entries.describe_result(r, root, repeated) for r in results]
-                )
+                described = entries.describe_results(results, root, self._request.repeats > 1)
+                self.reports[name] = scores.assemble(head, described)
                 self.seconds[name] = round(statistics.median(o.seconds for o in originals), 4)
 
     def _audit(self, name: str, pool: Pool, ledger: Ledger, scratch: Path) -> Audit:

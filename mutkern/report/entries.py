@@ -88,6 +88,15 @@ def describe_result(result: Result, corpus: Path, repeated: bool = False) -> Jso
     return entry
 
 
+def describe_results(results: Iterable[Result], corpus: Path, repeated: bool) -> list[Json]:
+    """Faults with the same witness share its description, which is most of an entry's size."""
+    described, witnesses = [], dict[object, Json]()
+    for result in results:
+        described.append(entry := describe_result(result, corpus, repeated))
+        entry["witness"] = witnesses.setdefault(result.standing.witness, entry["witness"])
+    return described
+
+
 def _describe_original(original: Original, corpus: Path) -> Json:
     runs = list(original.runs.values())
     rejections = sum(run.verdict.outcome == "rejected" for run in runs)

@@ -83,12 +83,13 @@ class Examination:
     ) -> None:
         jobs = [(self._of(mutant).bench, mutant, recipes) for mutant, recipes in pairs if recipes]
         for index, result in self._pool.stream(stage, _confirm, jobs, at_once=at_once):
-            mutant = jobs[index][1]
+            _, mutant, recipes = jobs[index]
             if isinstance(result, Failure):
                 self._standings[mutant.id] = Standing(mutant, "error", result.reason)
             elif result[0] is not None:
-                self._of(mutant).remember(mutant, (result[0],))
-                self._standings[mutant.id] = self._of(mutant).standing(mutant, *result)
+                witness = recipes[recipes.index(result[0])]  # which many share, unlike the worker's copy
+                self._of(mutant).remember(mutant, (witness,))
+                self._standings[mutant.id] = self._of(mutant).standing(mutant, witness, result[1])
 
     def _needs_search(self, mutant: Mutant) -> bool:
         if not self._resume:

@@ -37,7 +37,7 @@ MAX_SPREAD = 1024.0
 _FEW, _MANY = 6, 18
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Ruling:
     """What one input shows about one variant."""
 

@@ -25,7 +25,7 @@ FILE = "witnesses.json"
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     sources: str  # a digest of what was searched
     witnesses: tuple[Recipe, ...] = ()
