@@ -39,6 +39,11 @@ class Changes:
                 return file
         return None
 
+    @property
+    def edited_settings(self) -> list[Path]:
+        """They may name another checker, or fewer tests, though no file of those has changed."""
+        return [p for p in self._edited if p.name == "pyproject.toml" and Path.cwd().is_relative_to(p.parent)]
+
     def edited_in(self, folders: Iterable[Path]) -> list[Path]:
         """Deleted files too."""
         places = [folder.resolve() for folder in folders]

@@ -187,6 +187,10 @@ def test_settings_and_since_in_a_repository(softmax, write, cli, tmp_path, monke
     result, places = audit("--since", "HEAD", "--baseline", baseline)
     assert (result.exit_code, places) == (0, {("block.cu", 24)})
 
+    edit(tmp_path / "pyproject.toml", "explain = false", "explain = false\nseed = 0")
+    result, places = audit("--since", "HEAD")
+    assert len(places) == 3 and "pyproject.toml has changed since HEAD" in result.stdout
+
     helper.write_text("TOLERANCE = 1e5\n")
     result, places = audit("--since", "HEAD", "--baseline", baseline)
     assert (result.exit_code, len(places)) == (1, 3) and "limits.py has changed since HEAD" in result.stdout

@@ -105,7 +105,7 @@ class LibrarySession:
         # A test that was deleted is among the changes, and not among the files.
         others = changes.edited_in(map(Path, (*folders, *self._request.rules, *as_list(self._corpus or ()))))
         files = {*tests_files, *others, *self._request.rule_files} - self._project.names.keys()
-        culprit = changes.first_among(files)
+        culprit = changes.first_among([*files, *changes.edited_settings])
         return self._chosen if culprit else changes.touching(self._chosen), culprit
 
     def _settings(self) -> Json:

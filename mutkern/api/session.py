@@ -115,7 +115,7 @@ class Session:
         if (changes := self._changes) is None:
             return self._chosen, None
         rules = [*self._request.rule_files, *changes.edited_in(map(Path, self._request.rules))]
-        if culprit := changes.first_among([*checkers_files, *rules]):
+        if culprit := changes.first_among([*checkers_files, *rules, *changes.edited_settings]):
             return self._chosen, culprit
         narrowed = []
         for loaded, _, own in self._groups:
