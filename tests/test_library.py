@@ -269,10 +269,10 @@ def test_resumed_and_sharded_runs_give_the_report_of_one_run(library, tmp_path):
         audit(out=tmp_path / "broken", resume=True, **options)
 
 
-def test_since_takes_the_changed_lines_or_all_if_a_test_has_changed(library):
+def test_since_takes_the_changed_lines_or_all_if_the_tests_have_changed(library):
     commit_all(library)
     options = {"rule": ["floor-tiles", "half-root"], "since": "HEAD", "explain": False}
     edit(library / OPS, "tl.rsqrt(", "tl.rsqrt( ")
     assert {mutant["line"] for mutant in audit(**options)["mutants"]} == {16}
-    edit(library / "tests" / "test_norms.py", "import torch", "import torch  # edited")
+    edit(library / "pytest.ini", "[pytest]", "[pytest]\naddopts = -k 'not nothing'")
     assert {mutant["line"] for mutant in audit(**options)["mutants"]} >= {16, 65}

@@ -69,6 +69,7 @@ example = ["c = a + b;", "c = a * b;"]
         ('"$A + $B"', '"$A + "', "cannot parse `$A + `"),
         ('"$A + $B"', '""', "must be an expression"),
         ('"$A * $B"', '"$A * $C"', "unknown placeholder `C`"),
+        ('"$A * $B"', '"$A * $"', "needs a name"),
         ('"$A * $B"', '"$A * $B;"', "both be expressions"),
         ('"float"', '"flaot"', "did you mean `float`"),
         ("{ A =", "{ Z =", "unknown placeholder `Z`"),

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mutkern.mutate.tree import MANY, ONE, Node, Source
+from mutkern.mutate.tree import MANY, ONE, Node, ParseError, Source
 
 _STATEMENT_WRAPPERS = ("expression_statement", "Expr")
 
@@ -23,6 +23,8 @@ class Pattern:
     def __init__(self, code: str, language: type[Source]) -> None:
         self.source, self.nodes = language.fragment(code.replace("$$", MANY).replace("$", ONE))
         self.names = {name for top in self.nodes for node in top.walk() if (name := placeholder(node))}
+        if any(placeholder(node) == "" for top in self.nodes for node in top.walk()):
+            raise ParseError("a `$` needs a name after it")
 
     @property
     def is_statements(self) -> bool:
