@@ -19,6 +19,7 @@ from mutkern.device.arguments import storage_bytes
 from mutkern.device.foreign import host_build
 from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
 from mutkern.device.fresh_memory import fill_fresh
+from mutkern.errors import MutkernError
 from mutkern.mutate.cuda_parts import base_name, device_part, kernels
 from mutkern.patching import patched
 
@@ -44,6 +45,21 @@ def routed(launcher: Launcher) -> Iterator[None]:
         _launchers.pop()
 
 
+def _unloaded() -> contextlib.AbstractContextManager[None]:
+    """torch loads what it builds, and pybind11 would then return that copy for the one in the cache."""
+    from torch.utils import cpp_extension
+
+    return patched(cpp_extension, _import_module_from_library=lambda *_: None)
+
+
+def _require_module(name: str, options: Mapping[str, Any]) -> None:
+    if not options.get("is_python_module", True):
+        raise MutkernError(
+            f"the extension {name} is not a Python module, and mutkern cannot follow calls "
+            "through torch.ops. Export its functions with `functions=` or PYBIND11_MODULE"
+        )
+
+
 def _joined(sources: str | Sequence[str] | None) -> str:
     return sources if isinstance(sources, str) else "\n".join(sources or ())
 
@@ -59,6 +75,7 @@ def _load_inline(
 ) -> Any:
     if not cuda_sources:
         return real(name, cpp_sources, cuda_sources, *rest, **options)
+    _require_module(name, options)
     files = {"main.cpp": _joined(cpp_sources) + host_build.HOOK, "cuda.cu": _joined(cuda_sources)}
     settings = _flags(options) | {"functions": options.get("functions")}
 
@@ -69,7 +86,8 @@ def _load_inline(
             t.replace(f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,")
             for t in (cpp, cuda)
         )
-        real(library, cpp, cuda, build_directory=str(folder), **settings)
+        with _unloaded():
+            real(library, cpp, cuda, build_directory=str(folder), **settings)
 
     return _Extension(files, settings, builder, host_build.import_library)
 
@@ -87,10 +105,12 @@ def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
     if not any(str(source).endswith(".cu") for source in sources):
         return real(name, sources, **options)
+    _require_module(name, options)
     settings = _flags(options)
 
     def builder(library: str, paths: list[str], folder: Path) -> None:
-        real(library, paths, build_directory=str(folder), **settings)
+        with _unloaded():
+            real(library, paths, build_directory=str(folder), **settings)
 
     folders = list(dict.fromkeys(Path(source).parent for source in sources))
     return _Extension(_read_project(sources), settings, builder, host_build.import_library, folders)

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +25,8 @@ LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
 
 # Is given the library's name, the paths of its sources, and a folder, in which it leaves NAME.so.
 Builder = Callable[[str, list[str], Path], object]
+
+_COMPLAINT = re.compile(r": (fatal )?error\b|\bld: cannot|undefined reference|nvcc fatal")
 
 _intact: set[Path] = set()
 
@@ -61,8 +64,7 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
                 with patched(os, environ=os.environ | targets):
                     builder(name, sources, Path(folder))
             except RuntimeError as error:
-                complaints = [line for line in str(error).splitlines() if "error" in line.lower()[:300]]
-                cause = (complaints[1:] or complaints or [str(error)])[0].replace(f"{folder}/", "")
+                cause = first_complaint(str(error)).replace(f"{folder}/", "")
                 raise MachineError(f"the extension's host code does not build: {cause[:400]}") from None
             return Path(folder, f"{name}.so").read_bytes()
 
@@ -74,11 +76,19 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
     return library
 
 
+def first_complaint(log: str) -> str:
+    """The compiler's or linker's own words, from among a build's commands and summaries."""
+    lines = log.strip().splitlines() or [""]
+    return next((line.strip() for line in lines if _COMPLAINT.search(line)), lines[0])
+
+
 @functools.cache
 def import_library(path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None
-    return importlib.util.module_from_spec(spec)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 LAUNCHER = ctypes.CFUNCTYPE(
