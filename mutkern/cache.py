@@ -21,6 +21,7 @@ from mutkern.files import cannot_write, require_writable, write_atomically
 _LAYOUT = "mutkern-1"
 _CHECKSUMS = "checksums"
 SCRATCH = "scratch"
+RUNS = "runs"  # a lock. Nothing is removed from the cache while anyone shares it
 
 
 def root() -> Path:
@@ -105,9 +106,10 @@ def lock(name: str, wait: bool = True, shared: bool = False) -> Iterator[bool]:
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
     """A folder that goes with its run. One that a killed run leaves goes when the cache is next trimmed."""
-    require_writable(place(SCRATCH))
-    with tempfile.TemporaryDirectory(dir=place(SCRATCH), ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    with lock(RUNS, shared=True):
+        require_writable(place(SCRATCH))
+        with tempfile.TemporaryDirectory(dir=place(SCRATCH), ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
 
 
 @functools.cache

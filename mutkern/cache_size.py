@@ -16,7 +16,6 @@ from mutkern.errors import MutkernError
 from mutkern.files import require_writable
 
 _DEFAULT_LIMIT = "10G"
-_RUNS = "runs"
 _SHARE_OF_TIME = 0.01  # that measuring a large cache may take
 
 
@@ -39,10 +38,10 @@ def in_use() -> Iterator[None]:
     most = limit()
     require_writable(cache.root())
     try:
-        with cache.lock(_RUNS, shared=True):
+        with cache.lock(cache.RUNS, shared=True):
             yield
     finally:
-        with contextlib.suppress(OSError, MutkernError), cache.lock(_RUNS, wait=False) as is_alone:
+        with contextlib.suppress(OSError, MutkernError), cache.lock(cache.RUNS, wait=False) as is_alone:
             if is_alone:
                 _trim_if_due(most)
 
@@ -52,7 +51,7 @@ def size() -> int:
 
 
 def clear() -> None:
-    with cache.lock(_RUNS, wait=False) as is_alone:
+    with cache.lock(cache.RUNS, wait=False) as is_alone:
         if not is_alone:
             raise MutkernError(
                 f"{cache.root()}: another run is using this cache. Clear it when that has ended"

@@ -62,6 +62,17 @@ def test_the_least_recently_used_entries_go_once_no_run_needs_them(own_cache, mo
     assert [cache.get("nvrtc", key) is not None for key in keys] == [False] * 10 + [True] * 10
 
 
+def test_a_run_that_ends_removes_only_abandoned_scratch_folders(own_cache):
+    (abandoned := cache.place(cache.SCRATCH, "left")).mkdir(parents=True)
+    with cache.scratch() as folder:
+        with cache_size.in_use():
+            pass
+        assert folder.is_dir()
+    with cache_size.in_use():
+        pass
+    assert not abandoned.exists()
+
+
 def test_clearing_spares_whatever_else_is_in_the_folder(own_cache, cli):
     cache.put("nvrtc", cache.digest(1), b"code")
     (thesis := own_cache / "thesis.tex").write_text("mine")
