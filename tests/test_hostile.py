@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import subprocess
 import time
 
 import psutil
@@ -86,6 +87,17 @@ os.mkdir(f"{here}/run{os.getpid()}-{time.time_ns()}")"""
 
 def nothing():
     return False
+
+
+def start_daemon():
+    return os.getpid(), subprocess.Popen(["sleep", "1000"], start_new_session=True).pid
+
+
+def test_no_worker_or_daemon_is_running_once_the_pool_has_closed():
+    for _ in range(100):  # each is a race with the system, which ends a killed process in its own time
+        with contextlib.closing(LocalPool(2, nothing, nothing)) as pool:
+            pids = [pid for pair in pool.map("", start_daemon, [()] * 2) for pid in pair]
+        assert not any(map(is_running, pids))
 
 
 def visible_gpu():
