@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mutkern.errors import MutkernError
-from mutkern.files import Json, PathLike, write_atomically, write_json
+from mutkern.files import Json, PathLike, replacing, write_json
 
 REPORT, COMPARISON = "report.json", "comparison.json"
 # The module that renders each, and the file for one checker and for several.
@@ -43,5 +43,7 @@ def write(report: Json, out: Path, formats: Sequence[str]) -> list[Path]:
             )
         files[out / file] = importlib.import_module(f"mutkern.report.formats.{module}").render(report)
     for path, text in files.items():
-        write_atomically(path, text.encode(errors="replace"))
+        with replacing(path) as stream:
+            pieces = [text] if isinstance(text, str) else text
+            stream.writelines(piece.encode(errors="replace") for piece in pieces)
     return list(files)

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -58,26 +59,27 @@ def _prose(words: str) -> Markup:
     return Markup(re.sub(r"\d(?:\.\d+)?e-\d+", r'<span class="whole">\g<0></span>', html))
 
 
-def render(report: Json) -> str:
+def render(report: Json) -> Iterator[str]:
+    """In pieces: whole copies of a large page would be the peak of an audit's memory."""
     style, script = (read_text(_TEMPLATES / name) for name in ("style.css", "script.js"))
     if "checkers" in report:
         ranked = sorted(report["checkers"], key=lambda checker: -scores.total(checker)["detected"])
-        return template("comparison.html").render(
+        return template("comparison.html").generate(
             report=report, style=Markup(style), comparison=comparison, ranked=ranked
         )
-    return template("report.html").render(
+    return template("report.html").generate(
         report=report,
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=Markup(json.dumps(_data(report), separators=(",", ":")).replace("<", "\\u003c")),
+        data=(Markup(piece.replace("<", "\\u003c")) for piece in _data(report)),
         weakest=_weakest_families(report),
         worst_line=_worst_line(report),
     )
 
 
-def _data(report: Json) -> Json:
-    """Many faults have the same witness, so each is there once."""
+def _data(report: Json) -> Iterator[str]:
+    """One JSON object. Many faults have the same witness, so each is there once."""
     witnesses: dict[str, int] = {}
     findings = {
         name: index for index, finding in enumerate(report["findings"]) for name in finding["mutants"]
@@ -89,7 +91,9 @@ def _data(report: Json) -> Json:
         )
         return [*map(entry.get, _FOR_THE_SCRIPT), text.change(entry), witness, findings.get(entry["id"])]
 
-    rows = [row(entry) for entry in scores.entries_of(report)]
+    yield '{"rows":['
+    for index, entry in enumerate(scores.entries_of(report)):
+        yield ("," if index else "") + _compact(row(entry))
     columns = [*_FOR_THE_SCRIPT, "change", "witness", "finding"]
     sources = list(report["sources"].items())
     wrong = ["missed", *["undecided"] * ("tests" in report), "rejected"]
@@ -97,7 +101,12 @@ def _data(report: Json) -> Json:
         "wrong": wrong,
         "corpus": (report["provenance"] or {}).get("folder") or report["settings"]["corpus"],
     }
-    return {"columns": columns, "rows": rows, "witnesses": list(witnesses), "sources": sources, **about}
+    rest = {"columns": columns, "witnesses": list(witnesses), "sources": sources, **about}
+    yield "]," + _compact(rest).removeprefix("{")
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def _weakest_families(report: Json) -> list[tuple[str, collections.Counter[str], int]]:
