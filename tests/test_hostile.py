@@ -100,6 +100,14 @@ def test_no_worker_or_daemon_is_running_once_the_pool_has_closed():
         assert not any(map(is_running, pids))
 
 
+def test_dismissed_workers_have_ended_before_a_job_is_tried_alone():
+    with contextlib.closing(LocalPool(2, nothing, nothing)) as pool:
+        for disposable in (False, True) * 50:
+            pids = pool.map("", os.getpid, [()] * 2, disposable=disposable)
+            pool.dismiss()
+            assert not any(map(is_running, pids))
+
+
 def visible_gpu():
     time.sleep(0.2)
     return os.environ["CUDA_VISIBLE_DEVICES"]

@@ -13,6 +13,7 @@ from typing import Any
 
 from mutkern.workers.parent import Parent
 from mutkern.workers.pool import Failure, Pool, Progress, Step
+from mutkern.workers.processes import is_alive, wait_for_end
 
 
 @dataclass
@@ -55,6 +56,7 @@ class LocalPool(Pool):
         self.size, self._gpus = size, gpus
         self._idle: list[_Worker] = []
         self._busy: dict[Connection, _Job] = {}
+        self._ending: list[int] = []  # killed, but perhaps not gone
         self._parent = Parent.obtain(warm_up, is_spent)
 
     def prepare(self, function: Callable[..., object], *arguments: Any, is_harmless: bool) -> None:
@@ -90,7 +92,7 @@ class LocalPool(Pool):
                 continue
             del self._busy[connection]
             if spent or job.disposable or len(self._idle) >= self.size:
-                job.worker.kill()
+                self._kill(job.worker)
             else:
                 self._idle.append(job.worker)
             if isinstance(result, Step):
@@ -101,10 +103,15 @@ class LocalPool(Pool):
                 ended.append((job.index, result))
         return ended
 
+    def _kill(self, worker: _Worker) -> None:
+        worker.kill()
+        self._ending = [*filter(is_alive, self._ending), worker.pid]
+
     def dismiss(self) -> None:
         for worker in (*self._idle, *(job.worker for job in self._busy.values())):
-            worker.kill()
+            self._kill(worker)
         self._idle, self._busy = [], {}
+        wait_for_end(self._ending)  # a job that is tried alone needs their memory
 
     def close(self) -> None:
         self.dismiss()

@@ -13,7 +13,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,11 +21,11 @@ import psutil
 
 from mutkern.errors import MutkernError, describe
 from mutkern.workers.pool import Failure
+from mutkern.workers.processes import kill_descendants
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 FORK, PREPARE = b"f", b"p"
 _MOST_GROWTH_BYTES = 2**30  # of a worker, since its first job
-_MOST_SECONDS_TO_END = 10  # a process that is stuck in a driver may never
 
 
 def main(descriptor: int) -> None:
@@ -36,26 +35,6 @@ def main(descriptor: int) -> None:
         _serve(socket.socket(fileno=descriptor), Connection(os.dup(descriptor)))
     finally:
         kill_descendants(os.getpid())
-
-
-def kill_descendants(pid: int) -> None:
-    """Returns once they have ended, which is some time after the signal."""
-    deadline = time.monotonic() + _MOST_SECONDS_TO_END
-    # One look is not enough: it misses the children of a process that ends while it is taken.
-    while (_kill_living(pid) or _kill_living(pid)) and time.monotonic() < deadline:
-        time.sleep(0.005)
-
-
-def _kill_living(ancestor: int) -> bool:
-    """Whether there were any."""
-    found = False
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(ancestor).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                status = process.status()
-                process.kill()
-                found |= status not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-    return found
 
 
 def _serve(requests: socket.socket, controller: Connection) -> None:

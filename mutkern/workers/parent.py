@@ -15,7 +15,8 @@ from typing import Any
 
 from mutkern import cache
 from mutkern.errors import IncompleteError, MutkernError
-from mutkern.workers.nursery import FORK, PREPARE, kill_descendants
+from mutkern.workers.nursery import FORK, PREPARE
+from mutkern.workers.processes import kill_descendants
 
 # Starting one takes seconds, so the last is kept for a program's next call, if that would start the same.
 _spare: dict[object, Parent] = {}
