@@ -138,12 +138,12 @@ class Gpu:
         shared = self._reserve_shared(function, launch.shared)
         warps = -(-math.prod(launch.block) // 32)
         block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
-        checked(cu.cuMemcpyHtoD(control, block, len(block)))
         stream = launch.foreign_stream
         if stream and manner.watchful:
             return  # the search takes that stream to be busy until the results have been read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
+            checked(cu.cuMemcpyHtoD(control, block, len(block)))
             _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers])
             return
 
@@ -151,7 +151,14 @@ class Gpu:
             torch.cuda.synchronize()
         self._slots += [Slot() for _ in launch.buffers[len(self._slots) :]]
         staged = list(zip(self._slots, launch.buffers, strict=False))
-        addresses = [slot.upload(buffer, manner.fill) for slot, buffer in staged]
+        addresses = [slot.hold(buffer) for slot, buffer in staged]
+        # Workers take turns on a GPU, and fills and small copies need a turn as kernels do. Queued
+        # last, with nothing waited for in between, they share the kernel's.
+        for slot, buffer in sorted(staged, key=lambda pair: -pair[1].numel()):
+            slot.upload(buffer)
+        checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
+        for slot, buffer in staged:
+            slot.fill_guards(buffer, manner.fill)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
         patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
         if stream:

@@ -28,28 +28,37 @@ class Slot:
         self._start = int(reserved) + _MOAT_BYTES
         self._size = 0
 
-    def upload(self, buffer: torch.Tensor, fill: int) -> int:
-        """Returns the address of the copy."""
+    def hold(self, buffer: torch.Tensor) -> int:
+        """Makes room for a copy, and returns its address."""
         needed = guard_before(buffer) + buffer.numel() + GUARD_BYTES
         self._map(-(-needed // self._granule) * self._granule)
-        checked(cu.cuMemsetD8(self._start, fill, self._size))
-        address = self._start + guard_before(buffer)
+        return self._start + guard_before(buffer)
+
+    def upload(self, buffer: torch.Tensor) -> None:
         if buffer.numel():
-            checked(cu.cuMemcpy(address, buffer.data_ptr(), buffer.numel()))
-        return address
+            checked(
+                cu.cuMemcpyAsync(self._start + guard_before(buffer), buffer.data_ptr(), buffer.numel(), 0)
+            )
 
     def download(self, buffer: torch.Tensor) -> None:
         if buffer.numel():
             checked(cu.cuMemcpy(buffer.data_ptr(), self._start + guard_before(buffer), buffer.numel()))
 
+    def fill_guards(self, buffer: torch.Tensor, fill: int) -> None:
+        for address, size in self._guards(buffer):
+            checked(cu.cuMemsetD8Async(address, fill, size, 0))
+
     def guards_changed(self, buffer: torch.Tensor, fill: int) -> bool:
-        end = guard_before(buffer) + buffer.numel()
-        for offset, size in ((0, guard_before(buffer)), (end, self._size - end)):
+        for address, size in self._guards(buffer):
             guard = np.empty(size, np.uint8)
-            checked(cu.cuMemcpyDtoH(guard.ctypes.data, self._start + offset, size))
+            checked(cu.cuMemcpyDtoH(guard.ctypes.data, address, size))
             if guard.min() != fill or guard.max() != fill:
                 return True
         return False
+
+    def _guards(self, buffer: torch.Tensor) -> list[tuple[int, int]]:
+        end = guard_before(buffer) + buffer.numel()
+        return [(self._start, guard_before(buffer)), (self._start + end, self._size - end)]
 
     def _map(self, size: int) -> None:
         if size == self._size:
