@@ -89,20 +89,24 @@ class Baseline:
         self.failing = [t.name for t in tests if outcomes[t.name][0] == "failed" and t not in reaching]
         self._require_usable(reaching, outcomes)
         self.tests = reaching
-        if imports := [name for own in self._survey.all("imports") for name in own]:
-            preload(trials.pool, plan, imports)
+        self._preload(self._survey)
         choices: dict[str, dict[str, str]] = {}
         for kernel, key, config in self._survey.all("choice"):
             choices.setdefault(kernel, {}).setdefault(key, config)
         self.plan = replace(plan, choices=choices)
 
     def _collect(self) -> list[str]:
-        notes = self._trials.on_original("Collecting tests", [replace(self.plan, tests=())])
+        notes = self._trials.on_original("Collecting tests", [replace(self.plan, tests=(), task="collect")])
         for complaint in notes.all("broken"):
             raise MutkernError(f"the tests cannot be collected: {complaint}")
         if not (tests := [test for listed in notes.all("tests") for test in listed]):
             raise MutkernError("no tests were collected")
+        self._preload(notes)
         return tests
+
+    def _preload(self, notes: Notes) -> None:
+        if imports := [name for own in notes.all("imports") for name in own]:
+            preload(self._trials.pool, self.plan, imports)
 
     def _test(self, name: str, seconds: float, fixtures: list[str]) -> Test:
         shared = (s for s in self._survey.scopes if s.startswith("fixture ") and s.split()[1] in fixtures)

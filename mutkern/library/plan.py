@@ -27,8 +27,9 @@ class Plan:
     manner: Manner = field(default_factory=Manner)
     step_limits: Mapping[str, int] = field(default_factory=dict)  # by scope
     choices: Choices = field(default_factory=dict)
-    # survey: note which code runs, and on a GPU tune it. record: keep the answers. compare: with those.
-    # describe: note the calls' signatures. spoil: make the wrong elements of `spoilt` grossly wrong.
+    # collect: list the tests. survey: note which code runs, and on a GPU tune it. record: keep the
+    # answers. compare: with those. describe: note the calls' signatures. spoil: make the wrong elements
+    # of `spoilt` grossly wrong.
     task: str = "run"
     routes_all: bool = False  # on a GPU too, and not only the kernels of the project's files
     spoilt: frozenset[str] = frozenset()

@@ -54,7 +54,7 @@ class Pytest:
             lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]
             errors = [line for line in lines if "error" in line.lower() and "usage:" not in line]
             stage.journal.note("broken", (errors or lines)[-1].strip())
-        if plan.task == "survey":
+        if plan.task in ("collect", "survey"):
             modules = installed_modules(plan.project, [name for name in sys.modules if name not in known])
             stage.journal.note("imports", [__name__, *modules])
 
@@ -71,7 +71,8 @@ class _Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
-        vars(config.option).update({name: v for name, v in _OVERRIDDEN.items() if name in config.option})
+        wanted = _OVERRIDDEN | {"benchmark_storage": str(self._plan.journal.parent / "benchmarks")}
+        vars(config.option).update({name: v for name, v in wanted.items() if name in config.option})
         return (yield)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

@@ -7,14 +7,10 @@ import contextlib
 import functools
 import os
 import re
-import sys
 import types
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.abc import SourceLoader
-from importlib.machinery import SourceFileLoader
-from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any, cast
 
@@ -39,6 +35,7 @@ from mutkern.device.gpu.driver import has_started
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.files import write_atomically
+from mutkern.library.bytecode import bytecode_folder, bytecode_in_cache
 from mutkern.library.calls import Call, Calls
 from mutkern.library.journal import Journal
 from mutkern.library.plan import Plan
@@ -78,6 +75,7 @@ class Stage(Runner):
         _keep_out_of_users_files(self.plan)
         run = JITFunction.run
         with (
+            bytecode_in_cache(),
             self._noting_files(),
             self.calling(self.plan.manner),
             self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
@@ -88,7 +86,7 @@ class Stage(Runner):
             hosting(self.program, self),
             # Otherwise a backward pass runs in a thread that is not traced.
             torch.autograd.set_multithreading_enabled(False),
-            self._tracer.tracing(),
+            self._tracer.tracing(self.plan.task != "collect"),
         ):
             self.enter(self.journal.scope)
             yield
@@ -276,21 +274,11 @@ def _epsilon(ptx: str) -> float:
     return next((epsilon for types, epsilon in _EPSILONS.items() if re.search(types, ptx)), 2.0**-52)
 
 
-def _code_despite_damage(loader: SourceFileLoader, name: str) -> types.CodeType | None:
-    try:
-        return SourceLoader.get_code(loader, name)
-    except (EOFError, ValueError, TypeError):  # from reading its bytecode, which is in mutkern's cache
-        Path(cache_from_source(loader.path)).unlink(missing_ok=True)
-        return SourceLoader.get_code(loader, name)
-
-
 def _keep_out_of_users_files(plan: Plan) -> None:
     for name in _CACHES:
         os.environ[name] = str(cache.place("tools", name.removesuffix("_DIR").lower()))
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(plan.journal.parent / "hypothesis")
-    sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = str(cache.place("tools", "bytecode"))
-    sys.dont_write_bytecode = False
-    SourceFileLoader.get_code = _code_despite_damage  # type: ignore[method-assign, assignment]
+    os.environ["PYTHONPYCACHEPREFIX"] = bytecode_folder()
     # Code that torch compiles launches its kernels past Triton's front end. The interpreter hides faults.
     os.environ["TORCHDYNAMO_DISABLE"] = os.environ["TORCH_COMPILE_DISABLE"] = "1"
     knobs.runtime.interpret = False
