@@ -12,8 +12,11 @@ from conftest import SOFTMAX, edit, is_running
 
 import mutkern
 from mutkern.audit import estimate
+from mutkern.device.gpu.queues import queues_for, use_one_queue
+from mutkern.selection import Catalogue
 from mutkern.workers.capacity import WORKER_BYTES, default_size
 from mutkern.workers.local import LocalPool
+from mutkern.workers.pool import Step
 
 
 @pytest.fixture
@@ -118,6 +121,25 @@ def test_workers_are_spread_over_the_gpus_also_after_they_are_replaced():
         for disposable in (False, True):
             found = pool.map("", visible_gpu, [()] * 4, disposable=disposable)
             assert collections.Counter(found) == {"3": 2, "GPU-b": 2}
+
+
+def queues(subject, again):
+    return Step(queues, (None, False)) if again else os.environ["CUDA_DEVICE_MAX_CONNECTIONS"]
+
+
+@pytest.mark.parametrize(("users", "plain", "streams"), [(None, "1", "8"), ("4", "4", "4")])
+def test_only_what_uses_streams_needs_a_worker_with_several_queues(monkeypatch, users, plain, streams):
+    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
+    if users:
+        monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", users)
+    ((_, mutants),) = Catalogue.load(SOFTMAX, ()).problems
+    racing = [mutant for mutant in mutants if mutant.needs == "second-stream"]
+    others = [mutant for mutant in mutants if mutant not in racing]
+    with contextlib.closing(LocalPool(2, use_one_queue, nothing)) as pool:
+        pool.environment_for = queues_for
+        assert set(pool.map("", queues, [(mutant, False) for mutant in others])) == {plain}
+        jobs = [(subject, True) for mutant in racing for subject in (mutant, mutant.program)]
+        assert pool.map("", queues, jobs) == [streams] * 6
 
 
 @pytest.mark.parametrize(

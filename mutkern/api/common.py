@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mutkern import cache, cache_size
 from mutkern.device import Target, any_broken, choose, free_memory
+from mutkern.device.gpu.queues import queues_for
 from mutkern.errors import MutkernError
 from mutkern.files import Json
 from mutkern.workers.capacity import default_size
@@ -44,6 +45,8 @@ def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterato
     with cache_size.in_use():
         size, warm_up = jobs or default_size(list(gpus.values())), functools.partial(_warm_up, target)
         pool = LocalPool(size, warm_up, any_broken, progress, list(gpus))
+        if target.device == "cuda":
+            pool.environment_for = queues_for
         with contextlib.closing(pool):
             yield target, pool
 
@@ -65,6 +68,8 @@ def cluster(
         if device == "cuda" and not pool.gpus:
             raise MutkernError(f"the Ray cluster at {address} has no GPU. Use --device cpu for the simulator")
         on_gpus = device != "cpu" and pool.gpus > 0
+        if on_gpus:
+            pool.environment_for = queues_for
         pool.open(jobs, on_gpus, folders, functools.partial(_arrive, "cuda" if on_gpus else "cpu"))
         if pool.traits["mutkern"] != own_version():
             raise MutkernError("the Ray nodes have another version of mutkern than this machine")

@@ -17,6 +17,7 @@ from mutkern.corpus.loader import PROBLEM_FILE, load_problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target, open_device
+from mutkern.device.gpu.queues import use_one_queue
 from mutkern.errors import MutkernError
 from mutkern.witness import candidates, fingerprints
 from mutkern.witness.fingerprints import Fingerprint
@@ -36,6 +37,8 @@ def warm_up(target: Target) -> None:
         from mutkern.device.simulator.machine import compile_scheduler
 
         compile_scheduler()
+    else:
+        use_one_queue()
 
 
 @dataclass(frozen=True)

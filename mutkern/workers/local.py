@@ -7,12 +7,12 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from mutkern.workers.parent import Parent
-from mutkern.workers.pool import Failure, Pool, Progress, Step
+from mutkern.workers.pool import Environment, Failure, Pool, Progress, Step
 from mutkern.workers.processes import is_alive, wait_for_end
 
 
@@ -21,6 +21,7 @@ class _Worker:
     pid: int
     connection: Connection
     gpu: str | None
+    environment: Environment
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):  # a new worker may not lead its group yet
@@ -67,15 +68,25 @@ class LocalPool(Pool):
         self._parent.prepare(function, arguments, is_harmless)
 
     def start(self, index: int, step: Step, disposable: bool) -> None:
-        worker = self._idle.pop() if self._idle and not disposable else self._hire()
+        worker = self._hire(step.environment) if disposable else self._worker_with(step.environment)
         self._busy[worker.connection] = _Job(index, step, disposable, worker, time.monotonic() + step.seconds)
         with contextlib.suppress(OSError):  # a dead worker is noticed in collect()
             worker.connection.send((step.function, step.arguments))
 
-    def _hire(self) -> _Worker:
+    def _worker_with(self, environment: Environment) -> _Worker:
+        for worker in reversed(self._idle):
+            if environment <= worker.environment:
+                self._idle.remove(worker)
+                return worker
+        if self._idle:  # the new one needs its memory
+            self._kill(self._idle.pop(0))
+        return self._hire(environment)
+
+    def _hire(self, environment: Environment) -> _Worker:
         taken = [job.worker.gpu for job in self._busy.values()]
         gpu = min(self._gpus, key=taken.count, default=None)
-        return _Worker(*self._parent.fork({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}), gpu)
+        variables = dict(environment) | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
+        return _Worker(*self._parent.fork(variables), gpu, environment)
 
     def collect(self) -> list[tuple[int, Any]]:
         soonest = min(job.deadline for job in self._busy.values())
@@ -96,7 +107,7 @@ class LocalPool(Pool):
             else:
                 self._idle.append(job.worker)
             if isinstance(result, Step):
-                self.start(job.index, result, job.disposable)
+                self.start(job.index, replace(result, environment=job.step.environment), job.disposable)
             elif isinstance(result, Failure):
                 ended.append((job.index, Failure(result.reason, job.step.fallback)))
             else:

@@ -13,6 +13,7 @@ from mutkern.errors import MutkernError
 Result = TypeVar("Result")
 # Called with the name of a stage, how many of its jobs are done, and how many there are.
 Progress = Callable[[str, int, int], None]
+Environment = frozenset[tuple[str, str]]
 
 _DEFAULT_TIMEOUT = 3600.0
 
@@ -25,6 +26,7 @@ class Step:
     arguments: tuple[Any, ...]
     timeout: float | None = None
     fallback: Any = None  # the job's result if this step gives none
+    environment: Environment = frozenset()  # what its worker must have started with
 
     @property
     def seconds(self) -> float:
@@ -44,6 +46,8 @@ class Pool(abc.ABC):
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress or (lambda stage, done, total: None)
+        # From a job's arguments.
+        self.environment_for: Callable[[Sequence[Any]], Environment] = lambda arguments: frozenset()
 
     @abc.abstractmethod
     def start(self, index: int, step: Step, disposable: bool) -> None:
@@ -84,7 +88,9 @@ class Pool(abc.ABC):
 
         A job that fails is tried again at the end, alone: the others may have taken its memory or its time.
         """
-        waiting, failed, done = collections.deque(range(len(jobs))), list[int](), 0
+        needs, failed, done = [*map(self.environment_for, jobs)], list[int](), 0
+        # Those that need particular workers go together, so that they share them.
+        waiting = collections.deque(sorted(range(len(jobs)), key=lambda index: not needs[index]))
         if jobs:
             self._progress(stage, 0, len(jobs))
         for is_alone in (False, True):
@@ -94,7 +100,9 @@ class Pool(abc.ABC):
                     if is_alone:
                         self.dismiss()
                     index, running = waiting.popleft(), running + 1
-                    self.start(index, Step(function, jobs[index], timeout), disposable)
+                    self.start(
+                        index, Step(function, jobs[index], timeout, environment=needs[index]), disposable
+                    )
                 for index, result in self.collect():
                     running -= 1
                     if isinstance(result, MutkernError):

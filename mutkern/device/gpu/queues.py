@@ -1,0 +1,29 @@
+"""How many hardware queues a worker's CUDA context gets.
+
+The driver makes one context at a time, and every crash and every trial of a library takes a new one. With
+one queue that is 2.5 times as fast. But streams that share a queue run in order, which hides their races.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from mutkern.corpus.program import Program
+from mutkern.workers.pool import Environment
+
+_VARIABLE = "CUDA_DEVICE_MAX_CONNECTIONS"  # a number that the user has set stays
+_USUAL, _ANY = Environment({(_VARIABLE, "8")}), Environment()
+
+
+def use_one_queue() -> None:
+    """Before CUDA starts."""
+    os.environ.setdefault(_VARIABLE, "1")
+
+
+def queues_for(arguments: Sequence[Any]) -> Environment:
+    """The usual number, if a job is given a program that uses streams, or a mutant or plan with one."""
+    programs = (getattr(argument, "program", argument) for argument in arguments)
+    texts = (text for program in programs if isinstance(program, Program) for _, text in program.sources)
+    return _USUAL if _VARIABLE not in os.environ and any("Stream" in text for text in texts) else _ANY
