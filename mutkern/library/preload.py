@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mutkern.device.gpu.driver import has_started
-from mutkern.library.bytecode import bytecode_in_cache
+from mutkern.library.import_cache import cached_imports
 from mutkern.library.plan import Plan
 from mutkern.library.project import Project
 from mutkern.ptx.syntax import PtxError
@@ -83,7 +83,7 @@ def preload(pool: LocalPool, plan: Plan, names: list[str]) -> None:
 def _import(project: Project, names: list[str]) -> str | None:
     for name in (name for name in names if name not in sys.modules):
         known = set(sys.modules)
-        with contextlib.suppress(Exception), bytecode_in_cache():
+        with contextlib.suppress(Exception), cached_imports():
             importlib.import_module(name)
         files = (_file_of(sys.modules[new]) for new in sys.modules.keys() - known)
         if has_started() or any(file and project.holds(file) for file in files):

@@ -35,8 +35,8 @@ from mutkern.device.gpu.driver import has_started
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.files import write_atomically
-from mutkern.library.bytecode import bytecode_folder, bytecode_in_cache
 from mutkern.library.calls import Call, Calls
+from mutkern.library.import_cache import bytecode_folder, cached_imports
 from mutkern.library.journal import Journal
 from mutkern.library.plan import Plan
 from mutkern.library.signatures import signature_of
@@ -75,7 +75,7 @@ class Stage(Runner):
         _keep_out_of_users_files(self.plan)
         run = JITFunction.run
         with (
-            bytecode_in_cache(),
+            cached_imports(),
             self._noting_files(),
             self.calling(self.plan.manner),
             self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
