@@ -52,8 +52,9 @@ def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 def copy_of(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:
     """With the same strides, and the same bytes in its gaps."""
-    memory = storage_bytes(tensor).to(device or tensor.device, copy=True).view(tensor.dtype)
-    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    # Work on a GPU follows its copy anyway, and waiting for that would cost a turn there.
+    memory = storage_bytes(tensor).to(device or tensor.device, copy=True, non_blocking=device == "cuda")
+    return memory.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> Launch:

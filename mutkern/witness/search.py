@@ -73,7 +73,9 @@ def search(
         if ruling.symptom:
             witnesses, verdict = (*(witnesses[:1] if ruling.severity <= SEVERE else ()), recipe), ruling
         elif ruling.score >= state.score:  # taking ties lets it wander while the outputs never change
-            state = replace(state, best=recipe, score=ruling.score)
+            # A GPU does nothing else while a kernel sleeps, so there delays last for one step only.
+            schedule = recipe.schedule if judge.device.is_simulated else "ordinary"
+            state = replace(state, best=replace(recipe, schedule=schedule), score=ruling.score)
     state = replace(state, budget=max(budget.of(state), state.budget))
     if witnesses:
         witnesses = tuple(dict.fromkeys((_cheapest(judge, runner, witnesses[0], verdict), witnesses[-1])))
