@@ -54,7 +54,8 @@ def main(checker: Path, corpus: str, jobs: int, keep: Path | None) -> None:
                 "--out",
                 out,
             ]
-            started, environment = time.perf_counter(), os.environ | {"MUTKERN_CACHE": str(folder / "cache")}
+            caches = {"MUTKERN_CACHE": str(folder / "cache"), "CUDA_CACHE_PATH": str(folder / "driver")}
+            started, environment = time.perf_counter(), os.environ | caches
             subprocess.run(list(map(str, words)), env=environment, stdout=subprocess.DEVNULL, check=True)
             wall, inside = time.perf_counter() - started, sum(map(float, log.read_text().split())) / jobs
             rows.append([name, wall, inside, wall / inside])

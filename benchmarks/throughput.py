@@ -24,6 +24,7 @@ from tabulate import tabulate
 import mutkern
 from mutkern import selection
 from mutkern.report import scores, text
+from mutkern.workers.parent import Parent
 
 ROOT = Path(__file__).parents[1]
 CHECKER = ROOT / "examples" / "generic" / "checker.py"
@@ -47,12 +48,18 @@ def audit(corpus: str, language: str | None, **options: Any) -> None:
     def in_language(mutants: list[Any], *rest: Any) -> list[Any]:
         return select([mutant for mutant in mutants if language in (None, mutant.language)], *rest)
 
-    with mock.patch.object(selection, "select", in_language):
-        report = mutkern.run_audit(CHECKER, corpus, progress=progress, **options)
-    progress("", 0, 0)
+    try:
+        with (
+            mock.patch.object(selection, "select", in_language),
+            mock.patch.object(Parent, "fork", autospec=True, side_effect=Parent.fork) as fork,
+        ):
+            report = mutkern.run_audit(CHECKER, corpus, progress=progress, **options)
+        progress("", 0, 0)
+    finally:  # an interrupted run still shows where its time went
+        click.echo(tabulate(stages.items(), ["stage", "seconds"], floatfmt=".1f"))
     variants, seconds = len(scores.entries_of(report)), last - started
     click.echo(f"{text.device_line(report['environment'])}\n{text.headline(report)}")
-    click.echo(tabulate(stages.items(), ["stage", "seconds"], floatfmt=".1f"))
+    click.echo(f"Workers started, which on a GPU is one more for each crash: {fork.call_count}")
     click.echo(f"mutkern: {variants} variants in {seconds:.0f} s, {variants / seconds:.1f} a second")
 
 
@@ -72,12 +79,19 @@ def build_extensions(folder: Path, jobs: int) -> None:
 @click.option("--explain", is_flag=True, help="Also find the cause of each miss.")
 @click.option("--load-inline", is_flag=True, help="Also measure the baseline.")
 @click.option("-j", "--jobs", default=len(os.sched_getaffinity(0)))
-def main(corpus: str, language: str | None, explain: bool, load_inline: bool, jobs: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["MUTKERN_CACHE"] = folder
-        audit(corpus, language, explain=explain, jobs=jobs)
+@click.option("--keep", type=click.Path(path_type=Path), help="A new folder for the cache and the report.")
+def main(
+    corpus: str, language: str | None, explain: bool, load_inline: bool, jobs: int, keep: Path | None
+) -> None:
+    if keep and keep.exists():
+        raise click.ClickException(f"{keep} exists, and the cache must be empty")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (keep or Path(temporary)).resolve()
+        # The driver has a cache of its own for what it assembles.
+        os.environ.update(MUTKERN_CACHE=str(folder / "cache"), CUDA_CACHE_PATH=str(folder / "driver"))
+        audit(corpus, language, explain=explain, jobs=jobs, out=keep and folder / "report")
         if load_inline:
-            build_extensions(Path(folder), jobs)
+            build_extensions(Path(temporary), jobs)
 
 
 if __name__ == "__main__":
