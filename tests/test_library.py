@@ -1,8 +1,10 @@
 """A library's own pytest tests as the checker."""
 
+import inspect
 import json
 import os
 import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -13,6 +15,7 @@ import pytest
 from conftest import ROOT, commit_all, edit, snapshot, statuses
 
 import mutkern
+from mutkern.library.import_cache import cached_imports
 
 OPS = "norms/ops.py"
 RULES = [
@@ -100,6 +103,14 @@ def test_only_tests_that_reach_a_mutant_run_and_only_until_one_fails(report):
     assert report["unreached_kernels"] == [{"file": OPS, "line": 70, "name": "shift_kernel"}]
     ((choice,),) = (list(own.values()) for own in report["autotune"].values())
     assert re.match("BLOCK: (128|512),", choice)
+
+
+def test_remembered_sources_are_those_of_the_file_as_it_is_now(write):
+    for body in ("return 1", "return 1", "x = 1\n    return x"):
+        text = f"def kernel():\n    {body}\n"
+        path = write("kernels.py", f"{text}\nOTHER = 2\n")
+        with cached_imports():
+            assert inspect.getsource(runpy.run_path(str(path))["kernel"]) == text
 
 
 def test_a_helper_is_reached_through_the_kernels_that_call_it(library):

@@ -1,11 +1,17 @@
 """The search, the judge, and the stored recipes."""
 
 import json
+from unittest import mock
 
 import pytest
 from conftest import edit
 
 import mutkern
+from mutkern.device.simulator.machine import Simulator
+from mutkern.selection import Catalogue
+from mutkern.witness.candidates import shared_pool
+from mutkern.witness.judge import Judge
+from mutkern.witness.search import Budget, Search, search
 
 
 def stored(corpus):
@@ -122,6 +128,22 @@ def test_a_resumed_search_equals_an_unbroken_one(softmax):
         find(softmax, rule="reversed-sum", budget=budget)
     assert stored(softmax) == unbroken
     assert find(softmax, rule="reversed-sum", budget=90)[1] == 0
+
+
+def test_on_a_gpu_the_climb_tries_delays_but_does_not_keep_them(softmax):
+    ((loaded, mutants),) = Catalogue.load(softmax, ()).problems
+    control = next(mutant for mutant in mutants if mutant.rule == "double-barrier")
+
+    def share_delayed(is_simulated):
+        device = Simulator(89)
+        device.is_simulated = is_simulated
+        judge = Judge(loaded, (), device, "")
+        with mock.patch.object(judge, "rule", wraps=judge.rule) as rule:
+            search(judge, judge.runner(control.program), Search(), Budget(200, 200))
+        climb = [call.args[1] for call in rule.call_args_list[len(shared_pool(loaded.problem)) :]]
+        return sum(recipe.schedule != "ordinary" for recipe in climb) / len(climb)
+
+    assert 0 < share_delayed(False) < share_delayed(True) / 2
 
 
 def test_an_interrupted_search_keeps_what_it_finished(softmax):
