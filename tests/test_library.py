@@ -146,6 +146,23 @@ def test_values(doubled):
     ]
 
 
+@pytest.mark.parametrize(
+    ("error", "weight"), [("AttributeError", "None"), ("AssertionError", "torch.ones(9)")]
+)
+def test_an_error_that_a_test_provokes_on_purpose_is_not_the_mutants(library, error, weight):
+    edit(library / OPS, "weight.device == x.device", "weight.shape == x.shape[1:]")
+    with_tests(
+        library,
+        f"""
+def test_a():
+    with pytest.raises({error}):
+        rms_norm(torch.ones(2, 64).cuda(), {weight})
+    assert (scale(torch.ones(1000).cuda(), 2.0) == 2).all()
+""",
+    )
+    assert [(m["status"], m["how"]) for m in audit()["mutants"]] == [("detected", "rejected")]
+
+
 def test_a_mutant_that_does_not_compile_is_no_detection(library):
     edit(library / OPS, "    scale = tl.rsqrt", "    tl.static_assert(BLOCK >= 64)\n    scale = tl.rsqrt")
     with_tests(library, "def test_a(): rms_norm(torch.ones(2, 50).cuda(), torch.ones(50).cuda())")

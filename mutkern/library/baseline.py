@@ -93,7 +93,9 @@ class Baseline:
         choices: dict[str, dict[str, str]] = {}
         for kernel, key, config in self._survey.all("choice"):
             choices.setdefault(kernel, {}).setdefault(key, config)
-        self.plan = replace(plan, choices=choices)
+        raised = self._survey.by_scope("failure").items()
+        provoked = frozenset((scope, message) for scope, own in raised for _, message in own)
+        self.plan = replace(plan, choices=choices, provoked=provoked)
 
     def _collect(self) -> list[str]:
         notes = self._trials.on_original("Collecting tests", [replace(self.plan, tests=(), task="collect")])

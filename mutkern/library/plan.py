@@ -33,6 +33,7 @@ class Plan:
     task: str = "run"
     routes_all: bool = False  # on a GPU too, and not only the kernels of the project's files
     spoilt: frozenset[str] = frozenset()
+    provoked: frozenset[tuple[str, str]] = frozenset()  # scopes, with errors that the original raises in them
 
     @property
     def key(self) -> str:

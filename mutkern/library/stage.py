@@ -158,7 +158,9 @@ class Stage(Runner):
             how = "unviable"
         else:
             how = "exception"
-        self.journal.note("failure", [how, describe(complaint or error)])
+        message = describe(complaint or error)
+        if how in ("error", "hang") or (self.journal.scope, message) not in self.plan.provoked:
+            self.journal.note("failure", [how, message])
 
     def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         def launch() -> Any:
