@@ -87,9 +87,9 @@ class PrivateLibrary:
 
     def _take_modules(self) -> dict[str, ModuleType]:
         tops = {name for name in self._names if name in sys.modules and self._is_ours(sys.modules[name])}
-        below = tuple(f"{top}." for top in tops)
-        names = [*tops, *(name for name in list(sys.modules) if name.startswith(below))] if tops else []
-        return {name: sys.modules.pop(name) for name in names}
+        if not tops:  # this runs around every call, and there are thousands of modules
+            return {}
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
 
     def _is_ours(self, module: ModuleType) -> bool:
         file = vars(module).get("__file__")

@@ -45,7 +45,7 @@ class CommandHarness:
     def __call__(self, plan: Plan, files: Mapping[str, Path] | None = None) -> None:
         plan.journal.parent.mkdir(parents=True, exist_ok=True)
         journal, started = Journal(plan.journal), time.monotonic()
-        if plan.tests == ():
+        if plan.task == "collect":
             return journal.note("tests", [TEST])
         first = next(iter(plan.project.names))
         code, is_accepted, last = self._execute(plan, files or {"solution": first, "problem": first})

@@ -47,7 +47,7 @@ class Pytest:
         sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
         with (
             stage.set_up(),
-            contextlib.redirect_stderr(output) if plan.tests == () else contextlib.nullcontext(),
+            contextlib.redirect_stderr(output) if plan.task == "collect" else contextlib.nullcontext(),
         ):
             code = pytest.main([*options, *self.arguments], plugins=[_Plugin(stage)])
         if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
@@ -94,7 +94,7 @@ class _Plugin:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
         result = yield
         by_id = {item.nodeid: item for item in items}
-        if self._plan.tests == ():
+        if self._plan.task == "collect":
             self._journal.note("tests", list(by_id))
         if self._plan.tests is not None:
             items[:] = [by_id[test] for test in self._plan.tests if test in by_id]
