@@ -29,8 +29,8 @@ class IncompleteError(MutkernError):
     exit_code = 4
 
 
-class DiskFull(MachineError, IncompleteError):
-    pass
+class Halted(MachineError, IncompleteError):
+    """The disk is full, or the GPU has gone. The work can be resumed once that is put right."""
 
 
 def is_disk_full(error: BaseException) -> bool:

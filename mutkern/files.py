@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mutkern.errors import DiskFull, MachineError, MutkernError, is_disk_full
+from mutkern.errors import Halted, MachineError, MutkernError, is_disk_full
 
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
@@ -99,7 +99,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def cannot_write(path: Path, error: OSError) -> MutkernError:
-    return (DiskFull if is_disk_full(error) else MachineError)(f"cannot write {path}: {error.strerror}")
+    return (Halted if is_disk_full(error) else MachineError)(f"cannot write {path}: {error.strerror}")
 
 
 def require_writable(folder: Path) -> None:
@@ -107,7 +107,7 @@ def require_writable(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        kind = DiskFull if is_disk_full(error) else MutkernError
+        kind = Halted if is_disk_full(error) else MutkernError
         raise kind(f"cannot create the folder {folder}: {error.strerror}") from None
     if not os.access(folder, os.W_OK):
         raise MutkernError(f"cannot write to the folder {folder}: permission denied")

@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mutkern import cache
-from mutkern.corpus.loader import LoadedProblem, load_corpus
+from mutkern.corpus.loader import LoadedProblem, load_corpus, load_problem
 from mutkern.errors import MutkernError
 from mutkern.families import FAMILIES
 from mutkern.files import PathLike, as_list
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported
-from mutkern.mutate.mutants import Mutant, by_problem, make_mutants
+from mutkern.mutate.mutants import Mutant, are_cached, by_problem, make_mutants
 from mutkern.mutate.rule import Rule
 from mutkern.mutate.rule_files import load_rules
+from mutkern.workers.pool import Pool
 
 Corpus = PathLike | Imported
+_WORTH_SHARING = 8  # problems. Fewer are mutated before the workers have started
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,17 @@ class Catalogue:
 
     @classmethod
     def load(
-        cls, corpus: Corpus, rule_folders: PathLike | Iterable[PathLike], attached: tuple[Path, ...] = ()
+        cls,
+        corpus: Corpus,
+        rule_folders: PathLike | Iterable[PathLike],
+        attached: tuple[Path, ...] = (),
+        pool: Pool | None = None,
     ) -> Catalogue:
         root, assumptions = as_corpus(corpus)
-        problems, rules = load_corpus(root, attached), load_rules(as_list(rule_folders))
+        problems, rules = load_corpus(root, attached), load_rules(folders := as_list(rule_folders))
+        due = [loaded for loaded in problems if pool and not are_cached(loaded, rules)]
+        if pool and len(due) >= _WORTH_SHARING:
+            pool.map("Making mutants", _fill_cache, [(loaded.folder, attached, folders) for loaded in due])
         mutated = [(loaded, make_mutants(loaded, rules)) for loaded in problems]
         return cls(root, {rule.name: rule for rule in rules}, mutated, assumptions)
 
@@ -67,6 +76,10 @@ class Catalogue:
         if not found:
             raise MutkernError(f"no mutant in {self.root} has the id {name!r}; `mutkern list` shows the ids")
         raise MutkernError(f"{name!r} fits {len(found)} mutants: {', '.join(m.id for *_, m in found[:6])}")
+
+
+def _fill_cache(folder: Path, attached: tuple[Path, ...], rule_folders: list[PathLike]) -> None:
+    make_mutants(load_problem(folder, attached), load_rules(rule_folders))
 
 
 def select(

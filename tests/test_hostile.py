@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import shutil
 import subprocess
 import time
 
@@ -63,6 +64,8 @@ def test_bad_manners_change_no_verdict(audit, body):
         ("sys.exit()", "called exit()"),
         ("raise AssertionError from MemoryError()", "AssertionError"),
         ("raise RuntimeError('CUDA error: out of memory')", "out of memory"),
+        ("raise RuntimeError('CUDA error: unknown error')", "unknown error"),
+        ("raise RuntimeError('No CUDA GPUs are available')", "No CUDA GPUs"),
         ("subprocess.run(['sleep', '9'], timeout=0.01)", "TimeoutExpired"),
     ],
 )
@@ -202,3 +205,15 @@ def test_nesting_just_within_the_limit_is_mutated(softmax):
     edit(softmax / "row.py", "    weights =", f"    row = {'+'.join(['row'] * 185)}\n    weights =")
     found = collections.Counter(m["file"] for m in mutkern.list_mutants(softmax, rule="minus-for-plus"))
     assert min(found["block.cu"], found["row.py"]) >= 184
+
+
+def test_workers_make_the_mutants_that_the_controller_would(tmp_path, monkeypatch):
+    for number in range(8):
+        folder = shutil.copytree(SOFTMAX, tmp_path / "corpus" / str(number))
+        edit(folder / "problem.py", '"softmax"', f'"softmax{number}"')
+    monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path / "shared"))
+    with monkeypatch.context() as patch, contextlib.closing(LocalPool(2, nothing, nothing)) as pool:
+        patch.delattr("mutkern.mutate.mutants._apply")
+        shared = Catalogue.load(tmp_path / "corpus", (), pool=pool).mutants
+    monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path / "alone"))
+    assert shared and shared == Catalogue.load(tmp_path / "corpus", ()).mutants

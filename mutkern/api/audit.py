@@ -58,7 +58,7 @@ def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Req
         with workers(request.device, request.jobs, request.progress) as (target, pool):
             from mutkern.api.session import Session
 
-            (session := Session(checkers, corpus, request)).run(target, pool)
+            (session := Session(checkers, corpus, request, pool)).run(target, pool)
         return session
     if any(isinstance(checker, Command) for checker in checkers.values()):
         raise MutkernError("a command's files cannot be sent to a Ray cluster. Use --shard to spread it out")

@@ -32,11 +32,17 @@ from mutkern.workers.pool import Failure, Pool
 class Session:
     """A shard, or a run on changed lines, still audits every original: what it does depends on them."""
 
-    def __init__(self, checkers: Mapping[str, PathLike | Command], corpus: Corpus, request: Request) -> None:
+    def __init__(
+        self,
+        checkers: Mapping[str, PathLike | Command],
+        corpus: Corpus,
+        request: Request,
+        pool: Pool | None = None,
+    ) -> None:
         self._given, self._corpus, self._request = checkers, corpus, request
         self._checkers = {name: _read(checker) for name, checker in checkers.items()}
         self._changes = request.changes()
-        self._catalogue = Catalogue.load(corpus, request.rules)
+        self._catalogue = Catalogue.load(corpus, request.rules, pool=pool)
         self._chosen = self._catalogue.select(
             request.family, request.rule, request.sample, request.seed, request.stratify
         )

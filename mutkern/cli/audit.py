@@ -13,7 +13,7 @@ import mutkern
 from mutkern.cli import option, outcome
 from mutkern.cli.progress import progress_display
 from mutkern.command import Command
-from mutkern.errors import DiskFull, IncompleteError
+from mutkern.errors import Halted, IncompleteError
 from mutkern.files import bundled_checkers
 
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
@@ -151,7 +151,7 @@ def audit(
                 report = mutkern.run_audit(given[0], corpus, progress=progress, **options)
     except KeyboardInterrupt:
         raise IncompleteError(f"interrupted. {_GO_ON}") from None
-    except DiskFull as error:
+    except Halted as error:
         raise IncompleteError(f"{error}. {_GO_ON}") from None
     outcome.deliver(report, Path(options["out"]), None if mutate else option.folder(corpus))
 

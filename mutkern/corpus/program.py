@@ -19,6 +19,7 @@ class Program:
     folder: Path
     sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
     is_foreign: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
+    may_race: bool = False  # so its timing decides its result, and a device should disturb that little
 
     @property
     def name(self) -> str:
@@ -39,10 +40,9 @@ class Program:
     def wrapped(self, cheat: str) -> Program:
         return replace(self, sources=(*self.sources, (CHEAT_FILE, cheat)))
 
-    def edited(self, file: str, text: str) -> Program:
-        return replace(
-            self, sources=tuple((name, text if name == file else old) for name, old in self.sources)
-        )
+    def edited(self, file: str, text: str, may_race: bool = False) -> Program:
+        sources = tuple((name, text if name == file else old) for name, old in self.sources)
+        return replace(self, sources=sources, may_race=may_race)
 
     def load(self) -> Callable[..., Any]:
         """The launch code's `kernel` function."""

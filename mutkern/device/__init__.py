@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mutkern.device.base import SIMULATED_ARCH, Device
 from mutkern.device.gpu.driver import NoGpu, identify, survey_memory
-from mutkern.errors import MutkernError
+from mutkern.errors import Halted, MutkernError
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,12 @@ def open_device(target: Target) -> Device:
     if target.device == "cuda":
         from mutkern.device.gpu.machine import Gpu
 
-        device = Gpu()
+        try:
+            device = Gpu()
+        except NoGpu as error:
+            if "CUDA_ERROR_NO_DEVICE" not in str(error):  # other causes may pass
+                raise
+            raise Halted(f"the GPU has stopped answering: {error}") from None
     else:
         from mutkern.device.simulator.machine import Simulator
 

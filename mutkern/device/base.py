@@ -48,6 +48,12 @@ class TooLarge(DeviceError):
 
 
 _NO_MEMORY = re.compile(r"can't allocate memory|out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|bad_alloc")
+# What torch and CuPy say of a GPU that has gone.
+_NO_GPU = re.compile(
+    r"CUDA error: unknown error|no CUDA-capable device|No CUDA GPUs are available|is/are busy or unavailable"
+    r"|uncorrectable ECC|CUDA driver initialization failed|cudaError(Unknown|NoDevice)"
+    r"|CUDA_ERROR_(UNKNOWN|NO_DEVICE)"
+)
 _NO_TIME_OR_ROOM = re.compile(r"TimeoutError|TimeoutExpired|No space left on device")
 _NOT_THE_KERNELS = (DeviceError, PtxError, MemoryError, MachineError, TimeoutError, subprocess.TimeoutExpired)
 
@@ -57,7 +63,9 @@ def cannot_judge(error: BaseException) -> bool:
     chain: list[BaseException] = [error]
     for link in chain:
         # torch raises a plain RuntimeError when the host runs out of memory.
-        if isinstance(link, _NOT_THE_KERNELS) or _NO_MEMORY.search(str(link)[:4000]):
+        if isinstance(link, _NOT_THE_KERNELS) or any(
+            pattern.search(str(link)[:4000]) for pattern in (_NO_MEMORY, _NO_GPU)
+        ):
             return True
         if "OutOfMemory" in type(link).__name__ or is_disk_full(link):
             return True
@@ -71,7 +79,7 @@ def cannot_judge(error: BaseException) -> bool:
 
 def cannot_judge_from(last_words: str) -> bool:
     """The same for a program that has failed, from the last line that it printed."""
-    return bool(_NO_MEMORY.search(last_words) or _NO_TIME_OR_ROOM.search(last_words))
+    return any(pattern.search(last_words) for pattern in (_NO_MEMORY, _NO_GPU, _NO_TIME_OR_ROOM))
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,7 @@ class Launch:
     buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
     arguments: list[bytes | Pointer]
     foreign_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
+    may_race: bool = False
 
     def pack(self, addresses: list[int]) -> list[bytes]:
         return [

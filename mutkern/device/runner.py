@@ -149,7 +149,7 @@ class Runner:
     ) -> None:
         call = _calls[-1]
         with torch._C.DisableTorchFunction():
-            bound = bind(kernel, grid, block, shared, args)
+            bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
             if (stream := current_stream()) != self._callers_stream:
                 bound = replace(bound, foreign_stream=stream)
             call.trace.launches += 1

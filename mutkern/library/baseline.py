@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mutkern.audit.ledger import Ledger
+from mutkern.device import open_device
 from mutkern.device.base import Manner
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT
 from mutkern.errors import BaselineError, IncompleteError, MutkernError
@@ -64,6 +65,8 @@ class Trials:
 def _run(harness: Harness, plan: Plan) -> Failure | None:
     plan.journal.unlink(missing_ok=True)  # of an attempt that died
     harness(plan)
+    if plan.target.device == "cuda":
+        open_device(plan.target)  # raises if the GPU has gone, without which tests skip or fail
     # A test that ran out of memory, say, gets another try.
     return Failure(_UNJUDGED) if "error" in dict(Notes(plan.journal).all("failure")) else None
 

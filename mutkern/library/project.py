@@ -65,7 +65,8 @@ class Project:
         return mutants
 
     def with_mutant(self, mutant: Mutant) -> Program:
-        return self.program.edited(*mutant.program.sources[0])
+        own = mutant.program
+        return self.program.edited(*own.sources[0], own.may_race)
 
     @functools.cached_property
     def kernels(self) -> list[tuple[str, int, str]]:

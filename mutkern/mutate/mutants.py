@@ -60,7 +60,8 @@ class Mutant:
     def program(self) -> Program:
         if self.cheat:
             return self.original.wrapped(self.cheat)
-        return self.original.edited(self.file, splice(dict(self.original.sources)[self.file], [self.edit]))
+        text = splice(dict(self.original.sources)[self.file], [self.edit])
+        return self.original.edited(self.file, text, may_race=self.family == "sync" and not self.benign)
 
     @property
     def lines(self) -> range:
@@ -89,6 +90,12 @@ def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
     return mutants + [_cheat(loaded, rule) for rule in rules if rule.wrapper]
 
 
+def are_cached(loaded: LoadedProblem, rules: Sequence[Rule]) -> bool:
+    problem, pairs = loaded.problem, zip(loaded.problem.implementations, loaded.originals, strict=True)
+    keys = (_key(problem.name, original, _context(problem, own), rules) for own, original in pairs)
+    return all(cache.get("mutants", key) is not None for key in keys)
+
+
 def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
     """One for a problem, since it behaves the same around any correct implementation."""
     original = loaded.originals[0]
@@ -112,14 +119,7 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
         if (size := len(text.encode())) > MOST_SOURCE_BYTES:
             limit = f"the limit for a file to mutate is {MOST_SOURCE_BYTES:,}"
             raise MutkernError(f"{original.folder / file}: it has {size:,} bytes, and {limit}")
-    given = (
-        problem,
-        original.sources,
-        sorted(context.policy),
-        context.tunable,
-        [rule.digest for rule in rules],
-    )
-    if (data := cache.get("mutants", key := cache.digest(_engine_version(), given))) is not None:
+    if (data := cache.get("mutants", key := _key(problem, original, context, rules))) is not None:
         return [
             Mutant(**own | {"original": original, "edit": tuple(own["edit"])}) for own in json.loads(data)
         ]
@@ -129,6 +129,12 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
     with contextlib.suppress(MachineError):  # listing them needs no cache
         cache.put("mutants", key, json.dumps([{n: getattr(m, n) for n in names} for m in mutants]).encode())
     return mutants
+
+
+def _key(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> str:
+    digests = [rule.digest for rule in rules]
+    given = (problem, original.sources, sorted(context.policy), context.tunable, digests)
+    return cache.digest(_engine_version(), given)
 
 
 @functools.cache

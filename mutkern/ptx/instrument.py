@@ -1,7 +1,7 @@
-"""Makes a kernel safe and repeatable on a real GPU: bounded loops, known shared memory, optional delays.
+"""Makes a kernel safe and repeatable on a real GPU: bounded loops, no faults, known shared memory, delays.
 
-All three are steered at run time through one global block, so a kernel is assembled once for
-both the witness search and the checker.
+They are steered at run time through one global block, so a kernel is assembled once for both the witness
+search and the checker.
 """
 
 from __future__ import annotations
@@ -10,18 +10,36 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mutkern.ptx import addresses
 from mutkern.ptx.syntax import Function, Module, is_label, parse_variable, split_instruction
 
 CONTROL_SYMBOL = "mutkern_control"
-# Step limit, most steps taken by a thread, limit reached, fill word, then nanoseconds for each warp.
-_CONTROL = struct.Struct("<QQII32I")
+# Step limit, most steps taken by a thread, limit reached, fill word, then nanoseconds for each warp,
+# then the arena's start and lowest offset, and the sink.
+_CONTROL = struct.Struct(f"<QQII32IQQ24x{addresses.SINK_BYTES}x")
 CONTROL_SIZE = _CONTROL.size
+# A thread that faults gives one of these as its steps.
+_WILD, _TRAPPED = 2**64 - 1, 2**64 - 2
+_FAULTS = {_WILD: "illegal or misaligned address", _TRAPPED: "trap"}
 
 _COUNTER = f"""\
-.reg .b64 %mk_steps, %mk_limit;
+.reg .b64 %mk_steps, %mk_limit, %mk_result;
+.reg .b32 %mk_faulted;
 .reg .pred %mk_stop;
 mov.u64 %mk_steps, 0;
+mov.u32 %mk_faulted, 0;
 ld.global.u64 %mk_limit, [{CONTROL_SYMBOL}];""".splitlines()
+
+_BOUNDS = f"""\
+ld.global.u64 %mk_arena, [{CONTROL_SYMBOL}+152];
+ld.global.u64 %mk_lowest, [{CONTROL_SYMBOL}+160];
+mov.u64 %mk_sink, {CONTROL_SYMBOL};
+add.u64 %mk_sink, %mk_sink, {CONTROL_SIZE - addresses.SINK_BYTES};
+cvta.global.u64 %mk_sink, %mk_sink;
+mov.u32 %mk_last, mutkern_dynamic;
+mov.u32 %mk_wanted, %dynamic_smem_size;
+add.u32 %mk_last, %mk_last, %mk_wanted;
+sub.u32 %mk_last, %mk_last, 1;""".splitlines()
 
 # Shared memory keeps what the last kernel on that multiprocessor left there, which may be another
 # mutant's data. The dynamic part comes last, so its end is the end of the block's allocation.
@@ -62,32 +80,55 @@ ld.global.u32 %mk_delay, [%mk_slot+24];
 setp.ne.u32 %mk_delayed, %mk_delay, 0;""".splitlines()
 
 _DELAY = "@%mk_delayed nanosleep.u32 %mk_delay;"
-_GIVE_UP = ["$mk_give_up:", f"st.volatile.global.u32 [{CONTROL_SYMBOL}+16], 1;", "exit;"]
 
 
-def pack_control(step_limit: int, fill: int, delays: Sequence[int]) -> bytes:
-    return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *delays, *[0] * (32 - len(delays)))
+def _report(guard: str = "") -> list[str]:
+    return [
+        "setp.ne.u32 %mk_stop, %mk_faulted, 0;",
+        f"selp.b64 %mk_result, {_WILD:#x}, %mk_steps, %mk_stop;",
+        f"{guard} red.global.max.u64 [{CONTROL_SYMBOL}+8], %mk_result;",
+    ]
 
 
-def unpack_control(data: bytes) -> tuple[int, bool]:
-    """The most steps that a thread took, and whether one reached the limit."""
+_GIVE_UP = [
+    "$mk_trap:",
+    f"mov.u64 %mk_steps, {_TRAPPED:#x};",
+    "$mk_give_up:",
+    *_report(),
+    f"st.volatile.global.u32 [{CONTROL_SYMBOL}+16], 1;",
+    "exit;",
+]
+
+
+def pack_control(step_limit: int, fill: int, delays: Sequence[int], arena: int, most_mapped: int) -> bytes:
+    """No window of the `arena` has more than `most_mapped` bytes."""
+    each_warp, lowest = [*delays, *[0] * (32 - len(delays))], addresses.WINDOW_BYTES - most_mapped
+    return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *each_warp, arena, lowest)
+
+
+def unpack_control(data: bytes) -> tuple[int, bool, str | None]:
+    """The most steps that a thread took and whether one reached the limit, unless there was a fault."""
     _, steps, gave_up, *_ = _CONTROL.unpack(data)
-    return steps, bool(gave_up)
+    return steps, bool(gave_up), _FAULTS.get(steps)
 
 
-def instrument(module: Module) -> Module:
+def instrument(module: Module, checks_addresses: bool) -> Module:
     added = (
-        parse_variable(f".visible .global .align 8 .b8 {CONTROL_SYMBOL}[{CONTROL_SIZE}]"),
+        parse_variable(f".visible .global .align 32 .b8 {CONTROL_SYMBOL}[{CONTROL_SIZE}]"),
         parse_variable(".extern .shared .align 16 .b8 mutkern_dynamic[]"),
     )
-    functions = tuple(_instrument_function(function) for function in module.functions)
+    functions = tuple(
+        _instrument_function(f, addresses.AddressChecks(module, f) if checks_addresses else None)
+        for f in module.functions
+    )
     return replace(module, variables=module.variables + added, functions=functions)
 
 
-def _instrument_function(function: Function) -> Function:
+def _instrument_function(function: Function, checks: addresses.AddressChecks | None) -> Function:
     if function.body is None:
         return function
-    body = [*_COUNTER, *((*_PROLOGUE, _DELAY) if function.is_entry else ())]
+    body = [*_COUNTER, *((*addresses.REGISTERS, *_BOUNDS) if checks else ())]
+    body += (*_PROLOGUE, _DELAY) if function.is_entry else ()
     passed_labels: dict[str, int] = {}
     for position, statement in enumerate((*function.body, "ret;")):
         if is_label(statement):
@@ -96,7 +137,7 @@ def _instrument_function(function: Function) -> Function:
             body.append(statement)
             continue
         guard, opcode, operands = split_instruction(statement)
-        name = opcode.partition(".")[0]
+        name, guard = opcode.partition(".")[0], guard and f"@{guard}"
         # Every cycle holds a branch to an earlier label. It is charged the length of its loop.
         if name == "brx" or (name == "bra" and operands in passed_labels):
             length = position - passed_labels.get(operands, 0)
@@ -106,8 +147,10 @@ def _instrument_function(function: Function) -> Function:
                 "@%mk_stop bra $mk_give_up;",
             ]
         elif name in ("ret", "exit"):
-            body.append(f"{'@' + guard if guard else ''} red.global.max.u64 [{CONTROL_SYMBOL}+8], %mk_steps;")
-        body.append(statement)
+            body += _report(guard)
+        elif name == "trap" or (name == "call" and operands.startswith("__assertfail")):
+            statement = f"{guard} bra $mk_trap;".strip()
+        body += checks.around(statement) if checks else [statement]
         if function.is_entry and name in ("bar", "barrier") and ".warp" not in opcode:
             body.append(_DELAY)
     return replace(function, body=(*body, *_GIVE_UP))

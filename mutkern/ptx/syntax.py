@@ -127,10 +127,9 @@ def parse_variable(text: str) -> Variable:
     text = text.strip().rstrip(";").strip()
     qualifiers = text.partition("=")[0]
     space = re.search(r"\.(param|shared|local|const|global)\b", qualifiers)
-    element, named = _TYPE.search(qualifiers), _VARIABLE.search(text)
-    if not (space and element and named):
+    item_size, named = element_bytes(qualifiers), _VARIABLE.search(text)
+    if not (space and item_size and named):
         raise PtxError(f"cannot read the PTX declaration {text[:80]!r}")
-    item_size = int(element[1]) // 8 * (2 if element[2] else 1)
     count = math.prod(int(extent or 0) for extent in re.findall(r"\[\s*(\d*)\s*\]", named[2]))
     # After .ptr, .align describes what is pointed to.
     align = re.search(r"\.align\s+(\d+)", qualifiers.partition(".ptr")[0])
@@ -138,6 +137,12 @@ def parse_variable(text: str) -> Variable:
     return Variable(
         text, named[1], space[1], item_size, count, int(align[1]) if align else item_size, initial
     )
+
+
+def element_bytes(text: str) -> int:
+    """Of the first type that an opcode or a declaration names, or 0."""
+    element = _TYPE.search(text)
+    return int(element[1]) // 8 * (2 if element[2] else 1) if element else 0
 
 
 def is_label(statement: str) -> bool:

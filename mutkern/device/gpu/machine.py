@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import random
-import time
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -27,7 +27,8 @@ from mutkern.device.base import (
     Trace,
 )
 from mutkern.device.gpu.driver import attribute, checked, identify
-from mutkern.device.gpu.memory import Slot
+from mutkern.device.gpu.memory import Arena
+from mutkern.device.gpu.watchdog import ends_within
 from mutkern.ptx import instrument, syntax
 
 # Each warp waits this much longer than the one ahead of it, at the start and after each barrier.
@@ -53,6 +54,13 @@ _FAULTS = {
 }
 
 
+@dataclass(frozen=True)
+class _Build:
+    function: Any
+    control: Any
+    most_threads: int  # of a block, which its registers decide
+
+
 class Gpu:
     is_simulated = False
 
@@ -62,7 +70,10 @@ class Gpu:
         self._broken = False
         self._multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self._context: Any = None
-        self._slots: list[Slot] = []
+
+    @functools.cached_property
+    def _arena(self) -> Arena:
+        return Arena()
 
     def is_broken(self) -> bool:
         # The checker's own kernels share the context. A fault of theirs must not fall on the next mutant.
@@ -82,33 +93,47 @@ class Gpu:
         checked(cu.cuCtxSetCurrent(self._context))
 
     def load(self, kernel: Kernel) -> LoadedKernel:
-        self._activate()
-        parsed = syntax.parse(kernel.ptx)
-        module = checked(cu.cuModuleLoadData(self._assemble(parsed)))
-        function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
-        control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
+        build = functools.cache(functools.partial(self._build, syntax.parse(kernel.ptx)))
 
         def run(launch: Launch, manner: Manner, trace: Trace) -> None:
+            self._activate()
+            # Checks would change a race's timing, and nobody waits for their findings on a foreign stream.
+            chosen = build(not (launch.may_race or launch.foreign_stream))
+            if math.prod(launch.block) > chosen.most_threads:  # their registers may be to blame
+                chosen = build(False)
             try:
-                self._run(function, control, launch, manner, trace)
+                fault = self._run(chosen, launch, manner, trace)
             except DeviceError as error:
                 self._broken = True
-                if str(error) in _FAULTS:
-                    raise KernelCrash(f"{kernel.name}: {error}") from None
-                raise
+                if (fault := str(error)) not in _FAULTS:
+                    raise
+            if fault:
+                raise KernelCrash(f"{kernel.name}: {fault}")
 
-        weakref.finalize(run, self._unload, module).atexit = False
         return run
+
+    def _build(self, parsed: syntax.Module, checks_addresses: bool) -> _Build:
+        try:
+            cubin = self._assemble(parsed, checks_addresses)
+        except DeviceError:  # perhaps it has a form of access that the checks get wrong
+            cubin = self._assemble(parsed, False)
+        module = checked(cu.cuModuleLoadData(cubin))
+        function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
+        control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
+        key = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        build = _Build(function, control, checked(cu.cuFuncGetAttribute(key, function)))
+        weakref.finalize(build, self._unload, module).atexit = False
+        return build
 
     def _unload(self, module: Any) -> None:
         if not self._broken:  # unloading would wait for a deadlocked kernel
             cu.cuModuleUnload(module)
 
-    def _assemble(self, module: syntax.Module) -> bytes:
+    def _assemble(self, module: syntax.Module, checks_addresses: bool) -> bytes:
         # A compiler newer than the driver claims a PTX version that the driver refuses on sight.
         major, minor = map(int, self._driver_version.split("."))
         module = replace(module, version=min(module.version, (major - 4, minor)))
-        text = instrument.instrument(module).text.encode()
+        text = instrument.instrument(module, checks_addresses).text.encode()
         key = cache.digest(text.decode(), self.arch, self._driver_version)
         if (cubin := cache.get("cubin", key)) is not None:
             return cubin
@@ -133,50 +158,55 @@ class Gpu:
         cache.put("cubin", key, cubin)
         return cubin
 
-    def _run(self, function: Any, control: Any, launch: Launch, manner: Manner, trace: Trace) -> None:
-        self._activate()
+    def _run(self, build: _Build, launch: Launch, manner: Manner, trace: Trace) -> str | None:
+        """The fault that the instruments caught, if any."""
+        function, control, stream = build.function, build.control, launch.foreign_stream
         shared = self._reserve_shared(function, launch.shared)
-        warps = -(-math.prod(launch.block) // 32)
-        block = bytearray(instrument.pack_control(manner.step_limit, manner.fill, _delays(manner, warps)))
-        stream = launch.foreign_stream
+        delays = _delays(manner, -(-math.prod(launch.block) // 32))
+        steering = functools.partial(instrument.pack_control, manner.step_limit, manner.fill, delays)
         if stream and manner.watchful:
-            return  # the search takes that stream to be busy until the results have been read
+            return None  # the search takes that stream to be busy until the results have been read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
-            checked(cu.cuMemcpyHtoD(control, block, len(block)))
+            checked(cu.cuMemcpyHtoD(control, bytearray(steering(0, 0)), instrument.CONTROL_SIZE))
             _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers])
-            return
+            return None
 
         if any(buffer.is_cuda for buffer in launch.buffers):
             torch.cuda.synchronize()
-        self._slots += [Slot() for _ in launch.buffers[len(self._slots) :]]
-        staged = list(zip(self._slots, launch.buffers, strict=False))
-        addresses = [slot.hold(buffer) for slot, buffer in staged]
+        slots = self._arena.slots(len(launch.buffers))
+        for slot, buffer in (staged := list(zip(slots, launch.buffers, strict=True))):
+            slot.hold(buffer)
+        block = bytearray(steering(self._arena.start, max((slot.size for slot in slots), default=0)))
         # Workers take turns on a GPU, and fills and small copies need a turn as kernels do. Queued
         # last, with nothing waited for in between, they share the kernel's.
         for slot, buffer in sorted(staged, key=lambda pair: -pair[1].numel()):
             slot.upload(buffer)
         checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
-        for slot, buffer in staged:
-            slot.fill_guards(buffer, manner.fill)
+        for slot in slots:
+            slot.fill_guards(manner.fill)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
         patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
         if stream:
             checked(cu.cuStreamSynchronize(0))
-        _start(function, launch, shared, addresses)
+        _start(function, launch, shared, [slot.address for slot in slots])
         # The results are read in the order of the caller's stream, which does not wait for another.
         self._wait(0, patience)
         checked(cu.cuMemcpyDtoH(block, control, len(block)))
-        steps, gave_up = instrument.unpack_control(bytes(block))
-        if gave_up:
-            raise StepLimitReached(f"a loop ran past {manner.step_limit} steps")
-        for slot, buffer in staged:
-            slot.download(buffer)
-        checked(cu.cuStreamSynchronize(0))
+        steps, gave_up, fault = instrument.unpack_control(bytes(block))
+        if not (gave_up or fault):
+            for slot, buffer in staged:
+                slot.download(buffer)
+            checked(cu.cuStreamSynchronize(0))
         if stream:
             self._wait(stream, patience)
+        if fault:
+            return fault
+        if gave_up:
+            raise StepLimitReached(f"a loop ran past {manner.step_limit} steps")
         trace.steps = max(trace.steps, steps)
-        trace.stray_write |= manner.watchful and any(s.guards_changed(b, manner.fill) for s, b in staged)
+        trace.stray_write |= manner.watchful and any(slot.guards_changed(manner.fill) for slot in slots)
+        return None
 
     def _reserve_shared(self, function: Any, dynamic: int) -> int:
         """Rounds the request up to what the GPU allots anyway, so that the kernel's prologue fills it all."""
@@ -193,14 +223,9 @@ class Gpu:
         return int(total - static)
 
     def _wait(self, stream: int, seconds: float) -> None:
-        start = time.monotonic()
-        while (result := cu.cuStreamQuery(stream))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
-            waited = time.monotonic() - start
-            if waited > seconds:
-                self._broken = True
-                raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
-            time.sleep(min(waited / 8, 0.01))
-        checked(result)
+        if not ends_within(stream, seconds):
+            self._broken = True
+            raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
 
 
 def _start(function: Any, launch: Launch, shared: int, addresses: list[int]) -> None:

@@ -2,76 +2,113 @@
 
 from __future__ import annotations
 
-import numpy as np
+import ctypes
+import functools
+
 import torch
 from cuda.bindings import driver as cu
 
-from mutkern.device.base import GUARD_BYTES, guard_before
+from mutkern.device.base import GUARD_BYTES, DeviceError, guard_before
 from mutkern.device.gpu.driver import checked
+from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
 
 # An int32 index into 8-byte elements reaches 16 GiB either way.
 _MOAT_BYTES = 32 * 2**30
-_MAX_BUFFER_BYTES = 192 * 2**30
+_PIECE_BYTES = 2**21
+
+_compare = ctypes.CDLL(None).memcmp
+_compare.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
+
+
+class Arena:
+    """Slots at a regular distance, so that a kernel can tell an unmapped address from its bits."""
+
+    def __init__(self) -> None:
+        self._starts = [_reserve()]
+        self._slots: list[Slot] = []
+        self.start = self._starts[0]
+
+    def slots(self, count: int) -> list[Slot]:
+        while len(self._slots) < count:
+            # The last window stays empty, for the overruns of the one before.
+            number, window = divmod(len(self._slots), WINDOWS - 1)
+            if number == len(self._starts):  # kernels do not check these
+                self._starts.append(_reserve())
+            self._slots.append(Slot(self._starts[number] + (window + 1) * WINDOW_BYTES))
+        return self._slots[:count]
+
+
+def _reserve() -> int:
+    return int(checked(cu.cuMemAddressReserve(WINDOWS * WINDOW_BYTES, 0, 0, 0)))
 
 
 class Slot:
     """In an allocator's pool, what a wild access hits depends on what ran before. Here it always faults."""
 
-    def __init__(self) -> None:
+    def __init__(self, end: int) -> None:
         self._properties = cu.CUmemAllocationProp()
         self._properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         self._properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         self._properties.location.id = 0
         smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
         self._granule = checked(cu.cuMemGetAllocationGranularity(self._properties, smallest))
-        reserved = checked(cu.cuMemAddressReserve(_MAX_BUFFER_BYTES + 2 * _MOAT_BYTES, 0, 0, 0))
-        self._start = int(reserved) + _MOAT_BYTES
-        self._size = 0
+        self._end, self.size = end, 0
+        self._buffer_bytes = self.address = 0
 
-    def hold(self, buffer: torch.Tensor) -> int:
-        """Makes room for a copy, and returns its address."""
+    def hold(self, buffer: torch.Tensor) -> None:
+        """Makes room for a copy at `address`."""
         needed = guard_before(buffer) + buffer.numel() + GUARD_BYTES
+        if needed > WINDOW_BYTES - _MOAT_BYTES:
+            raise DeviceError(f"a tensor of {buffer.numel() >> 30} GiB is too large to copy")
         self._map(-(-needed // self._granule) * self._granule)
-        return self._start + guard_before(buffer)
+        self.address, self._buffer_bytes = self._end - self.size + guard_before(buffer), buffer.numel()
 
     def upload(self, buffer: torch.Tensor) -> None:
         if buffer.numel():
-            checked(
-                cu.cuMemcpyAsync(self._start + guard_before(buffer), buffer.data_ptr(), buffer.numel(), 0)
-            )
+            checked(cu.cuMemcpyAsync(self.address, buffer.data_ptr(), buffer.numel(), 0))
 
     def download(self, buffer: torch.Tensor) -> None:
         if buffer.numel():
-            checked(cu.cuMemcpy(buffer.data_ptr(), self._start + guard_before(buffer), buffer.numel()))
+            checked(cu.cuMemcpy(buffer.data_ptr(), self.address, buffer.numel()))
 
-    def fill_guards(self, buffer: torch.Tensor, fill: int) -> None:
-        for address, size in self._guards(buffer):
-            checked(cu.cuMemsetD8Async(address, fill, size, 0))
+    def fill_guards(self, fill: int) -> None:
+        for start, end in self._guards():
+            checked(cu.cuMemsetD8Async(start, fill, end - start, 0))
 
-    def guards_changed(self, buffer: torch.Tensor, fill: int) -> bool:
-        for address, size in self._guards(buffer):
-            guard = np.empty(size, np.uint8)
-            checked(cu.cuMemcpyDtoH(guard.ctypes.data, address, size))
-            if guard.min() != fill or guard.max() != fill:
-                return True
+    def guards_changed(self, fill: int) -> bool:
+        for start, end in self._guards():
+            for address in range(start, end, _PIECE_BYTES):
+                size = min(_PIECE_BYTES, end - address)
+                checked(cu.cuMemcpyDtoH(_pinned_piece(), address, size))
+                if _compare(_pinned_piece(), _piece_of(fill), size):
+                    return True
         return False
 
-    def _guards(self, buffer: torch.Tensor) -> list[tuple[int, int]]:
-        end = guard_before(buffer) + buffer.numel()
-        return [(self._start, guard_before(buffer)), (self._start + end, self._size - end)]
+    def _guards(self) -> list[tuple[int, int]]:
+        return [(self._end - self.size, self.address), (self.address + self._buffer_bytes, self._end)]
 
     def _map(self, size: int) -> None:
-        if size == self._size:
+        if size == self.size:
             return
-        if self._size:
-            checked(cu.cuMemUnmap(self._start, self._size))
-            self._size = 0
+        if self.size:
+            checked(cu.cuMemUnmap(self._end - self.size, self.size))
+            self.size = 0
         handle = checked(cu.cuMemCreate(size, self._properties, 0))
-        checked(cu.cuMemMap(self._start, size, 0, handle, 0))
+        checked(cu.cuMemMap(self._end - size, size, 0, handle, 0))
         checked(cu.cuMemRelease(handle))  # the memory stays until it is unmapped
-        self._size = size
+        self.size = size
         access = cu.CUmemAccessDesc()
         access.location.type = self._properties.location.type
         access.location.id = 0
         access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        checked(cu.cuMemSetAccess(self._start, size, [access], 1))
+        checked(cu.cuMemSetAccess(self._end - size, size, [access], 1))
+
+
+@functools.cache
+def _pinned_piece() -> int:
+    return int(checked(cu.cuMemAllocHost(_PIECE_BYTES)))
+
+
+@functools.cache
+def _piece_of(fill: int) -> bytes:
+    return bytes([fill]) * _PIECE_BYTES

@@ -1,0 +1,109 @@
+"""Checks addresses in software, so that a wild or misaligned access is reported instead of being made.
+
+A real fault costs the worker its context, and can stall the driver for every process on the GPU. The checks
+add no branch: a bad access is sent somewhere harmless, and its thread sets %mk_faulted and goes on. They pass
+whatever a GPU might allow, so these are left to it: local and constant memory, bulk copies, and addresses
+outside the arena.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, parse_variable, split_instruction
+
+# The arena is this many windows of addresses. A tensor's copy is mapped at the end of one.
+WINDOWS, WINDOW_BYTES = 32, 2**38
+SINK_BYTES = 32  # the widest access
+_ADDRESS_BITS = 57  # no host or GPU has more
+
+# Whoever inserts the checks fills the first of each kind: where the arena starts, the offset in a window
+# below which nothing is mapped, where the sink is, and the last byte of shared memory.
+REGISTERS = (
+    ".reg .b64 %mk_arena, %mk_lowest, %mk_sink, %mk_far, %mk_place, %mk_bits;",
+    ".reg .b32 %mk_last, %mk_wanted, %mk_near, %mk_wrong;",
+    ".reg .pred %mk_wild, %mk_unused;",
+)
+
+_ADDRESS = re.compile(r"\[\s*([\w$%]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
+_SHARED = {"shared", "shared::cta"}
+_UNCHECKED = {"shared::cluster", "local", "const", "param", "param::entry", "param::func", "async", "bulk"}
+
+
+class AddressChecks:
+    """For the instructions of one function."""
+
+    def __init__(self, module: Module, function: Function) -> None:
+        body = function.body or ()
+        own = (parse_variable(line) for line in body if line.startswith((".shared", ".local", ".global")))
+        self._symbols = {variable.name for variable in (*module.variables, *own)}
+        declarations = (line for line in body if re.match(r"\.reg\s*\.pred\b", line))
+        self._predicates = {name for line in declarations for name in IDENTIFIER.findall(line)}
+
+    def around(self, statement: str) -> list[str]:
+        """The instruction, after any check that it needs."""
+        guard, opcode, operands = split_instruction(statement)
+        name, *modifiers = opcode.split(".")
+        places, is_shared = list(_ADDRESS.finditer(operands)), not _SHARED.isdisjoint(modifiers)
+        note = f"{'@' + guard if guard else ''} or.b32 %mk_faulted, %mk_faulted, %mk_wrong;"
+        unless = "@%mk_unused mov.u32 %mk_wrong, 0;"
+        if name == "cp" and modifiers[1:2] in (["ca"], ["cg"]) and len(places) == 2:
+            size, *rest = (word.strip() for word in operands[places[1].end() :].split(",")[1:])
+            rest = rest[: len(rest) - ("L2::cache_hint" in modifiers)]
+            unread = [self._reads_nothing(rest[0]), unless] if rest else []
+            target, source = self._shared(places[0], int(size, 0)), self._global(places[1], int(size, 0))
+            checks, registers = [*target, note, *source, *unread, note], ["%mk_near", "%mk_far"]
+        elif len(places) != 1 or not _UNCHECKED.isdisjoint(modifiers):
+            return [statement]
+        elif name in ("ldmatrix", "stmatrix") and is_shared and "m8n8" in modifiers:
+            rows = 8 * _count(modifiers, "x")  # a lane gives the address of each
+            idle = ["mov.u32 %mk_wanted, %laneid;", f"setp.ge.u32 %mk_unused, %mk_wanted, {rows};"]
+            checks, registers = [*self._shared(places[0], 16), *idle, unless, note], ["%mk_near"]
+        elif name in ("ld", "ldu", "st", "atom", "red") and (item := element_bytes(opcode)):
+            if not is_shared and places[0][1] in self._symbols:  # mov would not give a generic address
+                return [statement]
+            check, register = (self._shared, "%mk_near") if is_shared else (self._global, "%mk_far")
+            checks, registers = [*check(places[0], item * _count(modifiers, "v")), note], [register]
+        else:
+            return [statement]
+        return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]
+
+    def _shared(self, place: re.Match[str], size: int) -> Iterable[str]:
+        """Leaves the nearest legal address in %mk_near, and sets %mk_wrong if that is another."""
+        base, offset = place.groups("0")
+        # A register may have 64 bits, which only cvt will cut.
+        read = "mov.u32" if base in self._symbols or base[0].isdigit() else "cvt.u32.u32"
+        return (
+            f"{read} %mk_wanted, {base};",
+            f"add.s32 %mk_wanted, %mk_wanted, {offset};",
+            "min.u32 %mk_near, %mk_wanted, %mk_last;",
+            f"and.b32 %mk_near, %mk_near, {-size};",
+            "xor.b32 %mk_wrong, %mk_near, %mk_wanted;",
+        )
+
+    def _global(self, place: re.Match[str], size: int) -> Iterable[str]:
+        """Leaves the address in %mk_far, or else the sink's and sets %mk_wrong. It may be a generic one."""
+        base, offset = place.groups("0")
+        return (
+            f"mov.u64 %mk_far, {base};",
+            f"add.s64 %mk_far, %mk_far, {offset};",
+            "sub.s64 %mk_place, %mk_far, %mk_arena;",
+            f"setp.lt.u64 %mk_wild, %mk_place, {WINDOWS * WINDOW_BYTES};",
+            f"and.b64 %mk_place, %mk_place, {WINDOW_BYTES - 1};",
+            "setp.lt.and.u64 %mk_wild, %mk_place, %mk_lowest, %mk_wild;",
+            f"and.b64 %mk_bits, %mk_far, {size - 1 - 2**_ADDRESS_BITS};",
+            "setp.ne.or.u64 %mk_wild, %mk_bits, 0, %mk_wild;",
+            "selp.b64 %mk_far, %mk_sink, %mk_far, %mk_wild;",
+            "selp.b32 %mk_wrong, 1, 0, %mk_wild;",
+        )
+
+    def _reads_nothing(self, operand: str) -> str:
+        """It is the bytes that a cp.async reads, or a predicate that tells it to read none."""
+        if {operand, operand.rstrip("0123456789")} & self._predicates:
+            return f"mov.pred %mk_unused, {operand};"
+        return f"setp.eq.u32 %mk_unused, {operand}, 0;"
+
+
+def _count(modifiers: list[str], letter: str) -> int:
+    return next((int(word[1:]) for word in modifiers if word[:1] == letter and word[1:].isdigit()), 1)
