@@ -22,6 +22,7 @@ class _Worker:
     connection: Connection
     gpu: str | None
     environment: Environment
+    topic: int = 0
 
     def kill(self) -> None:
         for kill in (os.killpg, os.kill):  # a new worker may not lead its group yet
@@ -68,19 +69,20 @@ class LocalPool(Pool):
         self._parent.prepare(function, arguments, is_harmless)
 
     def start(self, index: int, step: Step, disposable: bool) -> None:
-        worker = self._hire(step.environment) if disposable else self._worker_with(step.environment)
+        worker = self._hire(step.environment) if disposable else self._worker_for(step)
+        worker.topic = step.topic
         self._busy[worker.connection] = _Job(index, step, disposable, worker, time.monotonic() + step.seconds)
         with contextlib.suppress(OSError):  # a dead worker is noticed in collect()
             worker.connection.send((step.function, step.arguments))
 
-    def _worker_with(self, environment: Environment) -> _Worker:
-        for worker in reversed(self._idle):
-            if environment <= worker.environment:
+    def _worker_for(self, step: Step) -> _Worker:
+        for worker in sorted(reversed(self._idle), key=lambda worker: worker.topic != step.topic):
+            if step.environment <= worker.environment:
                 self._idle.remove(worker)
                 return worker
         if self._idle:  # the new one needs its memory
             self._kill(self._idle.pop(0))
-        return self._hire(environment)
+        return self._hire(step.environment)
 
     def _hire(self, environment: Environment) -> _Worker:
         taken = [job.worker.gpu for job in self._busy.values()]
@@ -107,7 +109,8 @@ class LocalPool(Pool):
             else:
                 self._idle.append(job.worker)
             if isinstance(result, Step):
-                self.start(job.index, replace(result, environment=job.step.environment), job.disposable)
+                step = replace(result, environment=job.step.environment, topic=job.step.topic)
+                self.start(job.index, step, job.disposable)
             elif isinstance(result, Failure):
                 ended.append((job.index, Failure(result.reason, job.step.fallback)))
             else:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import abc
-import collections
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mutkern.errors import MutkernError
+from mutkern.workers.backlog import Backlog
 
 Result = TypeVar("Result")
 # Called with the name of a stage, how many of its jobs are done, and how many there are.
@@ -27,6 +27,7 @@ class Step:
     timeout: float | None = None
     fallback: Any = None  # the job's result if this step gives none
     environment: Environment = frozenset()  # what its worker must have started with
+    topic: int = 0  # a worker whose last job had the same is preferred
 
     @property
     def seconds(self) -> float:
@@ -86,25 +87,26 @@ class Pool(abc.ABC):
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Each job's index and result, as they finish. A MutkernError in a job is raised here.
 
+        Jobs with the same object as their first argument have one topic, and go to few workers.
         A job that fails is tried again at the end, alone: the others may have taken its memory or its time.
         """
         needs, failed, done = [*map(self.environment_for, jobs)], list[int](), 0
         # Those that need particular workers go together, so that they share them.
-        waiting = collections.deque(sorted(range(len(jobs)), key=lambda index: not needs[index]))
+        order = sorted(range(len(jobs)), key=lambda index: not needs[index])
+        topics = [id(job[0]) if job else 0 for job in jobs]
         if jobs:
             self._progress(stage, 0, len(jobs))
         for is_alone in (False, True):
-            running = 0
-            while waiting or running:
-                while waiting and running < (1 if is_alone else at_once or self.size):
+            backlog = Backlog(sorted(failed) if is_alone else order, topics)
+            while not backlog.is_empty or backlog.running:
+                while not backlog.is_empty and backlog.running < (1 if is_alone else at_once or self.size):
                     if is_alone:
                         self.dismiss()
-                    index, running = waiting.popleft(), running + 1
-                    self.start(
-                        index, Step(function, jobs[index], timeout, environment=needs[index]), disposable
-                    )
+                    index = backlog.take()
+                    step = Step(function, jobs[index], timeout, environment=needs[index], topic=topics[index])
+                    self.start(index, step, disposable)
                 for index, result in self.collect():
-                    running -= 1
+                    backlog.finish(index)
                     if isinstance(result, MutkernError):
                         raise result
                     if isinstance(result, Failure) and not is_alone:
@@ -113,4 +115,3 @@ class Pool(abc.ABC):
                     yield index, result.fallback or result if isinstance(result, Failure) else result
                     done += 1
                     self._progress(stage, done, len(jobs))
-            waiting.extend(sorted(failed))
