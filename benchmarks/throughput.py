@@ -59,7 +59,7 @@ def audit(corpus: str, language: str | None, **options: Any) -> None:
         click.echo(tabulate(stages.items(), ["stage", "seconds"], floatfmt=".1f"))
     variants, seconds = len(scores.entries_of(report)), last - started
     click.echo(f"{text.device_line(report['environment'])}\n{text.headline(report)}")
-    click.echo(f"Workers started, which on a GPU is one more for each crash: {fork.call_count}")
+    click.echo(f"Workers started, with those that replaced others: {fork.call_count}")
     click.echo(f"mutkern: {variants} variants in {seconds:.0f} s, {variants / seconds:.1f} a second")
 
 
