@@ -1,6 +1,6 @@
 """How many hardware queues a worker's CUDA context gets.
 
-The driver makes one context at a time, and every crash and every trial of a library takes a new one. With
+The driver makes one context at a time, and each real fault and trial of a library takes a new one. With
 one queue that is 2.5 times as fast. But streams that share a queue run in order, which hides their races.
 """
 
