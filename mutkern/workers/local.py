@@ -76,7 +76,7 @@ class LocalPool(Pool):
             worker.connection.send((step.function, step.arguments))
 
     def _worker_for(self, step: Step) -> _Worker:
-        for worker in sorted(reversed(self._idle), key=lambda worker: worker.topic != step.topic):
+        for worker in sorted(self._idle, key=lambda worker: worker.topic == step.topic)[::-1]:
             if step.environment <= worker.environment:
                 self._idle.remove(worker)
                 return worker
