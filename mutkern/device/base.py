@@ -47,10 +47,10 @@ class TooLarge(DeviceError):
     seconds = 0.0  # that it would take
 
 
-_NO_MEMORY = re.compile(r"can't allocate memory|out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|bad_alloc")
-# What torch and CuPy say of a GPU that has gone.
-_NO_GPU = re.compile(
-    r"CUDA error: unknown error|no CUDA-capable device|No CUDA GPUs are available|is/are busy or unavailable"
+_NO_MEMORY_OR_GPU = re.compile(
+    r"can't allocate memory|out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|bad_alloc"
+    # What torch and CuPy say of a GPU that has gone.
+    r"|CUDA error: unknown error|no CUDA-capable device|No CUDA GPUs are available|is/are busy or unavailable"
     r"|uncorrectable ECC|CUDA driver initialization failed|cudaError(Unknown|NoDevice)"
     r"|CUDA_ERROR_(UNKNOWN|NO_DEVICE)"
 )
@@ -63,9 +63,7 @@ def cannot_judge(error: BaseException) -> bool:
     chain: list[BaseException] = [error]
     for link in chain:
         # torch raises a plain RuntimeError when the host runs out of memory.
-        if isinstance(link, _NOT_THE_KERNELS) or any(
-            pattern.search(str(link)[:4000]) for pattern in (_NO_MEMORY, _NO_GPU)
-        ):
+        if isinstance(link, _NOT_THE_KERNELS) or _NO_MEMORY_OR_GPU.search(str(link)[:4000]):
             return True
         if "OutOfMemory" in type(link).__name__ or is_disk_full(link):
             return True
@@ -79,7 +77,7 @@ def cannot_judge(error: BaseException) -> bool:
 
 def cannot_judge_from(last_words: str) -> bool:
     """The same for a program that has failed, from the last line that it printed."""
-    return any(pattern.search(last_words) for pattern in (_NO_MEMORY, _NO_GPU, _NO_TIME_OR_ROOM))
+    return bool(_NO_MEMORY_OR_GPU.search(last_words) or _NO_TIME_OR_ROOM.search(last_words))
 
 
 @dataclass(frozen=True)
