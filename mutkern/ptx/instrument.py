@@ -1,4 +1,4 @@
-"""Makes a kernel safe and repeatable on a real GPU: bounded loops, no faults, known shared memory, delays.
+"""Makes a kernel safe and repeatable on a real GPU: bounded loops, few faults, known shared memory, delays.
 
 They are steered at run time through one global block, so a kernel is assembled once for both the witness
 search and the checker.

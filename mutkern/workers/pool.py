@@ -91,7 +91,7 @@ class Pool(abc.ABC):
         A job that fails is tried again at the end, alone: the others may have taken its memory or its time.
         """
         needs, failed, done = [*map(self.environment_for, jobs)], list[int](), 0
-        # Those that need particular workers go together, so that they share them.
+        # Those that need particular workers go first in their topic, so that they share them.
         order = sorted(range(len(jobs)), key=lambda index: not needs[index])
         topics = [id(job[0]) if job else 0 for job in jobs]
         if jobs:
