@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -19,6 +20,15 @@ def checked(result: tuple[Any, ...]) -> Any:
     if result[0] != cu.CUresult.CUDA_SUCCESS:
         raise DeviceError(result[0].name)
     return result[1] if len(result) == 2 else result[1:]
+
+
+@contextlib.contextmanager
+def inside(context: Any) -> Iterator[None]:
+    checked(cu.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
 
 
 def has_started() -> bool:
@@ -53,11 +63,8 @@ def _model(device: Any) -> str:
 def _free_bytes(device: Any) -> int:
     context = checked(cu.cuDevicePrimaryCtxRetain(device))
     try:
-        checked(cu.cuCtxPushCurrent(context))
-        try:
+        with inside(context):
             return int(checked(cu.cuMemGetInfo())[0])
-        finally:
-            cu.cuCtxPopCurrent()
     finally:
         cu.cuDevicePrimaryCtxRelease(device)
 

@@ -115,8 +115,10 @@ class Gpu:
     def _build(self, parsed: syntax.Module, checks_addresses: bool) -> _Build:
         try:
             cubin = self._assemble(parsed, checks_addresses)
-        except DeviceError:  # perhaps it has a form of access that the checks get wrong
-            cubin = self._assemble(parsed, False)
+        except DeviceError:
+            if not checks_addresses:
+                raise
+            cubin = self._assemble(parsed, False)  # perhaps the checks get a form of access wrong
         module = checked(cu.cuModuleLoadData(cubin))
         function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
         control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))

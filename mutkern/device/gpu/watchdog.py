@@ -6,7 +6,7 @@ import time
 
 from cuda.bindings import driver as cu
 
-from mutkern.device.gpu.driver import checked
+from mutkern.device.gpu.driver import checked, inside
 
 _USUAL_SECONDS, _ROUND_SECONDS = 1.0, 0.05
 _LONGEST_ROUND_SECONDS = 0.25  # the rest of a longer one was a stall
@@ -48,12 +48,9 @@ class _Bystander:
             cu.cuCtxPopCurrent()
 
     def take_turn(self) -> None:
-        checked(cu.cuCtxPushCurrent(self._context))
-        try:
+        with inside(self._context):
             checked(cu.cuMemsetD32(self._word, 0, 1))
             checked(cu.cuCtxSynchronize())
-        finally:
-            cu.cuCtxPopCurrent()
 
     def leave(self) -> None:
         checked(cu.cuCtxDestroy(self._context))
