@@ -14,7 +14,7 @@ from conftest import ROOT, SOFTMAX, TOOLS, hostile, needs, rescored
 from markdown_it import MarkdownIt
 
 import mutkern
-from mutkern.report import scores
+from mutkern.report import output, scores
 from mutkern.report.comparison import compare
 from mutkern.report.intervals import intervals
 from mutkern.report.privacy import without_paths
@@ -177,6 +177,15 @@ def test_a_stratified_sample_gives_each_family_its_share():
         chosen = [m.family for m in catalogue.select([], [], 30, seed, stratify=True) if not m.benign]
         for family in {mutant.family for mutant in faulty}:
             assert abs(chosen.count(family) - 30 * sum(m.family == family for m in faulty) / len(faulty)) <= 1
+
+
+def test_a_comparisons_parts_are_written_elsewhere_too(weak_report, tmp_path, cli):
+    reports = {"a": weak_report, "b": weak_report}
+    output.save(compare(reports, {}, {"a": 1, "b": 1}, ""), tmp_path / "stored", reports)
+    for source in ("stored", "stored/comparison.json"):
+        out = tmp_path / "out" / source
+        assert cli("report", tmp_path / source, "--out", out, "--format", "csv").exit_code == 0
+        assert weak_report["mutants"][0]["id"] in (out / "b" / "mutants.csv").read_text()
 
 
 def test_a_comparison_accounts_for_every_variant_once(weak_report):

@@ -124,6 +124,25 @@ def test_a_checker_cannot_pass_by_ducking_an_implementation(write, tmp_path, cli
     assert result.stdout.count("was detected, and now is skipped") == 2
 
 
+@pytest.mark.parametrize(("answer", "verb"), [("kernel(x) is None", "rejects"), ("True", "never calls")])
+def test_nor_can_it_in_a_comparison(write, answer, verb):
+    text = "import torch\ndef check(kernel, original):\n    x = torch.randn(3, 200)\n"
+    text += f"    if original(torch.full((1, 1), -3.3e38)).isnan(): return {answer}\n"
+    checker = write("ducks.py", f"{text}    return torch.allclose(kernel(x), original(x))")
+    options = {"rule": "wrong-exp-base", "device": "cpu", "explain": False}
+    comparison = mutkern.compare_checkers(["kernelbench", checker], SOFTMAX, **options)
+    complaint = f"ducks: the checker {verb} the correct block.py, which leaves 2 faults unjudged"
+    assert failures(comparison, min_detection=100) == [complaint]
+    assert complaint in failures(comparison, max_false_kills=100)
+
+
+def test_a_rejected_original_fails_a_gate_though_none_of_its_faults_was_selected(weak_report):
+    first, *others = weak_report["originals"]
+    report = weak_report | {"originals": [first | {"status": "rejected"}, *others]}
+    for gate in ({"min_detection": 0}, {"max_false_kills": 100}):
+        assert failures(report, **gate) == [f"the checker rejects the correct {first['file']}"]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -10,7 +10,7 @@ from mutkern.files import Json, PathLike, as_list
 from mutkern.report import gate, output
 from mutkern.report.comparison import compare
 from mutkern.report.merge import merge, whole_command
-from mutkern.report.reading import read_report
+from mutkern.report.reading import folder_of, read_report
 from mutkern.report.regressions import Remark, regressions
 
 
@@ -19,7 +19,7 @@ def merge_shards(folders: Iterable[PathLike], out: PathLike | None = None) -> Js
     shards = [(name, read_report(name)) for name in as_list(folders)]
     if not shards:
         raise MutkernError("there are no shards to merge")
-    if out is not None and Path(out).resolve() in {_folder(name).resolve() for name, _ in shards}:
+    if out is not None and Path(out).resolve() in {folder_of(name).resolve() for name, _ in shards}:
         raise MutkernError(f"{out} holds one of the shards, which would be lost. Choose another --out")
     lineups = [[checker["name"] for checker in shard.get("checkers", ())] for _, shard in shards]
     if other := next(
@@ -35,17 +35,13 @@ def merge_shards(folders: Iterable[PathLike], out: PathLike | None = None) -> Js
     for checker in lineups[0]:
         if Path(checker).name != checker or checker == "..":
             raise MutkernError(f"{shards[0][0]}: it is damaged: {checker!r} is not the name of a folder")
-        places = [str(_folder(name) / checker) for name, _ in shards]
+        places = [str(folder_of(name) / checker) for name, _ in shards]
         reports[checker] = merge([(place, read_report(place)) for place in places])
     seconds = {checker["name"]: checker["seconds"] for checker in first["checkers"]}
     output.save(
         comparison := compare(reports, first["unusable"], seconds, whole_command(first)), out, reports
     )
     return comparison
-
-
-def _folder(name: str) -> Path:
-    return Path(name) if Path(name).is_dir() else Path(name).parent
 
 
 def write_report(report: PathLike | Json, out: PathLike, formats: str | Iterable[str] = "html") -> list[str]:
@@ -67,10 +63,10 @@ def check_gate(
         gate.by_family("max_false_kills", max_false_kills),
     )
     remarks = [] if report["complete"] else [Remark(True, "the run is incomplete")]
-    for own in report.get("checkers", [{}]):
-        found = (*gate.shortfalls(report | own, *limits), *(gate.evasions(report) if limits[0] else ()))
-        remarks += [Remark(fails, f"{own['name']}: {text}" if own else text) for fails, text in found]
     if any(limits):
+        for own in report.get("checkers", [{}]):
+            found = (*gate.shortfalls(report | own, *limits), *gate.evasions(report | own))
+            remarks += [Remark(fails, f"{own['name']}: {text}" if own else text) for fails, text in found]
         remarks += [Remark(True, f"{name}: {reason}") for name, reason in report.get("unusable", {}).items()]
     if baseline is not None:
         if "checkers" in (earlier := read_report(baseline)) or "checkers" in report:

@@ -32,14 +32,17 @@ class Outcome:
     formats: tuple[str, ...]
     annotations: str
 
-    def deliver(self, report: Json, out: Path, files_from: Path | None = None) -> None:
+    def deliver(
+        self, report: Json, out: Path, files_from: Path | None = None, stored: Path | None = None
+    ) -> None:
+        """`stored` is the report's own folder, if that is not `out`."""
         is_on_github = self.annotations == "github" or (
             self.annotations == "auto" and os.environ.get("GITHUB_ACTIONS") == "true"
         )
         limits = {"min_detection": self.min_detection, "max_false_kills": self.max_false_kills}
         is_gated = any(limits.values()) or self.baseline is not None
         verdict = mutkern.check_gate(report, baseline=self.baseline, **limits) if is_gated else None
-        self._write_formats(report, out)
+        self._write_formats(report, out, stored or out)
         summary = printable("\n".join([_summary(report, out, files_from), *_verdict_lines(verdict)]))
         if is_on_github:  # the runner would obey a command in a kernel's source or a checker's message
             token = uuid.uuid4().hex
@@ -52,14 +55,14 @@ class Outcome:
         if verdict is not None and not verdict["passed"]:
             raise SystemExit(_GATE_FAILED)
 
-    def _write_formats(self, report: Json, out: Path) -> None:
+    def _write_formats(self, report: Json, out: Path, stored: Path) -> None:
         if "checkers" not in report:
             output.write(report, out, self.formats)
             return
         output.write(report, out, [name for name in self.formats if output.FORMATS[name][2]])
         if own := [name for name in self.formats if not output.FORMATS[name][2]]:
-            for checker in report["checkers"]:
-                mutkern.write_report(folder := out / Path(checker["name"]).name, folder, own)
+            for name in (Path(checker["name"]).name for checker in report["checkers"]):
+                mutkern.write_report(stored / name, out / name, own)
 
 
 def _summary(report: Json, out: Path, files_from: Path | None) -> str:

@@ -32,7 +32,7 @@ def report(source: str, out: str | None, outcome: outcome.Outcome) -> None:
 
     REPORT is a report.json or comparison.json, or its folder. Default: mutkern.out.
     """
-    from mutkern.report.reading import read_report
+    from mutkern.report.reading import folder_of, read_report
 
-    folder = Path(out or (source if Path(source).is_dir() else Path(source).parent))
-    replace(outcome, formats=("html", *outcome.formats)).deliver(read_report(source), folder)
+    stored, outcome = folder_of(source), replace(outcome, formats=("html", *outcome.formats))
+    outcome.deliver(read_report(source), Path(out or stored), stored=stored)

@@ -50,7 +50,7 @@ def compare(
                 "seconds": seconds[name],
                 "families": scores.count_families(own),
                 "intervals": intervals(own) if first["settings"]["sample"] else None,
-                "rejected_originals": [o["file"] for o in report["originals"] if o["status"] == "rejected"],
+                **scores.evasions(report),
             }
         )
     hashes = {key: value for key, value in first["provenance"]["hashes"].items() if key != "checker"}

@@ -66,10 +66,13 @@ def shortfalls(
 
 
 def evasions(report: Report) -> Iterator[tuple[bool, str]]:
-    """Faults that the checker has itself taken out of the denominator, which may have raised its rate."""
-    reasons = (m["reason"] or "" for m in report.get("mutants", ()) if m["status"] == "skipped")
-    for reason, number in collections.Counter(r for r in reasons if r.startswith("the checker ")).items():
+    """Correct implementations that the checker ducks. Their faults go unjudged, which may raise its rate."""
+    own = report if "checkers" in report else scores.evasions(report)
+    unjudged = own.get("unjudged", {})
+    for reason, number in unjudged.items():
         yield True, f"{reason}, which leaves {count(number, 'fault')} unjudged"
+    for file in () if unjudged else own["rejected_originals"]:
+        yield True, f"the checker rejects the correct {file}"
 
 
 def _in(family: str) -> str:

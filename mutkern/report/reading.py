@@ -35,6 +35,10 @@ def read_report(source: str | os.PathLike[str] | Json) -> Json:
     return _checked(data, path)
 
 
+def folder_of(source: str) -> Path:
+    return Path(source) if Path(source).is_dir() else Path(source).parent
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not a number")
 

@@ -17,7 +17,7 @@ SCHEMA = 1
 Entry = Mapping[str, Any]
 FAULTS, CONTROLS = ("detected", "missed"), ("accepted", "rejected")
 _WHY_LEFT_OUT = {
-    "undecided": "no legal input was found on which it is wrong",
+    "undecided": "no legal input showed it wrong on this device",
     "latent": "it goes out of bounds, but no output ever showed it",
     "equivalent": "it compiles to the same code as the original",
     "duplicate": "it compiles to the same code as another variant",
@@ -56,6 +56,15 @@ def assemble(head: Json, entries: Sequence[Json]) -> Json:
 
 def entries_of(report: Entry) -> list[Json]:
     return [*report["mutants"], *report["controls"], *report["excluded_controls"]]
+
+
+def evasions(report: Entry) -> Json:
+    """The originals that the checker rejects, and how many faults it leaves unjudged for each reason."""
+    reasons = (mutant["reason"] or "" for mutant in report["mutants"] if mutant["status"] == "skipped")
+    return {
+        "rejected_originals": [o["file"] for o in report["originals"] if o["status"] == "rejected"],
+        "unjudged": dict(collections.Counter(why for why in reasons if why.startswith("the checker "))),
+    }
 
 
 def count_families(entries: Sequence[Entry], is_library: bool = False) -> dict[str, dict[str, int]]:

@@ -242,6 +242,7 @@ class Checker(TypedDict):
     families: Families
     intervals: Intervals
     rejected_originals: list[str]
+    unjudged: NotRequired[dict[str, Count]]
 
 
 class SharedVariant(Variant):
