@@ -11,14 +11,11 @@ import torch
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.sizes import evaluate, names_in
-
-
-def _is_cupy(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] == "cupy"
+from mutkern.device.arguments import is_cupy
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or (_is_cupy(value) and hasattr(value, "strides"))
+    return isinstance(value, np.ndarray) or (is_cupy(value) and hasattr(value, "strides"))
 
 
 def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -51,7 +48,7 @@ def _size(axis: str, seen: Mapping[str, int]) -> int | None:
 def to_tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value.detach()
-    if _is_cupy(value):
+    if is_cupy(value):
         # torch has no negative strides.
         return torch.from_dlpack(value.copy() if min(value.strides, default=0) < 0 else value)  # type: ignore[attr-defined]
     if not isinstance(value, np.ndarray):
@@ -75,7 +72,7 @@ def like(arguments: Collection[Any], result: Any) -> Any:
     model = next((value for value in arguments if not isinstance(value, numbers.Real)), result)
     if not isinstance(result, torch.Tensor) or isinstance(model, torch.Tensor):
         return result
-    if _is_cupy(model):
+    if is_cupy(model):
         import cupy
 
         return cupy.from_dlpack(result)

@@ -45,6 +45,10 @@ def as_dim3(what: str, extent: int | Sequence[int]) -> Dim3:
     return x, y, z
 
 
+def is_cupy(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
 def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """All the memory behind a tensor, including what lies between and around its elements."""
     return torch.zeros(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

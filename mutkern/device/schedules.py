@@ -15,10 +15,8 @@ from mutkern.device.base import Manner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 
-Kernel = Callable[..., Any]
 
-
-def with_schedule(kernel: Kernel, schedule: str) -> Kernel:
+def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., Any]:
     """The kernel with its warps held back, in a "forward", "reverse" or "shuffled" order, to show races.
 
     Outside an audit it reaches the Triton kernels that `kernel` launches, and leaves any others as they are.
@@ -26,7 +24,7 @@ def with_schedule(kernel: Kernel, schedule: str) -> Kernel:
     if schedule not in SCHEDULES:
         raise MutkernError(f"there is no schedule {schedule!r}; there are: {', '.join(SCHEDULES)}")
     if (own := getattr(kernel, "with_schedule", None)) is not None:
-        rescheduled: Kernel = own(schedule)
+        rescheduled: Callable[..., Any] = own(schedule)
         return rescheduled
 
     def perturbed(*inputs: Any) -> Any:

@@ -12,12 +12,11 @@ from typing import Any
 import torch
 
 from mutkern.errors import MutkernError
-from mutkern.files import read_text
+from mutkern.files import Json, read_text
 from mutkern.imported.declaration import Declaration, identifier, stored_tensor
 from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
 from mutkern.words import count, listed
 
-Json = dict[str, Any]
 _LANGUAGES = ("python", "triton", "cuda")
 _MOST_PINNED = 2
 # The evaluator draws floats from N(0, 1), clamped to 2 for 8 bits, and integers from these ranges.

@@ -15,9 +15,8 @@ import torch
 from mutkern import cache
 from mutkern.corpus.modules import execute
 from mutkern.device.foreign.extensions import load_tvm_ffi
+from mutkern.files import Json
 from mutkern.imported.declaration import in_float64
-
-Json = Mapping[str, Any]
 
 
 def _arguments(definition: Json, tensors: Sequence[torch.Tensor]) -> list[Any]:

@@ -20,6 +20,7 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.witness.judge import Ruling
 from mutkern.witness.survey import Standing, why_skipped
+from mutkern.words import same_code_as
 from mutkern.workers.pool import Failure
 
 # One mutant in this many runs first, to show which tests are the likely killers of the rest.
@@ -124,7 +125,7 @@ class LibraryAudit:
             return Verdict("error", f"{verdict.test} is flaky: it failed with the original's code")
         # Code that is the same for the tests' sizes and flags may differ for others. That is their gap.
         if self.baseline.has_one_form(mutant):
-            return Verdict("equivalent", "the same code as the original")
+            return Verdict("equivalent", same_code_as("the original"))
         return replace(verdict, status="equivalent" if mutant.benign else "undecided", reason=SAME_CODE)
 
     def _confirm_killers(self) -> None:

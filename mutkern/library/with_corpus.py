@@ -10,6 +10,7 @@ from pathlib import Path
 from mutkern.audit.run import Result
 from mutkern.library.run import SAME_CODE
 from mutkern.mutate.mutants import Mutant
+from mutkern.statuses import FAULTS
 from mutkern.witness.examination import examine
 from mutkern.witness.survey import Standing, Survey
 
@@ -25,7 +26,7 @@ def search_further(results: Sequence[Result], survey: Survey) -> list[Result]:
     # A few known faults show whether the problem reaches a function at all.
     probes = collections.defaultdict(list)
     for result in results:
-        if result.status in ("detected", "missed"):
+        if result.status in FAULTS:
             probes[_function(result.standing.mutant)].append(result.standing.mutant)
     wanted = {_function(r.standing.mutant) for r in results if r.reason == SAME_CODE}
     asked = open_cases + [mutant for function in sorted(wanted) for mutant in probes[function][:_PROBES]]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
-from typing import Any
 
 from tabulate import tabulate
 
+from mutkern.files import Json
+from mutkern.severity import UNBOUNDED
+from mutkern.statuses import FAULTS
 from mutkern.words import count, listed, rate
 
-Entry = Mapping[str, Any]
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
 _WIDTH = 110
 
 
-def findings(report: Entry, with_unexplained: bool = True) -> str:
+def findings(report: Json, with_unexplained: bool = True) -> str:
     shown, rest = report["findings"][:_MOST_FINDINGS], report["findings"][_MOST_FINDINGS:]
     lines = []
     for number, finding in enumerate(shown, 1):
@@ -37,7 +37,7 @@ def _wrapped(head: str, text: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=head, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def coverage(report: Entry) -> str:
+def coverage(report: Json) -> str:
     if len(report["coverage"]) > _MOST_PROBLEMS:
         return ""
     tables = []
@@ -55,7 +55,7 @@ def sizes_reached(sizes: list[int]) -> str:
     return ", ".join(map(str, sizes)) if len(sizes) <= 6 else f"{len(sizes)} sizes, {sizes[0]} to {sizes[-1]}"
 
 
-def tolerance(report: Entry) -> str:
+def tolerance(report: Json) -> str:
     if not (data := report["tolerance"]) or not data["faults"] + data["controls"]:
         return ""
     points = [point for point in data["curve"][2::2] if point["tolerance"] < 1][::-1]
@@ -73,20 +73,20 @@ def tolerance(report: Entry) -> str:
     return "\n".join(lines)
 
 
-def window_line(window: Entry) -> str:
+def window_line(window: Json) -> str:
     if not window["exists"]:
         return (
             f"No safe window for {window['problem']}: a correct variant errs by {window['low']:.1e}, and "
             f"{count(window['overlap'], 'exposed fault')} by no more."
         )
-    top = f"to {window['high']:.1e}" if window["high"] < 1e29 else "and up"
+    top = f"to {window['high']:.1e}" if window["high"] < UNBOUNDED else "and up"
     return (
         f"Safe window for {window['problem']}: {window['low']:.1e} {top}. It passes every correct variant, "
         "and no fault that these inputs expose."
     )
 
 
-def rare_rejections(report: Entry) -> str:
+def rare_rejections(report: Json) -> str:
     """Those that some runs reject and others accept."""
     entries = [entry for entry in (*report["mutants"], *report["controls"]) if entry["repeats"]]
     rare = sorted(
@@ -109,8 +109,8 @@ def rare_rejections(report: Entry) -> str:
     return f"{title}\n{tabulate(rows, headers, disable_numparse=True)}" if rows else title
 
 
-def warnings(report: Entry) -> list[str]:
-    is_empty = not any(mutant["status"] in ("detected", "missed") for mutant in report["mutants"])
+def warnings(report: Json) -> list[str]:
+    is_empty = not any(mutant["status"] in FAULTS for mutant in report["mutants"])
     lines = ["no fault was judged, so there is no detection rate."] * is_empty
     for original in report["originals"]:
         if original["status"] == "rejected":

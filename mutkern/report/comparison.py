@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tabulate import tabulate
 
 from mutkern.files import Json
 from mutkern.report import scores, text
 from mutkern.report.intervals import intervals
+from mutkern.statuses import CONTROLS, FAULTS
 from mutkern.words import count, rate
 
-SCHEMA = 1
 _UNEVEN = {"status": "skipped", "reason": "some checker has no verdict on it"}
 # What an entry says whatever the checker.
 _SHARED = (
@@ -34,7 +33,7 @@ def compare(
     reports: Mapping[str, Json], unusable: Mapping[str, str], seconds: Mapping[str, float], command: str
 ) -> Json:
     """`unusable` has the reason why each of the others could not be scored."""
-    scored = (*scores.FAULTS, *scores.CONTROLS)
+    scored = (*FAULTS, *CONTROLS)
     entries = {
         name: {entry["id"]: entry for entry in scores.entries_of(report) if entry["status"] in scored}
         for name, report in reports.items()
@@ -58,7 +57,7 @@ def compare(
     left_out = scores.left_out(e | _UNEVEN if e["id"] in uneven else e for e in scores.entries_of(first))
     settings = first["settings"] | {"preset": any(r["settings"].get("preset") for r in reports.values())}
     return {
-        "schema": SCHEMA,
+        "schema": scores.SCHEMA,
         "complete": all(report["complete"] for report in reports.values()),
         "environment": first["environment"],
         "settings": {key: value for key, value in settings.items() if key != "checker"},
@@ -81,7 +80,7 @@ def compare(
     }
 
 
-def table(comparison: Mapping[str, Any]) -> tuple[list[tuple[str, str]], list[list[str]]]:
+def table(comparison: Json) -> tuple[list[tuple[str, str]], list[list[str]]]:
     """Each column's name and what it is a rate of, and the rows."""
     checkers = comparison["checkers"]
     families, total = checkers[0]["families"], scores.total(checkers[0])
@@ -104,7 +103,7 @@ def table(comparison: Mapping[str, Any]) -> tuple[list[tuple[str, str]], list[li
     return [*columns, ("false kills", str(total["controls"])), ("seconds", "a run")], rows
 
 
-def notes(comparison: Mapping[str, Any]) -> list[str]:
+def notes(comparison: Json) -> list[str]:
     lines = [f"{name} has no score: {reason}" for name, reason in comparison["unusable"].items()]
     lines += [
         f"{c['name']} rejects the correct {', '.join(c['rejected_originals'])}."
@@ -118,12 +117,12 @@ def notes(comparison: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def footnote(comparison: Mapping[str, Any]) -> str:
+def footnote(comparison: Json) -> str:
     families = comparison["checkers"][0]["families"]
     return text.footnote({"families": families, "environment": comparison["environment"]})
 
 
-def comparison_summary(comparison: Mapping[str, Any]) -> str:
+def comparison_summary(comparison: Json) -> str:
     columns, rows = table(comparison)
     alignment = ["left", *["right"] * (len(columns) - 1)]
     body = tabulate(rows, list(map("\n".join, columns)), colalign=alignment, disable_numparse=True)

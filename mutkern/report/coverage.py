@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from mutkern.audit.coverage import Coverage, Reach
 from mutkern.audit.run import Original
 from mutkern.corpus.domain import Dim, Tensor
 from mutkern.corpus.values import Integers, Offsets, Range, UnitRows
-
-Json = dict[str, Any]
+from mutkern.files import Json
 
 
 def describe_coverage(originals: Sequence[Original]) -> list[Json]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from mutkern.files import Json
 from mutkern.words import VALUES, count, listed, roughly
-
-Entry = Mapping[str, Any]
 
 # By cause and aspect: what is wrong with the checker, and the remedy. `faults` is a count with its noun.
 _FIXED = {
@@ -111,7 +110,7 @@ _OF_LIBRARIES = {
 }
 
 
-def of_library(mutants: Sequence[Entry]) -> list[dict[str, Any]]:
+def of_library(mutants: Sequence[Json]) -> list[Json]:
     groups = collections.defaultdict(list)
     for mutant in mutants:
         if mutant["cause"]:
@@ -131,9 +130,7 @@ def of_library(mutants: Sequence[Entry]) -> list[dict[str, Any]]:
     ]
 
 
-def findings(
-    misses: Sequence[Entry], coverage: Sequence[Entry], windows: Sequence[Entry]
-) -> list[dict[str, Any]]:
+def findings(misses: Sequence[Json], coverage: Sequence[Json], windows: Sequence[Json]) -> list[Json]:
     """The largest group first."""
     groups = collections.defaultdict(list)
     for miss in misses:
@@ -168,7 +165,7 @@ def findings(
     return result
 
 
-def _group(miss: Entry) -> tuple[str, str, str, str]:
+def _group(miss: Json) -> tuple[str, str, str, str]:
     cause, aspect, subject = (
         miss["cause"],
         miss["explanation"]["aspect"],
@@ -183,7 +180,7 @@ def _need(number: int) -> str:
     return f"{count(number, 'fault')} {'needs' if number == 1 else 'need'}"
 
 
-def _tolerance(misses: Sequence[Entry], window: Entry | None) -> tuple[str, str]:
+def _tolerance(misses: Sequence[Json], window: Json | None) -> tuple[str, str]:
     errors = [miss["error"] for miss in misses if miss["error"] is not None]
     size = f", by {min(errors):.1e} to {max(errors):.1e}" if len(errors) > 1 else ""
     faults = count(len(misses), "fault")
@@ -200,7 +197,7 @@ def _tolerance(misses: Sequence[Entry], window: Entry | None) -> tuple[str, str]
     )
 
 
-def _shape(name: str, dim: Entry, needs: Sequence[int]) -> tuple[str, str]:
+def _shape(name: str, dim: Json, needs: Sequence[int]) -> tuple[str, str]:
     reached, common = dim["reached"], [size for size, _ in collections.Counter(needs).most_common(3)]
     if len(reached) <= 3:
         was = f"was {'always' if len(reached) == 1 else 'only'} {listed(reached, 'or')}"
@@ -212,7 +209,7 @@ def _shape(name: str, dim: Entry, needs: Sequence[int]) -> tuple[str, str]:
     return text, f"Add {listed([f'{name}={size}' for size in common])}."
 
 
-def _layout(misses: Sequence[Entry], tensors: Entry) -> tuple[str, str]:
+def _layout(misses: Sequence[Json], tensors: Json) -> tuple[str, str]:
     names = [name for name in tensors if any(miss["explanation"]["subject"] == name for miss in misses)]
     never = not any(tensors[name]["strided"] for name in names)
     state = "always contiguous" if never else "laid out in too few ways"
@@ -223,7 +220,7 @@ def _layout(misses: Sequence[Entry], tensors: Entry) -> tuple[str, str]:
     return text, f"Pass views with {layouts} axes."
 
 
-def _values(name: str, aspect: str, tensor: Entry, needs: Sequence[Any]) -> tuple[str, str]:
+def _values(name: str, aspect: str, tensor: Json, needs: Sequence[Any]) -> tuple[str, str]:
     if aspect == "pattern":
         kinds = [VALUES[need] for need in needs if isinstance(need, str)]
         scales = [need for need in needs if not isinstance(need, str)]
@@ -250,7 +247,7 @@ def _values(name: str, aspect: str, tensor: Entry, needs: Sequence[Any]) -> tupl
     )
 
 
-def _further_needs(misses: Sequence[Entry]) -> str:
+def _further_needs(misses: Sequence[Json]) -> str:
     words = {"shape": "another size of", "values": "other values of", "layout": "other strides of"}
     words |= {
         "memory": "guarded and poisoned memory",

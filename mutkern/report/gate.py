@@ -5,14 +5,13 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from typing import Any
 
 from mutkern.errors import MutkernError
 from mutkern.families import FAMILIES
+from mutkern.files import Json
 from mutkern.report import scores
 from mutkern.words import count, rate
 
-Report = Mapping[str, Any]
 Thresholds = float | Mapping[str, float] | None  # in percent, overall or by family
 ALL = "all"
 
@@ -33,12 +32,12 @@ def by_family(name: str, thresholds: Thresholds) -> dict[str, float]:
     return table
 
 
-def is_only_changed_lines(report: Report) -> bool:
+def is_only_changed_lines(report: Json) -> bool:
     return bool(report.get("since")) and not report["since"]["everything"]
 
 
 def shortfalls(
-    report: Report, min_detection: dict[str, float], max_false_kills: dict[str, float]
+    report: Json, min_detection: dict[str, float], max_false_kills: dict[str, float]
 ) -> Iterator[tuple[bool, str]]:
     """Each with whether it fails the gate. A library's undecided survivors count against it."""
     rows = collections.defaultdict(collections.Counter[str], scores.rows(report))
@@ -65,7 +64,7 @@ def shortfalls(
             yield True, f"false kills{_in(family)} are {found}, above {most:g}%"
 
 
-def evasions(report: Report) -> Iterator[tuple[bool, str]]:
+def evasions(report: Json) -> Iterator[tuple[bool, str]]:
     """Correct implementations that the checker ducks. Their faults go unjudged, which may raise its rate."""
     own = report if "checkers" in report else scores.evasions(report)
     unjudged = own.get("unjudged", {})

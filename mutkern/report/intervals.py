@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from mutkern.families import FAMILIES
+from mutkern.files import Json
 from mutkern.report import odds
+from mutkern.statuses import FAULTS
 
 _RESAMPLES = 2000
 
 
-def intervals(mutants: Sequence[Mapping[str, Any]], with_undecided: bool = False) -> dict[str, list[float]]:
+def intervals(mutants: Sequence[Json], with_undecided: bool = False) -> dict[str, list[float]]:
     """95%, in percent, for each family and for all."""
-    counted = ("detected", "missed", *(["undecided"] * with_undecided))
+    counted = (*FAULTS, *(["undecided"] * with_undecided))
     faults = [mutant for mutant in mutants if mutant["status"] in counted]
     groups = {family: [fault for fault in faults if fault["family"] == family] for family in FAMILIES}
     return {name: _interval(own) for name, own in (groups | {"all": faults}).items() if own}
 
 
-def _interval(faults: Sequence[Mapping[str, Any]]) -> list[float]:
+def _interval(faults: Sequence[Json]) -> list[float]:
     """The faults of one line tend to share their fate, so it is lines that are resampled."""
     import numpy as np
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from tabulate import tabulate
 
+from mutkern.files import Json
 from mutkern.report import advice, scores, text
+from mutkern.statuses import FAULTS
 from mutkern.words import listed
 
-Entry = Mapping[str, Any]
 
-
-def _table(report: Entry) -> str:
+def _table(report: Json) -> str:
     rows = [
         [
             text.family_label(report, name),
@@ -29,14 +27,14 @@ def _table(report: Entry) -> str:
     )
 
 
-def _tests_line(tests: Entry) -> str:
+def _tests_line(tests: Json) -> str:
     line = f"Tests: {len(tests['reaching'])} of {tests['collected']} reach the mutated files"
     return line + (f"; {len(tests['skipped'])} were skipped." if tests["skipped"] else ".")
 
 
-def library_summary(report: Entry, here: Path) -> str:
+def library_summary(report: Json, here: Path) -> str:
     mutants, excluded = report["mutants"], report["excluded_controls"]
-    left_out = [mutant for mutant in mutants if mutant["status"] not in ("detected", "missed", "undecided")]
+    left_out = [mutant for mutant in mutants if mutant["status"] not in (*FAULTS, "undecided")]
     parts = [
         f"{text.heading(report)}\n{_tests_line(report['tests'])}",
         _table(report),

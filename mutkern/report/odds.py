@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+
+from mutkern.files import Json
 
 _CONFIDENCE = 0.95
 _WANTED = 0.99
 
 
-def odds(rejections: int, runs: int) -> dict[str, Any]:
+def odds(rejections: int, runs: int) -> Json:
     low, high = interval(rejections, runs)
     return {
         "runs": runs,

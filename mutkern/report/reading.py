@@ -13,6 +13,7 @@ from mutkern.errors import MutkernError
 from mutkern.files import Json, read_text
 from mutkern.report import scores, shapes
 from mutkern.report.output import COMPARISON, REPORT
+from mutkern.statuses import CONTROLS, FAULTS
 
 _MOST_BYTES = 2**31
 # What reports of schema 1 have gained since the first of them was written.
@@ -75,7 +76,7 @@ def _odd_comparison(comparison: Json) -> str:
     for checker in comparison["checkers"]:
         entries = []
         for variant in comparison["variants"]:
-            passed, stopped = scores.CONTROLS if variant["benign"] else scores.FAULTS[::-1]
+            passed, stopped = CONTROLS if variant["benign"] else FAULTS[::-1]
             entries.append(
                 variant | {"status": stopped if checker["name"] in variant["rejected_by"] else passed}
             )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from mutkern.files import Json
 from mutkern.report import scores, text
 from mutkern.report.gate import is_only_changed_lines
+from mutkern.statuses import FAULTS
 from mutkern.words import count, same_code_as
-
-Entry = Mapping[str, Any]
 
 
 class Remark(NamedTuple):
@@ -19,7 +19,7 @@ class Remark(NamedTuple):
     id: str | None = None
 
 
-def regressions(report: Entry, baseline: Entry) -> Iterator[Remark]:
+def regressions(report: Json, baseline: Json) -> Iterator[Remark]:
     here, there = (
         text.device_line(each["environment"]).removeprefix("Device: ") for each in (report, baseline)
     )
@@ -48,13 +48,13 @@ def regressions(report: Entry, baseline: Entry) -> Iterator[Remark]:
             yield Remark(True, f"the checker has begun to reject the correct {original['file']}")
 
 
-def _lost_faults(report: Entry, baseline: Entry) -> Iterator[Remark]:
+def _lost_faults(report: Json, baseline: Json) -> Iterator[Remark]:
     now, before = _verdicts(report), _verdicts(baseline)
     compared = gone = unasked = 0
     for old in baseline["mutants"]:
         is_own = old["status"] == "detected"
         if (new := now.get(old["id"])) is not None:
-            compared += before[old["id"]]["status"] in scores.FAULTS
+            compared += before[old["id"]]["status"] in FAULTS
             # A duplicate's verdict counts once, with whichever variant now stands for it.
             is_watched = is_own or (before[old["id"]]["status"] == "detected" and new["status"] == "missed")
             if is_watched and new["status"] != "detected" and (is_own or new["id"] == old["id"]):
@@ -79,14 +79,14 @@ def _lost_faults(report: Entry, baseline: Entry) -> Iterator[Remark]:
         yield Remark(not is_only_changed_lines(report), "this run and the baseline have no fault in common")
 
 
-def _verdicts(report: Entry) -> dict[str, Entry]:
+def _verdicts(report: Json) -> dict[str, Json]:
     """By id. A duplicate has the entry of the variant that stands for it."""
     entries = scores.entries_of(report)
     firsts = {same_code_as(entry["id"]): entry for entry in entries}
     return {e["id"]: firsts.get(e["reason"], e) if e["status"] == "duplicate" else e for e in entries}
 
 
-def _would_select(report: Entry, entry: Entry) -> bool:
+def _would_select(report: Json, entry: Json) -> bool:
     settings = report["settings"]
     return (
         not (settings["sample"] or settings.get("shard") or is_only_changed_lines(report))
@@ -95,5 +95,5 @@ def _would_select(report: Entry, entry: Entry) -> bool:
     )
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: Json) -> str:
     return f"{entry['id']} ({entry['file']}:{entry['line']})"

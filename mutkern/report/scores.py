@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from mutkern.families import FAMILIES
 from mutkern.files import Json
@@ -12,10 +11,9 @@ from mutkern.report import findings
 from mutkern.report.intervals import intervals
 from mutkern.report.tolerance import curve
 from mutkern.severity import SEVERE
+from mutkern.statuses import CONTROLS, FAULTS
 
 SCHEMA = 1
-Entry = Mapping[str, Any]
-FAULTS, CONTROLS = ("detected", "missed"), ("accepted", "rejected")
 _WHY_LEFT_OUT = {
     "undecided": "no legal input showed it wrong on this device",
     "latent": "it goes out of bounds, but no output ever showed it",
@@ -54,11 +52,11 @@ def assemble(head: Json, entries: Sequence[Json]) -> Json:
     return report | {"mutants": mutants, "controls": controls, "excluded_controls": excluded}
 
 
-def entries_of(report: Entry) -> list[Json]:
+def entries_of(report: Json) -> list[Json]:
     return [*report["mutants"], *report["controls"], *report["excluded_controls"]]
 
 
-def evasions(report: Entry) -> Json:
+def evasions(report: Json) -> Json:
     """The originals that the checker rejects, and how many faults it leaves unjudged for each reason."""
     reasons = (mutant["reason"] or "" for mutant in report["mutants"] if mutant["status"] == "skipped")
     return {
@@ -67,12 +65,12 @@ def evasions(report: Entry) -> Json:
     }
 
 
-def count_families(entries: Sequence[Entry], is_library: bool = False) -> dict[str, dict[str, int]]:
+def count_families(entries: Sequence[Json], is_library: bool = False) -> dict[str, dict[str, int]]:
     groups = {family: [entry for entry in entries if entry["family"] == family] for family in FAMILIES}
     return {family: _count(own, is_library) for family, own in groups.items() if own}
 
 
-def _count(entries: Sequence[Entry], is_library: bool) -> dict[str, int]:
+def _count(entries: Sequence[Json], is_library: bool) -> dict[str, int]:
     every = collections.Counter(entry["status"] for entry in entries)
     severe = collections.Counter(entry["status"] for entry in entries if (entry["severity"] or 0) > SEVERE)
     counts = {
@@ -88,18 +86,18 @@ def _count(entries: Sequence[Entry], is_library: bool) -> dict[str, int]:
     return counts
 
 
-def total(report: Entry) -> collections.Counter[str]:
+def total(report: Json) -> collections.Counter[str]:
     return sum(map(collections.Counter, report["families"].values()), collections.Counter())
 
 
-def rows(report: Entry) -> dict[str, collections.Counter[str]]:
+def rows(report: Json) -> dict[str, collections.Counter[str]]:
     """Each family's counts, and then those of all."""
     return {name: collections.Counter(own) for name, own in report["families"].items()} | {
         "all": total(report)
     }
 
 
-def left_out(entries: Iterable[Entry], is_library: bool = False) -> list[Json]:
+def left_out(entries: Iterable[Json], is_library: bool = False) -> list[Json]:
     counted = (*FAULTS, *CONTROLS, *(["undecided"] * is_library))
     groups = collections.defaultdict(list)
     for entry in entries:

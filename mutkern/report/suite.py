@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
+from mutkern.files import Json
 from mutkern.report.text import device_line, listing
 from mutkern.words import count, rate
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
     from mutkern.suite.build import Scored
 
 SCHEMA = 1
-Json = dict[str, Any]
-Entry = Mapping[str, Any]
 
 
 def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Path, is_scored: bool) -> Json:
@@ -78,7 +77,7 @@ def _count(results: Iterable[Result]) -> dict[str, int]:
     }
 
 
-def totals(problems: Sequence[Entry]) -> Json:
+def totals(problems: Sequence[Json]) -> Json:
     parts = {key: [p[key] for p in problems if p[key]] for key in ("fitted", "held_out", "hardest", "cheats")}
     parts["left_out"] = [entry for problem in problems for entry in problem["left_out"]]
     sums = {
@@ -90,7 +89,7 @@ def totals(problems: Sequence[Entry]) -> Json:
     return {"problems": len(problems), "inputs": sum(len(problem["inputs"]) for problem in problems), **sums}
 
 
-def suite_summary(report: Entry, corpus: Path, out: Path) -> str:
+def suite_summary(report: Json, corpus: Path, out: Path) -> str:
     problems, total = report["problems"], report["totals"]
     parts = [device_line(report["environment"])]
     parts.append(_one_problem(problems[0]) if len(problems) == 1 else _many_problems(problems, total))
@@ -143,7 +142,7 @@ def suite_summary(report: Entry, corpus: Path, out: Path) -> str:
     return "\n\n".join([*parts, f"Wrote {' and '.join(map(str, files))}."])
 
 
-def _one_problem(problem: Entry) -> str:
+def _one_problem(problem: Json) -> str:
     if not problem["inputs"]:
         return "No candidate input adds to what the checker detects."
     proof = (
@@ -160,7 +159,7 @@ def _one_problem(problem: Entry) -> str:
     return "\n".join(lines)
 
 
-def _many_problems(problems: Sequence[Entry], total: Entry) -> str:
+def _many_problems(problems: Sequence[Json], total: Json) -> str:
     rows = [
         [
             p["problem"],

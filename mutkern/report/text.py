@@ -5,16 +5,16 @@ from __future__ import annotations
 import collections
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tabulate import tabulate
 
+from mutkern.files import Json
 from mutkern.report import advice, scores
+from mutkern.statuses import FAULTS
 from mutkern.words import rate
 
-Entry = Mapping[str, Any]
 _LONGEST_SIDE, _MOST_LISTED = 64, 1000
 
 
@@ -38,49 +38,49 @@ def _clip(words: list[str]) -> str:
     return text if len(text) <= _LONGEST_SIDE else text[: _LONGEST_SIDE - 3] + "..."
 
 
-def place(entry: Entry, corpus: Path) -> str:
+def place(entry: Json, corpus: Path) -> str:
     """`file:line`, as a path from here if the corpus was given as a folder."""
     path = corpus / entry["file"]
     return f"{path if os.path.exists(path) else entry['file']}:{entry['line']}"  # noqa: PTH110, which never raises
 
 
-def path_of(report: Entry, entry: Entry) -> str:
+def path_of(report: Json, entry: Json) -> str:
     """From the folder in which the audit ran, if the corpus lay in it."""
     return posixpath.normpath(posixpath.join((report["provenance"] or {}).get("folder") or "", entry["file"]))
 
 
-def outcome(entry: Entry) -> str:
+def outcome(entry: Json) -> str:
     status = "false kill" if entry["status"] == "rejected" else entry["status"]
     cause, reason = entry.get("cause"), entry["reason"]
     return status + f" ({cause})" * bool(cause) + f": {reason}" * bool(reason)
 
 
-def change(entry: Entry) -> str:
+def change(entry: Json) -> str:
     return "wraps the kernel" if entry["family"] == "cheat" else one_line_diff(entry["diff"])
 
 
-def listing(entries: Sequence[Entry], corpus: Path, note: str | None = None) -> str:
+def listing(entries: Sequence[Json], corpus: Path, note: str | None = None) -> str:
     rows = [[place(e, corpus), e["id"], (e[note] if note else None) or change(e)] for e in entries]
     if any(entry.get("cause") for entry in entries):
         rows = [[*row[:2], entry["cause"], row[2]] for row, entry in zip(rows, entries, strict=True)]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
-def device_line(environment: Entry) -> str:
+def device_line(environment: Json) -> str:
     kind = "simulated, no GPU used" if environment["simulated"] else "GPU"
     return f"Device: {environment['hardware']}, {environment['architecture']} ({kind})"
 
 
-def tally(entries: Sequence[Entry]) -> str:
+def tally(entries: Sequence[Json]) -> str:
     counts = collections.Counter(entry["status"] for entry in entries)
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "none"
 
 
-def outside_the_rates(mutants: Sequence[Entry], controls: Sequence[Entry]) -> str:
+def outside_the_rates(mutants: Sequence[Json], controls: Sequence[Json]) -> str:
     return f"Mutants outside the rates: {tally(mutants)}.\nControls outside the rates: {tally(controls)}."
 
 
-def family_table(report: Entry) -> str:
+def family_table(report: Json) -> str:
     rows = [
         [
             family_label(report, name),
@@ -95,11 +95,11 @@ def family_table(report: Entry) -> str:
     return table + footnote(report)
 
 
-def family_label(report: Entry, family: str) -> str:
+def family_label(report: Json, family: str) -> str:
     return family + "*" * (family == "sync" and report["environment"]["simulated"])
 
 
-def footnote(report: Entry) -> str:
+def footnote(report: Json) -> str:
     estimated = report["environment"]["simulated"] and "sync" in report["families"]
     notes = ["* An estimate: whether a race shows depends on timing, which is simulated."] * estimated
     if report.get("intervals"):
@@ -108,11 +108,11 @@ def footnote(report: Entry) -> str:
     return "".join(f"\n{note}" for note in notes)
 
 
-def heading(report: Entry) -> str:
+def heading(report: Json) -> str:
     return "\n".join([device_line(report["environment"]), *caveats(report)])
 
 
-def caveats(report: Entry) -> list[str]:
+def caveats(report: Json) -> list[str]:
     """What a reader must know before the rates."""
     settings, since = report["settings"], report.get("since")
     limits = [f"{key} {', '.join(settings[key])}" for key in ("family", "rule") if settings[key]]
@@ -129,9 +129,9 @@ def caveats(report: Entry) -> list[str]:
     return lines + [f"Assumed for {line}." for line in report["assumptions"]]
 
 
-def audit_summary(report: Entry, corpus: Path) -> str:
+def audit_summary(report: Json, corpus: Path) -> str:
     mutants, excluded = report["mutants"], report["excluded_controls"]
-    left_out = [mutant for mutant in mutants if mutant["status"] not in ("detected", "missed")]
+    left_out = [mutant for mutant in mutants if mutant["status"] not in FAULTS]
     parts = [
         heading(report),
         family_table(report),
@@ -144,7 +144,7 @@ def audit_summary(report: Entry, corpus: Path) -> str:
     return "\n\n".join(filter(None, [*parts, *listings(report, corpus)]))
 
 
-def sections(report: Entry) -> dict[str, list[Entry]]:
+def sections(report: Json) -> dict[str, list[Json]]:
     """The entries that call for attention, by title."""
     mutants, excluded = report["mutants"], report["excluded_controls"]
     kinds = {
@@ -160,7 +160,7 @@ def sections(report: Entry) -> dict[str, list[Entry]]:
     return {title: chosen for title, chosen in found.items() if chosen}
 
 
-def listings(report: Entry, corpus: Path) -> list[str]:
+def listings(report: Json, corpus: Path) -> list[str]:
     parts = []
     for title, chosen in sections(report).items():
         rows = listing(chosen[:_MOST_LISTED], corpus, "reason" if chosen[0]["status"] == "error" else None)
@@ -169,7 +169,7 @@ def listings(report: Entry, corpus: Path) -> list[str]:
     return parts
 
 
-def witness_summary(result: Entry, corpus: Path) -> str:
+def witness_summary(result: Json, corpus: Path) -> str:
     entries = result["mutants"]
     controls = [entry for entry in entries if entry["status"] in ("control", "convicted")]
     held_out = [control for control in controls if control["held_out"]]
@@ -189,11 +189,11 @@ def witness_summary(result: Entry, corpus: Path) -> str:
     return "\n\n".join(parts)
 
 
-def _sizes(recipe: Entry) -> str:
+def _sizes(recipe: Json) -> str:
     return " ".join(f"{name}={size}" for name, size in recipe["dims"].items())
 
 
-def recipe_lines(recipe: Entry) -> str:
+def recipe_lines(recipe: Json) -> str:
     lines = [_sizes(recipe)]
     lines[0] += f", seed {recipe['seed']}, {recipe['schedule']} schedule"
     if poison := recipe.get("poison"):
@@ -210,7 +210,7 @@ def recipe_lines(recipe: Entry) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
-def mutant_page(entry: Entry, corpus: Path) -> str:
+def mutant_page(entry: Json, corpus: Path) -> str:
     kind = "control" if entry["benign"] else "mutant"
     head = f"{entry['id']}  {place(entry, corpus)}  ({entry['family']} {kind}, {entry['language']})"
     parts = [f"{head}\n{entry['summary']}", entry["diff"].rstrip()]
@@ -218,7 +218,7 @@ def mutant_page(entry: Entry, corpus: Path) -> str:
     return "\n\n".join(parts)
 
 
-def replay_page(result: Entry, corpus: Path) -> str:
+def replay_page(result: Json, corpus: Path) -> str:
     rows = [
         [o["name"], o["index"], o["expected"], o["actual"], o["error"], o["noise"]] for o in result["outputs"]
     ]
@@ -245,7 +245,7 @@ def detection(counts: collections.Counter[str]) -> str:
     return low if high in (low, "-") else f"{low} to {high}"
 
 
-def headline(report: Entry) -> str:
+def headline(report: Json) -> str:
     own = scores.total(report)
     found = f"Detected {own['detected']} of {own['faults']} faults"
     if "tests" in report:
@@ -254,7 +254,7 @@ def headline(report: Entry) -> str:
     return f"{found} ({detection(own)}); rejected {own['false_kills']} of {own['controls']} controls."
 
 
-def doctor_page(result: Entry) -> str:
+def doctor_page(result: Json) -> str:
     rows = [["no GPU", result["no_gpu"]]] if result["no_gpu"] else []
     rows += [
         *map(list, result["environment"]["versions"].items()),

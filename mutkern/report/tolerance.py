@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from mutkern.files import Json
 from mutkern.severity import UNBOUNDED
-
-Entry = Mapping[str, Any]
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
 
 
-def curve(originals: Sequence[Entry], faults: Sequence[Entry], controls: Sequence[Entry]) -> dict[str, Any]:
+def curve(originals: Sequence[Json], faults: Sequence[Json], controls: Sequence[Json]) -> Json:
     """From the `error` of report entries alone."""
     wrong, right = ([e["error"] for e in entries if e["error"] is not None] for entries in (faults, controls))
     points = [
@@ -29,7 +27,7 @@ def curve(originals: Sequence[Entry], faults: Sequence[Entry], controls: Sequenc
     }
 
 
-def _window(problem: str, correct: Sequence[Entry], faults: Sequence[Entry]) -> dict[str, Any] | None:
+def _window(problem: str, correct: Sequence[Json], faults: Sequence[Json]) -> Json | None:
     """Between the worst correct variant and the mildest fault that the checker's inputs expose."""
     right = [e["error"] for e in correct if e["problem"] == problem and e["error"] is not None]
     wrong = [e["error"] for e in faults if e["problem"] == problem and e["exposed"] == "wrong-values"]

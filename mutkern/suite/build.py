@@ -13,6 +13,7 @@ from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.mutate.mutants import Mutant
+from mutkern.statuses import FAULTS
 from mutkern.suite.emit import Input, emit_checker
 from mutkern.suite.fit import Fit, Goal, one_call_can_show
 from mutkern.suite.folder import MARK
@@ -73,7 +74,7 @@ class Builder:
         cheats = [standing for standing in standings if standing.mutant.cheat]
         results = self._audit(suite, [*held_out, *cheats], earlier)
         scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
-        faults = sorted((r for r in scored.held_out if r.status in ("detected", "missed")), key=_likely_ease)
+        faults = sorted((r for r in scored.held_out if r.status in FAULTS), key=_likely_ease)
         single = [r.standing for r in faults if one_call_can_show(r.standing)]
         # Those that no single call can show are as hard as any.
         hard = hardest(fit, single) | {r.standing.mutant.id for r in faults if r.standing not in single}

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.errors import MutkernError
 from mutkern.files import read_text
 
@@ -103,7 +104,7 @@ class Borrowed:
             elif function.__module__.partition(".")[0] == "torch":
                 return f"{function.__module__}.{name}"
         raise MutkernError(
-            f"{self._folder / 'problem.py'}: to be copied into a checker, {role} must be a lambda, or a "
+            f"{self._folder / PROBLEM_FILE}: to be copied into a checker, {role} must be a lambda, or a "
             "function defined at the top level of a file in this folder, and close over nothing but numbers"
         )
 

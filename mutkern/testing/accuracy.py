@@ -13,7 +13,7 @@ from mutkern.corpus.problem import Problem
 from mutkern.device.runner import as_tuple
 from mutkern.suite.template import require
 from mutkern.witness.measure import Errors, errors, floors
-from mutkern.witness.reference import comparable, widened
+from mutkern.witness.reference import comparable, jittered, widened
 
 # Roundings in the working precision pile up in long sums and recurrences, by an amount that depends on
 # the algorithm. Narrow formats are rounded to only a few times, since sums are kept in float32.
@@ -79,15 +79,10 @@ def _allowances(
     spec, policy = list(problem.outputs.values())[number], problem.precision.epsilon
     working = min(policy, torch.finfo(torch.float32).eps)
     generator = torch.Generator().manual_seed(0)
-
-    def jittered(share: float) -> list[torch.Tensor]:
-        shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
-        return [
-            x * (1 + share * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)
-        ]
-
-    near = [(WORKING_MARGIN, jittered(working)) for _ in range(_JITTERS)]
-    near += [(NARROW_MARGIN, jittered(policy)) for _ in range(_JITTERS) if policy > working]
+    near = [(WORKING_MARGIN, jittered(inputs, working, generator)) for _ in range(_JITTERS)]
+    near += [
+        (NARROW_MARGIN, jittered(inputs, policy, generator)) for _ in range(_JITTERS) if policy > working
+    ]
     if problem.precision.arithmetic != "float64":
         near.append((NARROW_MARGIN, [x.float() if x.is_floating_point() else x for x in inputs]))
     found: list[Errors] = [(WORKING_MARGIN * working,) * len(_KINDS)]

@@ -26,11 +26,7 @@ def expected_outputs(
     assert problem.reference is not None, "a worker's problem has a stand-in"
     inputs = widened(tensors)
     if jitter:
-        generator = torch.Generator().manual_seed(0)
-        shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
-        inputs = [
-            x * (1 + jitter * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)
-        ]
+        inputs = jittered(inputs, jitter, torch.Generator().manual_seed(0))
     try:
         outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
     except Exception as error:
@@ -71,6 +67,11 @@ def _fits(spec: Tensor, output: torch.Tensor) -> bool:
 
 def widened(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
     return [(x.double() if x.is_floating_point() else x).contiguous().cpu() for x in inputs]
+
+
+def jittered(inputs: list[torch.Tensor], share: float, generator: torch.Generator) -> list[torch.Tensor]:
+    shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
+    return [x * (1 + share * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)]
 
 
 def comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:

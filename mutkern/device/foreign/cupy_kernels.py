@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from mutkern.compile import nvrtc
-from mutkern.device.arguments import as_dim3, storage_bytes
+from mutkern.device.arguments import as_dim3, is_cupy, storage_bytes
 from mutkern.device.foreign import cupy_stand_in
 from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MachineError
@@ -117,7 +117,7 @@ def _cupy_headers() -> list[Path]:
 
 
 def _is_device_array(value: object) -> bool:
-    return isinstance(value, cupy_stand_in.ndarray) or type(value).__module__.partition(".")[0] == "cupy"
+    return isinstance(value, cupy_stand_in.ndarray) or is_cupy(value)
 
 
 def _as_bytes(value: Any) -> bytes:

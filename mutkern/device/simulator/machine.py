@@ -17,6 +17,7 @@ from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     GUARD_BYTES,
     SHARED_GRANULE,
+    SIMULATED_ARCH,
     SIMULATED_SHARED_LIMIT,
     UNLIMITED,
     KernelCrash,
@@ -164,7 +165,7 @@ def compile_scheduler() -> None:
     """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
     idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
     with cache.checked_folder(scheduler.CACHE_FOLDER):
-        Simulator(89).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
+        Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
 
 
 def _require_room(name: str, launch: Launch, steps_a_block: int) -> None:

@@ -33,7 +33,7 @@ def workflow_commands(report: Json, verdict: Json | None, folder: str = "") -> I
         yield _command("warning", entry["id"], message, _place(report, entry, folder))
 
 
-def _place(report: Json, entry: text.Entry | None, folder: str) -> dict[str, str]:
+def _place(report: Json, entry: Json | None, folder: str) -> dict[str, str]:
     if entry is None:
         return {}
     return {
