@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -186,6 +187,9 @@ def test_a_comparisons_parts_are_written_elsewhere_too(weak_report, tmp_path, cl
         out = tmp_path / "out" / source
         assert cli("report", tmp_path / source, "--out", out, "--format", "csv").exit_code == 0
         assert weak_report["mutants"][0]["id"] in (out / "b" / "mutants.csv").read_text()
+    shutil.rmtree(tmp_path / "stored" / "a")
+    result = cli("report", tmp_path / "stored", "--format", "csv")
+    assert result.exit_code == 2 and "csv needs each checker's own report" in result.stderr
 
 
 def test_a_comparison_accounts_for_every_variant_once(weak_report):

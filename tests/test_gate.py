@@ -39,6 +39,11 @@ def test_a_threshold_is_exact_overall_and_for_a_family(weak_report, stored, cli)
     assert not failures(weak_report, min_detection={"cheat": 100}, max_false_kills={"sync": 0})
 
 
+def test_a_share_given_for_a_percentage_is_pointed_out(stored, cli):
+    assert "0.9 asks for 0.9%, not 90%" in cli("report", stored, "--min-detection", 0.9).stdout
+    assert "NOTE" not in cli("report", stored, "--min-detection", 9).stdout
+
+
 def test_the_simulated_sync_rate_is_gated_only_on_request(weak_report):
     report = rescored(
         weak_report,

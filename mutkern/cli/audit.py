@@ -79,7 +79,9 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
 @functools.partial(option.selection, needs_corpus=False)
 @option.sample
 @click.option("--stratify", is_flag=True, help="Give each family its exact share of the sample.")
-@click.option("--seed", default=0, metavar="S", help="Seeds the checker's generators and the sample.")
+@click.option(
+    "--seed", default=0, metavar="S", help="Seeds the checker's generators and the sample. Default: 0."
+)
 @click.option(
     "--since",
     metavar="REF",
@@ -90,9 +92,8 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     "--out",
     default="mutkern.out",
     type=option.FOLDER,
-    show_default=True,
     metavar="DIR",
-    help="Where the report goes.",
+    help="Where the report goes. Default: mutkern.out.",
 )
 @outcome.options
 @option.device
@@ -104,7 +105,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     "--timeout",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="Limit on one run of the checker.",
+    help="Limit on one run of the checker. Default: 120, plus 100 times that of a run on a correct kernel.",
 )
 @click.option(
     "--repeats",
@@ -114,7 +115,9 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     help="Run the checker N times on each, with other seeds, and give the odds of a rejection.",
 )
 @click.option(
-    "--explain/--no-explain", default=True, help="Find the cause of each miss, and the tolerance curve."
+    "--explain/--no-explain",
+    default=True,
+    help="Find the cause of each miss, and the tolerance curve. On by default.",
 )
 def audit(
     checkers: tuple[str, ...],
@@ -127,11 +130,17 @@ def audit(
     """Run a checker on every fault and control.
 
     CHECKER is a Python file with check(kernel) or check(kernel, problem), or a bundled one such as
-    kernelbench or strict. Several are compared on the same faults.
+    kernelbench or strict. Several are compared on the same faults. A fault is a kernel that is proved wrong,
+    and a control one that is edited but still correct.
 
     With --mutate, the faults are made in a library's own files, and its pytest TESTS are the checker.
 
     Defaults can be set under [tool.mutkern] in pyproject.toml.
+
+    \b
+    mutkern audit kernelbench --corpus kda --sample 40
+    mutkern audit checker.py --corpus kernels --min-detection 90
+    mutkern audit tests --mutate pkg/ops.py -- -k small
     """
     given: list[Any] = [*checkers, *([command] if command else [])]
     if not given or not (corpus or mutate):
@@ -169,9 +178,8 @@ def _tests(paths: tuple[str, ...], command: Command | None) -> tuple[Any, dict[s
     "--out",
     default="corpus",
     type=option.FOLDER,
-    show_default=True,
     metavar="DIR",
-    help="Where the problems go.",
+    help="Where the problems go. Default: corpus.",
 )
 @option.device
 @option.jobs

@@ -87,12 +87,12 @@ for command in (audit, init, merge, report):
     type=click.FloatRange(0, min_open=True),
     default=60.0,
     metavar="SECONDS",
-    help="Limit on one run of the solver.",
+    help="Limit on one run of the solver. Default: 60.",
 )
 @option.device
 @option.jobs
 @option.sample
-@click.option("--seed", default=0, help="Seeds what is held out, and the sample.")
+@click.option("--seed", default=0, metavar="S", help="Seeds what is held out, and the sample. Default: 0.")
 def suite(corpus: Any, out: str, **options: Any) -> None:
     """Build the smallest checker that detects the faults."""
     with progress_display() as progress:
@@ -150,12 +150,16 @@ def show(id: str, corpus: Any, as_json: bool, **options: Any) -> None:
 @option.corpus
 @option.rules
 @option.device
-@click.option("--shrink/--no-shrink", default=True, help="Make the input as small and plain as it can be.")
+@click.option(
+    "--shrink/--no-shrink",
+    default=True,
+    help="Make the input as small and plain as it can be. On by default.",
+)
 @click.option(
     "--export", type=click.Path(), metavar="FILE", help="Save the inputs, expected and actual for torch.load."
 )
 def replay(id: str, corpus: Any, **options: Any) -> None:
-    """Run one mutant on its witness, and show expected against actual."""
+    """Run one mutant on its witness, and show expected against actual. ID may be any unique part of one."""
     click.echo(text.replay_page(mutkern.replay(id, corpus, **options), option.folder(corpus)))
 
 

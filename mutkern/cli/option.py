@@ -51,7 +51,7 @@ device = click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
-    help="cuda is the GPU, cpu the simulator. auto takes the GPU if there is one.",
+    help="cuda is the GPU, cpu the simulator. auto, the default, takes the GPU if there is one.",
 )
 jobs = click.option(
     "-j",

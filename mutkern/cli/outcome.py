@@ -62,6 +62,10 @@ class Outcome:
         output.write(report, out, [name for name in self.formats if output.FORMATS[name][2]])
         if own := [name for name in self.formats if not output.FORMATS[name][2]]:
             for name in (Path(checker["name"]).name for checker in report["checkers"]):
+                if not (stored / name).is_dir():
+                    raise MutkernError(
+                        f"{own[0]} needs each checker's own report, and {stored / name} is gone"
+                    )
                 mutkern.write_report(stored / name, out / name, own)
 
 

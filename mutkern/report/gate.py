@@ -47,6 +47,8 @@ def shortfalls(
     is_estimate = report["environment"]["simulated"] and rows["sync"]["faults"] and not is_asked_for
     for family, least in min_detection.items():
         own, aside = rows[family], ""
+        if 0 < least <= 1:
+            yield False, f"thresholds are percentages: {least:g} asks for {least:g}%, not {100 * least:g}%"
         if family == ALL and is_estimate:
             own, aside = own - rows["sync"], ", without the simulated sync family"
         detected, faults = own["detected"], own["faults"] + own["undecided"]
