@@ -100,6 +100,25 @@ def test_a_second_stream_really_races_with_the_checker(audit, softmax, wait, sta
     assert (found["side-stream"]["status"], found["side-stream"]["symptom"]) == (status, "unwritten")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_library", [False, True])
+def test_a_checker_gets_no_credit_for_a_race_with_the_copy_to_its_host_tensors(audit, softmax, is_library):
+    edit(
+        softmax / "block.cu",
+        "  float top =",
+        "  if (n == 777) for (int i = 0; i < 50; ++i) __nanosleep(1000000);\n  float top =",
+    )
+    if is_library:  # it is then handed copies on the GPU
+        (softmax / "helper.py").write_text("")
+        edit(softmax / "problem.py", '"block.py", "block.cu"', '"block.py", "block.cu", "helper.py"')
+    body = "x = torch.randn(3, 777)\nreturn torch.allclose(kernel(x), x.softmax(-1))"
+    found = audit(body, "cuda", rule=["side-stream", "wrong-stream"], jobs=1)
+    assert {rule: entry["status"] for rule, entry in found.items()} == {
+        "side-stream": "missed",
+        "wrong-stream": "missed",
+    }
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

@@ -160,7 +160,7 @@ def test_nvidias_assembler_accepts_the_instruments(work, tmp_path):
 def test_a_stalled_gpu_is_no_deadlock(monkeypatch, ends_at, stalls, is_deadlock):
     clock, stalls = SimpleNamespace(now=0.0), iter(stalls)
 
-    def poll(stream, seconds):
+    def poll(seconds):
         clock.now += seconds
         return clock.now >= ends_at
 
@@ -170,7 +170,7 @@ def test_a_stalled_gpu_is_no_deadlock(monkeypatch, ends_at, stalls, is_deadlock)
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(watchdog, "_poll", poll)
     monkeypatch.setattr(watchdog, "_Bystander", lambda: SimpleNamespace(take_turn=take_turn, leave=lambda: 0))
-    assert watchdog.ends_within(0, 7.0) != is_deadlock
+    assert watchdog.ends_within(7.0) != is_deadlock
 
 
 @pytest.mark.gpu

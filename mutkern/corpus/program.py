@@ -34,6 +34,10 @@ class Program:
         return dict(self.sources).get(CHEAT_FILE, "")
 
     @property
+    def uses_streams(self) -> bool:
+        return any("Stream" in text for _, text in self.sources)
+
+    @property
     def library(self) -> dict[Path, str]:
         return {(self.folder / name).resolve(): text for name, text in self.sources if name != CHEAT_FILE}
 

@@ -66,7 +66,7 @@ _FIXED = {
     ),
     ("schedule", "streams"): (
         "Work on another stream happens to end in time, which hides {faults}.",
-        "Keep the current stream busy while the inputs are written, and read the outputs on it at once.",
+        "Pass GPU tensors, and read the outputs at once, without waiting for the device.",
     ),
     ("layout", "offsets"): (
         "No offset reaches 2^31 elements, which hides {faults}.",

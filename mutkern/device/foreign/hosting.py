@@ -44,6 +44,8 @@ def load_hosted(program: Program, launcher: Launcher) -> Callable[..., Any]:
             copies = [copy_of(x, place) for x in inputs]
         with library.importable(), hosting(program, launcher):
             result = function(*copies)
+        if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
+            torch.cuda.synchronize()  # losing a race to the copies below would be no credit to a checker
         with torch._C.DisableTorchFunction():
             for x, copy in zip(inputs, copies, strict=True):
                 storage_bytes(x).copy_(storage_bytes(copy))

@@ -171,9 +171,10 @@ class Gpu:
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
             checked(cu.cuMemcpyHtoD(control, bytearray(steering(0, 0)), instrument.CONTROL_SIZE))
-            _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers])
+            _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers], stream)
             return None
 
+        # Any other runs in order with these copies: losing a race to them would be no credit to a checker.
         if any(buffer.is_cuda for buffer in launch.buffers):
             torch.cuda.synchronize()
         slots = self._arena.slots(len(launch.buffers))
@@ -189,19 +190,16 @@ class Gpu:
             slot.fill_guards(manner.fill)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
         patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
-        if stream:
-            checked(cu.cuStreamSynchronize(0))
         _start(function, launch, shared, [slot.address for slot in slots])
-        # The results are read in the order of the caller's stream, which does not wait for another.
-        self._wait(0, patience)
+        if not ends_within(patience):
+            self._broken = True
+            raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
         checked(cu.cuMemcpyDtoH(block, control, len(block)))
         steps, gave_up, fault = instrument.unpack_control(bytes(block))
         if not (gave_up or fault):
             for slot, buffer in staged:
                 slot.download(buffer)
             checked(cu.cuStreamSynchronize(0))
-        if stream:
-            self._wait(stream, patience)
         if fault:
             return fault
         if gave_up:
@@ -224,17 +222,12 @@ class Gpu:
         )
         return int(total - static)
 
-    def _wait(self, stream: int, seconds: float) -> None:
-        if not ends_within(stream, seconds):
-            self._broken = True
-            raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
 
-
-def _start(function: Any, launch: Launch, shared: int, addresses: list[int]) -> None:
+def _start(function: Any, launch: Launch, shared: int, addresses: list[int], stream: int = 0) -> None:
     values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     (status,) = cu.cuLaunchKernel(
-        function, *launch.grid, *launch.block, shared, launch.foreign_stream, ctypes.addressof(pointers), 0
+        function, *launch.grid, *launch.block, shared, stream, ctypes.addressof(pointers), 0
     )
     if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
         raise KernelCrash(f"the launch was refused: {status.name}")

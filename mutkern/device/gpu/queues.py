@@ -25,5 +25,5 @@ def use_one_queue() -> None:
 def queues_for(arguments: Sequence[Any]) -> Environment:
     """The usual number, if a job is given a program that uses streams, or a mutant or plan with one."""
     programs = (getattr(argument, "program", argument) for argument in arguments)
-    texts = (text for program in programs if isinstance(program, Program) for _, text in program.sources)
-    return _USUAL if _VARIABLE not in os.environ and any("Stream" in text for text in texts) else _ANY
+    is_needed = any(isinstance(program, Program) and program.uses_streams for program in programs)
+    return _USUAL if is_needed and _VARIABLE not in os.environ else _ANY

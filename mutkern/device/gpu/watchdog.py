@@ -12,24 +12,24 @@ _USUAL_SECONDS, _ROUND_SECONDS = 1.0, 0.05
 _LONGEST_ROUND_SECONDS = 0.25  # the rest of a longer one was a stall
 
 
-def ends_within(stream: int, seconds: float) -> bool:
+def ends_within(seconds: float) -> bool:
     """Only time in which the GPU also serves a bystander counts: contexts take turns, so this one had its."""
-    if _poll(stream, served := _USUAL_SECONDS):
+    if _poll(served := _USUAL_SECONDS):
         return True
     bystander = _Bystander()
     while served < seconds:
         began = time.monotonic()
         bystander.take_turn()
-        if _poll(stream, _ROUND_SECONDS):
+        if _poll(_ROUND_SECONDS):
             bystander.leave()  # in every other case the worker is replaced
             return True
         served += min(time.monotonic() - began, _LONGEST_ROUND_SECONDS)
     return False
 
 
-def _poll(stream: int, seconds: float) -> bool:
+def _poll(seconds: float) -> bool:
     start = time.monotonic()
-    while (result := cu.cuStreamQuery(stream))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+    while (result := cu.cuStreamQuery(0))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
         if (waited := time.monotonic() - start) > seconds:
             return False
         time.sleep(min(waited / 8, 0.01))
