@@ -21,7 +21,7 @@ lint: $(VENV)/installed
 
 # It goes on where it stopped. To start again, delete reports/presets/verdicts.jsonl.
 reports: $(VENV)/installed
-	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --out reports/presets
+	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --format markdown --out reports/presets
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
