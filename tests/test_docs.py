@@ -69,17 +69,14 @@ def test_the_catalogue_is_up_to_date():
 
 def test_the_published_scores_are_those_of_the_stored_verdicts(tmp_path):
     folder = ROOT / "reports" / "presets"
-    mutkern.write_report(
-        folder / "comparison.json", tmp_path, "markdown"
-    )  # it refuses counts that do not add up
+    # Reading it refuses counts that do not add up.
+    mutkern.write_report(folder / "comparison.json", tmp_path, "markdown")
     assert (tmp_path / "comparison.md").read_text() == (folder / "comparison.md").read_text()
     stored = json.loads((folder / "comparison.json").read_text())
     assert stored["complete"] and not stored["environment"]["simulated"]
     assert {c["name"] for c in stored["checkers"]} == {p.stem for p in (ROOT / "oracles").glob("[!_]*.py")}
-    faults, page = (
-        [v for v in stored["variants"] if not v["benign"]],
-        (folder.parent / "README.md").read_text(),
-    )
+    faults = [variant for variant in stored["variants"] if not variant["benign"]]
+    page = (folder.parent / "README.md").read_text()
     assert f"{len(faults):,} faults and {len(stored['variants']) - len(faults)} controls" in page
     for family in ("all", "arithmetic", "precision"):
         own = [fault for fault in faults if family in ("all", fault["family"])]
