@@ -5,12 +5,15 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))))
 
-.PHONY: demo test lint reports
+.PHONY: demo test test-all lint reports
 
 demo: $(VENV)/installed
 	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
 
 test: $(VENV)/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed

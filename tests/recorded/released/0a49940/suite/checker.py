@@ -1,0 +1,239 @@
+"""Checks a kernel for softmax against a float64 reference.
+
+    kernel(x) -> y
+
+Call `check(kernel)`, or run `KERNEL=package.module:function pytest checker.py`.
+Made by `mutkern suite`. Each limit is 4 to 32 times the rounding noise of correct kernels.
+"""
+
+import functools
+import math
+import os
+import pkgutil
+import unittest
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Shape = tuple[int, ...]
+Function = Callable[..., Any]
+
+
+def reference(x):
+    return torch.softmax(x, dim=-1)
+
+
+def signature(M: int, N: int) -> tuple[dict, dict]:
+    """Shape, dtype, and the legal values of an input or what is compared for an output."""
+    inputs = {"x": ((M, N), torch.float32, between(-200, 200))}
+    outputs = {"y": ((M, N), torch.float32, None)}
+    return inputs, outputs
+
+
+@dataclass(eq=False)
+class Case:
+    sizes: dict[str, int]
+    limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order that `errors` gives them
+    values: dict[str, Function] = field(default_factory=dict)  # from -1 to 1; uniform if not given
+    strides: dict[str, Shape] = field(default_factory=dict)  # contiguous if not given
+    misaligned: tuple[str, ...] = ()
+    same_draw: tuple[str, ...] = ()
+    padding: float = math.inf  # lies between and around the inputs' elements. max() would ignore NaN
+    seed: int = 0
+
+
+CASES = [
+    # N past the edge of a tile; x with many kinds of value; x not contiguous. Catches 14 injected faults,
+    # such as short-bound, half-exp and split-exp.
+    Case(
+        sizes={"M": 11, "N": 261},
+        values={"x": lambda s: mixed(s, (0,))},
+        strides={"x": (2, 23)},
+        limits={"y": (8.6e-06, 8.6e-06)},
+    ),
+    # M very long; N at the least size; x with many kinds of value; x not contiguous. Catches 1 injected fault
+    # that the inputs above miss, such as short-bound.
+    Case(
+        sizes={"M": 64, "N": 1},
+        values={"x": lambda s: mixed(s, (0,))},
+        strides={"x": (2, 129)},
+        limits={"y": (3.1e-05, 3.1e-05)},
+    ),
+]
+REFILLED = 0  # the case that is run again with new values
+
+
+def unit(shape: Shape) -> torch.Tensor:
+    return torch.rand(shape, dtype=torch.float64)
+
+
+def uniform(shape: Shape) -> torch.Tensor:
+    return 2 * unit(shape) - 1
+
+
+def constant(shape: Shape, value: float) -> torch.Tensor:
+    return torch.full(shape, value, dtype=torch.float64)
+
+
+def position(shape: Shape, axis: int, phase: int = 0) -> torch.Tensor:
+    return (torch.arange(shape[axis]) + phase).view(-1, *[1] * (len(shape) - 1 - axis)).expand(shape)
+
+
+def mixed(shape: Shape, axes: Shape, period: int = 1) -> torch.Tensor:
+    """Each slice along these axes, or each run of `period`, has its own kind of values."""
+    u, end = uniform(shape), constant(shape, 1)
+    kinds = [u, u / 8, u / 32, u / 512, u / 2**20, 0 * u]
+    kinds += [end, -end, u.sign(), u.abs() / 8 - 1, 1 - u.abs() / 128]
+    slices = torch.zeros(shape, dtype=torch.int64)
+    for axis in axes:
+        slices = slices * shape[axis] + position(shape, axis) // period
+    return torch.stack(kinds).gather(0, torch.randperm(len(kinds))[slices % len(kinds)][None])[0]
+
+
+def between(low: float, high: float) -> Function:
+    """0 becomes the value nearest zero, and -1 and 1 the ends, or the far end if all have one sign."""
+    least = min(max(0, low), high)
+    up, down = high - least, low - least
+    return lambda x: (least + torch.where(x >= 0, x * (up or down), -x * (down or up))).clamp(low, high)
+
+
+@functools.cache
+def make_inputs(case: Case, draw: int) -> dict[str, torch.Tensor]:
+    inputs = {}
+    with torch.random.fork_rng(devices=[]):
+        for number, (name, (shape, dtype, legal)) in enumerate(signature(**case.sizes)[0].items(), 1):
+            stream = 0 if name in case.same_draw else number
+            torch.default_generator.manual_seed(1000 * (case.seed + draw) + stream)
+            x = legal(case.values.get(name, uniform)(shape or (1,)))
+            inputs[name] = (x if dtype.is_floating_point else x.round()).to(dtype).reshape(shape)
+    return inputs
+
+
+def widened(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+    return [x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True) for x in inputs.values()]
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+@functools.cache
+def expected(case: Case, draw: int) -> tuple[torch.Tensor, ...]:
+    return as_tuple(reference(*widened(make_inputs(case, draw))))
+
+
+def errors(output: torch.Tensor, wanted: torch.Tensor) -> tuple[float, float, float]:
+    """The error's norm, largest element and bias, relative to `wanted`. The first two forgive rounding."""
+    actual, least, spacing = output.double(), 1.0, torch.ones(())
+    if output.is_floating_point():
+        info = torch.finfo(output.dtype)
+        least = max(info.tiny, 1e-24)  # a right kernel may flush what is smaller to zero
+        spacing = info.eps * actual.abs().minimum(wanted.abs()).clamp(min=info.tiny).log2().floor().exp2()
+    excess = ((actual - wanted).abs() - spacing / 2).clamp(min=0)
+    norm = wanted.norm().clamp(min=least * wanted.numel() ** 0.5)
+    largest = wanted.abs().max().clamp(min=least)
+    bias = ((actual - wanted) * wanted).sum().abs() / norm**2
+    return float(excess.norm() / norm), float(excess.max() / largest), float(bias)
+
+
+def require(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise AssertionError(complaint)
+
+
+def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return not (a.view(torch.uint8) != b.view(torch.uint8)).any()
+
+
+class GuardedMemory(torch.overrides.TorchFunctionMode):
+    """Moves what is allocated through torch between guard bands, and poisons what is left unset."""
+
+    BAND = 4096
+    UNSET = ("empty", "empty_like", "empty_strided", "new_empty")
+    SET = ("zeros", "zeros_like", "new_zeros", "full", "full_like", "clone", "contiguous")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bands: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def place(self, like: torch.Tensor, strides: Shape, filler: float, shift: int = 0) -> torch.Tensor:
+        span = shift + 1 + sum((size - 1) * stride for size, stride in zip(like.shape, strides, strict=True))
+        if like.dtype == torch.bool:
+            filler = True
+        elif not like.is_floating_point():
+            filler = torch.iinfo(like.dtype).max - 4
+        elif like.itemsize == 1:  # no infinity
+            filler = math.nan
+        memory = like.new_full((span + 2 * self.BAND,), filler)
+        self.bands += [(band, band.clone()) for band in (memory[: self.BAND], memory[-self.BAND :])]
+        return memory.as_strided(like.shape, strides, self.BAND + shift)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        name = getattr(function, "__name__", "")
+        if name not in self.UNSET + self.SET or torch.compiler.is_compiling() or "out" in (kwargs or {}):
+            return result
+        if type(result) is not torch.Tensor or result.is_sparse or result.requires_grad or not result.numel():
+            return result
+        if result.is_complex() or any(result is x for x in args):
+            return result
+        placed = self.place(result, result.stride(), math.inf if name == "contiguous" else math.nan)
+        return placed if name in self.UNSET else placed.copy_(result)
+
+
+def measure(
+    kernel: Function, case: Case, draws: list[int], device: str
+) -> Iterator[tuple[str, tuple[float, ...]]]:
+    """Calls the kernel for each draw, refilling the same tensors, and gives each output's name and errors."""
+    memory, tensors, outputs = GuardedMemory(), {}, signature(**case.sizes)[1]
+    for name, x in make_inputs(case, draws[0]).items():
+        strides = case.strides.get(name, x.contiguous().stride())
+        tensors[name] = memory.place(x.to(device), strides, case.padding, name in case.misaligned)
+    whole = {name: x.new_empty(0).set_(x.untyped_storage()) for name, x in tensors.items()}
+    for call, draw in enumerate(draws):
+        inputs = make_inputs(case, draw)
+        staged = {name: x.to(device) for name, x in inputs.items()}
+        if call == 2 and device.startswith("cuda"):
+            # A kernel on a stream of its own will not wait for the refill.
+            torch.full((4096, 4096), 0.0, device=device).matrix_power(8)
+        for name, x in tensors.items():
+            x.copy_(staged[name])
+        before = {name: x.clone() for name, x in whole.items()}
+        with memory:
+            results = as_tuple(kernel(*tensors.values()))
+        require(len(results) == len(outputs), f"it must return {', '.join(outputs)}")
+        require(all(type(y) is torch.Tensor for y in results), "it must return plain tensors")
+        results = tuple(y.detach().to("cpu", copy=True) for y in results)
+        for name, x in whole.items():
+            require(same_bytes(x, before[name]), f"it writes to or around {name}")
+        require(all(same_bytes(*pair) for pair in memory.bands), "it writes outside its tensors")
+        for name, y, wanted in zip(outputs, results, expected(case, draw), strict=True):
+            shape, dtype, compare_by = outputs[name]
+            require((y.shape, y.dtype) == (shape, dtype), f"{name} must be {dtype} of shape {shape}")
+            require(y.double().isfinite().all(), f"{name} is not finite, or partly unwritten")
+            if compare_by:
+                y, wanted = (compare_by(z, *widened(inputs)).double() for z in (y, wanted.to(dtype)))
+            yield name, errors(y, wanted.double())
+
+
+def check_case(kernel: Function, case: Case, draws: list[int], device: str) -> None:
+    for name, found in measure(kernel, case, draws, device):
+        for kind, error, limit in zip(("norm", "largest", "bias"), found, case.limits[name], strict=False):
+            require(error <= limit, f"{name} at {case.sizes}: {kind} error {error:.1e}, limit {limit:.1e}")
+
+
+def check(kernel: Function, device: str | None = None) -> None:
+    """Raises unless the kernel is right. The inputs are on the GPU if there is one."""
+    device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    for case in CASES:
+        check_case(kernel, case, [0], device)
+    # Against a kernel that replays old answers, stops working after a few calls, or has a race.
+    check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)
+
+
+def test_kernel() -> None:
+    if "KERNEL" not in os.environ:
+        raise unittest.SkipTest("set KERNEL to package.module:function")
+    check(pkgutil.resolve_name(os.environ["KERNEL"]))
