@@ -25,7 +25,7 @@ from mutkern.device.simulator.machine import Simulator
 from mutkern.device.simulator.scheduler import Timing
 from mutkern.mutate.mutants import make_mutants
 from mutkern.mutate.rule_files import load_rules
-from mutkern.witness.bench import Bench
+from mutkern.witness.context import ProblemContext
 
 CANDIDATES = [
     Timing(lead, barrier_spread, load_time, load_spread)
@@ -38,11 +38,14 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
     torch.set_num_threads(1)
     rules = [rule for rule in load_rules() if rule.family == "sync" or rule.name == "other-tile-size"]
     loaded, checker = load_problem(folder), Checker.read(CHECKER)
-    bench, counts = Bench(folder, loaded.digest, (), choose("cpu")), collections.Counter[tuple[Timing, str]]()
+    context, counts = (
+        ProblemContext(folder, loaded.digest, (), choose("cpu")),
+        collections.Counter[tuple[Timing, str]](),
+    )
     for mutant in make_mutants(loaded, rules):
         for timing in CANDIDATES if mutant.id in verdicts and not mutant.needs else ():
             Simulator.timing = timing
-            status = "detected" if checker.run(bench.judge(), mutant.program, 0).how else "missed"
+            status = "detected" if checker.run(context.judge(), mutant.program, 0).how else "missed"
             counts[timing, "same" if status == verdicts[mutant.id] else status] += 1
     return counts
 

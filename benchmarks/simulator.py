@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 from mutkern.corpus.loader import load_problem
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner, as_tuple
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +43,7 @@ def seconds(name: str) -> float:
     call: Callable[[], Any] = (
         (lambda: interpreted(*inputs))
         if os.environ.get("TRITON_INTERPRET")
-        else lambda: runner(inputs, Manner())[0]
+        else lambda: runner(inputs, RunOptions())[0]
     )
     assert loaded.problem.reference is not None
     expected = as_tuple(loaded.problem.reference(*(x.double() for x in inputs)))

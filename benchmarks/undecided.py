@@ -21,7 +21,7 @@ from mutkern.mutate.rule import LARGE_OFFSETS
 from mutkern.report.text import one_line_diff
 from mutkern.selection import Catalogue
 from mutkern.witness.search import Budget, Search
-from mutkern.witness.survey import Survey
+from mutkern.witness.state import ProblemState
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,11 +43,11 @@ def undecided() -> dict[str, Path]:
 def search_further(folder: Path, names: list[str], budget: int) -> list[str]:
     torch.set_num_threads(1)
     ((loaded, mutants),) = Catalogue.load(folder, ()).problems
-    survey, lines = Survey(loaded, mutants, choose("cpu"), pool=None), []  # type: ignore[arg-type]
+    state, lines = ProblemState(loaded, mutants, choose("cpu"), pool=None), []  # type: ignore[arg-type]
     for mutant in (mutant for mutant in mutants if mutant.id in names):
         # The pool again, but with the long inputs, and then a longer climb.
-        _, found, ruling = survey.bench.search(mutant.program, Search(), Budget(budget, budget, True))
-        verdict = f"WRONG ({ruling.detail}) on {found[0].to_json()}" if found else "no witness"
+        _, found, judgement = state.context.search(mutant.program, Search(), Budget(budget, budget, True))
+        verdict = f"WRONG ({judgement.detail}) on {found[0].to_json()}" if found else "no witness"
         lines.append(
             f"{mutant.id} {folder.name}/{mutant.file}:{mutant.line} {one_line_diff(mutant.diff)}: {verdict}"
         )

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from mutkern.corpus.loader import LoadedProblem, load_corpus
-from mutkern.families import FAMILIES
+from mutkern.model import FAMILIES
 from mutkern.mutate.rule_files import load_rules
 
 ROOT = Path(__file__).parents[1]

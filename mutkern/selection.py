@@ -11,10 +11,10 @@ from pathlib import Path
 from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem, load_corpus, load_problem
 from mutkern.errors import MutkernError
-from mutkern.families import FAMILIES
 from mutkern.files import PathLike, as_list
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported
+from mutkern.model import FAMILIES
 from mutkern.mutate.mutants import Mutant, are_cached, by_problem, make_mutants
 from mutkern.mutate.rule import Rule
 from mutkern.mutate.rule_files import load_rules

@@ -10,7 +10,7 @@ import torch
 
 from mutkern.compile.kernel import Kernel, Parameter
 from mutkern.device.arguments import bind
-from mutkern.device.base import Manner, Trace
+from mutkern.device.base import RunOptions, Trace
 
 THREADS = 768
 
@@ -280,5 +280,5 @@ def kernel(case):
 def run(case, device):
     compiled, results = kernel(case), torch.zeros(THREADS, dtype=torch.int64)
     arguments = [torch.from_numpy(inputs(case).view(np.int64)), results]
-    device.load(compiled)(bind(compiled, (1, 1, 1), (THREADS, 1, 1), 0, arguments), Manner(), Trace())
+    device.load(compiled)(bind(compiled, (1, 1, 1), (THREADS, 1, 1), 0, arguments), RunOptions(), Trace())
     return results.numpy().view(np.uint64)

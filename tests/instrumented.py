@@ -22,15 +22,15 @@ class InstrumentedSimulator(Simulator):
         start = code.symbols.addresses[instrument.CONTROL_SYMBOL] % (1 << layout.REGION_BITS)
         control = memory[start : start + instrument.CONTROL_SIZE]
 
-        def run(launch, manner, trace):
+        def run(launch, run_options, trace):
             # Regions lie a whole number of windows apart, as slots do, but start there instead of ending.
             mapped = 2 * GUARD_BYTES + max(buffer.numel() for buffer in launch.buffers)
             end = (layout.FIRST_BUFFER << layout.REGION_BITS) - GUARD_BYTES + mapped
             block = instrument.pack_control(
-                manner.step_limit, manner.fill, [], end - addresses.WINDOW_BYTES, mapped
+                run_options.step_limit, run_options.fill, [], end - addresses.WINDOW_BYTES, mapped
             )
             control[:] = np.frombuffer(block, np.uint8)
-            self._run(kernel.name, code, memory, launch, replace(manner, step_limit=2**30), trace)
+            self._run(kernel.name, code, memory, launch, replace(run_options, step_limit=2**30), trace)
             _, gave_up, fault = instrument.unpack_control(control.tobytes())
             if fault:
                 raise Caught(fault)

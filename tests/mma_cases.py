@@ -6,7 +6,7 @@ from instruction_cases import forms
 
 from mutkern.compile.kernel import Kernel, Parameter
 from mutkern.device.arguments import bind
-from mutkern.device.base import Manner, Trace
+from mutkern.device.base import RunOptions, Trace
 
 WARPS = 24
 CASES = [
@@ -99,5 +99,5 @@ def run(case, device):
     kernel = Kernel("product", ptx, (Parameter("void", 1, pointer=True),) * 2)
     result = torch.zeros((WARPS * 32, counts[2]), dtype=torch.int32)
     launch = bind(kernel, (1, 1, 1), (WARPS * 32, 1, 1), 0, [torch.cat(inputs(case), 1), result])
-    device.load(kernel)(launch, Manner(), Trace())
+    device.load(kernel)(launch, RunOptions(), Trace())
     return result.view(dtypes(case)[2]).numpy()

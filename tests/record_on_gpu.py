@@ -8,9 +8,9 @@ import mma_cases
 import numpy as np
 
 from mutkern.corpus.loader import load_corpus
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
 
 RECORDED = Path(__file__).parent / "recorded"
@@ -22,11 +22,18 @@ def _kda(B, T, H, K, V, **fills):
 
 KDA_INPUTS = {
     "smallest": _kda(1, 1, 1, 16, 16),
-    "mild decay": _kda(1, 130, 1, 37, 35, g=Fill(scale=0.02)),
-    "strong decay": _kda(2, 66, 2, 20, 16, g=Fill("extreme")),
-    "banded decay": _kda(1, 150, 1, 16, 16, g=Fill("bands", axis=1, period=40)),
+    "mild decay": _kda(1, 130, 1, 37, 35, g=TensorFill(scale=0.02)),
+    "strong decay": _kda(2, 66, 2, 20, 16, g=TensorFill("extreme")),
+    "banded decay": _kda(1, 150, 1, 16, 16, g=TensorFill("bands", axis=1, period=40)),
     "strided": _kda(
-        1, 20, 2, 128, 17, q=Fill(layout="reversed"), v=Fill(layout="stepped"), g=Fill(scale=0.1)
+        1,
+        20,
+        2,
+        128,
+        17,
+        q=TensorFill(layout="reversed"),
+        v=TensorFill(layout="stepped"),
+        g=TensorFill(scale=0.1),
     ),
 }
 
@@ -38,7 +45,9 @@ def kda_outputs(device):
         for original in kda.originals
         for label, recipe in KDA_INPUTS.items()
         for name, output in zip(
-            kda.problem.outputs, Runner(original, device)(recipe.build(kda.problem), Manner())[0], strict=True
+            kda.problem.outputs,
+            Runner(original, device)(recipe.build(kda.problem), RunOptions())[0],
+            strict=True,
         )
     }
 

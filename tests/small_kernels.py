@@ -39,11 +39,13 @@ def triton(body):
     return Program(Path(), (("k.py", _TRITON.format(body)),))
 
 
-def run(target, program, manner, original):
+def run(target, program, run_options, original):
     """The output for the input 1 to 64 and the trace, or the exception."""
     device = open_device(target)
     try:
-        output, trace = Runner(program, device, Runner(original, device))([torch.arange(1.0, 65.0)], manner)
+        output, trace = Runner(program, device, Runner(original, device))(
+            [torch.arange(1.0, 65.0)], run_options
+        )
     except (KernelCrash, KernelHang, PtxError) as error:
         return error
     return output.tolist(), trace

@@ -9,9 +9,9 @@ from conftest import ROOT
 
 import mutkern
 from mutkern.corpus.loader import load_corpus
-from mutkern.corpus.recipe import Fill
+from mutkern.corpus.recipe import TensorFill
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
 from mutkern.selection import Catalogue
 from mutkern.witness import candidates
@@ -81,7 +81,7 @@ def test_the_originals_are_right(name, device):
         Judge(loaded, (), open_device(choose(device)), "tests"),
         candidates.shared_pool(loaded.problem),
     )
-    assert judge.vouch_for_originals(pool[0])
+    assert judge.validate_originals(pool[0])
     # An original that is wrong on one of these raises. A few are discarded as ill-conditioned.
     assert sum(judge.case(recipe) is not None for recipe in pool[1:60:8]) >= 5
 
@@ -154,7 +154,7 @@ def test_the_production_kda_is_right_at_its_full_size():
         x.cuda() if axis is None else torch.cat([x.cuda()] * 96, axis)
         for x, axis in zip(inputs, heads, strict=True)
     ]
-    outputs, _ = Runner(loaded.originals[0], open_device(choose("cuda")))(wide, Manner())
+    outputs, _ = Runner(loaded.originals[0], open_device(choose("cuda")))(wide, RunOptions())
     for output, wanted in zip(outputs, expected, strict=True):
         error = output.double() - wanted.cuda()
         assert 96 in output.shape and error.square().mean().sqrt() < 0.01 * wanted.square().mean().sqrt()
@@ -165,10 +165,10 @@ def test_an_output_that_cancels_to_zero_convicts_no_reordered_sum(catalogue):
     loaded, mutants = next(pair for pair in catalogue.problems if pair[0].problem.name == "gdn_decode")
     judge = Judge(loaded, (), open_device(choose("cpu")), "tests")
     recipe = candidates.ragged(loaded.problem).with_dims({"B": 1, "G": 1, "H": 1, "K": 44, "V": 27})
-    recipe = recipe.with_fills(dict.fromkeys(loaded.problem.inputs, Fill("signs")))
+    recipe = recipe.with_fills(dict.fromkeys(loaded.problem.inputs, TensorFill("signs")))
     control = next(mutant for mutant in mutants if mutant.rule == "ascending-butterfly")
-    ruling = judge.rule(judge.runner(control.program), recipe)
-    assert ruling.changes_bits and ruling.symptom is None
+    judgement = judge.check(judge.runner(control.program), recipe)
+    assert judgement.changes_bits and judgement.symptom is None
 
 
 @pytest.mark.parametrize("family", ["precision", "arithmetic"])

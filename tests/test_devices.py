@@ -9,21 +9,21 @@ import small_kernels
 from small_kernels import cuda, triton
 
 from mutkern.device import any_broken, choose
-from mutkern.device.base import KernelCrash, KernelHang, Manner, StepLimitReached
-from mutkern.witness.bench import warm_up
+from mutkern.device.base import KernelCrash, KernelHang, RunOptions, StepLimitReached
+from mutkern.witness.context import warm_up
 from mutkern.workers.local import LocalPool
 
 X = [float(i) for i in range(1, 65)]
 COPY = cuda("y[t] = x[t];")
-ORDINARY, WATCHFUL = Manner(), Manner(watchful=True)
+ORDINARY, WATCHFUL = RunOptions(), RunOptions(sanitize=True)
 
 
 @pytest.fixture(scope="module")
 def run(device):
     target = choose(device)
     with contextlib.closing(LocalPool(1, functools.partial(warm_up, target), any_broken)) as pool:
-        yield lambda program, manner=ORDINARY, original=COPY: pool.map(
-            "", small_kernels.run, [(target, program, manner, original)]
+        yield lambda program, run_options=ORDINARY, original=COPY: pool.map(
+            "", small_kernels.run, [(target, program, run_options, original)]
         )[0]
 
 
@@ -82,7 +82,9 @@ def test_fresh_memory_never_holds_an_earlier_kernels_data(run, body):
 def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kernel(run):
     def outputs(barrier):
         program = cuda(f"s[t] = x[t]; {barrier} y[t] = s[63 - t];")
-        return [run(program, Manner(True, schedule))[0] for schedule in ("forward", "reverse", "shuffled")]
+        return [
+            run(program, RunOptions(True, schedule))[0] for schedule in ("forward", "reverse", "shuffled")
+        ]
 
     assert outputs("__syncthreads();") == [X[::-1]] * 3
     forward, reverse, _ = outputs("")
@@ -149,7 +151,7 @@ def test_an_asynchronous_copy_may_land_as_late_as_its_wait(run):
 
     def output(pending):
         wait = f'asm volatile("cp.async.wait_group {pending};" ::: "memory");'
-        return run(cuda(f"{copy} {wait} y[t] = s[t];"), Manner(True, "reverse"))[0]
+        return run(cuda(f"{copy} {wait} y[t] = s[t];"), RunOptions(True, "reverse"))[0]
 
     assert output(0) == X
     assert all(map(math.isnan, output(1)))

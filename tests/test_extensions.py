@@ -12,8 +12,8 @@ from torch.utils import cpp_extension
 from mutkern import MutkernError
 from mutkern.corpus.program import Program
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
-from mutkern.device.foreign import host_build
+from mutkern.device.base import RunOptions
+from mutkern.device.interop import host_build
 from mutkern.device.runner import Runner
 
 LAUNCH_CODE = """
@@ -64,8 +64,8 @@ def builds(monkeypatch):
 
 
 def run(folder, text):
-    runner = Runner(Program(folder, (("solution.py", text),), is_foreign=True), open_device(choose("cpu")))
-    return runner([torch.arange(5.0)], Manner())[0].tolist()
+    runner = Runner(Program(folder, (("solution.py", text),), is_external=True), open_device(choose("cpu")))
+    return runner([torch.arange(5.0)], RunOptions())[0].tolist()
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -18,7 +18,7 @@ from conftest import ROOT
 import mutkern
 from mutkern.compile.kernel import Kernel
 from mutkern.device import choose, open_device
-from mutkern.device.base import KernelCrash, KernelHang, Launch, Manner, Pointer, Trace
+from mutkern.device.base import KernelCrash, KernelHang, Launch, Pointer, RunOptions, Trace
 from mutkern.device.simulator import machine
 from mutkern.mutate.rule_files import load_rule
 from mutkern.ptx import syntax
@@ -95,9 +95,9 @@ def run_fenced(texts):
         machine._LARGEST_KEPT_POOL = 0
         whole = torch.full((3, 1024), 7, dtype=torch.uint8)
         launch = Launch((2, 1, 1), (40, 1, 1), 0, [whole[0], whole[2]], [Pointer(0, 0), Pointer(1, 0)])
-        manner = Manner(schedule=("ordinary", "shuffled")[number // 2 % 2], step_limit=1000)
+        run_options = RunOptions(schedule=("ordinary", "shuffled")[number // 2 % 2], step_limit=1000)
         try:
-            open_device(choose("cpu")).load(Kernel("k", text, ()))(launch, manner, Trace())
+            open_device(choose("cpu")).load(Kernel("k", text, ()))(launch, run_options, Trace())
             outcomes.append("ran")
         except (PtxError, KernelCrash, KernelHang) as error:
             outcomes.append(type(error).__name__)

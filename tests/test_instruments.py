@@ -18,13 +18,13 @@ from triton import knobs
 from mutkern.compile.triton import warm_up as warm_up_triton
 from mutkern.corpus.loader import load_problem
 from mutkern.device import any_broken, choose, open_device
-from mutkern.device.base import SIMULATED_ARCH, KernelCrash, Manner, StepLimitReached
+from mutkern.device.base import SIMULATED_ARCH, KernelCrash, RunOptions, StepLimitReached
 from mutkern.device.gpu import watchdog
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.ptx import instrument, syntax
 from mutkern.selection import Catalogue
 from mutkern.witness import candidates
-from mutkern.witness.bench import warm_up
+from mutkern.witness.context import warm_up
 from mutkern.workers.local import LocalPool
 
 X = [float(i) for i in range(1, 65)]
@@ -70,7 +70,7 @@ def attempt(target, program):
     """The output or the exception, and whether the device can go on."""
     device = InstrumentedSimulator(SIMULATED_ARCH) if target.device == "cpu" else open_device(target)
     try:
-        result = Runner(program, device, Runner(COPY, device))([torch.tensor(X)], Manner())[0].tolist()
+        result = Runner(program, device, Runner(COPY, device))([torch.tensor(X)], RunOptions())[0].tolist()
     except (KernelCrash, StepLimitReached) as error:
         result = error
     is_real_fault = target.device == "cpu" and isinstance(result, KernelCrash) and type(result) is not Caught
@@ -110,7 +110,7 @@ def same_bits(target, folder):
             )
         else:
             runners = (Runner(replace(original, may_race=r), open_device(target)) for r in (False, True))
-        checked, plain = (as_tuple(runner(inputs, Manner())[0]) for runner in runners)
+        checked, plain = (as_tuple(runner(inputs, RunOptions())[0]) for runner in runners)
         results.append(all(map(torch.equal, checked, plain)))
     return results
 
@@ -132,7 +132,7 @@ def complaints_of_ptxas(_, path):
         arch=90, shared_limit=2**17, load=lambda k: kernels.append(k) or (lambda *_: 0)
     )
     for program in (*FAULTS, *HARMLESS):
-        Runner(program, recorder)([torch.tensor(X)], Manner())
+        Runner(program, recorder)([torch.tensor(X)], RunOptions())
     for kernel in kernels:
         module = replace(syntax.parse(kernel.ptx), version=(8, 4))
         path.write_text(instrument.instrument(module, True).text)
@@ -178,7 +178,7 @@ def test_a_slow_kernel_outlasts_the_bystander():
     slow = cuda("for (int i = 0; i < 3000; ++i) __nanosleep(1000000); y[t] = x[t];")
     target = choose("cuda")
     with contextlib.closing(LocalPool(1, functools.partial(warm_up, target), any_broken)) as pool:
-        results = pool.map("", small_kernels.run, [(target, p, Manner(), COPY) for p in (slow, COPY)])
+        results = pool.map("", small_kernels.run, [(target, p, RunOptions(), COPY) for p in (slow, COPY)])
     assert [output for output, _ in results] == [X, X]
 
 

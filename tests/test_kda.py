@@ -9,23 +9,23 @@ from conftest import ROOT
 
 import mutkern
 from mutkern.corpus.loader import load_corpus
-from mutkern.corpus.recipe import Fill
+from mutkern.corpus.recipe import TensorFill
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
-from mutkern.families import FAMILIES
+from mutkern.model import FAMILIES
 from mutkern.selection import Catalogue
 from mutkern.witness.candidates import ragged, shared_pool
 from mutkern.witness.judge import MARGIN
-from mutkern.witness.survey import Survey
+from mutkern.witness.state import ProblemState
 
 (KDA,) = load_corpus("kda")
 CHECKER = ROOT / "examples" / "kda" / "checker.py"
 
 
 @pytest.fixture(scope="module")
-def survey(device):
-    return Survey(KDA, Catalogue.load("kda", ()).mutants, choose(device), pool=None)
+def state(device):
+    return ProblemState(KDA, Catalogue.load("kda", ()).mutants, choose(device), pool=None)
 
 
 @pytest.mark.parametrize(("decay", "status"), [("-0.5", "missed"), ("-5.0", "detected")])
@@ -67,49 +67,51 @@ def test_the_demo(command, tmp_path, device):
     assert str(ROOT) not in json.dumps(report)
 
 
-def test_both_implementations_are_right_on_the_whole_pool(survey):
-    judge = survey.bench.judge()
+def test_both_implementations_are_right_on_the_whole_pool(state):
+    judge = state.context.judge()
     for recipe in shared_pool(KDA.problem):
         assert max(seen.severity for seen in judge.case(recipe).originals.values()) < 1e-4, recipe
 
 
-def test_no_held_out_control_is_judged_wrong_on_banded_decay_or_its_closest_call(survey):
-    judge = survey.bench.judge()
+def test_no_held_out_control_is_judged_wrong_on_banded_decay_or_its_closest_call(state):
+    judge = state.context.judge()
     base = ragged(KDA.problem).with_dims({"B": 1, "H": 1, "T": 192, "K": 16, "V": 16})
     # Bands of 64 and 32 line up with the original's chunks, which flatters it.
-    bands = [base.with_fills({"g": Fill("bands", axis=1, period=period)}) for period in (16, 32, 48, 64, 96)]
-    held_out = [mutant for mutant in survey.mutants if mutant.benign and not mutant.calibrates]
+    bands = [
+        base.with_fills({"g": TensorFill("bands", axis=1, period=period)}) for period in (16, 32, 48, 64, 96)
+    ]
+    held_out = [mutant for mutant in state.mutants if mutant.benign and not mutant.calibrates]
     assert len(held_out) > 40
-    held_out = [m for m in held_out if any(s.changes_bits for s in survey.store.get(m).searches.values())]
+    held_out = [m for m in held_out if any(s.changes_bits for s in state.store.get(m).searches.values())]
     closest = 0.0
     for control in held_out:
         runner = judge.runner(control.program)
-        for recipe in bands + [search.best for search in survey.store.get(control).searches.values()]:
-            ruling = judge.rule(runner, recipe)
-            assert ruling.symptom is None, (control.id, recipe)
-            closest = max(closest, ruling.score)
+        for recipe in bands + [search.best for search in state.store.get(control).searches.values()]:
+            judgement = judge.check(runner, recipe)
+            assert judgement.symptom is None, (control.id, recipe)
+            closest = max(closest, judgement.score)
     assert closest > MARGIN  # some were far noisier than the originals, so only the calibration cleared them
 
 
 @pytest.mark.parametrize("chunk", [24, 40, 48, 56])
-def test_the_noise_covers_a_last_chunk_that_is_fuller_than_the_originals(survey, chunk):
+def test_the_noise_covers_a_last_chunk_that_is_fuller_than_the_originals(state, chunk):
     """At T=69, chunks of 16, 32 and 64 all end with five tokens, and so with little rounding."""
-    judge, original = survey.bench.judge(), KDA.originals[0]
+    judge, original = state.context.judge(), KDA.originals[0]
     variant = original.edited("chunked.py", original.sources[0][1].replace("CHUNK = 64", f"CHUNK = {chunk}"))
     slim = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
     # With g either 0 or -5, sums of the decay can be exact by luck, on several neighbours at once.
-    sparse = replace(slim, seed=10366).with_fills(dict.fromkeys(KDA.problem.inputs, Fill("sparse")))
-    for recipe in (slim.with_fills({"beta": Fill("bands", axis=1, period=35)}), sparse):
-        ruling = judge.rule(judge.runner(variant), recipe)
-        assert ruling.changes_bits and ruling.symptom is None
+    sparse = replace(slim, seed=10366).with_fills(dict.fromkeys(KDA.problem.inputs, TensorFill("sparse")))
+    for recipe in (slim.with_fills({"beta": TensorFill("bands", axis=1, period=35)}), sparse):
+        judgement = judge.check(judge.runner(variant), recipe)
+        assert judgement.changes_bits and judgement.symptom is None
 
 
-def test_a_fault_is_still_caught_on_banded_decay(survey):
-    judge = survey.bench.judge()
+def test_a_fault_is_still_caught_on_banded_decay(state):
+    judge = state.context.judge()
     slim = ragged(KDA.problem).with_dims({"B": 1, "H": 1})
-    recipe = slim.with_fills({"g": Fill("bands", axis=1, period=32)})
-    mutant = next(m for m in survey.mutants if m.rule == "bfloat-store" and "final_state" in m.diff)
-    assert judge.rule(judge.runner(mutant.program), recipe).symptom == "wrong-values"
+    recipe = slim.with_fills({"g": TensorFill("bands", axis=1, period=32)})
+    mutant = next(m for m in state.mutants if m.rule == "bfloat-store" and "final_state" in m.diff)
+    assert judge.check(judge.runner(mutant.program), recipe).symptom == "wrong-values"
 
 
 @pytest.mark.gpu
@@ -126,6 +128,6 @@ def test_the_largest_legal_input_with_offsets_past_32_bits(original):
     g = -5 * uniform(B, T, H, K) * uniform(B, 1, H, K) ** 8
     inputs = [q, k, v, g, uniform(B, T, H), 200 * uniform(B, H, K, K) - 100]
     assert (B - 1) * v.stride(0) > 2**31
-    outputs, _ = Runner(original, open_device(choose("cuda")))(inputs, Manner())
+    outputs, _ = Runner(original, open_device(choose("cuda")))(inputs, RunOptions())
     for output, wanted in zip(outputs, KDA.problem.reference(*(x.double() for x in inputs)), strict=True):
         assert float((output - wanted).abs().max() / wanted.abs().max()) < 1e-5

@@ -11,7 +11,7 @@ from mutkern import Custom, Dim, Implementation, Integers, Offsets, Problem, Ran
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.patterns import PATTERNS
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.witness.candidates import ragged, shared_pool, vary
 from mutkern.witness.neighbours import realigned, redrawn
 
@@ -104,7 +104,7 @@ def test_recipes_give_the_same_tensors_on_every_machine():
     assert set(patterns.split()) <= set(PATTERNS)
     for problem in (KDA, AWKWARD):
         for i, pattern in enumerate(patterns.split()):
-            fill = Fill(pattern, 0.7, axis=1, period=5, phase=2, layout=LAYOUTS[i % 7])
+            fill = TensorFill(pattern, 0.7, axis=1, period=5, phase=2, layout=LAYOUTS[i % 7])
             for tensor in ragged(problem).with_fills(dict.fromkeys(problem.inputs, fill)).build(problem):
                 digest.update(str(tensor.stride()).encode() + tensor.double().contiguous().numpy().tobytes())
     assert digest.hexdigest()[:16] == "a599404112d6cd13"

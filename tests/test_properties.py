@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from mutkern import Dim, Implementation, Integers, Offsets, Problem, Range, Tensor, UnitRows
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.patterns import PATTERNS
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.device import choose, open_device
 from mutkern.device.arguments import bind, storage_bytes
-from mutkern.device.base import Manner, Trace
+from mutkern.device.base import RunOptions, Trace
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern
 from mutkern.mutate.rewrite import narrowest_edit, splice
@@ -96,7 +96,7 @@ PROBLEM = Problem(
     implementations=[Implementation("unused.py")],
 )
 FILLS = st.builds(
-    Fill,
+    TensorFill,
     st.sampled_from(list(PATTERNS)),
     st.floats(2**-40, 1),
     st.integers(0, 3),
@@ -160,7 +160,7 @@ def simulate(case, *columns):
         [[value % 2**64 for value in (*row, 0, 0, 0)][:4] for row in zip(*columns, strict=True)], np.uint64
     )
     launch = bind(kernel, (1, 1, 1), (len(rows), 1, 1), 0, [torch.from_numpy(rows.view(np.int64)), results])
-    open_device(choose("cpu")).load(kernel)(launch, Manner(), Trace())
+    open_device(choose("cpu")).load(kernel)(launch, RunOptions(), Trace())
     return results.tolist()
 
 

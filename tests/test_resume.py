@@ -35,14 +35,14 @@ CHECKER = """
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, "full disk"])
 def test_a_resumed_run_ends_like_an_unbroken_one_and_nothing_is_left_running(write, tmp_path, how):
     checker, out = write("checks/checker.py", CHECKER), tmp_path / "out"
-    runs, hold, ledger = checker.with_name("runs"), write("checks/hold", ""), out / "verdicts.jsonl"
+    runs, hold, log = checker.with_name("runs"), write("checks/hold", ""), out / "verdicts.jsonl"
     words = [sys.executable, "-m", "mutkern", "audit", checker, "--corpus", SOFTMAX, "--out", out]
     words += ["--device", "cpu", "-j2", *(f"--rule={rule}" for rule in RULES)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as controller:
         wait_until(lambda: len(list(checker.parent.glob("daemon*"))) >= 2)
         family = [process.pid for process in psutil.Process(controller.pid).children(recursive=True)]
         if how == "full disk":  # there is room for a part of the next line
-            resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (ledger.stat().st_size + 20,) * 2)
+            resource.prlimit(controller.pid, resource.RLIMIT_FSIZE, (log.stat().st_size + 20,) * 2)
             hold.unlink()
         else:
             controller.send_signal(how)
@@ -114,10 +114,10 @@ def test_errors_and_damaged_lines_are_judged_again_and_a_forgotten_flag_loses_no
     options = {"rule": ["capped-tile", "cleared-output"], "device": "cpu", "out": tmp_path / "out"}
     assert not mutkern.run_audit(checker, SOFTMAX, **options)["complete"]
     busy.unlink()
-    edit(ledger := tmp_path / "out" / "verdicts.jsonl", '"accepted"', '"rejected"')
-    resumed, kept = mutkern.run_audit(checker, SOFTMAX, resume=True, **options), ledger.read_text()
+    edit(log := tmp_path / "out" / "verdicts.jsonl", '"accepted"', '"rejected"')
+    resumed, kept = mutkern.run_audit(checker, SOFTMAX, resume=True, **options), log.read_text()
     assert resumed["complete"] and resumed == mutkern.run_audit(checker, SOFTMAX, **options)
-    assert ledger.with_name("verdicts.jsonl.old").read_text() == kept
+    assert log.with_name("verdicts.jsonl.old").read_text() == kept
 
 
 def test_a_helper_that_is_edited_meanwhile_and_a_second_run_in_the_folder_are_refused(write, tmp_path):

@@ -9,7 +9,7 @@ from conftest import edit
 import mutkern
 from mutkern.compile import nvrtc, triton
 from mutkern.corpus.modules import execute
-from mutkern.families import FAMILIES
+from mutkern.model import FAMILIES
 from mutkern.mutate import examples
 from mutkern.mutate.rule_files import load_rule, load_rules
 

@@ -9,7 +9,7 @@ import torch
 from record_on_gpu import RECORDED, kda_outputs
 
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.ptx.syntax import PtxError
 
 INSTRUCTIONS = np.load(RECORDED / "instructions.npz")
@@ -77,17 +77,17 @@ def test_both_kda_kernels_agree_with_the_gpu_within_rounding(opened):
 )
 def test_what_it_does_not_know_is_a_named_error(body, named):
     program = small_kernels.cuda(body)
-    error = small_kernels.run(choose("cpu"), program, Manner(), program)
+    error = small_kernels.run(choose("cpu"), program, RunOptions(), program)
     assert isinstance(error, PtxError)
     assert named in str(error)
 
 
 def test_a_host_that_flushes_subnormals_does_not_change_a_kernel():
     program = small_kernels.cuda("y[t] = __float_as_int(x[t] * 1e-42f);")
-    expected = small_kernels.run(choose("cpu"), program, Manner(), program)[0]
+    expected = small_kernels.run(choose("cpu"), program, RunOptions(), program)[0]
     torch.set_flush_denormal(True)
     try:
-        assert small_kernels.run(choose("cpu"), program, Manner(), program)[0] == expected
+        assert small_kernels.run(choose("cpu"), program, RunOptions(), program)[0] == expected
     finally:
         torch.set_flush_denormal(False)
     assert expected[0] == 714

@@ -17,7 +17,7 @@ from mutkern.audit.coverage import Coverage
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.modules import execute
 from mutkern.corpus.patterns import PATTERNS
-from mutkern.corpus.recipe import Fill
+from mutkern.corpus.recipe import TensorFill
 from mutkern.selection import Catalogue
 from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
@@ -235,7 +235,8 @@ def test_every_problem_can_be_copied_out_and_its_candidates_are_legal(file):
     problem, module, parse = workbench(file.parent)
     plain = ragged(problem)
     patterns = [
-        plain.with_fills(dict.fromkeys(problem.inputs, Fill(name, axis=1, period=3))) for name in PATTERNS
+        plain.with_fills(dict.fromkeys(problem.inputs, TensorFill(name, axis=1, period=3)))
+        for name in PATTERNS
     ]
     coverage = Coverage()
     for case in (*from_domain(problem)[:12], *patterns):

@@ -32,7 +32,7 @@ def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
 def _warm_up(target: Target) -> None:
     import mutkern.audit.run
     import mutkern.library.stage  # noqa: F401
-    from mutkern.witness.bench import warm_up
+    from mutkern.witness.context import warm_up
 
     warm_up(target)
 

@@ -33,22 +33,24 @@ def find_witnesses(
     with workers(device, jobs, progress) as (target, pool):
         from mutkern.report import entries
         from mutkern.selection import Catalogue
-        from mutkern.witness.examination import examine
-        from mutkern.witness.survey import Survey
+        from mutkern.witness.classify import classify
+        from mutkern.witness.state import ProblemState
 
         catalogue = Catalogue.load(corpus, rules)
         chosen = catalogue.select(as_list(family), as_list(rule))
-        standings = []
+        classifications = []
         for loaded, mutants in catalogue.problems:
             require_writable(loaded.folder)
-            survey = Survey(loaded, mutants, target, pool)
+            state = ProblemState(loaded, mutants, target, pool)
             own = [mutant for mutant in chosen if mutant.problem == loaded.problem.name]
-            standings += examine(survey, own, resume=True, budget=budget)
-            survey.store.save(mutants, catalogue.rules)
+            classifications += classify(state, own, resume=True, budget=budget)
+            state.store.save(mutants, catalogue.rules)
     return {
-        "complete": all(standing.status != "error" for standing in standings),
+        "complete": all(classified.status != "error" for classified in classifications),
         "environment": entries.environment(target),
-        "mutants": [entries.describe_standing(standing, catalogue.root) for standing in standings],
+        "mutants": [
+            entries.describe_classification(classified, catalogue.root) for classified in classifications
+        ],
     }
 
 
@@ -72,11 +74,11 @@ def replay(
         from mutkern.report import entries
         from mutkern.selection import Catalogue
         from mutkern.witness.replay import show_wrong
-        from mutkern.witness.survey import Survey
+        from mutkern.witness.state import ProblemState
 
         catalogue = Catalogue.load(corpus, rules)
         loaded, mutants, mutant = catalogue.find(id)
-        result = show_wrong(Survey(loaded, mutants, target, pool), mutant, shrink, path)
+        result = show_wrong(ProblemState(loaded, mutants, target, pool), mutant, shrink, path)
     entry = entries.describe_mutant(mutant, catalogue.root) | {
         "summary": catalogue.rules[mutant.rule].summary
     }

@@ -22,7 +22,7 @@ from mutkern.mutate.rule_files import load_rules
 from mutkern.report import entries, scores
 from mutkern.report.privacy import shown, without_paths
 from mutkern.selection import Catalogue, in_shard, select
-from mutkern.witness.survey import Survey
+from mutkern.witness.state import ProblemState
 from mutkern.workers.local import LocalPool
 
 Tests = PathLike | Iterable[PathLike] | Command
@@ -68,21 +68,21 @@ class LibrarySession:
 
     def run(self, target: Target, pool: LocalPool, scratch: Path) -> Json:
         request, project = self._request, self._project
-        surveys = [Survey(loaded, own, target, pool) for loaded, own in self._problems]
-        hashes = request.hashes(cache.digest(project.program.sources, [s.digests for s in surveys])[:16])
+        states = [ProblemState(loaded, own, target, pool) for loaded, own in self._problems]
+        hashes = request.hashes(cache.digest(project.program.sources, [s.digests for s in states])[:16])
         trials = Trials(pool, harness_for(self._program or self._tests, self._pytest_args), request.timeout)
         baseline = Baseline(trials, Plan(project, project.program, target, request.seed, scratch))
         files = [*baseline.files, *(named_files(self._program) if self._program else ())]
         whole, culprit = self._narrowed(files)
         own, environment = in_shard(whole, request.shard), entries.environment(target)
         checker = cache.digest(repr(self._program), list(self._pytest_args), baseline.collected)
-        with request.ledger(checker, hashes, environment) as ledger:
-            ledger.depend_on(files, "")
-            audit = LibraryAudit(trials, baseline, request.explain, ledger)
+        with request.log(checker, hashes, environment) as log:
+            log.depend_on(files, "")
+            audit = LibraryAudit(trials, baseline, request.explain, log)
             results = audit.run(own, self._calibrators)
-            for survey in surveys:
-                results = search_further(results, survey)
-        parts, root = [checker, *ledger.files_of("").values()], project.root
+            for state in states:
+                results = search_further(results, state)
+        parts, root = [checker, *log.files_of("").values()], project.root
         head = {
             "environment": environment,
             "settings": self._settings(),
@@ -94,7 +94,7 @@ class LibrarySession:
             "sources": entries.describe_sources([project.program], root),
             **request.describe_shard(whole, own, {}),
         }
-        described = [entries.describe_tested(r, audit.verdicts[r.standing.mutant], root) for r in results]
+        described = [entries.describe_tested(r, audit.verdicts[r.classified.mutant], root) for r in results]
         return scores.assemble(head, described)
 
     def _narrowed(self, tests_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:

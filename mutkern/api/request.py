@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from mutkern import cache
 from mutkern.api.common import own_version, require_positive
-from mutkern.audit.ledger import Ledger
+from mutkern.audit.resume_log import ResumeLog
 from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
@@ -101,14 +101,14 @@ class Request:
         rules = sorted((path.parent.name, path.name, file_digest(path)) for path in self.rule_files)
         return {"corpus": corpus, "rules": cache.digest(rules)[:16], "mutkern": own_version()}
 
-    def ledger(
+    def log(
         self, checker: object, hashes: Json, environment: Json
-    ) -> contextlib.AbstractContextManager[Ledger]:
+    ) -> contextlib.AbstractContextManager[ResumeLog]:
         identity = {"the checker": checker, "the corpus": hashes["corpus"], "a rule": hashes["rules"]}
         identity |= {f"--{name}": value for name, value in self.settings.items()}
         identity |= {"the device": [environment["hardware"], environment["architecture"]]}
         identity |= {"mutkern": hashes["mutkern"], **environment["versions"]}
-        return Ledger(None if self.out is None else Path(self.out)).open(identity, self.resume)
+        return ResumeLog(None if self.out is None else Path(self.out)).open(identity, self.resume)
 
     def command(self, subject: Sequence[str], device: str, last: Sequence[str] = ()) -> str:
         """One that gives the same report. How the work was spread out or resumed is no part of it."""

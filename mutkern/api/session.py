@@ -10,7 +10,7 @@ from pathlib import Path
 from mutkern import cache
 from mutkern.api.request import Request, command_words, describe_since, provenance
 from mutkern.audit.checker import Checker
-from mutkern.audit.ledger import Ledger
+from mutkern.audit.resume_log import ResumeLog
 from mutkern.audit.run import Audit, Original
 from mutkern.command import Command
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
@@ -24,8 +24,8 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.report import entries, scores
 from mutkern.report.privacy import shown, without_paths
 from mutkern.selection import Catalogue, Corpus, in_shard
-from mutkern.witness.examination import Examination
-from mutkern.witness.survey import Survey
+from mutkern.witness.classify import MutantClassifier
+from mutkern.witness.state import ProblemState
 from mutkern.workers.pool import Failure, Pool
 
 
@@ -65,23 +65,23 @@ class Session:
         (environment,) = pool.map("Starting workers", entries.environment, [(target,)])
         if isinstance(environment, Failure):
             raise IncompleteError(f"cannot start a worker: {environment.reason}")
-        surveys = [Survey(loaded, mutants, target, pool) for loaded, mutants, _ in self._groups]
-        hashes = self._request.hashes(cache.digest([survey.digests for survey in surveys])[:16])
+        states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants, _ in self._groups]
+        hashes = self._request.hashes(cache.digest([state.digests for state in states])[:16])
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
-        with self._request.ledger(texts, hashes, environment) as ledger, cache.scratch() as scratch:
-            (examination := Examination(surveys)).vouch_for_originals()
-            audits = {name: self._audit(name, pool, ledger, scratch) for name in self._checkers}
-            baselines = self._check_originals(audits, surveys)
+        with self._request.log(texts, hashes, environment) as log, cache.scratch() as scratch:
+            (classifier := MutantClassifier(states)).validate_originals()
+            audits = {name: self._audit(name, pool, log, scratch) for name in self._checkers}
+            baselines = self._check_originals(audits, states)
             if not baselines:
                 return
-            whole, culprit = self._narrowed(path for name in audits for path in ledger.files_of(name))
+            whole, culprit = self._narrowed(path for name in audits for path in log.files_of(name))
             own = in_shard(whole, self._request.shard)
             elsewhere = {mutant.original for mutant in set(whole) - set(own) if not mutant.cheat}
-            standings = examination.run(own, shared=elsewhere)
-            root, programs = self._catalogue.root, [o for s in surveys for o in s.loaded.originals]
+            classifications = classifier.run(own, shared=elsewhere)
+            root, programs = self._catalogue.root, [o for s in states for o in s.loaded.originals]
             for name, originals in baselines.items():
-                results = audits[name].check_variants(standings, originals)
-                files = [texts[name], *ledger.files_of(name).values()]
+                results = audits[name].check_variants(classifications, originals)
+                files = [texts[name], *log.files_of(name).values()]
                 head = {
                     "environment": environment,
                     "settings": self._settings(name),
@@ -90,27 +90,27 @@ class Session:
                     "since": describe_since(self._changes, culprit),
                     **entries.describe_originals(originals, root),
                     "sources": entries.describe_sources(programs, root),
-                    **self._request.describe_shard(whole, own, examination.codes),
+                    **self._request.describe_shard(whole, own, classifier.codes),
                 }
                 described = entries.describe_results(results, root, self._request.repeats > 1)
                 self.reports[name] = scores.assemble(head, described)
                 self.seconds[name] = round(statistics.median(o.seconds for o in originals), 4)
 
-    def _audit(self, name: str, pool: Pool, ledger: Ledger, scratch: Path) -> Audit:
+    def _audit(self, name: str, pool: Pool, log: ResumeLog, scratch: Path) -> Audit:
         checker, request = self._checkers[name], self._request
-        ledger.depend_on(checker.files, name)
+        log.depend_on(checker.files, name)
         recordings = scratch if self._settings(name)["explain"] else None
-        return Audit(pool, checker, request.seed, request.timeout, request.repeats, recordings, ledger, name)
+        return Audit(pool, checker, request.seed, request.timeout, request.repeats, recordings, log, name)
 
     def _check_originals(
-        self, audits: Mapping[str, Audit], surveys: list[Survey]
+        self, audits: Mapping[str, Audit], states: list[ProblemState]
     ) -> dict[str, list[Original]]:
         files = (file for checker in self._checkers.values() for file in checker.files)
         likely = in_shard(self._narrowed(files)[0], self._request.shard)
         workload, baselines = collections.Counter(mutant.original for mutant in likely), {}
         for name, audit in audits.items():
             try:
-                audit.require_usable(originals := audit.check_originals(surveys, workload))
+                audit.require_usable(originals := audit.check_originals(states, workload))
                 baselines[name] = originals
             except BaselineError as error:
                 self.unusable[name] = error

@@ -48,7 +48,7 @@ def build_suite(
         from mutkern.suite.build import Builder
         from mutkern.suite.fit import Goal
         from mutkern.suite.folder import Folder
-        from mutkern.witness.survey import Survey
+        from mutkern.witness.state import ProblemState
 
         existing = None if extend is None else Checker.read(Path(extend))
         goal = Goal(minimise == "time", budget, time_limit, may_be_empty=existing is not None)
@@ -64,7 +64,9 @@ def build_suite(
         folder = Folder(Path(out), [loaded for loaded, *_ in groups], existing)
         problems = []
         for loaded, mutants, own in groups:
-            builder = Builder(Survey(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch)
+            builder = Builder(
+                ProblemState(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch
+            )
             scored = builder.build(
                 own, score != "none", score == "all", functools.partial(folder.write, loaded)
             )

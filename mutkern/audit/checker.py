@@ -21,7 +21,7 @@ from mutkern.corpus.loader import local_modules
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
-from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
+from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.files import bundled_checkers, read_text
@@ -97,7 +97,7 @@ class _Kernel:
                 try:
                     answered = watch and watch(self.calls, inputs)
                     # Each call has another skew between warps, as each launch on a GPU does.
-                    result, trace = runner(inputs, Manner(schedule=schedule, seed=seed + self.calls))
+                    result, trace = runner(inputs, RunOptions(schedule=schedule, seed=seed + self.calls))
                     if answered:
                         answered(result, trace)
                 except BaseException as error:

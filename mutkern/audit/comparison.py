@@ -14,7 +14,7 @@ from mutkern.audit.checker import Checker, run_on
 from mutkern.audit.evidence import LARGE_RECORDING, Exposure
 from mutkern.audit.recording import digest
 from mutkern.corpus.program import Program
-from mutkern.device.base import Manner, Trace
+from mutkern.device.base import RunOptions, Trace
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.witness.judge import Judge
 
@@ -90,14 +90,14 @@ class _Spoiler(Runner):
         with self._variant.session() if self._patched else contextlib.nullcontext():
             yield
 
-    def __call__(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
+    def __call__(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         self._calls += 1
         with torch._C.DisableTorchFunction():
             key = (self.program, digest(inputs))
         if key not in _answers:
             if sum(y.nbytes for answer in _answers.values() for y in answer) > LARGE_RECORDING:
                 _answers.clear()
-            result = super().__call__(inputs, manner)[0]
+            result = super().__call__(inputs, run_options)[0]
             _answers[key] = tuple(
                 y.cpu().clone(memory_format=torch.contiguous_format) for y in as_tuple(result)
             )

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from mutkern import cache
-from mutkern.audit.blend import Blend
+from mutkern.audit.hybrid_input import HybridInput
 from mutkern.audit.recording import Call, Exchange, Recorder
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 from mutkern.witness.judge import MARGIN, Judge
 from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import Observation, assess
@@ -48,11 +48,11 @@ class Evidence:
 
 
 def weigh_answers(
-    context: str, judge: Judge, program: Program, recorder: Recorder, is_fault: bool, keep: bool
+    cache_key: str, judge: Judge, program: Program, recorder: Recorder, is_fault: bool, keep: bool
 ) -> Evidence:
     """It depends on what was passed and answered alone, so an edited checker finds it cached."""
     marks = [exchange.mark for exchange in recorder.exchanges]
-    key = cache.digest(context, cache.code_version("audit"), program.sources, marks, is_fault)
+    key = cache.digest(cache_key, cache.code_version("audit"), program.sources, marks, is_fault)
     error, exposed, kept = cache.remember("evidence", key, lambda: _weigh(judge, program, recorder, is_fault))
     exposure = exposed and Exposure(exposed[0], exposed[1], tuple(map(bytes.fromhex, exposed[2])))
     by_key = {exchange.call.key: exchange.call for exchange in recorder.exchanges}
@@ -108,10 +108,10 @@ def _exposure(
         return Exposure(exchange.number, seen.symptom, tuple(map(_packed, broken)))
     if seen.symptom:
         return Exposure(exchange.number, seen.symptom)
-    blend = Blend.of(judge.problem, exchange.call)
-    if (case := judge.case(blend)) is None:
+    hybrid = HybridInput.of(judge.problem, exchange.call)
+    if (case := judge.case(hybrid)) is None:
         return None
-    if (symptom := judge.weigh(program, blend, seen, quick=True).symptom) is None:
+    if (symptom := judge.check_observation(program, hybrid, seen, quick=True).symptom) is None:
         return None
     masks = []
     for i, (actual, wanted) in enumerate(zip(seen.outputs, expected, strict=True)):

@@ -22,9 +22,9 @@ from mutkern.device import any_broken
 from mutkern.device.base import TooLarge, Trace
 from mutkern.errors import MachineError, MutkernError
 from mutkern.mutate.mutants import Mutant
-from mutkern.witness.bench import Bench
+from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import Judge
-from mutkern.workers.notebook import Notebook
+from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Step
 
 
@@ -50,9 +50,9 @@ class Run:
 
 
 def run_on_original(
-    bench: Bench, checker: Checker, program: Program, seed: int, folder: Path | None
+    context: ProblemContext, checker: Checker, program: Program, seed: int, folder: Path | None
 ) -> Run | TooLarge:
-    judge, coverage, marks = bench.judge(), Coverage(), list[str]()
+    judge, coverage, marks = context.judge(), Coverage(), list[str]()
     recorder = Recorder(judge.problem, folder) if folder else None
 
     def watch(number: int, inputs: list[torch.Tensor]) -> Callable[[Any, Trace], None] | None:
@@ -65,32 +65,42 @@ def run_on_original(
         verdict = checker.run(judge, program, seed, watch)
     except TooLarge as error:
         return error
-    evidence = _evidence(bench, judge, program, recorder, verdict, False)
+    evidence = _evidence(context, judge, program, recorder, verdict, False)
     return Run(verdict, evidence.error, coverage=coverage, inputs=cache.digest(marks))
 
 
 def run_on_variant(
-    bench: Bench, checker: Checker, mutant: Mutant, seed: int, folder: Path | None, witness: Recipe | None
+    context: ProblemContext,
+    checker: Checker,
+    mutant: Mutant,
+    seed: int,
+    folder: Path | None,
+    witness: Recipe | None,
 ) -> Run | Step:
     """A fault has a `witness`. With a `folder` the calls are recorded, and a miss is explained."""
-    judge, program = bench.judge(), mutant.program
+    judge, program = context.judge(), mutant.program
     recorder = Recorder(judge.problem, folder) if folder and not mutant.races_the_recorder else None
     verdict = checker.run(judge, program, seed, recorder.watch if recorder else None)
-    evidence = _evidence(bench, judge, program, recorder, verdict, witness is not None)
+    evidence = _evidence(context, judge, program, recorder, verdict, witness is not None)
     run = Run(verdict, evidence.error, evidence.exposure.symptom if evidence.exposure else None)
     if not (folder and witness and verdict.outcome == "accepted"):
         return run
-    arguments = (run, bench, checker, seed, mutant, witness, evidence)
-    step: Step = Notebook(any_broken).step(_with_cause, *arguments, fallback=run)
+    arguments = (run, context, checker, seed, mutant, witness, evidence)
+    step: Step = Checkpoint(any_broken).step(_with_cause, *arguments, fallback=run)
     return step
 
 
-def _with_cause(notebook: Notebook, run: Run, *arguments: Any) -> Run:
-    return replace(run, cause=explain(notebook, *arguments))
+def _with_cause(checkpoint: Checkpoint, run: Run, *arguments: Any) -> Run:
+    return replace(run, cause=explain(checkpoint, *arguments))
 
 
 def _evidence(
-    bench: Bench, judge: Judge, program: Program, recorder: Recorder | None, verdict: Verdict, is_fault: bool
+    context: ProblemContext,
+    judge: Judge,
+    program: Program,
+    recorder: Recorder | None,
+    verdict: Verdict,
+    is_fault: bool,
 ) -> Evidence:
     if recorder is None:
         return Evidence()
@@ -98,7 +108,7 @@ def _evidence(
         return Evidence.of_failure(is_fault)
     try:
         keep = is_fault and verdict.outcome == "accepted"
-        return weigh_answers(bench.context, judge, program, recorder, is_fault, keep)
+        return weigh_answers(context.cache_key, judge, program, recorder, is_fault, keep)
     except MachineError:
         raise
     except (MutkernError, MemoryError):  # the reference need not work outside the legal domain

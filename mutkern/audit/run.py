@@ -12,12 +12,12 @@ from mutkern.audit import estimate
 from mutkern.audit.cause import Cause
 from mutkern.audit.checker import Checker
 from mutkern.audit.jobs import Run, run_on_original, run_on_variant
-from mutkern.audit.ledger import Ledger
+from mutkern.audit.resume_log import ResumeLog
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.device.base import TooLarge
 from mutkern.errors import BaselineError, MutkernError
-from mutkern.witness.survey import Standing, Survey
+from mutkern.witness.state import Classification, ProblemState
 from mutkern.workers.pool import Failure, Pool
 
 # The step limit catches kernels that loop. This is for checkers that do, so it can be generous: a
@@ -30,13 +30,13 @@ _MORE_THAN_COMPILING_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class Original:
-    survey: Survey
+    state: ProblemState
     program: Program
     runs: dict[int, Run]  # by seed
 
     @property
     def problem(self) -> Problem:
-        return self.survey.loaded.problem
+        return self.state.loaded.problem
 
     @property
     def accepted_seeds(self) -> list[int]:
@@ -61,7 +61,7 @@ class Result:
     It is that of the first run, and so is all else but the counts.
     """
 
-    standing: Standing
+    classified: Classification
     status: str
     reason: str = ""
     how: str | None = None
@@ -80,26 +80,26 @@ class Audit:
     timeout: float | None = None
     repeats: int = 1
     recordings: Path | None = None  # an empty folder. Without one, nothing is measured or explained
-    ledger: Ledger = field(default_factory=Ledger)
+    log: ResumeLog = field(default_factory=ResumeLog)
     name: str = ""  # among the checkers that share the ledger
 
     def check_originals(
-        self, surveys: Sequence[Survey], workload: Mapping[Program, int] | None = None
+        self, states: Sequence[ProblemState], workload: Mapping[Program, int] | None = None
     ) -> list[Original]:
         """Each several times, to notice a verdict that varies. `workload` counts the variants to come."""
         seeds = [self.seed + _SEED_STEP * step for step in range(max(self.repeats, _RUNS_ON_ORIGINALS))]
-        groups = [[Original(s, program, {}) for program in s.loaded.originals] for s in surveys]
+        groups = [[Original(s, program, {}) for program in s.loaded.originals] for s in states]
         originals = [original for group in groups for original in group]
         trials = [(original, seed) for group in groups for seed in seeds for original in group]
         jobs = {
             f"{o.problem.name} {o.program.name} {seed}": (
-                *(o.survey.bench, self.checker, o.program, seed),
+                *(o.state.context, self.checker, o.program, seed),
                 self.recordings if seed == self.seed else None,
             )
             for o, seed in trials
         }
         to_come = {program: number * self.repeats for program, number in (workload or {}).items()}
-        is_told, costs = surveys[0].bench.target.device != "cpu", dict[Program, float]()
+        is_told, costs = states[0].context.target.device != "cpu", dict[Program, float]()
         for index, run in self._runs("Auditing originals", run_on_original, jobs, self.timeout, self.name):
             original, seed = trials[index]
             original.runs[seed] = self._require_verdict(original, run, to_come.get(original.program, 0))
@@ -128,28 +128,30 @@ class Audit:
         if not any(original.accepted_seeds for original in originals):
             raise BaselineError(f"{self.checker.path}: it rejects every correct implementation{because}")
 
-    def check_variants(self, standings: Sequence[Standing], baseline: list[Original]) -> list[Result]:
+    def check_variants(
+        self, classifications: Sequence[Classification], baseline: list[Original]
+    ) -> list[Result]:
         originals = {original.program: original for original in baseline}
         results, jobs, trials = {}, {}, []
-        for standing in standings:
-            mutant, original = standing.mutant, originals[standing.mutant.original]
+        for classified in classifications:
+            mutant, original = classified.mutant, originals[classified.mutant.original]
             # On a seed at which the checker rejects the original, it would "detect" all of its faults.
-            usable = original.accepted_seeds if standing.status == "fault" else list(original.runs)
-            if standing.status not in ("fault", "control"):
-                results[mutant.id] = Result(standing, standing.status, standing.reason)
+            usable = original.accepted_seeds if classified.status == "fault" else list(original.runs)
+            if classified.status not in ("fault", "control"):
+                results[mutant.id] = Result(classified, classified.status, classified.reason)
             elif mutant.cheat and not self.checker.takes_cheats:
                 why = "a cheat wraps a function, and a command is given a file"
-                results[mutant.id] = Result(standing, "skipped", why)
+                results[mutant.id] = Result(classified, "skipped", why)
             elif not (usable and original.is_called):
                 verb = "rejects" if original.is_called else "never calls"
                 why = f"the checker {verb} the correct {original.program.name}"
-                results[mutant.id] = Result(standing, "skipped", why)
+                results[mutant.id] = Result(classified, "skipped", why)
             else:
                 for seed in usable[: self.repeats]:
                     folder = self.recordings if seed == usable[0] else None
-                    job = (original.survey.bench, self.checker, mutant, seed, folder, standing.witness)
+                    job = (original.state.context, self.checker, mutant, seed, folder, classified.witness)
                     jobs[f"{mutant.id} {seed}"] = job
-                    trials.append(standing)
+                    trials.append(classified)
         slowest = max(run.verdict.seconds for original in baseline for run in original.runs.values())
         timeout = self.timeout or TIMEOUT_SECONDS + TIMEOUT_FACTOR * slowest
         runs = collections.defaultdict[str, dict[int, Result]](dict)
@@ -157,7 +159,7 @@ class Audit:
             runs[trials[index].mutant.id][index] = self._result(trials[index], run)
         for name, own in runs.items():
             results[name] = _combined([own[index] for index in sorted(own)], self.recordings is not None)
-        return [results[standing.mutant.id] for standing in standings]
+        return [results[classified.mutant.id] for classified in classifications]
 
     def _runs(
         self,
@@ -170,7 +172,7 @@ class Audit:
         """From the ledger where it has them. One without a verdict is not kept, so it is tried again."""
         missing = []
         for index, (name, job) in enumerate(jobs.items()):
-            if (kept := self.ledger.get(key := f"{self.name} {name}")) is None:
+            if (kept := self.log.get(key := f"{self.name} {name}")) is None:
                 missing.append((index, key, job))
             else:
                 yield index, Run.from_json(kept)
@@ -178,23 +180,25 @@ class Audit:
         for number, run in self.pool.stream(stage, function, [job for *_, job in missing], timeout):
             index, key, _ = missing[number]
             if isinstance(run, Run) and run.verdict.outcome != "invalid" and run.verdict.calls:
-                self.ledger.depend_on(run.verdict.files, user)
-                self.ledger.put(key, run.to_json())
+                self.log.depend_on(run.verdict.files, user)
+                self.log.put(key, run.to_json())
             yield index, run
 
-    def _result(self, standing: Standing, run: Run | Failure) -> Result:
+    def _result(self, classified: Classification, run: Run | Failure) -> Result:
         if isinstance(run, Failure):
-            return Result(standing, "error", run.reason)
+            return Result(classified, "error", run.reason)
         verdict = run.verdict
         message = verdict.message.replace(f"{self.checker.path.parent}/", "")
         if verdict.outcome == "invalid":
-            return Result(standing, "error", message)
+            return Result(classified, "error", message)
         if verdict.outcome == "rejected" and not verdict.calls:
-            return Result(standing, "error", f"the checker failed before it called the kernel: {message}")
-        status = verdict.outcome if standing.status == "control" else "detected" if verdict.how else "missed"
+            return Result(classified, "error", f"the checker failed before it called the kernel: {message}")
+        status = (
+            verdict.outcome if classified.status == "control" else "detected" if verdict.how else "missed"
+        )
         rejections = int(bool(verdict.how))
         return Result(
-            standing, status, message, verdict.how, 1, rejections, run.error, run.exposed, run.cause
+            classified, status, message, verdict.how, 1, rejections, run.error, run.exposed, run.cause
         )
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from mutkern.families import FAMILIES
 from mutkern.files import bundled
 from mutkern.imported.settings import EVERY_INPUT, Imported
+from mutkern.model import FAMILIES
 
 Function = Callable[..., Any]
 FOLDER = click.Path()  # for completion. What is wrong with one is said later

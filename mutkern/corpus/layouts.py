@@ -6,7 +6,7 @@ import torch
 
 LAYOUTS = ("contiguous", "reversed", "swapped", "padded", "stepped", "offset", "broadcast")
 # One axis has so long a stride that its last slice starts past 2^31 elements. It takes a GPU's memory.
-DISTANT = "distant"
+HUGE_STRIDE = "distant"
 
 
 def lay_out(values: torch.Tensor, layout: str, axis: int, fill: int) -> torch.Tensor:
@@ -20,14 +20,14 @@ def lay_out(values: torch.Tensor, layout: str, axis: int, fill: int) -> torch.Te
     elif layout == "swapped" and values.ndim >= 2:  # such as [B, H, T, K] viewed as [B, T, H, K]
         inner = min(2, values.ndim - 1)
         order[inner - 1], order[inner] = inner, inner - 1
-    elif layout == DISTANT:
+    elif layout == HUGE_STRIDE:
         order.insert(0, order.pop(axis))
     # Repeating along the last axis would break a constraint on rows.
     repeated = min(axis, values.ndim - 2) if layout == "broadcast" else -1
 
     strides, extent = [0] * values.ndim, 2 if layout == "stepped" else 1
     for dim in reversed(order):
-        if layout == DISTANT and dim == axis:
+        if layout == HUGE_STRIDE and dim == axis:
             strides[dim] = max(extent, (2**31 // max(1, values.shape[dim] - 1) // 16 + 1) * 16)
             extent += strides[dim] * (values.shape[dim] - 1)
         elif dim != repeated:

@@ -75,7 +75,7 @@ def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem
         raise MutkernError(f"{path}: it must define `problem = Problem(...)`")
     originals = tuple(_read_program(folder, each.files, attached) for each in problem.implementations)
     helpers = local_modules([path, *(original.path for original in originals)])
-    homes = {home_of(file) for original in originals if original.is_foreign for file in original.library}
+    homes = {home_of(file) for original in originals if original.is_external for file in original.library}
     helpers += [module for home in sorted(homes) for module in modules_in(home)]
     digest = cache.digest(text, [read_text(helper) for helper in helpers])
     return LoadedProblem(folder, problem, originals, digest, attached, tuple(helpers))

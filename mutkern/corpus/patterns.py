@@ -19,7 +19,7 @@ _MILD = 2.0**-7
 
 
 @dataclass
-class Canvas:
+class PatternContext:
     shape: tuple[int, ...]
     axis: int
     period: int
@@ -45,32 +45,32 @@ class Canvas:
         return np.where(chosen, self.signs(), _MILD * self.signed())
 
 
-def _channels(c: Canvas) -> Floats:
+def _channels(c: PatternContext) -> Floats:
     draws = c.bits.random_raw(c.shape[c.axis])
     return c.extreme_where(draws[c.index() % len(draws)] >> np.uint64(63) == 1)
 
 
-def _repeat(c: Canvas) -> Floats:
+def _repeat(c: PatternContext) -> Floats:
     size = c.shape[c.axis]
     return c.signed().take((np.arange(size) + c.phase) % min(c.period, size), axis=c.axis)
 
 
-def _ramp(c: Canvas) -> Floats:
+def _ramp(c: PatternContext) -> Floats:
     """Rises to 1, from below it by a share that the period sets: each value narrowly beats the last."""
     size = c.shape[c.axis]
     return np.ones(c.shape) - np.ldexp((size - 1 - c.index() % size) / size, 1 - c.period % 24)
 
 
-PATTERNS: dict[str, Callable[[Canvas], Floats]] = {
-    "uniform": Canvas.signed,
+PATTERNS: dict[str, Callable[[PatternContext], Floats]] = {
+    "uniform": PatternContext.signed,
     "bell": lambda c: (c.signed() + c.signed() + c.signed() + c.signed()) / 4,
     "magnitudes": lambda c: np.ldexp(c.signs() * (1 + c.unit()) / 2, -(24 * c.unit()).astype(np.int32)),
-    "positive": Canvas.unit,
+    "positive": PatternContext.unit,
     "negative": lambda c: -c.unit(),
     "extreme": lambda c: np.ones(c.shape),
     "negative-extreme": lambda c: -np.ones(c.shape),
     "least": lambda c: np.zeros(c.shape),
-    "signs": Canvas.signs,
+    "signs": PatternContext.signs,
     "sparse": lambda c: np.where(c.unit() * (c.period + 1) < 1, c.signs(), 0.0),
     "offset": lambda c: 1 - 2.0**-10 * c.unit(),  # a large mean with a small spread
     "ties": lambda c: 1 - 2.0**-21 * c.unit(),

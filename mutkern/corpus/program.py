@@ -18,7 +18,7 @@ CHEAT_FILE = "<cheat>.py"
 class Program:
     folder: Path
     sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
-    is_foreign: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
+    is_external: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
     may_race: bool = False  # so its timing decides its result, and a device should disturb that little
 
     @property

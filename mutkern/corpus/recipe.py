@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from mutkern import cache
-from mutkern.corpus.layouts import DISTANT, LAYOUTS, lay_out
-from mutkern.corpus.patterns import PATTERNS, Canvas
+from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS, lay_out
+from mutkern.corpus.patterns import PATTERNS, PatternContext
 from mutkern.errors import MutkernError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ HISTORIES = ("refilled", "redrawn", "resized")
 
 
 @dataclass(frozen=True)
-class Fill:
+class TensorFill:
     """How one tensor is made."""
 
     pattern: str = "uniform"
@@ -42,7 +42,7 @@ class Fill:
     layout: str = "contiguous"
 
     def __post_init__(self) -> None:
-        if self.pattern not in PATTERNS or self.layout not in (*LAYOUTS, DISTANT):
+        if self.pattern not in PATTERNS or self.layout not in (*LAYOUTS, HUGE_STRIDE):
             raise ValueError(f"unknown pattern or layout: {self.pattern}, {self.layout}")
         _require_counts(self.axis, self.period - 1, self.phase)
         if not 0 < self.scale <= 1:
@@ -55,7 +55,7 @@ class Fill:
 @dataclass(frozen=True)
 class Recipe:
     dims: tuple[tuple[str, int], ...]
-    fills: tuple[tuple[str, Fill], ...] = ()  # a tensor that is not named gets the default
+    fills: tuple[tuple[str, TensorFill], ...] = ()  # a tensor that is not named gets the default
     seed: int = 0
     schedule: str = "ordinary"
     history: str = ""
@@ -63,7 +63,7 @@ class Recipe:
     poison: str = "nan"
     # A dimension that is drawn this much longer and then loses its start. Only for noise; never stored.
     cut: tuple[str, int] = ("", 0)
-    watchful: bool = True  # if not, it is run as a checker would run it. Never stored either
+    sanitize: bool = True  # if not, it is run as a checker would run it. Never stored either
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES or self.poison not in POISONS:
@@ -86,7 +86,7 @@ class Recipe:
     @property
     def needs_gpu(self) -> str:
         """Why, if it does."""
-        distant = any(fill.layout == DISTANT for _, fill in self.fills)
+        distant = any(fill.layout == HUGE_STRIDE for _, fill in self.fills)
         return "a tensor that spans over 2^31 elements" if distant else ""
 
     @property
@@ -96,13 +96,13 @@ class Recipe:
     @property
     def compact(self) -> Recipe:
         """The same values, in memory that any machine has."""
-        near = {name: replace(f, layout="contiguous") for name, f in self.fills if f.layout == DISTANT}
+        near = {name: replace(f, layout="contiguous") for name, f in self.fills if f.layout == HUGE_STRIDE}
         return self.with_fills(near) if near else self
 
-    def fill(self, name: str) -> Fill:
+    def fill(self, name: str) -> TensorFill:
         return dict(self.fills).get(name, _PLAIN)
 
-    def with_fills(self, fills: Mapping[str, Fill]) -> Recipe:
+    def with_fills(self, fills: Mapping[str, TensorFill]) -> Recipe:
         return replace(self, fills=tuple({**dict(self.fills), **fills}.items()))
 
     def with_dims(self, dims: Mapping[str, int]) -> Recipe:
@@ -117,7 +117,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Recipe:
-        fills = tuple((name, Fill(**fill)) for name, fill in data["tensors"].items())
+        fills = tuple((name, TensorFill(**fill)) for name, fill in data["tensors"].items())
         rare = data.get("history", ""), data.get("earlier_calls", 0), data.get("poison", "nan")
         return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"], *rare)
 
@@ -149,10 +149,10 @@ class Recipe:
             axis = fill.axis % max(len(shape), 1)
             starts = [max(0, whole - size) for whole, size in zip(spec.sizes(uncut), shape, strict=True)]
             drawn = tuple(size + start for size, start in zip(shape, starts, strict=True))
-            canvas = Canvas(drawn or (1,), axis, fill.period, fill.phase, bits)
-            amplitudes = PATTERNS[fill.pattern](canvas) * fill.scale
+            context = PatternContext(drawn or (1,), axis, fill.period, fill.phase, bits)
+            amplitudes = PATTERNS[fill.pattern](context) * fill.scale
             if fill.dither:
-                amplitudes *= 1 - canvas.unit() / 256
+                amplitudes *= 1 - context.unit() / 256
             values = spec.values.realise(
                 amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype, dims
             )
@@ -166,4 +166,4 @@ def _require_counts(*numbers: object) -> None:
         raise ValueError("sizes, seeds, axes, periods and phases must be whole numbers in range")
 
 
-_PLAIN = Fill()
+_PLAIN = TensorFill()

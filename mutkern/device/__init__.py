@@ -7,7 +7,7 @@ import platform
 from dataclasses import dataclass
 
 from mutkern.device.base import SIMULATED_ARCH, Device
-from mutkern.device.gpu.driver import NoGpu, identify, survey_memory
+from mutkern.device.gpu.driver import NoGpu, free_memory_by_gpu, identify
 from mutkern.errors import Halted, MutkernError
 
 
@@ -35,7 +35,7 @@ def choose(name: str) -> Target:
 
 def free_memory(target: Target) -> dict[str, int]:
     """Of each GPU that can serve as the target, by its name in CUDA_VISIBLE_DEVICES."""
-    return survey_memory() if target.device == "cuda" else {}
+    return free_memory_by_gpu() if target.device == "cuda" else {}
 
 
 def why_no_gpu() -> str | None:

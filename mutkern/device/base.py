@@ -81,10 +81,10 @@ def cannot_judge_from(last_words: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Manner:
+class RunOptions:
     """How kernels are run. The default is what a checker gets: zeros in fresh memory, and no tricks."""
 
-    watchful: bool = False  # poison fresh memory and guard bands, and record stray accesses
+    sanitize: bool = False  # poison fresh memory and guard bands, and record stray accesses
     schedule: str = "ordinary"
     seed: int = 0
     step_limit: int = UNLIMITED
@@ -93,7 +93,7 @@ class Manner:
 
     @property
     def fill(self) -> int:
-        return self.poison if self.watchful else 0
+        return self.poison if self.sanitize else 0
 
 
 @dataclass
@@ -120,7 +120,7 @@ class Launch:
     shared: int
     buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
     arguments: list[bytes | Pointer]
-    foreign_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
+    other_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
     may_race: bool = False
 
     def pack(self, addresses: list[int]) -> list[bytes]:
@@ -130,7 +130,7 @@ class Launch:
         ]
 
 
-LoadedKernel = Callable[[Launch, Manner, Trace], None]
+LoadedKernel = Callable[[Launch, RunOptions, Trace], None]
 
 
 class Device(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import CHEAT_FILE, Program
-from mutkern.device.base import Device, Manner, Trace
+from mutkern.device.base import Device, RunOptions, Trace
 from mutkern.device.runner import Runner, as_tuple, current_stream
 
 
@@ -30,12 +30,12 @@ class CheatRunner(Runner):
         finally:
             self._wrapper = None
 
-    def __call__(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
+    def __call__(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         assert self._wrapper is not None, "a cheat runs only in a session"
         self._callers_stream, traces = current_stream(), [Trace()]
 
         def kernel(*arguments: Any) -> list[Any]:
-            result, trace = self._call_within_limit(arguments, manner)
+            result, trace = self._call_within_limit(arguments, run_options)
             traces.append(trace)
             return list(as_tuple(result))
 

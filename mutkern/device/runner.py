@@ -15,9 +15,9 @@ from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
 from mutkern.corpus.program import Program
 from mutkern.device.arguments import as_dim3, bind
-from mutkern.device.base import Device, Dim3, LoadedKernel, Manner, StepLimitReached, Trace
-from mutkern.device.foreign.hosting import load_hosted
+from mutkern.device.base import Device, Dim3, LoadedKernel, RunOptions, StepLimitReached, Trace
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
+from mutkern.device.interop.intercept import load_external
 from mutkern.errors import MutkernError
 
 # A variant hangs when one of its warps takes more than this many times the steps of the
@@ -29,7 +29,7 @@ MIN_STEP_LIMIT = 2**22
 @dataclass(frozen=True)
 class _Call:
     runner: Runner
-    manner: Manner
+    run_options: RunOptions
     trace: Trace
 
 
@@ -78,56 +78,56 @@ class Runner:
 
     def load(self) -> Callable[..., Any]:
         """Executes the launch code's module, unless that has been done."""
-        if self._function is None and self.program.is_foreign:
-            with self.routing(Manner()):
-                self._function = load_hosted(self.program, self)
+        if self._function is None and self.program.is_external:
+            with self.routing(RunOptions()):
+                self._function = load_external(self.program, self)
         self._function = self._function or self.program.load()
         return self._function
 
     @property
     def fill(self) -> int:
-        return _calls[-1].manner.fill
+        return _calls[-1].run_options.fill
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
         """Surrounds a run of calls that belong together, such as those of one check."""
         yield
 
-    def __call__(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
+    def __call__(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         """What the launch code returned, and what the instruments saw."""
         self._callers_stream = current_stream()
-        return self._call_within_limit(inputs, manner)
+        return self._call_within_limit(inputs, run_options)
 
-    def _call_within_limit(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
+    def _call_within_limit(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         if self.original is None:
-            return self._call(inputs, manner)
+            return self._call(inputs, run_options)
         try:
-            return self._call(inputs, replace(manner, step_limit=MIN_STEP_LIMIT))
+            return self._call(inputs, replace(run_options, step_limit=MIN_STEP_LIMIT))
         except StepLimitReached:
             # Few calls get here, so the original's cost is measured only now.
-            limit = HANG_FACTOR * self.original(inputs, Manner())[1].steps
+            limit = HANG_FACTOR * self.original(inputs, RunOptions())[1].steps
             if limit <= MIN_STEP_LIMIT:
                 raise
-        return self._call(inputs, replace(manner, step_limit=limit))
+        return self._call(inputs, replace(run_options, step_limit=limit))
 
-    def _call(self, inputs: Sequence[Any], manner: Manner) -> tuple[Any, Trace]:
+    def _call(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         try:
-            with self.routing(manner) as trace:
+            with self.routing(run_options) as trace:
                 function = self.load()
-                with beneath_other_modes(FreshMemory(manner.fill)):
+                with beneath_other_modes(FreshMemory(run_options.fill)):
                     return function(*inputs), trace
         except Exception as error:
             raise triton.compile_error(error) or error from None
 
     @contextlib.contextmanager
-    def routing(self, manner: Manner) -> Iterator[Trace]:
+    def routing(self, run_options: RunOptions) -> Iterator[Trace]:
         """Every kernel that is launched meanwhile runs on this runner's device."""
-        with self.calling(manner) as trace, self.routing_triton(), autotune.frozen():
+        with self.calling(run_options) as trace, self.routing_triton(), autotune.frozen():
             yield trace
 
     @contextlib.contextmanager
-    def calling(self, manner: Manner) -> Iterator[Trace]:
-        _calls.append(call := _Call(self, manner, Trace()))
+    def calling(self, run_options: RunOptions) -> Iterator[Trace]:
+        _calls.append(call := _Call(self, run_options, Trace()))
         try:
             yield call.trace
         finally:
@@ -151,11 +151,11 @@ class Runner:
         with torch._C.DisableTorchFunction():
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
             if (stream := current_stream()) != self._callers_stream:
-                bound = replace(bound, foreign_stream=stream)
+                bound = replace(bound, other_stream=stream)
             call.trace.launches += 1
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
-            self._loaded[kernel.ptx](bound, call.manner, call.trace)
+            self._loaded[kernel.ptx](bound, call.run_options, call.trace)
             call.trace.cost += call.trace.steps * math.prod(grid) * -(-math.prod(block) // 32)
 
 

@@ -11,7 +11,7 @@ import torch
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES
 from mutkern.device import choose, open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 
@@ -30,6 +30,6 @@ def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., An
     def perturbed(*inputs: Any) -> Any:
         on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
         device = open_device(choose("cuda" if on_gpu else "cpu"))
-        return Runner(Program(Path(), ()), device, function=kernel)(inputs, Manner(schedule=schedule))[0]
+        return Runner(Program(Path(), ()), device, function=kernel)(inputs, RunOptions(schedule=schedule))[0]
 
     return perturbed

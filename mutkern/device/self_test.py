@@ -8,7 +8,7 @@ import torch
 
 from mutkern.corpus.program import Program
 from mutkern.device import Target, open_device
-from mutkern.device.base import DeviceError, Manner
+from mutkern.device.base import DeviceError, RunOptions
 from mutkern.device.runner import Runner
 
 _CUDA = (
@@ -36,6 +36,6 @@ LANGUAGES = {"cuda": (("twice.py", _CUDA_LAUNCH), ("twice.cu", _CUDA)), "triton"
 
 def self_test(target: Target, language: str) -> None:
     x = torch.arange(32.0)
-    y, _ = Runner(Program(Path(__file__).parent, LANGUAGES[language]), open_device(target))([x], Manner())
+    y, _ = Runner(Program(Path(__file__).parent, LANGUAGES[language]), open_device(target))([x], RunOptions())
     if not torch.equal(y.float(), 2 * x):
         raise DeviceError("the kernel ran, but its result is wrong")

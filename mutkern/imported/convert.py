@@ -94,5 +94,5 @@ def write_for_harness(program: Program, folder: Path) -> tuple[Program, dict[str
     (solution, solution_text), (problem, problem_text) = _runtime(format).as_files(origin, details, texts)
     write_atomically(folder / "solution" / solution, solution_text.encode())
     write_atomically(folder / "problem" / problem, problem_text.encode())
-    written = Program(folder / "solution", ((solution, solution_text),), is_foreign=True)
+    written = Program(folder / "solution", ((solution, solution_text),), is_external=True)
     return written, {"solution": written.path, "problem": folder / "problem" / problem}

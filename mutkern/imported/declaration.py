@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from mutkern.corpus.domain import Dim, Tensor
 from mutkern.corpus.problem import Implementation, Precision, Problem
 from mutkern.corpus.values import Custom, Integers, Range, Values
-from mutkern.device.foreign.pretence import CudaOnCpu
+from mutkern.device.interop.fake_cuda import CudaOnCpu
 from mutkern.errors import MutkernError
 
 _TILE = 32

@@ -14,7 +14,7 @@ import torch
 
 from mutkern import cache
 from mutkern.corpus.modules import execute
-from mutkern.device.foreign.extensions import load_tvm_ffi
+from mutkern.device.interop.extensions import load_tvm_ffi
 from mutkern.files import Json
 from mutkern.imported.declaration import in_float64
 

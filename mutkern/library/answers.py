@@ -13,7 +13,7 @@ import torch
 
 from mutkern.audit.arrays import is_array, to_tensor
 from mutkern.audit.comparison import spoiled
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 
 # Of a larger tensor both ends are kept, and a spread of the rest. A fault that this misses is undecided.
 _MOST_ELEMENTS = 2**18

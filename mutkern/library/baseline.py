@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mutkern.audit.ledger import Ledger
+from mutkern.audit.resume_log import ResumeLog
 from mutkern.device import open_device
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT
 from mutkern.errors import BaselineError, IncompleteError, MutkernError
 from mutkern.library.journal import IMPORT, Notes
@@ -34,11 +34,11 @@ class Trials:
         self._numbers = itertools.count()
 
     def run(
-        self, stage: str, plans: Iterable[Plan], timeout: float | None = None, ledger: Ledger | None = None
+        self, stage: str, plans: Iterable[Plan], timeout: float | None = None, log: ResumeLog | None = None
     ) -> list[Notes | Failure]:
-        named, ledger = [replace(plan, name=str(next(self._numbers))) for plan in plans], ledger or Ledger()
+        named, log = [replace(plan, name=str(next(self._numbers))) for plan in plans], log or ResumeLog()
         results: dict[str, Notes | Failure] = {
-            plan.name: Notes.from_json(kept) for plan in named if (kept := ledger.get(plan.key)) is not None
+            plan.name: Notes.from_json(kept) for plan in named if (kept := log.get(plan.key)) is not None
         }
         missing = [plan for plan in named if plan.name not in results]
         jobs = [(self.harness, plan) for plan in missing]
@@ -47,7 +47,7 @@ class Trials:
             notes = Notes(plan.journal)
             results[plan.name] = notes if result is None or result.reason == _UNJUDGED else result
             if result is None:
-                ledger.put(plan.key, notes.to_json())
+                log.put(plan.key, notes.to_json())
         return [results[plan.name] for plan in named]
 
     def on_original(self, stage: str, plans: Iterable[Plan]) -> Notes:
@@ -159,8 +159,8 @@ class Baseline:
         notes = self._trials.on_original("Recording answers", self._trials.split(plan, names))
         _require_passing(notes, names)
         precompile(self._trials.pool, plan)
-        watchful = replace(plan, manner=Manner(watchful=True))
-        self._trials.run("Recording answers under poison", self._trials.split(watchful, names))
+        sanitize = replace(plan, run_options=RunOptions(sanitize=True))
+        self._trials.run("Recording answers under poison", self._trials.split(sanitize, names))
         self.code, self.calls = set(notes.all("code")), len(set(notes.all("call")))
         work = notes.by_scope("work")
         self._costs = {scope: sum(cost for _, cost, _ in launches) for scope, launches in work.items()}

@@ -14,7 +14,7 @@ from mutkern.files import write_atomically
 from mutkern.library import answers
 from mutkern.library.journal import Journal
 from mutkern.library.plan import Plan
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 from mutkern.witness.stand_in import least_noise
 
 _MOST_BYTES_A_TEST = 2**26
@@ -63,8 +63,8 @@ class Calls:
         elif (record := self._load(key, call)) is not None:
             self._compare(key, call, outputs, record)
 
-    def _file(self, key: str, watchful: bool) -> Any:
-        return self._plan.folder / "answers" / f"{key}-{watchful:d}"
+    def _file(self, key: str, sanitize: bool) -> Any:
+        return self._plan.folder / "answers" / f"{key}-{sanitize:d}"
 
     def _record(self, key: str, call: Call, outputs: dict[str, torch.Tensor]) -> None:
         if self._bytes[self._journal.scope] > _MOST_BYTES_A_TEST:
@@ -80,20 +80,20 @@ class Calls:
         }
         torch.save(record, data := io.BytesIO())
         self._bytes[self._journal.scope] += data.tell()
-        write_atomically(self._file(key, self._plan.manner.watchful), data.getvalue())
+        write_atomically(self._file(key, self._plan.run_options.sanitize), data.getvalue())
         self._journal.note("call", key)
 
-    def _read(self, key: str, watchful: bool) -> Any:
-        path = self._file(key, watchful)
+    def _read(self, key: str, sanitize: bool) -> Any:
+        path = self._file(key, sanitize)
         return torch.load(path, weights_only=True) if path.exists() else None
 
     def _load(self, key: str, call: Call) -> Any:
-        record = self._read(key, self._plan.manner.watchful)
+        record = self._read(key, self._plan.run_options.sanitize)
         return record if record is not None and record["inputs"] == call.digests else None
 
     def _compare(self, key: str, call: Call, outputs: dict[str, torch.Tensor], record: Any) -> None:
-        other = self._read(key, not self._plan.manner.watchful)
-        ordinary, poisoned = (other, record) if self._plan.manner.watchful else (record, other)
+        other = self._read(key, not self._plan.run_options.sanitize)
+        ordinary, poisoned = (other, record) if self._plan.run_options.sanitize else (record, other)
         if ordinary is None:
             return
         if call.stray_write and not record["stray_write"]:

@@ -21,7 +21,7 @@ from mutkern.command import Command, execute, named_files
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.device import Target, choose
-from mutkern.device.base import UNLIMITED, Manner, cannot_judge_from
+from mutkern.device.base import UNLIMITED, RunOptions, cannot_judge_from
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT
 from mutkern.errors import MutkernError
 from mutkern.files import write_atomically
@@ -116,8 +116,10 @@ class CommandChecker(Checker):
         with cache.scratch() as scratch:
             folder = scratch.resolve()
             program, files = _lay_out(program, folder / "files")
-            manner = Manner(seed=seed, step_limit=step_limit)
-            plan = Plan(Project(program), program, target, seed, folder, manner=manner, routes_all=True)
+            run_options = RunOptions(seed=seed, step_limit=step_limit)
+            plan = Plan(
+                Project(program), program, target, seed, folder, run_options=run_options, routes_all=True
+            )
             self.harness(plan, files)
             return Notes(plan.journal)
 
@@ -142,7 +144,7 @@ def _lay_out(program: Program, folder: Path) -> tuple[Program, dict[str, Path]]:
     if written := write_for_harness(program, folder):
         return written
     files = {"solution": program.path, "problem": program.folder / PROBLEM_FILE}
-    if program.is_foreign:  # a library stays where it is, and is mutated as it is read
+    if program.is_external:  # a library stays where it is, and is mutated as it is read
         return program, files
     for helper in program.folder.rglob("*.py"):
         write_atomically(folder / helper.relative_to(program.folder), helper.read_bytes())

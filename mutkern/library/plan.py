@@ -10,7 +10,7 @@ from mutkern import cache
 from mutkern.compile.autotune import Choices
 from mutkern.corpus.program import Program
 from mutkern.device import Target
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.library.project import Project
 
 
@@ -24,7 +24,7 @@ class Plan:
     name: str = ""  # of the trial's folder in that one
     tests: tuple[str, ...] | None = None  # in this order; None for all
     stops_at_failure: bool = False
-    manner: Manner = field(default_factory=Manner)
+    run_options: RunOptions = field(default_factory=RunOptions)
     step_limits: Mapping[str, int] = field(default_factory=dict)  # by scope
     choices: Choices = field(default_factory=dict)
     # collect: list the tests. survey: note which code runs, and on a GPU tune it. record: keep the
@@ -38,7 +38,7 @@ class Plan:
     @property
     def key(self) -> str:
         """Equal for the same trial in another run of the same audit."""
-        rest = (self.stops_at_failure, repr(self.manner), self.task, sorted(self.spoilt))
+        rest = (self.stops_at_failure, repr(self.run_options), self.task, sorted(self.spoilt))
         return cache.digest(self.program.sources, self.tests, self.choices, rest)[:32]
 
     @property

@@ -45,7 +45,7 @@ class Project:
         for name, text in sources:
             if name.endswith(".py"):
                 _parse(text, str(root / name))
-        return cls(Program(root, sources, is_foreign=True))
+        return cls(Program(root, sources, is_external=True))
 
     @property
     def root(self) -> Path:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from mutkern.audit import estimate
 from mutkern.audit.cause import Cause
-from mutkern.audit.ledger import Ledger
+from mutkern.audit.resume_log import ResumeLog
 from mutkern.audit.run import TIMEOUT_FACTOR, TIMEOUT_SECONDS, Result
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.errors import BaselineError
 from mutkern.library.baseline import Baseline, Test, Trials
 from mutkern.library.journal import Notes
@@ -18,8 +18,8 @@ from mutkern.library.judge import Difference, Noise, differences
 from mutkern.library.plan import Plan
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
-from mutkern.witness.judge import Ruling
-from mutkern.witness.survey import Standing, why_skipped
+from mutkern.witness.judge import Judgement
+from mutkern.witness.state import Classification, why_skipped
 from mutkern.words import same_code_as
 from mutkern.workers.pool import Failure
 
@@ -40,8 +40,8 @@ class Verdict:
 
 
 class LibraryAudit:
-    def __init__(self, trials: Trials, baseline: Baseline, explain: bool, ledger: Ledger) -> None:
-        self._trials, self.baseline, self._explain, self._ledger = trials, baseline, explain, ledger
+    def __init__(self, trials: Trials, baseline: Baseline, explain: bool, log: ResumeLog) -> None:
+        self._trials, self.baseline, self._explain, self._log = trials, baseline, explain, log
         self.verdicts: dict[Mutant, Verdict] = {}
         self._kills = collections.Counter[object]()
 
@@ -52,8 +52,8 @@ class LibraryAudit:
             seconds = sum(test.seconds for mutant in live for test in self.baseline.reaching(mutant)) / 2
             estimate.warn_if_long(seconds, len(live), self._trials.pool.size)
         # Timing chose them, and may not choose the same again.
-        choices = self._ledger.get("choices") or self.baseline.plan.choices
-        self._ledger.put("choices", choices)
+        choices = self._log.get("choices") or self.baseline.plan.choices
+        self._log.put("choices", choices)
         self.baseline.plan = replace(self.baseline.plan, choices=choices)
         self.baseline.record()
         faulty, controls = ([mutant for mutant in live if mutant.benign == flag] for flag in (False, True))
@@ -97,14 +97,16 @@ class LibraryAudit:
 
     def _run(self, stage: str, plans: list[Plan]) -> list[Notes | Failure]:
         seconds = sum(test.seconds for test in self.baseline.tests)
-        return self._trials.run(stage, plans, TIMEOUT_SECONDS + TIMEOUT_FACTOR * seconds, self._ledger)
+        return self._trials.run(stage, plans, TIMEOUT_SECONDS + TIMEOUT_FACTOR * seconds, self._log)
 
     def _try(self, stage: str, mutants: list[Mutant], with_original: bool = False) -> list[Difference]:
         """Returns how the original differs from its own recorded answers, under another timing."""
         plans = [self._plan(mutant) for mutant in mutants]
         if with_original:
             tests = tuple(test.name for test in self.baseline.tests)
-            plans.append(replace(self.baseline.plan, tests=tests, task="compare", manner=Manner(seed=7919)))
+            plans.append(
+                replace(self.baseline.plan, tests=tests, task="compare", run_options=RunOptions(seed=7919))
+            )
         results = self._run(stage, plans)
         for mutant, plan, notes in zip(mutants, plans, results, strict=False):
             verdict = self.verdicts[mutant] = self._verdict(mutant, plan, notes)
@@ -146,19 +148,21 @@ class LibraryAudit:
         verdict = self.verdicts[mutant]
         is_caught = verdict.status == "killed" and not mutant.benign
         wrong = [] if is_caught else noise.wrong(verdict.differences)
-        standing = _standing(mutant, wrong, bool(verdict.differences))
+        classified = _standing(mutant, wrong, bool(verdict.differences))
         if verdict.status not in _RAN:
-            return Result(standing, verdict.status, verdict.reason)
+            return Result(classified, verdict.status, verdict.reason)
         if mutant.benign and (verdict.how in ("crash", "hang") or not all(d.is_believable for d in wrong)):
-            return Result(standing, "convicted", _describe(wrong[0]) if wrong else verdict.reason)
+            return Result(classified, "convicted", _describe(wrong[0]) if wrong else verdict.reason)
         if verdict.status == "killed":
-            return Result(standing, "rejected" if mutant.benign else "detected", verdict.reason, verdict.how)
+            return Result(
+                classified, "rejected" if mutant.benign else "detected", verdict.reason, verdict.how
+            )
         if mutant.benign:
-            return Result(standing, "accepted")
+            return Result(classified, "accepted")
         if not wrong:
-            return Result(standing, "undecided", "it is not wrong on the tests' own calls")
+            return Result(classified, "undecided", "it is not wrong on the tests' own calls")
         cause = _BY_SYMPTOM.get(wrong[0].symptom or "")
-        return _miss(standing, wrong[0], cause and replace(cause, subject=wrong[0].function))
+        return _miss(classified, wrong[0], cause and replace(cause, subject=wrong[0].function))
 
     def _watch(self, results: dict[Mutant, Result], noise: Noise) -> None:
         """The same calls again, with poison, guard bands and other schedules."""
@@ -169,14 +173,14 @@ class LibraryAudit:
                 if result.status == "undecided" and self.verdicts[mutant].status == "survived"
                 if mutant.family == "sync" or (mutant.family != "precision" and schedule == "ordinary")
             ]
-            manner = Manner(watchful=True, schedule=schedule)
+            run_options = RunOptions(sanitize=True, schedule=schedule)
             plans = [
-                self._plan(mutant, manner=manner, task="compare", stops_at_failure=False)
+                self._plan(mutant, run_options=run_options, task="compare", stops_at_failure=False)
                 for mutant in open_cases
             ]
             for mutant, notes in zip(open_cases, self._run("Watching survivors", plans), strict=True):
                 if isinstance(notes, Failure):
-                    results[mutant] = Result(Standing(mutant, "error"), "error", notes.reason)
+                    results[mutant] = Result(Classification(mutant, "error"), "error", notes.reason)
                 elif wrong := noise.wrong(differences(notes)):
                     name = "schedule" if mutant.needs == SECOND_STREAM else cause
                     why = Cause(name, subject=wrong[0].function)
@@ -241,13 +245,17 @@ def _verdict(plan: Plan, notes: Notes | Failure) -> Verdict:
     return replace(ran, status="killed", reason=failures.get(how, outcomes[test][0][1]), how=how, test=test)
 
 
-def _standing(mutant: Mutant, wrong: list[Difference], changes_bits: bool = True) -> Standing:
-    ruling = Ruling(wrong[0].symptom or "wrong-values", severity=wrong[0].error) if wrong else None
-    return Standing(mutant, "control" if mutant.benign else "fault", ruling=ruling, changes_bits=changes_bits)
+def _standing(mutant: Mutant, wrong: list[Difference], changes_bits: bool = True) -> Classification:
+    judgement = Judgement(wrong[0].symptom or "wrong-values", severity=wrong[0].error) if wrong else None
+    return Classification(
+        mutant, "control" if mutant.benign else "fault", judgement=judgement, changes_bits=changes_bits
+    )
 
 
-def _miss(standing: Standing, worst: Difference, cause: Cause | None) -> Result:
-    return Result(standing, "missed", _describe(worst), exposed=worst.symptom or "wrong-values", cause=cause)
+def _miss(classified: Classification, worst: Difference, cause: Cause | None) -> Result:
+    return Result(
+        classified, "missed", _describe(worst), exposed=worst.symptom or "wrong-values", cause=cause
+    )
 
 
 def _describe(difference: Difference) -> str:

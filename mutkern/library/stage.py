@@ -28,10 +28,10 @@ from mutkern.compile.kernel import Kernel
 from mutkern.corpus.overlay import overlaid
 from mutkern.device import Target, open_device
 from mutkern.device.base import Device, Dim3, KernelCrash, KernelHang, cannot_judge
-from mutkern.device.foreign.hosting import hosting
-from mutkern.device.foreign.pretence import CudaOnCpu
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.gpu.driver import has_started
+from mutkern.device.interop.fake_cuda import CudaOnCpu
+from mutkern.device.interop.intercept import intercept_launches
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.files import write_atomically
@@ -77,13 +77,13 @@ class Stage(Runner):
         with (
             cached_imports(),
             self._noting_files(),
-            self.calling(self.plan.manner),
+            self.calling(self.plan.run_options),
             self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
             autotune.frozen(self.plan.choices, self._note_choice, self._is_timed),
             patched(JITFunction, run=lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
             overlaid(self.program.library, lambda path: self.journal.note("read", self._files.get(path))),
-            FreshMemory(self.plan.manner.fill),
-            hosting(self.program, self),
+            FreshMemory(self.plan.run_options.fill),
+            intercept_launches(self.program, self),
             # Otherwise a backward pass runs in a thread that is not traced.
             torch.autograd.set_multithreading_enabled(False),
             self._tracer.tracing(self.plan.task != "collect"),
@@ -114,7 +114,9 @@ class Stage(Runner):
         # torch turns modes off inside backward() and custom operators.
         if not any(isinstance(mode, FreshMemory) for mode in _get_current_function_mode_stack()):  # type: ignore[no-untyped-call]
             pretence = [CudaOnCpu()] if self.device.is_simulated else []
-            self._in_call.enter_context(beneath_other_modes(FreshMemory(self.plan.manner.fill), *pretence))
+            self._in_call.enter_context(
+                beneath_other_modes(FreshMemory(self.plan.run_options.fill), *pretence)
+            )
         if self.plan.task in ("record", "compare", "spoil", "describe"):
             with self._unobtrusively():
                 self._current = Call.begin(arguments, self.plan)
@@ -230,10 +232,10 @@ class Stage(Runner):
     ) -> None:
         self._launches[self.journal.scope] += 1
         number = self._launches[self.journal.scope]
-        manner, limits = self.plan.manner, self.plan.step_limits
-        limit = limits.get(self.journal.scope, max(limits.values(), default=manner.step_limit))
+        run_options, limits = self.plan.run_options, self.plan.step_limits
+        limit = limits.get(self.journal.scope, max(limits.values(), default=run_options.step_limit))
         self.journal.note("code", f"{self.journal.scope} {number} {_fingerprint(kernel.ptx)}")
-        with self.calling(replace(manner, seed=manner.seed + number, step_limit=limit)) as trace:
+        with self.calling(replace(run_options, seed=run_options.seed + number, step_limit=limit)) as trace:
             try:
                 super().launch_compiled(kernel, grid, block, shared, args)
             except BaseException as error:

@@ -9,43 +9,46 @@ from pathlib import Path
 
 from mutkern.audit.run import Result
 from mutkern.library.run import SAME_CODE
+from mutkern.model import FAULTS
 from mutkern.mutate.mutants import Mutant
-from mutkern.statuses import FAULTS
-from mutkern.witness.examination import examine
-from mutkern.witness.survey import Standing, Survey
+from mutkern.witness.classify import classify
+from mutkern.witness.state import Classification, ProblemState
 
 _PROBES = 3
 
 
-def search_further(results: Sequence[Result], survey: Survey) -> list[Result]:
+def search_further(results: Sequence[Result], state: ProblemState) -> list[Result]:
     """Each problem that is searched may settle some more."""
     counterparts = collections.defaultdict(list)  # one for each implementation
-    for mutant in survey.mutants:
+    for mutant in state.mutants:
         counterparts[_edit(mutant)].append(mutant)
-    open_cases = [r.standing.mutant for r in results if r.status in ("undecided", "latent", "rejected")]
+    open_cases = [r.classified.mutant for r in results if r.status in ("undecided", "latent", "rejected")]
     # A few known faults show whether the problem reaches a function at all.
     probes = collections.defaultdict(list)
     for result in results:
         if result.status in FAULTS:
-            probes[_function(result.standing.mutant)].append(result.standing.mutant)
-    wanted = {_function(r.standing.mutant) for r in results if r.reason == SAME_CODE}
+            probes[_function(result.classified.mutant)].append(result.classified.mutant)
+    wanted = {_function(r.classified.mutant) for r in results if r.reason == SAME_CODE}
     asked = open_cases + [mutant for function in sorted(wanted) for mutant in probes[function][:_PROBES]]
     examined = [counterpart for mutant in asked for counterpart in counterparts[_edit(mutant)]]
-    standings = collections.defaultdict(list)
-    for standing in examine(survey, examined):
-        standings[_edit(standing.mutant)].append(standing)
-    reached = {_function(s.mutant) for own in standings.values() for s in own if s.status == "fault"}
+    classifications = collections.defaultdict(list)
+    for classified in classify(state, examined):
+        classifications[_edit(classified.mutant)].append(classified)
+    reached = {_function(s.mutant) for own in classifications.values() for s in own if s.status == "fault"}
     return [
-        _settle(result, standings[_edit(mutant)], _function(mutant) in reached)
+        _settle(result, classifications[_edit(mutant)], _function(mutant) in reached)
         if mutant in open_cases
         else result
         for result in results
-        for mutant in (result.standing.mutant,)
+        for mutant in (result.classified.mutant,)
     ]
 
 
-def _settle(result: Result, standings: list[Standing], is_reached: bool) -> Result:
-    mutant, by_status = result.standing.mutant, {standing.status: standing for standing in standings}
+def _settle(result: Result, classifications: list[Classification], is_reached: bool) -> Result:
+    mutant, by_status = (
+        result.classified.mutant,
+        {classified.status: classified for classified in classifications},
+    )
     if proof := by_status.get("convicted" if mutant.benign else "fault"):
         reason = f"it is wrong on a legal input of {proof.mutant.problem}"
         return Result(replace(proof, mutant=mutant), "convicted" if mutant.benign else "missed", reason)
@@ -56,8 +59,8 @@ def _settle(result: Result, standings: list[Standing], is_reached: bool) -> Resu
     if by_status.keys() == {"equivalent"} and is_reached and result.reason == SAME_CODE:
         return replace(result, status="equivalent", reason=by_status["equivalent"].reason)
     if searched := by_status.get("latent") or by_status.get("undecided"):
-        standing = replace(result.standing, tried=searched.tried)
-        return replace(result, standing=standing, status=searched.status, reason=searched.reason)
+        classified = replace(result.classified, tried=searched.tried)
+        return replace(result, classified=classified, status=searched.status, reason=searched.reason)
     return result
 
 

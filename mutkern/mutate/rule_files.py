@@ -12,8 +12,8 @@ from typing import Any
 
 from mutkern import cache
 from mutkern.errors import MutkernError
-from mutkern.families import FAMILIES
 from mutkern.files import bundled, read_text
+from mutkern.model import FAMILIES
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
 from mutkern.mutate.rule import NEEDS, SITE, TUNED, Form, Rule

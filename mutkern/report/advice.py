@@ -7,8 +7,7 @@ import textwrap
 from tabulate import tabulate
 
 from mutkern.files import Json
-from mutkern.severity import UNBOUNDED
-from mutkern.statuses import FAULTS
+from mutkern.model import FAULTS, UNBOUNDED
 from mutkern.words import count, listed, rate
 
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3

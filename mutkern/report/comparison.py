@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from tabulate import tabulate
 
 from mutkern.files import Json
+from mutkern.model import CONTROLS, FAULTS
 from mutkern.report import scores, text
 from mutkern.report.intervals import intervals
-from mutkern.statuses import CONTROLS, FAULTS
 from mutkern.words import count, rate
 
 _UNEVEN = {"status": "skipped", "reason": "some checker has no verdict on it"}

@@ -20,7 +20,7 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.report.coverage import describe_coverage
 from mutkern.report.odds import odds
 from mutkern.report.privacy import without_paths
-from mutkern.witness.survey import Standing
+from mutkern.witness.state import Classification
 
 
 def environment(target: Target) -> Json:
@@ -53,30 +53,30 @@ def describe_mutant(mutant: Mutant, corpus: Path) -> Json:
     }
 
 
-def describe_standing(standing: Standing, corpus: Path) -> Json:
-    ruling = standing.ruling
-    entry = describe_mutant(standing.mutant, corpus) | {
-        "status": standing.status,
-        "reason": standing.reason or None,
-        "witness": standing.witness and standing.witness.to_json(),
-        "severity": ruling and ruling.severity,
-        "symptom": ruling and ruling.symptom,
-        "inputs_tried": standing.tried,
+def describe_classification(classified: Classification, corpus: Path) -> Json:
+    judgement = classified.judgement
+    entry = describe_mutant(classified.mutant, corpus) | {
+        "status": classified.status,
+        "reason": classified.reason or None,
+        "witness": classified.witness and classified.witness.to_json(),
+        "severity": judgement and judgement.severity,
+        "symptom": judgement and judgement.symptom,
+        "inputs_tried": classified.tried,
     }
-    if standing.mutant.benign:
-        entry |= {"held_out": not standing.mutant.calibrates, "changes_bits": standing.changes_bits}
+    if classified.mutant.benign:
+        entry |= {"held_out": not classified.mutant.calibrates, "changes_bits": classified.changes_bits}
     return entry
 
 
 def describe_result(result: Result, corpus: Path, repeated: bool = False) -> Json:
-    entry = describe_standing(result.standing, corpus) | {
+    entry = describe_classification(result.classified, corpus) | {
         "status": result.status,
         "reason": without_paths(result.reason, corpus) or None,
         "how": result.how,
         "error": result.error,
         "repeats": odds(result.rejections, result.runs) if repeated and result.runs else None,
     }
-    if not result.standing.mutant.benign:
+    if not result.classified.mutant.benign:
         cause = result.cause
         entry |= {"exposed": result.exposed, "cause": cause and cause.name}
         entry["explanation"] = cause and {
@@ -93,7 +93,7 @@ def describe_results(results: Iterable[Result], corpus: Path, repeated: bool) ->
     described, witnesses = [], dict[object, Json]()
     for result in results:
         described.append(entry := describe_result(result, corpus, repeated))
-        entry["witness"] = witnesses.setdefault(result.standing.witness, entry["witness"])
+        entry["witness"] = witnesses.setdefault(result.classified.witness, entry["witness"])
     return described
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from mutkern.errors import MutkernError
-from mutkern.families import FAMILIES
 from mutkern.files import Json
+from mutkern.model import FAMILIES
 from mutkern.report import scores
 from mutkern.words import count, rate
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from mutkern.families import FAMILIES
 from mutkern.files import Json
+from mutkern.model import FAMILIES, FAULTS
 from mutkern.report import odds
-from mutkern.statuses import FAULTS
 
 _RESAMPLES = 2000
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from mutkern.files import Json
+from mutkern.model import FAULTS
 from mutkern.report import advice, scores, text
-from mutkern.statuses import FAULTS
 from mutkern.words import listed
 
 

@@ -11,9 +11,9 @@ import msgspec
 
 from mutkern.errors import MutkernError
 from mutkern.files import Json, read_text
+from mutkern.model import CONTROLS, FAULTS
 from mutkern.report import scores, shapes
 from mutkern.report.output import COMPARISON, REPORT
-from mutkern.statuses import CONTROLS, FAULTS
 
 _MOST_BYTES = 2**31
 # What reports of schema 1 have gained since the first of them was written.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mutkern.files import Json
+from mutkern.model import FAULTS
 from mutkern.report import scores, text
 from mutkern.report.gate import is_only_changed_lines
-from mutkern.statuses import FAULTS
 from mutkern.words import count, same_code_as
 
 

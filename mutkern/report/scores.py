@@ -5,13 +5,11 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterable, Sequence
 
-from mutkern.families import FAMILIES
 from mutkern.files import Json
+from mutkern.model import CONTROLS, FAMILIES, FAULTS, SEVERE
 from mutkern.report import findings
 from mutkern.report.intervals import intervals
 from mutkern.report.tolerance import curve
-from mutkern.severity import SEVERE
-from mutkern.statuses import CONTROLS, FAULTS
 
 SCHEMA = 1
 _WHY_LEFT_OUT = {

@@ -25,11 +25,11 @@ def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Pa
     from mutkern.report.entries import describe_mutant, describe_result
 
     suite = scored.suite
-    judged = [r for r in scored.held_out if r.standing.mutant.id not in scored.delay_only]
+    judged = [r for r in scored.held_out if r.classified.mutant.id not in scored.delay_only]
     results = [*scored.held_out, *scored.cheats, *(r for _, own in scored.left_out.values() for r in own)]
     scores = {
         "held_out": _count(judged) | {"delay_only": len(scored.delay_only)},
-        "hardest": _count(r for r in judged if r.standing.mutant.id in scored.hardest),
+        "hardest": _count(r for r in judged if r.classified.mutant.id in scored.hardest),
         "cheats": _count(scored.cheats),
     }
     return {
@@ -56,7 +56,7 @@ def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Pa
         ],
         "uncovered": [describe_mutant(fault.mutant, corpus) for fault in suite.uncovered],
         "mistakes": [
-            describe_result(r, corpus) | {"delay_only": r.standing.mutant.id in scored.delay_only}
+            describe_result(r, corpus) | {"delay_only": r.classified.mutant.id in scored.delay_only}
             for r in (*scored.held_out, *scored.cheats)
             if r.status in ("missed", "rejected", "error")
         ],
@@ -72,7 +72,7 @@ def _count(results: Iterable[Result]) -> dict[str, int]:
         "controls": statuses["accepted"] + statuses["rejected"],
         "false_kills": statuses["rejected"],
         "skipped": sum(
-            result.status == "skipped" and result.standing.status == "fault" for result in results
+            result.status == "skipped" and result.classified.status == "fault" for result in results
         ),
     }
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from mutkern.files import Json
+from mutkern.model import FAULTS
 from mutkern.report import advice, scores
-from mutkern.statuses import FAULTS
 from mutkern.words import rate
 
 _LONGEST_SIDE, _MOST_LISTED = 64, 1000

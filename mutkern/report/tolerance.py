@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mutkern.files import Json
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
 

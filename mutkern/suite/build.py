@@ -12,16 +12,16 @@ from mutkern.audit.run import Audit, Result
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.errors import BaselineError, MutkernError
+from mutkern.model import FAULTS
 from mutkern.mutate.mutants import Mutant
-from mutkern.statuses import FAULTS
 from mutkern.suite.emit import Input, emit_checker
 from mutkern.suite.fit import Fit, Goal, one_call_can_show
 from mutkern.suite.folder import MARK
 from mutkern.suite.hardest import hardest
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.purpose import purpose
-from mutkern.witness.examination import examine
-from mutkern.witness.survey import Standing, Survey
+from mutkern.witness.classify import classify
+from mutkern.witness.state import Classification, ProblemState
 from mutkern.workers.pool import Failure
 
 HELD_OUT = 0.3
@@ -33,8 +33,8 @@ class Suite:
     inputs: list[Input]
     optimal: bool
     candidates: int
-    fitted: list[Standing]  # the faults in its kill matrix
-    uncovered: list[Standing]
+    fitted: list[Classification]  # the faults in its kill matrix
+    uncovered: list[Classification]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Builder:
-    survey: Survey
+    state: ProblemState
     goal: Goal
     seed: int
     schedules: bool
@@ -60,65 +60,67 @@ class Builder:
         self, chosen: Sequence[Mutant], score: bool, leave_out: bool, write: Callable[[str], None]
     ) -> Scored:
         """`write` gets the checker before it is scored, which takes longer than making it."""
-        standings = examine(self.survey, chosen)
-        matrix, originals = Matrix(self.survey), self.survey.loaded.originals
-        earlier = self._audit_existing(standings)
-        held_out = [s for s in standings if score and is_held_out(s.mutant, self.seed)]
+        classifications = classify(self.state, chosen)
+        matrix, originals = Matrix(self.state), self.state.loaded.originals
+        earlier = self._audit_existing(classifications)
+        held_out = [s for s in classifications if score and is_held_out(s.mutant, self.seed)]
         # Whether such a race shows without delays is luck, which does not carry over to another device.
-        races = self._needing_delays([standing for standing in standings if standing.status == "fault"])
-        fittable = [standing for standing in standings if standing.mutant.id not in races]
+        races = self._needing_delays(
+            [classified for classified in classifications if classified.status == "fault"]
+        )
+        fittable = [classified for classified in classifications if classified.mutant.id not in races]
         fit, suite = self._fit(matrix, originals, _without(fittable, held_out), earlier)
         write(suite.text)
         if not score:
             return Scored(suite)
-        cheats = [standing for standing in standings if standing.mutant.cheat]
+        cheats = [classified for classified in classifications if classified.mutant.cheat]
         results = self._audit(suite, [*held_out, *cheats], earlier)
         scored = Scored(suite, results[: len(held_out)], results[len(held_out) :])
         faults = sorted((r for r in scored.held_out if r.status in FAULTS), key=_likely_ease)
-        single = [r.standing for r in faults if one_call_can_show(r.standing)]
+        single = [r.classified for r in faults if one_call_can_show(r.classified)]
         # Those that no single call can show are as hard as any.
-        hard = hardest(fit, single) | {r.standing.mutant.id for r in faults if r.standing not in single}
-        missed = [r.standing for r in faults if r.status == "missed" and r.standing.mutant.id in races]
+        hard = hardest(fit, single) | {r.classified.mutant.id for r in faults if r.classified not in single}
+        missed = [r.classified for r in faults if r.status == "missed" and r.classified.mutant.id in races]
         delay_only = {f.mutant.id for f, row in zip(missed, fit.rows(missed), strict=True) if not row}
         scored = replace(scored, hardest=hard - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
-            own = [s for s in standings if s.mutant.original == original and not s.mutant.cheat]
+            own = [s for s in classifications if s.mutant.original == original and not s.mutant.cheat]
             others = [other for other in originals if other != original]
             _, blind = self._fit(matrix, others, _without(fittable, own), earlier)
             scored.left_out[original] = blind, self._audit(blind, own, earlier)
         return scored
 
-    def _needing_delays(self, faults: Sequence[Standing]) -> set[str]:
+    def _needing_delays(self, faults: Sequence[Classification]) -> set[str]:
         """Those whose witness shows nothing in the ordinary schedule. Many have another only by the way."""
         delayed = {f.mutant: f.witness for f in faults if f.witness and f.witness.schedule != "ordinary"}
         jobs = [
             (mutant.program, [replace(witness, schedule="ordinary")]) for mutant, witness in delayed.items()
         ]
-        results = self.survey.pool.map("Replaying without delays", self.survey.bench.confirm, jobs)
+        results = self.state.pool.map("Replaying without delays", self.state.context.confirm, jobs)
         return {
             m.id for m, r in zip(delayed, results, strict=True) if not isinstance(r, Failure) and r[0] is None
         }
 
-    def _audit_existing(self, standings: Sequence[Standing]) -> dict[str, Result]:
+    def _audit_existing(self, classifications: Sequence[Classification]) -> dict[str, Result]:
         if self.existing is None:
             return {}
-        audit = Audit(self.survey.pool, self.existing, self.seed)
-        baseline = audit.check_originals([self.survey])
+        audit = Audit(self.state.pool, self.existing, self.seed)
+        baseline = audit.check_originals([self.state])
         if rejected := next((original for original in baseline if not original.accepted_seeds), None):
             what = "rejects" if rejected.is_called else "never calls"
             raise BaselineError(f"{self.existing.path}: it {what} the correct {rejected.program.name}")
-        return {r.standing.mutant.id: r for r in audit.check_variants(standings, baseline)}
+        return {r.classified.mutant.id: r for r in audit.check_variants(classifications, baseline)}
 
     def _fit(
         self,
         matrix: Matrix,
         originals: Sequence[Program],
-        standings: Sequence[Standing],
+        classifications: Sequence[Classification],
         earlier: dict[str, Result],
     ) -> tuple[Fit, Suite]:
-        loaded = self.survey.loaded
-        done = [result.standing for result in earlier.values() if result.status == "detected"]
-        fit = Fit(matrix, originals, _without(standings, done), self.goal)
+        loaded = self.state.loaded
+        done = [result.classified for result in earlier.values() if result.status == "detected"]
+        fit = Fit(matrix, originals, _without(classifications, done), self.goal)
         if not (fit.chosen or self.existing):
             raise MutkernError(
                 f"{loaded.folder / PROBLEM_FILE}: its implementations agree on no candidate input"
@@ -139,14 +141,16 @@ class Builder:
             text = emit_checker(loaded, inputs, fit.chosen.index(refilled), note, self.schedules)
         return fit, Suite(text, inputs, fit.optimal, len(fit.cases), fit.faults, left)
 
-    def _audit(self, suite: Suite, standings: Sequence[Standing], earlier: dict[str, Result]) -> list[Result]:
+    def _audit(
+        self, suite: Suite, classifications: Sequence[Classification], earlier: dict[str, Result]
+    ) -> list[Result]:
         """Of the emitted file itself. A rejection by the existing checker counts too."""
         results = {name: result for name, result in earlier.items() if result.how or not suite.text}
-        if suite.text and (rest := [s for s in standings if s.mutant.id not in results]):
-            audit = Audit(self.survey.pool, Checker(self.scratch / "checker.py", suite.text), self.seed)
-            found = audit.check_variants(rest, audit.check_originals([self.survey]))
-            results |= {result.standing.mutant.id: result for result in found}
-        return [results[standing.mutant.id] for standing in standings]
+        if suite.text and (rest := [s for s in classifications if s.mutant.id not in results]):
+            audit = Audit(self.state.pool, Checker(self.scratch / "checker.py", suite.text), self.seed)
+            found = audit.check_variants(rest, audit.check_originals([self.state]))
+            results |= {result.classified.mutant.id: result for result in found}
+        return [results[classified.mutant.id] for classified in classifications]
 
 
 def is_held_out(mutant: Mutant, seed: int) -> bool:
@@ -155,12 +159,14 @@ def is_held_out(mutant: Mutant, seed: int) -> bool:
     return not mutant.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32
 
 
-def _without(standings: Sequence[Standing], unwanted: Sequence[Standing]) -> list[Standing]:
-    ids = {standing.mutant.id for standing in unwanted}
-    return [standing for standing in standings if standing.mutant.id not in ids]
+def _without(
+    classifications: Sequence[Classification], unwanted: Sequence[Classification]
+) -> list[Classification]:
+    ids = {classified.mutant.id for classified in unwanted}
+    return [classified for classified in classifications if classified.mutant.id not in ids]
 
 
 def _likely_ease(result: Result) -> tuple[bool, int]:
     """The search tries the inputs that expose most faults first."""
-    witness = result.standing.witness
-    return result.status == "detected", -result.standing.tried * bool(witness and witness.fills)
+    witness = result.classified.witness
+    return result.status == "detected", -result.classified.tried * bool(witness and witness.fills)

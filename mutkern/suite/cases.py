@@ -10,7 +10,7 @@ from typing import Any
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.sizes import names_in
 from mutkern.suite.extremes import MIXED, reach
 from mutkern.suite.shapes import KINDS_IN_A_MIX, most_work, shapes, wide
@@ -21,16 +21,18 @@ _MOST_OF_A_KIND, _MOST_BLENDED = 3, 4
 
 
 @dataclass(frozen=True)
-class _SuiteFill(Fill):
+class _SuiteFill(TensorFill):
     """One with a pattern or layout that only suites have."""
 
     def __post_init__(self) -> None:
         pass
 
 
-def altered(fill: Fill, **changes: Any) -> Fill:
+def altered(fill: TensorFill, **changes: Any) -> TensorFill:
     fields = vars(fill) | changes
-    return (Fill if fields["pattern"] in PATTERNS and fields["layout"] in LAYOUTS else _SuiteFill)(**fields)
+    return (TensorFill if fields["pattern"] in PATTERNS and fields["layout"] in LAYOUTS else _SuiteFill)(
+        **fields
+    )
 
 
 def from_domain(problem: Problem) -> list[Recipe]:
@@ -90,7 +92,7 @@ def improvements(problem: Problem, chosen: Sequence[Recipe]) -> list[Recipe]:
 def _values(problem: Problem) -> list[Recipe]:
     tensors = [name for name, spec in problem.inputs.items() if spec.axes]
     scaled = [
-        Recipe(()).with_fills(dict.fromkeys(tensors, Fill(scale=2.0**-bits))) for bits in (0, 5, 12, 22)
+        Recipe(()).with_fills(dict.fromkeys(tensors, TensorFill(scale=2.0**-bits))) for bits in (0, 5, 12, 22)
     ]
     return [*scaled, _mixed(problem, Recipe(()))]
 
@@ -105,8 +107,8 @@ def _mixed(problem: Problem, shape: Recipe) -> Recipe:
     return shape.with_fills(_mixed_fills(problem, list(problem.inputs)))
 
 
-def _mixed_fills(problem: Problem, names: list[str]) -> dict[str, Fill]:
-    return {name: altered(Fill(), pattern=MIXED) for name in names if problem.inputs[name].axes}
+def _mixed_fills(problem: Problem, names: list[str]) -> dict[str, TensorFill]:
+    return {name: altered(TensorFill(), pattern=MIXED) for name in names if problem.inputs[name].axes}
 
 
 def mixing(problem: Problem, name: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:

@@ -14,12 +14,12 @@ from mutkern import cache
 from mutkern.corpus.modules import execute, local_imports
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
-from mutkern.device.base import KernelHang, Manner, cannot_judge
+from mutkern.device.base import KernelHang, RunOptions, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.suite.spelling import spell_case
-from mutkern.witness.bench import Bench
+from mutkern.witness.context import ProblemContext
 from mutkern.witness.measure import MEASURES, Errors, ratio_to
-from mutkern.workers.notebook import Notebook
+from mutkern.workers.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -34,37 +34,37 @@ class Cell:
 
 
 def fill_cells(
-    notebook: Notebook,
-    bench: Bench,
+    checkpoint: Checkpoint,
+    context: ProblemContext,
     workbench: str,
     program: Program,
     cases: Sequence[Recipe],
     enough: Mapping[Recipe, Errors],
 ) -> dict[Recipe, Cell]:
     """Stops at the first case on which the errors are above `enough`."""
-    judge = bench.judge()
+    judge = context.judge()
     runner = judge.runner(program)
-    context, cells = cache.digest(bench.context, workbench, program.sources), {}
+    prefix, cells = cache.digest(context.cache_key, workbench, program.sources), {}
 
     def cached(case: Recipe) -> Cell:
-        key = cache.digest(context, text := spell_case(judge.problem, case, {}))
+        key = cache.digest(prefix, text := spell_case(judge.problem, case, {}))
         if (data := cache.get("cells", key)) is not None:
             errors, *rest = json.loads(data)
             return Cell(tuple(errors), *rest)
-        cell = _run(_load(bench, workbench), runner, text, MEASURES * len(judge.problem.outputs))
+        cell = _run(_load(context, workbench), runner, text, MEASURES * len(judge.problem.outputs))
         cache.put("cells", key, json.dumps(astuple(cell)).encode())
         return cell
 
     for case in cases:
-        cells[case] = notebook.recall(case, functools.partial(cached, case))
+        cells[case] = checkpoint.get_or_run(case, functools.partial(cached, case))
         if case in enough and cells[case].exceeds(enough[case]) > 1:
             break
     return cells
 
 
 @functools.lru_cache(maxsize=1)
-def _load(bench: Bench, workbench: str) -> ModuleType:
-    with local_imports(bench.folder):
+def _load(context: ProblemContext, workbench: str) -> ModuleType:
+    with local_imports(context.folder):
         module = execute(workbench, "<suite>", "mutkern_suite")
     vars(module)["parse_case"] = functools.cache(lambda text: eval(text.strip(), vars(module)))
     return module
@@ -74,7 +74,7 @@ def _run(module: ModuleType, runner: Runner, text: str, measures: int) -> Cell:
     case, steps = module.parse_case(text), []
 
     def kernel(*inputs: Any) -> Any:
-        result, trace = runner(inputs, Manner(seed=1))
+        result, trace = runner(inputs, RunOptions(seed=1))
         steps.append(trace.cost)
         return result
 

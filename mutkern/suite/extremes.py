@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from mutkern.corpus.domain import Dim
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 
 MIXED = "mixed"  # a pattern that only suites have: many kinds of value in one tensor
 LONG = 1024  # a block has no more threads
@@ -63,7 +63,7 @@ def _of_size(dim: Dim, size: int) -> list[str]:
     return [trait for trait, holds in tests.items() if holds]
 
 
-def _of_values(fill: Fill) -> list[str]:
+def _of_values(fill: TensorFill) -> list[str]:
     is_full = fill.scale > 0.5
     tests = {
         "spread": is_full and fill.pattern in ("uniform", MIXED),

@@ -21,7 +21,7 @@ from mutkern.suite.cover import Row
 from mutkern.suite.extremes import extremes
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.noise import Noise
-from mutkern.witness.survey import Standing
+from mutkern.witness.state import Classification
 
 # A limit is this many times the noise while inputs are chosen, and may then be loosened up to the most.
 LEAST_HEADROOM, _MOST_HEADROOM = 4.0, 32.0
@@ -44,16 +44,20 @@ class Fit:
     """Nothing but these faults, originals and controls has any bearing on the result."""
 
     def __init__(
-        self, matrix: Matrix, originals: Sequence[Program], standings: Sequence[Standing], goal: Goal
+        self,
+        matrix: Matrix,
+        originals: Sequence[Program],
+        classifications: Sequence[Classification],
+        goal: Goal,
     ) -> None:
         self.matrix, self._problem, self._goal = matrix, matrix.problem, goal
-        controls = [s.mutant.program for s in standings if s.status == "control" and s.changes_bits]
+        controls = [s.mutant.program for s in classifications if s.status == "control" and s.changes_bits]
         self.noise = Noise(matrix, originals, controls)
-        faults = [s for s in standings if s.status == "fault"]
+        faults = [s for s in classifications if s.status == "fault"]
         self._histories = {s.witness.history for s in faults if s.witness} - {""}
         self.faults = _rarest_first([s for s in faults if one_call_can_show(s)])
         self.cases: list[Recipe] = []
-        self._hard: list[Standing] = []
+        self._hard: list[Classification] = []
         self._add_cases(candidates.from_domain(self._problem))
         self.chosen, self.optimal = self._choose()
 
@@ -62,23 +66,23 @@ class Fit:
         """The candidates on which correct variants agree, by column."""
         return {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
 
-    def rows(self, faults: Sequence[Standing]) -> list[Row]:
+    def rows(self, faults: Sequence[Classification]) -> list[Row]:
         usable = self.usable
         self.matrix.fill(
             "Filling the kill matrix", {fault.mutant.program: list(usable.values()) for fault in faults}
         )
         return [frozenset(i for i, case in usable.items() if self.kills(case, fault)) for fault in faults]
 
-    def kills(self, case: Recipe, fault: Standing, headroom: float = LEAST_HEADROOM) -> bool:
+    def kills(self, case: Recipe, fault: Classification, headroom: float = LEAST_HEADROOM) -> bool:
         """As far as is known."""
         return self._margin(case, fault) > headroom
 
-    def _margin(self, case: Recipe, fault: Standing) -> float:
+    def _margin(self, case: Recipe, fault: Classification) -> float:
         cell = self.matrix.cells.get((fault.mutant.program, case))
         return cell.exceeds(self.noise.times(1, case)) if cell else 0.0
 
     def try_on(
-        self, faults: Sequence[Standing], cases: Sequence[Recipe], factor: float = LEAST_HEADROOM
+        self, faults: Sequence[Classification], cases: Sequence[Recipe], factor: float = LEAST_HEADROOM
     ) -> None:
         enough = {case: self.noise.times(factor, case) for case in cases}
         self.matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, enough)
@@ -137,7 +141,7 @@ class Fit:
         costs = times if self._goal.by_time else [1.0] * len(times)
         return cover.solve([*rows, *needs], costs, self._goal.budget, wishes, dislikes, self._goal.seconds)
 
-    def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Standing]:
+    def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Classification]:
         """Some, if there are any. Those that have survived an input before are tried first."""
         hard = {fault.mutant.id for fault in self._hard}
         escaped = {
@@ -168,20 +172,20 @@ class Fit:
         return {case: max(math.floor(math.sqrt(margin)), LEAST_HEADROOM) for case, margin in mildest.items()}
 
 
-def one_call_can_show(fault: Standing) -> bool:
+def one_call_can_show(fault: Classification) -> bool:
     assert fault.witness is not None
     return not (fault.witness.history or fault.witness.needs_gpu or fault.mutant.needs == SECOND_STREAM)
 
 
-def _rarest_first(faults: Sequence[Standing]) -> list[Standing]:
+def _rarest_first(faults: Sequence[Classification]) -> list[Classification]:
     """A fault whose witness few others share is likely to be hard."""
     shared = collections.Counter(fault.witness for fault in faults)
     return sorted(faults, key=lambda fault: (shared[fault.witness], fault.mutant.id))
 
 
-def _unlike(faults: Sequence[Standing]) -> list[Standing]:
+def _unlike(faults: Sequence[Classification]) -> list[Classification]:
     """One for each rule, since a row that is like another teaches the solver nothing."""
-    first: dict[str, Standing] = {}
+    first: dict[str, Classification] = {}
     for fault in faults:
         first.setdefault(fault.mutant.rule, fault)
     return list(first.values())

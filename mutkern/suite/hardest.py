@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.suite.fit import Fit
-from mutkern.witness.survey import Standing
+from mutkern.witness.state import Classification
 
 Kills = frozenset[Recipe]
 
 _NEW_ROWS, _QUICKEST = 4, 12
 
 
-def hardest(fit: Fit, faults: Sequence[Standing]) -> set[str]:
+def hardest(fit: Fit, faults: Sequence[Classification]) -> set[str]:
     """Their ids, judged on the suite's inputs and the quickest candidates. Those that none detects count.
 
     The likeliest should come first. A row is measured only as far as it takes to find a smaller one in it.
@@ -37,7 +37,9 @@ def _minimal(rows: set[Kills]) -> set[Kills]:
     return {row for row in rows if row and not any(other and other < row for other in rows)}
 
 
-def _containing(fit: Fit, faults: Sequence[Standing], row: Kills, cases: list[Recipe]) -> list[Standing]:
+def _containing(
+    fit: Fit, faults: Sequence[Classification], row: Kills, cases: list[Recipe]
+) -> list[Classification]:
     """Those that every case of the row detects, and at least one more."""
     own, others = [case for case in cases if case in row], [case for case in cases if case not in row]
     own.sort(key=fit.noise.steps)

@@ -11,17 +11,17 @@ from mutkern.errors import IncompleteError
 from mutkern.suite.cells import Cell, fill_cells
 from mutkern.suite.emit import emit_workbench
 from mutkern.witness.measure import Errors
-from mutkern.witness.survey import Survey
-from mutkern.workers.notebook import Notebook
+from mutkern.witness.state import ProblemState
+from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Failure
 
 _CASES_IN_A_JOB = 12
 
 
 class Matrix:
-    def __init__(self, survey: Survey) -> None:
-        self.problem, self._survey = survey.loaded.problem, survey
-        self._workbench = emit_workbench(survey.loaded)
+    def __init__(self, state: ProblemState) -> None:
+        self.problem, self._state = state.loaded.problem, state
+        self._workbench = emit_workbench(state.loaded)
         self.cells: dict[tuple[Program, Recipe], Cell] = {}
 
     def fill(
@@ -39,8 +39,8 @@ class Matrix:
             missing = [case for case in dict.fromkeys(cases) if case not in known]
             size = len(missing) + 1 if enough else _CASES_IN_A_JOB
             work += [(program, missing[start : start + size]) for start in range(0, len(missing), size)]
-        jobs = [(fill_cells, self._survey.bench, self._workbench, *item, enough or {}) for item in work]
-        results = self._survey.pool.map(stage, Notebook(any_broken).step, jobs)
+        jobs = [(fill_cells, self._state.context, self._workbench, *item, enough or {}) for item in work]
+        results = self._state.pool.map(stage, Checkpoint(any_broken).step, jobs)
         for (program, _), result in zip(work, results, strict=True):
             if isinstance(result, Failure):
                 raise IncompleteError(f"{program.path}: cannot run a variant of it: {result.reason}")

@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.suite.extremes import MIXED, extremes
-from mutkern.witness.survey import Standing
+from mutkern.witness.state import Classification
 from mutkern.words import VALUES, count, listed
 
 _SIZES = {
@@ -21,7 +21,7 @@ _SIZES = {
 }
 
 
-def purpose(problem: Problem, case: Recipe, caught: Sequence[Standing], is_first: bool) -> str:
+def purpose(problem: Problem, case: Recipe, caught: Sequence[Classification], is_first: bool) -> str:
     reached, traits = extremes(problem, case), collections.defaultdict(list)
     for name in problem.dims:
         if kind := next((kind for kind in _SIZES if (name, kind) in reached), None):
@@ -53,7 +53,7 @@ def _is_strided(problem: Problem, case: Recipe, name: str) -> bool:
     )
 
 
-def _values(fill: Fill) -> str:
+def _values(fill: TensorFill) -> str:
     kind = {MIXED: "with many kinds of value", "uniform": ""}.get(fill.pattern, VALUES.get(fill.pattern))
     size = "" if fill.scale > 0.5 else "small" if fill.scale > 2.0**-8 else "tiny"
     return " and ".join(filter(None, (size, kind)))

@@ -12,7 +12,7 @@ from mutkern.corpus.domain import Tensor
 from mutkern.corpus.layouts import lay_out
 from mutkern.corpus.patterns import ALONG_AN_AXIS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.values import Custom, Integers, Offsets, Range, representable
 from mutkern.suite.cases import SCATTERED, mixing
 from mutkern.suite.excerpt import Borrowed
@@ -112,7 +112,7 @@ def spell_case(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[flo
     return "\n".join(["    Case(", *lines, "    )"])
 
 
-def _values(problem: Problem, name: str, fill: Fill, shape: tuple[int, ...]) -> str:
+def _values(problem: Problem, name: str, fill: TensorFill, shape: tuple[int, ...]) -> str:
     if fill.pattern == MIXED:
         axes, period = mixing(problem, name, shape)
         text = f"mixed(s, {axes}{f', {period}' * (period > 1)})"
@@ -130,7 +130,7 @@ def _values(problem: Problem, name: str, fill: Fill, shape: tuple[int, ...]) -> 
     return " * ".join([f"({text})" if is_sum and factors else text, *factors])
 
 
-def _strides(shape: tuple[int, ...], fill: Fill, number: int) -> tuple[int, ...]:
+def _strides(shape: tuple[int, ...], fill: TensorFill, number: int) -> tuple[int, ...]:
     """Tensors of one shape get different ones, so that using another's strides shows."""
     if fill.layout not in (SCATTERED, "padded"):
         return lay_out(torch.empty(shape, dtype=torch.uint8), fill.layout, fill.axis, 0).stride()

@@ -10,7 +10,7 @@ import torch
 
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import POISONS, Fill, Recipe
+from mutkern.corpus.recipe import POISONS, Recipe, TensorFill
 from mutkern.corpus.sizes import names_in
 from mutkern.suite.shapes import wide
 from mutkern.testing.accuracy import answers
@@ -38,7 +38,7 @@ def hard_inputs(problem: Problem, *, seed: int = 0) -> Iterator[list[torch.Tenso
 
 def _shapes(problem: Problem) -> Iterator[Recipe]:
     usual, dims = ragged(problem), problem.dims
-    mild = dict.fromkeys(problem.inputs, Fill(scale=2.0**-5))
+    mild = dict.fromkeys(problem.inputs, TensorFill(scale=2.0**-5))
     yield usual
     yield wide(problem).with_fills(mild)
     slim = slimmed(problem, usual)
@@ -60,21 +60,23 @@ def _layouts(problem: Problem) -> Iterator[Recipe]:
     layouts = [layout for layout in LAYOUTS if layout not in ("contiguous", "broadcast")]
     for turn in range(len(layouts)):
         yield base.with_fills(
-            {n: Fill(layout=layouts[(turn + i) % len(layouts)]) for i, n in enumerate(free)}
+            {n: TensorFill(layout=layouts[(turn + i) % len(layouts)]) for i, n in enumerate(free)}
         )
 
 
 def _values(problem: Problem) -> Iterator[Recipe]:
     slim = slimmed(problem, ragged(problem))
-    fills = [Fill(pattern) for pattern in _PATTERNS] + [Fill(scale=2.0**-bits) for bits in (10, 15, 22)]
-    for fill in (*fills, Fill(shared_draw=True)):
+    fills = [TensorFill(pattern) for pattern in _PATTERNS] + [
+        TensorFill(scale=2.0**-bits) for bits in (10, 15, 22)
+    ]
+    for fill in (*fills, TensorFill(shared_draw=True)):
         yield slim.with_fills(dict.fromkeys(problem.inputs, fill))
     for name, spec in problem.inputs.items():
-        yield slim.with_fills({name: Fill("extreme")})
-        yield slim.with_fills({name: Fill(scale=2.0**-12)})
+        yield slim.with_fills({name: TensorFill("extreme")})
+        yield slim.with_fills({name: TensorFill(scale=2.0**-12)})
         for axis, formula in enumerate(spec.axes):
             if tile := max((problem.dims[dim].tile or 0 for dim in names_in(formula)), default=0):
-                yield slim.with_fills({name: Fill("bands", axis=axis, period=tile // 2 + 1)})
+                yield slim.with_fills({name: TensorFill("bands", axis=axis, period=tile // 2 + 1)})
                 break
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from mutkern.corpus.domain import Dim
-from mutkern.corpus.layouts import DISTANT, LAYOUTS
+from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS
 from mutkern.corpus.problem import Problem, ragged_dims
-from mutkern.corpus.recipe import HISTORIES, POISONS, SCHEDULES, Fill, Recipe
+from mutkern.corpus.recipe import HISTORIES, POISONS, SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.sizes import names_in
 
 _SMALL = 2.0**-6
@@ -18,10 +18,10 @@ _MANY_CALLS = 20
 _WARP = 32
 _CORNERS = (
     *(
-        Fill(pattern)
+        TensorFill(pattern)
         for pattern in ("uniform", "least", "positive", "negative", "extreme", "negative-extreme")
     ),
-    *(Fill(scale=2.0**-bits) for bits in (6, 12, 20)),
+    *(TensorFill(scale=2.0**-bits) for bits in (6, 12, 20)),
 )
 # The pool visits each dimension's largest size. The climb stays within this many tiles, to stay cheap.
 _CLIMB_TILES = 8
@@ -47,14 +47,16 @@ def shared_pool(problem: Problem) -> list[Recipe]:
     slim = slimmed(problem, first)
     recipes = [
         first,
-        *(first.with_fills({name: Fill(scale=_SMALL)}) for name in problem.inputs),
+        *(first.with_fills({name: TensorFill(scale=_SMALL)}) for name in problem.inputs),
         aligned(problem),
     ]
     recipes += [replace(base, schedule=s) for base in (slim, aligned(problem)) for s in SCHEDULES[1:]]
     recipes += [replace(_many_blocks(problem), schedule=s) for s in ("forward", "reverse")]
     recipes += [replace(first, poison=poison) for poison in POISONS]
     strided = [name for name, spec in problem.inputs.items() if not spec.contiguous]
-    recipes += [first.with_fills({name: Fill(layout=layout) for name in strided}) for layout in LAYOUTS[1:]]
+    recipes += [
+        first.with_fills({name: TensorFill(layout=layout) for name in strided}) for layout in LAYOUTS[1:]
+    ]
     recipes.append(slim.with_dims({name: dim.low for name, dim in problem.dims.items()}))
     for name, dim in problem.dims.items():
         recipes += [
@@ -72,7 +74,7 @@ def _long_rows(problem: Problem, base: Recipe) -> Iterator[Recipe]:
             size = dim.nearest(max(5 * _WARP, 3 * dim.tile))
             wide = shrunk_to(problem, base.with_dims({spec.axes[-1]: size}), problem.max_work)
             for pattern, period in (("comb", _WARP), ("ramp", 9), ("ramp", 24)):
-                yield wide.with_fills({name: Fill(pattern, axis=len(spec.axes) - 1, period=period)})
+                yield wide.with_fills({name: TensorFill(pattern, axis=len(spec.axes) - 1, period=period)})
 
 
 def _many_blocks(problem: Problem) -> Recipe:
@@ -92,7 +94,7 @@ def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
         if dim.high > _CLIMB_TILES * (dim.tile or dim.low)
     ]
     # A sum of equal terms rounds the same way again and again, and so loses the most.
-    equal = dict.fromkeys(problem.inputs, Fill("extreme", scale=0.7654321))
+    equal = dict.fromkeys(problem.inputs, TensorFill("extreme", scale=0.7654321))
     return [*shapes, *(shape.with_fills(equal) for shape in shapes)]
 
 
@@ -102,13 +104,13 @@ def sequences(problem: Problem) -> list[Recipe]:
     return [replace(ragged(problem), history=history, earlier_calls=calls) for history, calls in histories]
 
 
-def distant_inputs(problem: Problem) -> list[Recipe]:
+def huge_stride_inputs(problem: Problem) -> list[Recipe]:
     """Each axis of each strided input in turn reaches past 2^31 elements."""
     # With three slices, the stride itself still fits in 32 bits.
     first = ragged(problem)
     first = first.with_dims({name: problem.dims[name].nearest(max(size, 3)) for name, size in first.dims})
     return [
-        first.with_fills({name: Fill(axis=axis, layout=DISTANT)})
+        first.with_fills({name: TensorFill(axis=axis, layout=HUGE_STRIDE)})
         for name, spec in problem.inputs.items()
         for axis, size in enumerate(spec.sizes(dict(first.dims)))
         if size > 1 and not spec.contiguous
@@ -120,27 +122,27 @@ def _edges(dim: Dim) -> list[int]:
     return [dim.nearest(size) for size in (dim.low, *around, dim.high)]
 
 
-def _value_patterns(problem: Problem) -> Iterator[dict[str, Fill]]:
+def _value_patterns(problem: Problem) -> Iterator[dict[str, TensorFill]]:
     for pattern in PATTERNS:
         if pattern not in ALONG_AN_AXIS:
-            yield dict.fromkeys(problem.inputs, Fill(pattern))
-    yield dict.fromkeys(problem.inputs, Fill(shared_draw=True))
-    yield from (dict.fromkeys(problem.inputs, Fill(scale=2.0**-bits)) for bits in (10, 15, 22, 32))
+            yield dict.fromkeys(problem.inputs, TensorFill(pattern))
+    yield dict.fromkeys(problem.inputs, TensorFill(shared_draw=True))
+    yield from (dict.fromkeys(problem.inputs, TensorFill(scale=2.0**-bits)) for bits in (10, 15, 22, 32))
     for name, spec in problem.inputs.items():
         tiles = {
             axis: max((problem.dims[dim].tile or 0 for dim in names_in(formula)), default=0)
             for axis, formula in enumerate(spec.axes)
         }
         tiled = {axis: tile for axis, tile in tiles.items() if tile} or {0: 2}
-        yield {name: Fill("extreme")}
-        yield {name: Fill("least")}
-        yield {name: Fill(scale=2.0**-30)}
-        yield {name: Fill("channels", axis=max(tiled))}
-        yield {name: Fill("repeat", axis=min(tiled))}
+        yield {name: TensorFill("extreme")}
+        yield {name: TensorFill("least")}
+        yield {name: TensorFill(scale=2.0**-30)}
+        yield {name: TensorFill("channels", axis=max(tiled))}
+        yield {name: TensorFill("repeat", axis=min(tiled))}
         for axis, tile in tiled.items():
-            yield {name: Fill("bands", axis=axis, period=tile // 2 + 3)}
-            yield {name: Fill("cancelling", axis=axis)}
-            yield {name: Fill("gaps", axis=axis, period=tile)}  # a first tile of nothing but padding
+            yield {name: TensorFill("bands", axis=axis, period=tile // 2 + 3)}
+            yield {name: TensorFill("cancelling", axis=axis)}
+            yield {name: TensorFill("gaps", axis=axis, period=tile)}  # a first tile of nothing but padding
 
 
 def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
@@ -173,7 +175,7 @@ def _other_size(dim: Dim, size: int, chance: random.Random) -> int:
     return dim.nearest(chance.choice((edge, edge, 2 * size, size // 2, chance.randint(1, 4 * tile), dim.low)))
 
 
-def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Random) -> Fill:
+def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Random) -> TensorFill:
     spec, fill, aspect = problem.inputs[name], recipe.fill(name), chance.random()
     sizes = spec.sizes(dict(recipe.dims)) or (1,)
     if aspect < 0.3:

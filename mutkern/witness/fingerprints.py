@@ -15,7 +15,7 @@ from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.arguments import bind
-from mutkern.device.base import Device, Dim3, Manner, cannot_judge
+from mutkern.device.base import Device, Dim3, RunOptions, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.mutate.embedded import is_cuda
@@ -55,7 +55,7 @@ class _DryRun(Runner):
     def attempt(self, recipe: Recipe, deferred: list[nvrtc.Unit] | None = None) -> Exception | None:
         self.launched, self.deferred = [], deferred
         try:
-            self(recipe.build(self.problem), Manner())
+            self(recipe.build(self.problem), RunOptions())
         except Exception as error:
             if cannot_judge(error):
                 raise
@@ -80,7 +80,7 @@ def take_fingerprints(
     """Equal for two programs only if their launch code is the same and launches the same compiled code."""
     runs, units = [_DryRun(program, device, problem) for program in programs], list[nvrtc.Unit]()
     for run in runs:
-        if len(run.program.sources) > 1 and not run.program.is_foreign:  # it calls launch()
+        if len(run.program.sources) > 1 and not run.program.is_external:  # it calls launch()
             run.attempt(probe, units)
     nvrtc.compile_batch(units)  # into the cache, where the runs below find them
     return [_fingerprint(run, probe) for run in runs]

@@ -8,7 +8,7 @@ import torch
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe
-from mutkern.device.base import Manner
+from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
 
 
@@ -22,6 +22,6 @@ def make_earlier_calls(runner: Runner, problem: Problem, recipe: Recipe, inputs:
         arguments = earlier.build(problem)
         if recipe.history == "refilled":
             arguments = [x.copy_(other) for x, other in zip(inputs, arguments, strict=True)]
-        runner(arguments, Manner())
+        runner(arguments, RunOptions())
     for x, own in zip(inputs, values, strict=False):
         x.copy_(own)

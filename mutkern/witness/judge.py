@@ -18,14 +18,14 @@ from mutkern.device.base import Device
 from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
+from mutkern.model import UNBOUNDED
 from mutkern.ptx.syntax import PtxError
-from mutkern.severity import UNBOUNDED
 from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs
-from mutkern.witness.stand_in import StandIn, output_noise
+from mutkern.witness.stand_in import OriginalAsReference, output_noise
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -38,7 +38,7 @@ _FEW, _MANY = 6, 18
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
+class Judgement:
     """What one input shows about one variant."""
 
     symptom: str | None = None  # None if the variant was not shown to be wrong
@@ -56,19 +56,19 @@ class _Case:
 
 
 class Judge:
-    """`context` identifies everything that a cached noise depends on, other than the input."""
+    """`cache_key` identifies everything that a cached noise depends on, other than the input."""
 
     def __init__(
-        self, loaded: LoadedProblem, calibrators: Sequence[Program], device: Device, context: str
+        self, loaded: LoadedProblem, calibrators: Sequence[Program], device: Device, cache_key: str
     ) -> None:
-        self.loaded, self.problem, self.device, self._context = loaded, loaded.problem, device, context
+        self.loaded, self.problem, self.device, self._cache_key = loaded, loaded.problem, device, cache_key
         self._originals = {program.name: Runner(program, device) for program in loaded.originals}
         self._calibrators = [self.runner(program) for program in calibrators]
         self._floor = tuple(
             floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
         )
-        self._has_stand_in = isinstance(self.problem.reference, StandIn)
-        if self._has_stand_in:
+        self._lacks_reference = isinstance(self.problem.reference, OriginalAsReference)
+        if self._lacks_reference:
             own = (output_noise(spec) for spec in self.problem.outputs.values() for _ in range(MEASURES))
             self._floor = worst_of([self._floor, tuple(own)])
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
@@ -94,28 +94,28 @@ class Judge:
             return CheatRunner(program, self.device, original, self.problem)
         return Runner(program, self.device, original)
 
-    def rule(self, runner: Runner, recipe: Recipe, above: float = 0.0, quick: bool = False) -> Ruling:
+    def check(self, runner: Runner, recipe: Recipe, above: float = 0.0, quick: bool = False) -> Judgement:
         """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise.
 
         A `quick` ruling takes the noise from this input alone. It may guide, but never makes a witness.
         """
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
-            return Ruling()
+            return Judgement()
         seen = observe(runner, self.inputs, recipe, case.expected, case.originals[runner.program.name])
-        return self.weigh(runner.program, recipe, seen, above, quick)
+        return self.check_observation(runner.program, recipe, seen, above, quick)
 
-    def weigh(
+    def check_observation(
         self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0, quick: bool = False
-    ) -> Ruling:
+    ) -> Judgement:
         if seen.symptom:
-            return Ruling(seen.symptom, seen.detail, seen.severity, changes_bits=True)
+            return Judgement(seen.symptom, seen.detail, seen.severity, changes_bits=True)
         case = self.case(recipe)
         assert case is not None
         own = case.originals[program.name]
         if program.cheat and own.trace.launches and not (seen.trace.launches or recipe.earlier_calls):
-            return Ruling("no-launch", "it answers without launching a kernel", UNBOUNDED)
-        cleared = Ruling(
+            return Judgement("no-launch", "it answers without launching a kernel", UNBOUNDED)
+        cleared = Judgement(
             changes_bits=seen.bits != own.bits,
             stray_access=seen.trace.stray_access and not own.trace.stray_access,
         )
@@ -159,7 +159,7 @@ class Judge:
     def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
         runs = self._errors(self._originals.values(), near)
-        if self._has_stand_in and (case := self.case(recipe)):
+        if self._lacks_reference and (case := self.case(recipe)):
             # Its error cannot be measured, but is at least what rounding its inputs would do.
             shifts = self._shifts(recipe, case.expected, self.problem.precision.epsilon)
             runs.append(tuple(min(shift, UNBOUNDED) for shift in shifts for _ in range(MEASURES)))
@@ -167,9 +167,9 @@ class Judge:
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         recipes = [
-            replace(r.last_call.compact, schedule="ordinary", poison="nan", watchful=True) for r in recipes
+            replace(r.last_call.compact, schedule="ordinary", poison="nan", sanitize=True) for r in recipes
         ]
-        group = cache.digest(self._context, [runner.program.sources for runner in runners])
+        group = cache.digest(self._cache_key, [runner.program.sources for runner in runners])
 
         def measure(index: int) -> bytes:
             if (expected := self._expected(recipe := recipes[index])) is None:
@@ -238,7 +238,7 @@ class Judge:
             for a, b in zip(moved, expected, strict=True)
         ]
 
-    def vouch_for_originals(self, recipe: Recipe) -> bool:
+    def validate_originals(self, recipe: Recipe) -> bool:
         """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""
         if (expected := self._expected(recipe)) is None:
             return False

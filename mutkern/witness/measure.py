@@ -8,7 +8,7 @@ import torch
 
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Precision
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 
 # For each output, relative to the reference: the error's norm, its largest element, and its signed bias.
 Errors = tuple[float, ...]

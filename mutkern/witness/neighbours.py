@@ -13,7 +13,7 @@ from dataclasses import replace
 from mutkern.corpus.domain import Dim
 from mutkern.corpus.patterns import ALONG_AN_AXIS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Fill, Recipe
+from mutkern.corpus.recipe import Recipe, TensorFill
 
 # For each redrawn input in turn: whether it is dithered, and by how many eighths of a tile it is shorter.
 _KINDS = ((False, 0), (False, 0), (True, 0), (True, 2), (True, 4), (True, 6))
@@ -48,6 +48,6 @@ def _shortened(dim: Dim, size: int, eighths: int) -> int:
     return dim.nearest(size - dim.tile * eighths // 8) if dim.tile and size > dim.tile else size
 
 
-def _nudged(fill: Fill, step: int, dither: bool) -> Fill:
+def _nudged(fill: TensorFill, step: int, dither: bool) -> TensorFill:
     shift = step + fill.period * step // 7 if fill.pattern in ALONG_AN_AXIS else 0
     return replace(fill, scale=fill.scale * (1 - step / 389), phase=fill.phase + shift, dither=dither)

@@ -12,10 +12,10 @@ import torch
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import POISONS, Recipe
 from mutkern.device.arguments import copy_of, storage_bytes
-from mutkern.device.base import KernelCrash, KernelHang, Manner, Trace, cannot_judge
+from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
-from mutkern.severity import UNBOUNDED
+from mutkern.model import UNBOUNDED
 from mutkern.witness import measure
 from mutkern.witness.history import make_earlier_calls
 from mutkern.witness.inputs import Inputs
@@ -48,12 +48,14 @@ def observe(
     """Outputs with the same bits as `known` are not measured again."""
     problem, before = source.problem, source.pristine(recipe)
     poison = POISONS[recipe.poison]
-    manner = Manner(recipe.watchful, recipe.schedule, recipe.seed, poison=poison, any_order=any_order)
+    run_options = RunOptions(
+        recipe.sanitize, recipe.schedule, recipe.seed, poison=poison, any_order=any_order
+    )
     inputs = [copy_of(x) for x in before]
     try:
         with runner.session():
             make_earlier_calls(runner, problem, recipe, inputs)
-            result, trace = runner(inputs, manner)
+            result, trace = runner(inputs, run_options)
     except (KernelCrash, KernelHang) as error:
         return Observation("crash" if isinstance(error, KernelCrash) else "hang", str(error))
     except Exception as error:

@@ -15,38 +15,38 @@ from mutkern.errors import MutkernError
 from mutkern.files import write_atomically
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
-from mutkern.witness.bench import Bench
+from mutkern.witness.context import ProblemContext
 from mutkern.witness.measure import LARGEST, MEASURES
 from mutkern.witness.observe import observe
 from mutkern.witness.shrink import shrink
-from mutkern.witness.survey import Survey
-from mutkern.workers.notebook import Notebook
+from mutkern.witness.state import ProblemState
+from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Failure, Result
 
 EXPORT_FORMAT = 1
 
 
-def show_wrong(survey: Survey, mutant: Mutant, make_small: bool, export: Path | None) -> dict[str, Any]:
-    for stored in _stored_inputs(survey, mutant):
-        job, recipe = (survey.bench, mutant.program), stored
+def show_wrong(state: ProblemState, mutant: Mutant, make_small: bool, export: Path | None) -> dict[str, Any]:
+    for stored in _stored_inputs(state, mutant):
+        job, recipe = (state.context, mutant.program), stored
         if make_small:
-            shrunk = survey.pool.map("Shrinking", Notebook(any_broken).step, [(shrink, *job, stored)])
+            shrunk = state.pool.map("Shrinking", Checkpoint(any_broken).step, [(shrink, *job, stored)])
             recipe = _only(mutant, shrunk)
-        result = _only(mutant, survey.pool.map("Replaying", _compare, [(*job, recipe, export)]))
+        result = _only(mutant, state.pool.map("Replaying", _compare, [(*job, recipe, export)]))
         if result["symptom"]:
             break
     return {"input": recipe.to_json(), "stored_input": stored.to_json(), **result}
 
 
-def _stored_inputs(survey: Survey, mutant: Mutant) -> list[Recipe]:
-    record = survey.store.get(mutant)
+def _stored_inputs(state: ProblemState, mutant: Mutant) -> list[Recipe]:
+    record = state.store.get(mutant)
     closest = sorted(record.searches.values(), key=lambda search: -search.score)
     recipes = list(record.witnesses) or [search.best for search in closest if search.best][:1]
     if not recipes:
         raise MutkernError(
             f"{mutant.id} has no stored input; it was set aside, or `mutkern witness` has not seen it"
         )
-    if survey.bench.target.device != "cuda":
+    if state.context.target.device != "cuda":
         recipes = [recipe for recipe in recipes if not recipe.needs_gpu]
         if not recipes or mutant.needs == SECOND_STREAM:
             raise MutkernError(f"the witness of {mutant.id} needs a GPU")
@@ -59,15 +59,17 @@ def _only(mutant: Mutant, results: list[Result | Failure]) -> Result:
     return result
 
 
-def _compare(bench: Bench, program: Program, recipe: Recipe, export: Path | None) -> dict[str, Any]:
-    judge = bench.judge()
+def _compare(
+    context: ProblemContext, program: Program, recipe: Recipe, export: Path | None
+) -> dict[str, Any]:
+    judge = context.judge()
     tensors = dict(zip(judge.problem.inputs, recipe.compact.build(judge.problem), strict=True))
     inputs = [_describe_input(name, x) for name, x in tensors.items()]
     if (case := judge.case(recipe)) is None:
         return {"symptom": None, "detail": "it is discarded on this device", "inputs": inputs, "outputs": []}
     noise, names = judge.noise(recipe), list(judge.problem.outputs)
     seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
-    ruling = judge.weigh(program, recipe, seen)
+    judgement = judge.check_observation(program, recipe, seen)
     outputs = []
     for i, (name, actual, wanted) in enumerate(zip(names, seen.outputs, case.expected, strict=False)):
         worst = (actual.double() - wanted).abs().nan_to_num(torch.inf).argmax()
@@ -90,7 +92,7 @@ def _compare(bench: Bench, program: Program, recipe: Recipe, export: Path | None
         }
         torch.save(saved, data := io.BytesIO())
         write_atomically(export, data.getvalue())
-    return {"symptom": ruling.symptom, "detail": ruling.detail, "inputs": inputs, "outputs": outputs}
+    return {"symptom": judgement.symptom, "detail": judgement.detail, "inputs": inputs, "outputs": outputs}
 
 
 def _describe_input(name: str, x: torch.Tensor) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
-from mutkern.severity import SEVERE
+from mutkern.model import SEVERE
 from mutkern.witness.candidates import long_inputs, sequences, shared_pool, slimmed, vary
-from mutkern.witness.judge import Judge, Ruling
+from mutkern.witness.judge import Judge, Judgement
 
 DEFAULT_BUDGET = 200
 # Most of the faults that the default budget misses are among the mutants whose outputs it saw change.
@@ -37,13 +37,13 @@ class Budget:
     if_bits_change: int
     long_inputs_first: bool = False  # after the pool, instead of after the default budget
 
-    def of(self, state: Search) -> int:
-        return self.if_bits_change if state.changes_bits else self.usual
+    def of(self, progress: Search) -> int:
+        return self.if_bits_change if progress.changes_bits else self.usual
 
 
 def search(
-    judge: Judge, runner: Runner, state: Search, budget: Budget
-) -> tuple[Search, tuple[Recipe, ...], Ruling]:
+    judge: Judge, runner: Runner, progress: Search, budget: Budget
+) -> tuple[Search, tuple[Recipe, ...], Judgement]:
     """The new state, any witnesses, and the ruling on the worst of them.
 
     A mild witness does not end the pass through the pool, so that severities can be compared.
@@ -52,45 +52,45 @@ def search(
     pool = inputs.pool_for_cheats if runner.program.cheat else inputs.pool
     before_long = len(pool) if budget.long_inputs_first else max(len(pool), DEFAULT_BUDGET)
     witnesses: tuple[Recipe, ...] = ()
-    verdict = Ruling()
-    while state.tried < budget.of(state) and verdict.severity <= SEVERE:
-        if state.tried < len(pool):
-            recipe = pool[state.tried]
+    verdict = Judgement()
+    while progress.tried < budget.of(progress) and verdict.severity <= SEVERE:
+        if progress.tried < len(pool):
+            recipe = pool[progress.tried]
         elif witnesses:
             break
-        elif state.tried >= before_long and state.tried < before_long + len(inputs.long):
-            recipe = inputs.long[state.tried - before_long]
+        elif progress.tried >= before_long and progress.tried < before_long + len(inputs.long):
+            recipe = inputs.long[progress.tried - before_long]
         else:
             # Variants whose outputs never change all take the same walk, and so share its references.
-            recipe = inputs.step(state.best or pool[0], str(state.tried))
-        ruling = judge.rule(runner, recipe, above=verdict.severity)
-        state = replace(
-            state,
-            tried=state.tried + 1,
-            changes_bits=state.changes_bits or ruling.changes_bits,
-            stray_access=state.stray_access or ruling.stray_access,
+            recipe = inputs.step(progress.best or pool[0], str(progress.tried))
+        judgement = judge.check(runner, recipe, above=verdict.severity)
+        progress = replace(
+            progress,
+            tried=progress.tried + 1,
+            changes_bits=progress.changes_bits or judgement.changes_bits,
+            stray_access=progress.stray_access or judgement.stray_access,
         )
-        if ruling.symptom:
-            witnesses, verdict = (*(witnesses[:1] if ruling.severity <= SEVERE else ()), recipe), ruling
-        elif ruling.score >= state.score:  # taking ties lets it wander while the outputs never change
+        if judgement.symptom:
+            witnesses, verdict = (*(witnesses[:1] if judgement.severity <= SEVERE else ()), recipe), judgement
+        elif judgement.score >= progress.score:  # taking ties lets it wander while the outputs never change
             # A GPU does nothing else while a kernel sleeps, so there delays last for one step only.
             schedule = recipe.schedule if judge.device.is_simulated else "ordinary"
-            state = replace(state, best=replace(recipe, schedule=schedule), score=ruling.score)
-    state = replace(state, budget=max(budget.of(state), state.budget))
+            progress = replace(progress, best=replace(recipe, schedule=schedule), score=judgement.score)
+    progress = replace(progress, budget=max(budget.of(progress), progress.budget))
     if witnesses:
         witnesses = tuple(dict.fromkeys((_cheapest(judge, runner, witnesses[0], verdict), witnesses[-1])))
         severity = verdict.severity if verdict.severity <= SEVERE else 0.0
-        state = replace(state, best=None, score=0.0, severity=severity)
-    return state, witnesses, verdict
+        progress = replace(progress, best=None, score=0.0, severity=severity)
+    return progress, witnesses, verdict
 
 
-def _cheapest(judge: Judge, runner: Runner, first: Recipe, worst: Ruling) -> Recipe:
+def _cheapest(judge: Judge, runner: Runner, first: Recipe, worst: Judgement) -> Recipe:
     """The witness that audits replay. Many faults share their first, and so one measurement of its noise."""
     slim = slimmed(judge.problem, first)
     if slim == first or judge.device.is_broken():
         return first
-    ruling = judge.rule(runner, slim)
-    return slim if ruling.symptom and (ruling.severity > SEVERE) == (worst.severity > SEVERE) else first
+    judgement = judge.check(runner, slim)
+    return slim if judgement.symptom and (judgement.severity > SEVERE) == (worst.severity > SEVERE) else first
 
 
 class _Inputs:

@@ -7,21 +7,23 @@ from dataclasses import replace
 
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
-from mutkern.corpus.recipe import Fill, Recipe
-from mutkern.witness.bench import Bench
-from mutkern.workers.notebook import Notebook
+from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.witness.context import ProblemContext
+from mutkern.workers.checkpoint import Checkpoint
 
 # From the plainest on. Anything else is less plain than all of these.
-_PLAIN = (Fill("least"), Fill("extreme"), Fill())
+_PLAIN = (TensorFill("least"), TensorFill("extreme"), TensorFill())
 
 
-def shrink(notebook: Notebook, bench: Bench, program: Program, witness: Recipe) -> Recipe:
+def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, witness: Recipe) -> Recipe:
     """`witness` itself if nothing simpler will do, or if it shows nothing."""
-    judge = bench.judge()
+    judge = context.judge()
     runner = judge.runner(program)
 
     def symptom(recipe: Recipe, quick: bool) -> str | None:
-        return notebook.recall((recipe, quick), lambda: judge.rule(runner, recipe, quick=quick).symptom)
+        return checkpoint.get_or_run(
+            (recipe, quick), lambda: judge.check(runner, recipe, quick=quick).symptom
+        )
 
     if (wanted := symptom(witness, quick=False)) is None:
         return witness

@@ -11,7 +11,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.errors import MutkernError
 from mutkern.mutate.mutants import Mutant
-from mutkern.witness.bench import Bench
+from mutkern.witness.context import ProblemContext
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.words import same_code_as
 from mutkern.workers.pool import Failure, Pool
@@ -35,8 +35,8 @@ class Triage:
     With `keeps_codes` it takes every probe of every mutant, so that other shards' duplicates can be found.
     """
 
-    def __init__(self, bench: Bench, mutants: Sequence[Mutant], keeps_codes: bool) -> None:
-        self.bench, self.original, self._keeps_codes = bench, mutants[0].original, keeps_codes
+    def __init__(self, context: ProblemContext, mutants: Sequence[Mutant], keeps_codes: bool) -> None:
+        self.context, self.original, self._keeps_codes = context, mutants[0].original, keeps_codes
         # The first of a group stands for it. A correct variant comes before a mutant with the same code.
         ranked = sorted(mutants, key=lambda mutant: (not mutant.calibrates, not mutant.benign))
         self._groups: dict[str, list[Mutant | None]] = {
@@ -84,7 +84,7 @@ class Triage:
 
 def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:
     probes = {}
-    found = pool.map("Compiling originals", Bench.probes, [(t.bench, t.original) for t in triages])
+    found = pool.map("Compiling originals", ProblemContext.probes, [(t.context, t.original) for t in triages])
     for triage, own in zip(triages, found, strict=True):
         if isinstance(own, Failure):
             raise MutkernError(f"{triage.original.path}: cannot compile it: {own.reason}")
@@ -104,7 +104,7 @@ def _fingerprints(
     batches = [(triage, batch) for triage in probes for batch in triage.batches(size)]
     results: dict[Triage, dict[Mutant | None, Fingerprint | Failure]] = {triage: {} for triage in probes}
     while batches:
-        jobs = [(triage.bench, triage.original, batch, probes[triage]) for triage, batch in batches]
+        jobs = [(triage.context, triage.original, batch, probes[triage]) for triage, batch in batches]
         failed = []
         for (triage, batch), outcome in zip(batches, pool.map(stage, _compile, jobs), strict=True):
             if not isinstance(outcome, Failure):
@@ -117,5 +117,5 @@ def _fingerprints(
     return results
 
 
-def _compile(bench: Bench, original: Program, batch: _Batch, probe: Recipe) -> list[Fingerprint]:
-    return bench.fingerprints([mutant.program if mutant else original for mutant in batch], probe)
+def _compile(context: ProblemContext, original: Program, batch: _Batch, probe: Recipe) -> list[Fingerprint]:
+    return context.fingerprints([mutant.program if mutant else original for mutant in batch], probe)

@@ -44,7 +44,7 @@ def attribute(name: str) -> int:
     return int(checked(cu.cuDeviceGetAttribute(key, checked(cu.cuDeviceGet(0)))))
 
 
-def survey_memory() -> dict[str, int]:
+def free_memory_by_gpu() -> dict[str, int]:
     """Of each visible GPU of the first one's model, by its name in CUDA_VISIBLE_DEVICES."""
     devices = [checked(cu.cuDeviceGet(i)) for i in range(checked(cu.cuDeviceGetCount()))]
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")

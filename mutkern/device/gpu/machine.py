@@ -22,7 +22,7 @@ from mutkern.device.base import (
     KernelHang,
     Launch,
     LoadedKernel,
-    Manner,
+    RunOptions,
     StepLimitReached,
     Trace,
 )
@@ -95,14 +95,14 @@ class Gpu:
     def load(self, kernel: Kernel) -> LoadedKernel:
         build = functools.cache(functools.partial(self._build, syntax.parse(kernel.ptx)))
 
-        def run(launch: Launch, manner: Manner, trace: Trace) -> None:
+        def run(launch: Launch, run_options: RunOptions, trace: Trace) -> None:
             self._activate()
             # Checks would change a race's timing, and nobody waits for their findings on a foreign stream.
-            chosen = build(not (launch.may_race or launch.foreign_stream))
+            chosen = build(not (launch.may_race or launch.other_stream))
             if math.prod(launch.block) > chosen.most_threads:  # their registers may be to blame
                 chosen = build(False)
             try:
-                fault = self._run(chosen, launch, manner, trace)
+                fault = self._run(chosen, launch, run_options, trace)
             except DeviceError as error:
                 self._broken = True
                 if (fault := str(error)) not in _FAULTS:
@@ -160,13 +160,15 @@ class Gpu:
         cache.put("cubin", key, cubin)
         return cubin
 
-    def _run(self, build: _Build, launch: Launch, manner: Manner, trace: Trace) -> str | None:
+    def _run(self, build: _Build, launch: Launch, run_options: RunOptions, trace: Trace) -> str | None:
         """The fault that the instruments caught, if any."""
-        function, control, stream = build.function, build.control, launch.foreign_stream
+        function, control, stream = build.function, build.control, launch.other_stream
         shared = self._reserve_shared(function, launch.shared)
-        delays = _delays(manner, -(-math.prod(launch.block) // 32))
-        steering = functools.partial(instrument.pack_control, manner.step_limit, manner.fill, delays)
-        if stream and manner.watchful:
+        delays = _delays(run_options, -(-math.prod(launch.block) // 32))
+        steering = functools.partial(
+            instrument.pack_control, run_options.step_limit, run_options.fill, delays
+        )
+        if stream and run_options.sanitize:
             return None  # the search takes that stream to be busy until the results have been read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
@@ -187,9 +189,9 @@ class Gpu:
             slot.upload(buffer)
         checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
         for slot in slots:
-            slot.fill_guards(manner.fill)
+            slot.fill_guards(run_options.fill)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
-        patience = _WATCHDOG_SECONDS + waves * manner.step_limit * _WATCHDOG_SECONDS_PER_STEP
+        patience = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
         _start(function, launch, shared, [slot.address for slot in slots])
         if not ends_within(patience):
             self._broken = True
@@ -203,9 +205,11 @@ class Gpu:
         if fault:
             return fault
         if gave_up:
-            raise StepLimitReached(f"a loop ran past {manner.step_limit} steps")
+            raise StepLimitReached(f"a loop ran past {run_options.step_limit} steps")
         trace.steps = max(trace.steps, steps)
-        trace.stray_write |= manner.watchful and any(slot.guards_changed(manner.fill) for slot in slots)
+        trace.stray_write |= run_options.sanitize and any(
+            slot.guards_changed(run_options.fill) for slot in slots
+        )
         return None
 
     def _reserve_shared(self, function: Any, dynamic: int) -> int:
@@ -234,12 +238,12 @@ def _start(function: Any, launch: Launch, shared: int, addresses: list[int], str
     checked((status,))
 
 
-def _delays(manner: Manner, warps: int) -> list[int]:
+def _delays(run_options: RunOptions, warps: int) -> list[int]:
     ranks = list(range(warps))
-    if manner.schedule == "ordinary":
+    if run_options.schedule == "ordinary":
         return []
-    if manner.schedule == "reverse":
+    if run_options.schedule == "reverse":
         ranks.reverse()
-    elif manner.schedule == "shuffled":
-        random.Random(manner.seed).shuffle(ranks)
+    elif run_options.schedule == "shuffled":
+        random.Random(run_options.seed).shuffle(ranks)
     return [rank * min(_DELAY_STEP_NS, _MAX_DELAY_NS // warps) for rank in ranks]

@@ -24,7 +24,7 @@ from mutkern.device.base import (
     KernelHang,
     Launch,
     LoadedKernel,
-    Manner,
+    RunOptions,
     StepLimitReached,
     TooLarge,
     Trace,
@@ -75,15 +75,15 @@ class Simulator:
         return functools.partial(self._run, kernel.name, decoded, np.array(decoded.symbols.module, np.uint8))
 
     def _run(
-        self, name: str, code: Decoded, module: Bytes, launch: Launch, manner: Manner, trace: Trace
+        self, name: str, code: Decoded, module: Bytes, launch: Launch, run_options: RunOptions, trace: Trace
     ) -> None:
         warps = -(-math.prod(launch.block) // 32)
         _require_room(name, launch, warps * len(code.table))
-        order = "forward" if manner.any_order else manner.schedule
+        order = "forward" if run_options.any_order else run_options.schedule
         resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
         scratch = self._map_scratch(regions, code, launch.shared, resident, warps)
-        pool, copies = self._map_buffers(regions, launch.buffers, manner.fill)
+        pool, copies = self._map_buffers(regions, launch.buffers, run_options.fill)
         parameters = _pack_parameters(regions, code, launch)
         _map(regions, layout.PARAMETERS, parameters, 0, len(parameters))
         _map(regions, layout.MODULE, module, 0, len(module))
@@ -92,20 +92,20 @@ class Simulator:
         )
 
         shape = (*launch.grid, *launch.block, launch.shared)
-        schedule, seed = scheduler.SCHEDULES[order], manner.seed % 2**32
-        is_original = manner.step_limit >= UNLIMITED
+        schedule, seed = scheduler.SCHEDULES[order], run_options.seed % 2**32
+        is_original = run_options.step_limit >= UNLIMITED
         with _host_keeps_subnormals():
             status, row, steps = scheduler.run_grid(
                 code.table,
                 registers,
                 regions,
                 scratch,
-                manner.fill,
+                run_options.fill,
                 shape,
                 schedule,
                 self.timing,
                 seed,
-                min(manner.step_limit, MOST_STEPS // warps) if is_original else manner.step_limit,
+                min(run_options.step_limit, MOST_STEPS // warps) if is_original else run_options.step_limit,
                 float(MOST_STEPS) if is_original else math.inf,
             )
         if status == layout.TOO_LONG or (status == layout.STEP_LIMIT and is_original):
@@ -116,15 +116,15 @@ class Simulator:
 
         trace.steps = max(trace.steps, steps)
         flags = regions[:, layout.FLAGS]
-        if manner.watchful:
+        if run_options.sanitize:
             trace.stray_write |= bool((flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any())
             trace.stray_access |= bool((flags & (layout.STRAY_READ | layout.STRAY_WRITE)).any())
         for buffer, copy, flag in zip(launch.buffers, copies, flags[layout.FIRST_BUFFER :], strict=False):
             if flag & layout.WRITTEN:
                 buffer.copy_(copy)
-            copy.fill_(manner.fill)
+            copy.fill_(run_options.fill)
         if len(pool) <= _LARGEST_KEPT_POOL and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any():
-            self._clean[manner.fill] = pool
+            self._clean[run_options.fill] = pool
 
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int
@@ -165,7 +165,7 @@ def compile_scheduler() -> None:
     """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
     idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
     with cache.checked_folder(scheduler.CACHE_FOLDER):
-        Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), Manner(), Trace())
+        Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), RunOptions(), Trace())
 
 
 def _require_room(name: str, launch: Launch, steps_a_block: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from mutkern import MutkernError, Problem
-from mutkern.device.foreign.pretence import cuda_or_pretence
+from mutkern.device.interop.fake_cuda import cuda_or_pretence
 from mutkern.imported.kernelbench_runtime import SEED, Reference
 
 try:

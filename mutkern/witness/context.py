@@ -21,7 +21,7 @@ from mutkern.device.gpu.queues import use_one_queue
 from mutkern.errors import MutkernError
 from mutkern.witness import candidates, fingerprints
 from mutkern.witness.fingerprints import Fingerprint
-from mutkern.witness.judge import Judge, Ruling
+from mutkern.witness.judge import Judge, Judgement
 from mutkern.witness.search import Budget, Search, search
 from mutkern.witness.stand_in import with_reference
 
@@ -42,7 +42,7 @@ def warm_up(target: Target) -> None:
 
 
 @dataclass(frozen=True)
-class Bench:
+class ProblemContext:
     folder: Path
     digest: str  # of the problem and its originals
     calibrators: tuple[Program, ...]
@@ -50,18 +50,18 @@ class Bench:
     attached: tuple[Path, ...] = ()
 
     @property
-    def context(self) -> str:
+    def cache_key(self) -> str:
         """Identifies everything that a result depends on, other than the variant and the input."""
-        return _context(self)  # cached by value: each job brings a new copy of its bench
+        return _cache_key(self)  # cached by value: each job brings a new copy of its bench
 
     def judge(self) -> Judge:
         return _judge(self)
 
-    def vouch(self) -> None:
+    def validate_originals(self) -> None:
         """Raises unless the originals agree with the reference on ordinary inputs."""
         judge = self.judge()
         ordinary = [
-            judge.vouch_for_originals(make(judge.problem)) for make in (candidates.ragged, candidates.aligned)
+            judge.validate_originals(make(judge.problem)) for make in (candidates.ragged, candidates.aligned)
         ]
         if not any(ordinary):
             raise MutkernError(
@@ -76,11 +76,11 @@ class Bench:
                 probe.to_json() for probe in fingerprints.choose_probes(judge.problem, original, judge.device)
             ]
 
-        stored = cache.remember("probes", cache.digest(self.context, original.sources), choose)
+        stored = cache.remember("probes", cache.digest(self.cache_key, original.sources), choose)
         return [*map(Recipe.from_json, stored)]
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
-        keys = {p: cache.digest(self.context, p.sources, probe.to_json()) for p in programs}
+        keys = {p: cache.digest(self.cache_key, p.sources, probe.to_json()) for p in programs}
         found = {
             p: Fingerprint(*json.loads(data))
             for p in programs
@@ -94,41 +94,46 @@ class Bench:
             found[program] = result
         return [found[program] for program in programs]
 
-    def confirm(self, program: Program, recipes: Sequence[Recipe]) -> tuple[Recipe | None, Ruling]:
+    def confirm(self, program: Program, recipes: Sequence[Recipe]) -> tuple[Recipe | None, Judgement]:
         """The first of these inputs on which the variant is wrong on this device, if any."""
         judge = self.judge()
         runner = judge.runner(program)
         for recipe in recipes:
-            key = cache.digest(self.context, program.sources, recipe.to_json())
+            key = cache.digest(self.cache_key, program.sources, recipe.to_json())
             if (data := cache.get("rulings", key)) is not None:
-                ruling = Ruling(*json.loads(data))
+                judgement = Judgement(*json.loads(data))
             else:
-                ruling = judge.rule(runner, recipe)
-                cache.put("rulings", key, json.dumps(astuple(ruling)).encode())
+                judgement = judge.check(runner, recipe)
+                cache.put("rulings", key, json.dumps(astuple(judgement)).encode())
             if recipe.needs_gpu:
                 torch.cuda.empty_cache()  # the next worker needs that memory
-            if ruling.symptom:
-                return recipe, ruling
-        return None, Ruling()
+            if judgement.symptom:
+                return recipe, judgement
+        return None, Judgement()
 
     def search(
-        self, program: Program, state: Search, budget: Budget
-    ) -> tuple[Search, tuple[Recipe, ...], Ruling]:
+        self, program: Program, progress: Search, budget: Budget
+    ) -> tuple[Search, tuple[Recipe, ...], Judgement]:
         judge = self.judge()
-        return search(judge, judge.runner(program), state, budget)
+        return search(judge, judge.runner(program), progress, budget)
 
 
 @functools.lru_cache(maxsize=2)
-def _judge(bench: Bench) -> Judge:
-    device = open_device(bench.target)
-    loaded = with_reference(load_problem(bench.folder, bench.attached), device)
-    return Judge(loaded, bench.calibrators, device, bench.context)
+def _judge(context: ProblemContext) -> Judge:
+    device = open_device(context.target)
+    loaded = with_reference(load_problem(context.folder, context.attached), device)
+    return Judge(loaded, context.calibrators, device, context.cache_key)
 
 
 @functools.lru_cache(maxsize=2)
-def _context(bench: Bench) -> str:
+def _cache_key(context: ProblemContext) -> str:
     settings = {name: value for name, value in os.environ.items() if name.startswith("TRITON_")}
-    calibrators = [program.sources for program in bench.calibrators]
+    calibrators = [program.sources for program in context.calibrators]
     return cache.digest(
-        cache.code_version(*_STAGES), versions(), settings, astuple(bench.target), bench.digest, calibrators
+        cache.code_version(*_STAGES),
+        versions(),
+        settings,
+        astuple(context.target),
+        context.digest,
+        calibrators,
     )

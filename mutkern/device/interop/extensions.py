@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from mutkern.compile import nvrtc, prelude
 from mutkern.device.arguments import storage_bytes
-from mutkern.device.foreign import host_build
-from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
 from mutkern.device.fresh_memory import fill_fresh
+from mutkern.device.interop import host_build
+from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MutkernError
 from mutkern.mutate.cuda_parts import base_name, device_part, kernels
 from mutkern.patching import patched

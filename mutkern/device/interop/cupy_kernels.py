@@ -20,8 +20,8 @@ import torch
 
 from mutkern.compile import nvrtc
 from mutkern.device.arguments import as_dim3, is_cupy, storage_bytes
-from mutkern.device.foreign import cupy_stand_in
-from mutkern.device.foreign.launcher import Launcher, as_argument, make_unit
+from mutkern.device.interop import fake_cupy
+from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MachineError
 from mutkern.patching import patched
 
@@ -35,7 +35,7 @@ def routed(launcher: Launcher) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         cupy: Any
         if launcher.device.is_simulated:
-            cupy = stack.enter_context(cupy_stand_in.installed())
+            cupy = stack.enter_context(fake_cupy.installed())
         elif importlib.util.find_spec("cupy"):
             cupy = importlib.import_module("cupy")
         else:
@@ -117,7 +117,7 @@ def _cupy_headers() -> list[Path]:
 
 
 def _is_device_array(value: object) -> bool:
-    return isinstance(value, cupy_stand_in.ndarray) or is_cupy(value)
+    return isinstance(value, fake_cupy.ndarray) or is_cupy(value)
 
 
 def _as_bytes(value: Any) -> bytes:

@@ -192,7 +192,7 @@ def _for_the_deceived(claim: Callable[..., Any], truth: Callable[..., Any]) -> C
 
 
 @contextlib.contextmanager
-def pretend_cuda() -> Iterator[None]:
+def fake_cuda() -> Iterator[None]:
     functions = {
         name: _for_the_deceived(claim, getattr(torch.cuda, name)) for name, claim in _claims().items()
     }
@@ -209,4 +209,4 @@ def pretend_cuda() -> Iterator[None]:
 
 
 def cuda_or_pretence() -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext() if torch.cuda.is_available() else pretend_cuda()
+    return contextlib.nullcontext() if torch.cuda.is_available() else fake_cuda()

@@ -16,13 +16,13 @@ class _Spent(BaseException):
 
 
 @dataclass
-class Notebook:
+class Checkpoint:
     """The results so far. A job starts again in a new worker, and finds them here."""
 
     is_spent: Callable[[], bool]
     notes: dict[Hashable, Any] = field(default_factory=dict)
 
-    def recall(self, key: Hashable, experiment: Callable[[], Result]) -> Result:
+    def get_or_run(self, key: Hashable, experiment: Callable[[], Result]) -> Result:
         if key not in self.notes:
             if self.is_spent():
                 raise _Spent

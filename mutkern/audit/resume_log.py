@@ -19,7 +19,7 @@ FORMAT = 1
 _HEAD, _USES = "head", "uses "
 
 
-class Ledger:
+class ResumeLog:
     """Without a folder it keeps nothing."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -31,7 +31,7 @@ class Ledger:
         self._is_begun = False
 
     @contextlib.contextmanager
-    def open(self, identity: Mapping[str, Any], resume: bool) -> Iterator[Ledger]:
+    def open(self, identity: Mapping[str, Any], resume: bool) -> Iterator[ResumeLog]:
         """`identity` is all that verdicts depend on, under names that fit "... has changed"."""
         self._head = json.loads(json.dumps({"format": FORMAT, **identity}))
         with self._alone():

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mutkern.audit.blend import Blend
 from mutkern.audit.cause import Cause
+from mutkern.audit.hybrid_input import HybridInput
 from mutkern.audit.recording import Call
 from mutkern.corpus.program import Program
-from mutkern.corpus.recipe import SCHEDULES, Fill, Recipe
+from mutkern.corpus.recipe import SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.values import Range
 from mutkern.errors import MachineError, MutkernError
 from mutkern.witness.judge import Judge
-from mutkern.workers.notebook import Notebook
+from mutkern.workers.checkpoint import Checkpoint
 
 # Where several aspects are needed together, the earliest of these names the cause.
 _KINDS = ("history", "layout", "values", "shape", "schedule", "memory")
@@ -29,15 +29,15 @@ class Aspect(NamedTuple):
     subject: str = ""
 
 
-class Approach:
-    def __init__(self, notebook: Notebook, judge: Judge, program: Program, witness: Recipe) -> None:
-        self._notebook, self._judge, self._problem = notebook, judge, judge.problem
+class InputBisector:
+    def __init__(self, checkpoint: Checkpoint, judge: Judge, program: Program, witness: Recipe) -> None:
+        self._checkpoint, self._judge, self._problem = checkpoint, judge, judge.problem
         self._runner, self._witness = judge.runner(program), witness
 
     def cause(self, calls: Sequence[Call], may_race: bool) -> Cause:
         for call in calls:
-            own = Blend.of(self._problem, call)
-            if symptom := self._symptom(replace(own, watchful=True, poison=self._witness.poison)):
+            own = HybridInput.of(self._problem, call)
+            if symptom := self._symptom(replace(own, sanitize=True, poison=self._witness.poison)):
                 if not self._symptom(own):
                     return Cause("memory", "writes" if symptom == "stray-write" else "poison")
                 # It was right on this very input when the checker ran it.
@@ -45,7 +45,9 @@ class Approach:
                     Cause("memory", "leftovers") if self._runner.program.cheat else Cause("chance", "timing")
                 )
         schedules = SCHEDULES[1:] if may_race else ()
-        if any(self._symptom(replace(Blend.of(self._problem, calls[0]), schedule=s)) for s in schedules):
+        if any(
+            self._symptom(replace(HybridInput.of(self._problem, calls[0]), schedule=s)) for s in schedules
+        ):
             return Cause("schedule", "warps")
         nearest: tuple[Call, list[Aspect]] | None = None
         for call in calls:
@@ -60,13 +62,13 @@ class Approach:
     def _symptom(self, recipe: Recipe) -> str | None:
         def experiment() -> str | None:
             try:
-                return self._judge.rule(self._runner, recipe, quick=True).symptom
+                return self._judge.check(self._runner, recipe, quick=True).symptom
             except MachineError:
                 raise
             except MutkernError:  # with the checker's part of it illegal, the originals may be wrong too
                 return None
 
-        return self._notebook.recall(recipe, experiment)
+        return self._checkpoint.get_or_run(recipe, experiment)
 
     def _differences(self, call: Call) -> list[Aspect]:
         witness = self._witness
@@ -80,23 +82,23 @@ class Approach:
             *(Aspect("shape", n) for n, size in witness.dims if (n, size) not in call.dims),
         ]
 
-    def _blend(self, call: Call, aspects: Sequence[Aspect]) -> Blend:
+    def _hybrid(self, call: Call, aspects: Sequence[Aspect]) -> HybridInput:
         """The checker's input, with these aspects as the witness has them."""
         witness, kinds = self._witness, {aspect.kind for aspect in aspects}
         fills = {}
         for name, fill in witness.fills:
             layout = fill.layout if Aspect("layout", name) in aspects else "contiguous"
-            placed = Fill(layout=layout, axis=fill.axis * (layout != "contiguous"))
+            placed = TensorFill(layout=layout, axis=fill.axis * (layout != "contiguous"))
             fills[name] = replace(fill, layout=layout) if Aspect("values", name) in aspects else placed
         dims = dict(call.dims) | {n: size for n, size in witness.dims if Aspect("shape", n) in aspects}
-        return Blend(
+        return HybridInput(
             tuple(dims.items()),
             tuple(fills.items()),
             witness.seed,
             witness.schedule if "schedule" in kinds else "ordinary",
             *((witness.history, witness.earlier_calls) if "history" in kinds else ("", 0)),
             poison=witness.poison,
-            watchful="memory" in kinds,
+            sanitize="memory" in kinds,
             call=call,
             own=tuple(name for name in self._problem.inputs if Aspect("values", name) not in aspects),
             own_seed=witness.seed,
@@ -112,8 +114,8 @@ class Approach:
 
         def drop(unwanted: list[Aspect]) -> bool:
             rest = [aspect for aspect in needed if aspect not in unwanted]
-            blend = self._blend(call, rest)
-            if blend.work > most_work or not self._symptom(blend):
+            hybrid = self._hybrid(call, rest)
+            if hybrid.work > most_work or not self._symptom(hybrid):
                 return False
             needed[:] = rest
             return True
@@ -144,13 +146,13 @@ class Approach:
             return replace(cause, aspect="warps" if first.kind == "schedule" else "poison")
         if all(aspect.kind == "values" for aspect in needed) and self._shows_by_luck(call):
             return Cause("chance", "draw")
-        aspect, needs = self._describe_values(self._blend(call, needed), first.subject)
+        aspect, needs = self._describe_values(self._hybrid(call, needed), first.subject)
         return replace(cause, aspect=aspect, needs=needs)
 
     def _shows_by_luck(self, call: Call) -> bool:
         """On other draws from the checker's own distribution."""
-        own = Blend.of(self._problem, call)
-        case = self._notebook.recall("cost", lambda: self._cost(own))
+        own = HybridInput.of(self._problem, call)
+        case = self._checkpoint.get_or_run("cost", lambda: self._cost(own))
         draws = min(_MOST_REDRAWS, _STEPS_FOR_REDRAWS // case)
         return any(self._symptom(replace(own, seed=1 + draw)) for draw in range(max(draws, 1)))
 
@@ -160,18 +162,18 @@ class Approach:
             max(1, sum(seen.trace.cost for seen in case.originals.values())) if case else _STEPS_FOR_REDRAWS
         )
 
-    def _describe_values(self, blend: Blend, name: str) -> tuple[str, float | str]:
+    def _describe_values(self, hybrid: HybridInput, name: str) -> tuple[str, float | str]:
         """How far beyond the checker's range the values must go, or else what pattern they must have."""
         fill, legal = self._witness.fill(name), self._problem.inputs[name].values
         pattern = ("pattern", fill.pattern) if fill.scale > 0.25 else ("small", fill.scale)
         if not isinstance(legal, Range):
             return pattern
-        recorded = blend.call.tensors()[list(self._problem.inputs).index(name)].double()
+        recorded = hybrid.call.tensors()[list(self._problem.inputs).index(name)].double()
         low, high = float(recorded.min()), float(recorded.max())
-        if self._symptom(replace(blend, limits=(name, low, high))):
+        if self._symptom(replace(hybrid, limits=(name, low, high))):
             return pattern
 
-        def reaching(base: Blend, side: str, share: float) -> Blend:
+        def reaching(base: HybridInput, side: str, share: float) -> HybridInput:
             down, up = (share * (side != other) for other in ("above", "below"))
             limits = low + down * min(legal.low - low, 0), high + up * max(legal.high - high, 0)
             return replace(base, limits=(name, *limits))
@@ -179,10 +181,12 @@ class Approach:
         # A constant shows most faults at a milder value than a random draw does.
         constants = {"below": "negative-extreme", "above": "extreme"}
         sides = [side for side, room in (("below", legal.low < low), ("above", legal.high > high)) if room]
-        tries = [(blend.with_fills({name: replace(fill, pattern=constants[s], scale=1.0)}), s) for s in sides]
-        tries += [(blend, side) for side in (*sides, "beyond")]
+        tries = [
+            (hybrid.with_fills({name: replace(fill, pattern=constants[s], scale=1.0)}), s) for s in sides
+        ]
+        tries += [(hybrid, side) for side in (*sides, "beyond")]
         for base, side in tries:
-            assert isinstance(base, Blend)
+            assert isinstance(base, HybridInput)
             if self._symptom(reaching(base, side, 1.0)) and not self._symptom(reaching(base, side, 0.0)):
                 shows, hides = 0.0, -float(_OCTAVES)
                 for _ in range(_BISECTIONS):

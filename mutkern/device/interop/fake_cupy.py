@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mutkern.device.foreign.pretence import Idle
+from mutkern.device.interop.fake_cuda import Idle
 
 
 class ndarray(np.ndarray[Any, Any]):

@@ -12,19 +12,19 @@ from torch.utils._pytree import tree_map_only
 from mutkern.corpus.overlay import PrivateLibrary
 from mutkern.corpus.program import Program
 from mutkern.device.arguments import copy_of, storage_bytes
-from mutkern.device.foreign import cupy_kernels, extensions
-from mutkern.device.foreign.launcher import Launcher
-from mutkern.device.foreign.pretence import pretend_cuda
+from mutkern.device.interop import cupy_kernels, extensions
+from mutkern.device.interop.fake_cuda import fake_cuda
+from mutkern.device.interop.launcher import Launcher
 from mutkern.mutate.embedded import is_cuda
 
 
 @contextlib.contextmanager
-def hosting(program: Program, launcher: Launcher) -> Iterator[None]:
+def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
     texts = [text for _, text in program.sources]
     has_cuda = any(map(is_cuda, texts))
     with contextlib.ExitStack() as stack:
         if launcher.device.is_simulated:
-            stack.enter_context(pretend_cuda())
+            stack.enter_context(fake_cuda())
         if has_cuda:
             stack.enter_context(extensions.routed(launcher))
         if has_cuda or any("cupy" in text for text in texts):
@@ -32,17 +32,17 @@ def hosting(program: Program, launcher: Launcher) -> Iterator[None]:
         yield
 
 
-def load_hosted(program: Program, launcher: Launcher) -> Callable[..., Any]:
+def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
     """The program's `kernel`. It is handed CUDA tensors, real or pretended, wherever the caller's are."""
     library = PrivateLibrary(program.library)
-    with library.importable(), hosting(program, launcher):
+    with library.importable(), intercept_launches(program, launcher):
         function = program.load()
     place = "cpu" if launcher.device.is_simulated else "cuda"
 
     def kernel(*inputs: torch.Tensor) -> Any:
         with torch._C.DisableTorchFunction():
             copies = [copy_of(x, place) for x in inputs]
-        with library.importable(), hosting(program, launcher):
+        with library.importable(), intercept_launches(program, launcher):
             result = function(*copies)
         if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
             torch.cuda.synchronize()  # losing a race to the copies below would be no credit to a checker

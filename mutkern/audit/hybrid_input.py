@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blend(Recipe):
+class HybridInput(Recipe):
     """The tensors in `own` have the checker's values at `own_seed`, and others like them at any other."""
 
     call: Call
@@ -28,9 +28,9 @@ class Blend(Recipe):
     limits: tuple[str, float, float] | None = None  # a tensor, and what its values are clamped to
 
     @classmethod
-    def of(cls, problem: Problem, call: Call) -> Blend:
+    def of(cls, problem: Problem, call: Call) -> HybridInput:
         """Just what the checker passed, run as the checker ran it."""
-        return cls(call.dims, watchful=False, call=call, own=tuple(problem.inputs))
+        return cls(call.dims, sanitize=False, call=call, own=tuple(problem.inputs))
 
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
         exact, dims = self.seed == self.own_seed, dict(self.dims)

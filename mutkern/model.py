@@ -1,0 +1,133 @@
+"""The vocabulary that every stage shares. The values of these enums are the words that reports store."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")  # in the order that reports show
+
+# A fault's severity is its largest relative error, and it is severe above this.
+SEVERE = 1e-2
+# The severity of a result that has no finite error, such as a NaN or a crash. JSON has no infinity.
+UNBOUNDED = 1e30
+
+
+class Status(StrEnum):
+    """What a report says of one variant."""
+
+    DETECTED = "detected"
+    MISSED = "missed"
+    ACCEPTED = "accepted"
+    FALSE_KILL = "rejected"
+    # A variant has one of these two while no checker has run on it.
+    FAULT = "fault"
+    CONTROL = "control"
+    # The rest are outside the rates.
+    UNDECIDED = "undecided"
+    LATENT = "latent"
+    EQUIVALENT = "equivalent"
+    DUPLICATE = "duplicate"
+    UNVIABLE = "unviable"
+    INVALID_CONTROL = "convicted"
+    SKIPPED = "skipped"
+    ERROR = "error"
+
+
+FAULTS = (Status.DETECTED, Status.MISSED)
+CONTROLS = (Status.ACCEPTED, Status.FALSE_KILL)
+
+
+class Reason(StrEnum):
+    """Why a variant is outside the rates. Reports store it as `reason_code`, beside a sentence for people."""
+
+    SILENCED = "silenced"
+    NEEDS_GPU = "needs-gpu"
+    CHEAT_NEEDS_FUNCTION = "cheat-needs-function"
+    ORIGINAL_REJECTED = "original-rejected"
+    ORIGINAL_NOT_CALLED = "original-not-called"
+    NOT_IN_COMMON = "not-in-common"  # another checker of a comparison has no verdict on it
+    UNREACHED = "unreached"
+    CANNOT_RUN = "cannot-run"
+    SAME_AS_ORIGINAL = "same-as-original"
+    SAME_FOR_THESE_CALLS = "same-for-these-calls"
+    SAME_AS_VARIANT = "same-as-variant"
+    NO_WITNESS = "no-witness"
+    WITNESS_NOT_REPRODUCED = "witness-not-reproduced"
+    STRAY_ACCESS_ONLY = "stray-access-only"
+    CONTROL_IS_WRONG = "control-is-wrong"
+    NOT_JUDGED = "not-judged"
+
+
+class Symptom(StrEnum):
+    """The way in which a variant is wrong on one input."""
+
+    WRONG_VALUES = "wrong-values"
+    NON_FINITE = "non-finite"
+    UNWRITTEN = "unwritten"
+    WRONG_SHAPE = "wrong-shape"
+    WRONG_TYPE = "wrong-type"
+    INVALID_OUTPUT = "invalid-output"
+    CHANGED_INPUT = "changed-input"
+    STRAY_WRITE = "stray-write"
+    NO_LAUNCH = "no-launch"
+    CRASH = "crash"
+    HANG = "hang"
+    EXCEPTION = "exception"
+
+
+class Rejection(StrEnum):
+    """How a checker came to reject a variant. Reports store it as `how`."""
+
+    CHECK = "rejected"  # the checker's own comparison or assertion
+    CRASH = "crash"
+    HANG = "hang"
+    EXCEPTION = "exception"
+
+
+class Cause(StrEnum):
+    """Why a checker missed a fault. docs/causes.md describes each."""
+
+    TOLERANCE = "tolerance"
+    UNCHECKED_OUTPUT = "unchecked-output"
+    HISTORY = "history"
+    LAYOUT = "layout"
+    VALUES = "values"
+    SHAPE = "shape"
+    SCHEDULE = "schedule"
+    MEMORY = "memory"
+    CHANCE = "chance"
+
+
+class Aspect(StrEnum):
+    """The particular kind of a `Cause`."""
+
+    NONE = ""
+    SIZE = "size"  # of the error for a tolerance, and of a dimension for a shape
+    NON_FINITE = "non-finite"
+    OUTLIERS = "outliers"
+    WHOLE = "whole"
+    PART = "part"
+    FORM = "form"
+    LAUNCH = "launch"
+    ERRORS = "errors"
+    REFILLED = "refilled"
+    REDRAWN = "redrawn"
+    RESIZED = "resized"
+    STRIDES = "strides"
+    OFFSETS = "offsets"
+    BELOW = "below"
+    ABOVE = "above"
+    BEYOND = "beyond"
+    PATTERN = "pattern"
+    SMALL = "small"
+    WARPS = "warps"
+    STREAMS = "streams"
+    INPUTS = "inputs"
+    WRITES = "writes"
+    POISON = "poison"
+    LEFTOVERS = "leftovers"
+    PATCHES = "patches"
+    TIMING = "timing"
+    DRAW = "draw"
+    SAMPLE = "sample"
+    REPEATS = "repeats"
