@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT
+from conftest import ROOT, snapshot
 
 import mutkern
 
@@ -72,6 +72,13 @@ def test_a_comparison_is_shown(cli, tmp_path):
 def test_shards_merge():
     merged, whole = mutkern.merge_shards(["shard-1", "shard-2"]), stored("audit/report.json")
     assert verdicts(merged) == verdicts(whole) and merged["families"] == whole["families"]
+
+
+def test_verdicts_are_read_and_kept_but_not_mixed_with_those_of_another_version(released):
+    before = snapshot(released / "unjudged")
+    with pytest.raises(mutkern.MutkernError, match=r"cannot resume: (mutkern|a rule) has changed"):
+        mutkern.run_audit("picky.py", "corpus", out="unjudged", resume=True, **OPTIONS)
+    assert snapshot(released / "unjudged") == before
 
 
 def test_mutants_keep_their_ids_and_witnesses(released):
