@@ -57,6 +57,35 @@ class Reason(StrEnum):
     CONTROL_IS_WRONG = "control-is-wrong"
     NOT_JUDGED = "not-judged"
 
+    def status(self, is_control: bool) -> Status:
+        """The status of a mutant, or of a control, that is outside the rates for this reason."""
+        return _CONTROL_STATUSES[self] if is_control else _MUTANT_STATUSES[self]
+
+
+_MUTANT_STATUSES = {
+    Reason.SILENCED: Status.SKIPPED,
+    Reason.NEEDS_GPU: Status.SKIPPED,
+    Reason.CHEAT_NEEDS_FUNCTION: Status.SKIPPED,
+    Reason.ORIGINAL_REJECTED: Status.SKIPPED,
+    Reason.ORIGINAL_NOT_CALLED: Status.SKIPPED,
+    Reason.NOT_IN_COMMON: Status.SKIPPED,
+    Reason.UNREACHED: Status.UNDECIDED,
+    Reason.CANNOT_RUN: Status.UNVIABLE,
+    Reason.SAME_AS_ORIGINAL: Status.EQUIVALENT,
+    Reason.SAME_FOR_THESE_CALLS: Status.UNDECIDED,
+    Reason.SAME_AS_VARIANT: Status.DUPLICATE,
+    Reason.NO_WITNESS: Status.UNDECIDED,
+    Reason.WITNESS_NOT_REPRODUCED: Status.UNDECIDED,
+    Reason.STRAY_ACCESS_ONLY: Status.LATENT,
+    Reason.CONTROL_IS_WRONG: Status.INVALID_CONTROL,
+    Reason.NOT_JUDGED: Status.ERROR,
+}
+_CONTROL_STATUSES = _MUTANT_STATUSES | {
+    Reason.UNREACHED: Status.SKIPPED,
+    Reason.SAME_FOR_THESE_CALLS: Status.EQUIVALENT,
+    Reason.WITNESS_NOT_REPRODUCED: Status.INVALID_CONTROL,
+}
+
 
 class Symptom(StrEnum):
     """The way in which a variant is wrong on one input."""

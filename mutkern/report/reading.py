@@ -12,7 +12,7 @@ import msgspec
 from mutkern.errors import MutkernError
 from mutkern.files import Json, read_text
 from mutkern.model import CONTROLS, FAULTS
-from mutkern.report import scores, shapes
+from mutkern.report import schema, scores
 from mutkern.report.output import COMPARISON, REPORT
 
 _MOST_BYTES = 2**31
@@ -53,7 +53,7 @@ def _checked(data: Any, name: object) -> Json:
         )
     report = data | {key: value for key, value in _ADDED.items() if key not in data and "mutants" in data}
     try:
-        msgspec.convert(report, shapes.Comparison if "checkers" in report else shapes.Report)
+        msgspec.convert(report, schema.Comparison if "checkers" in report else schema.Report)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise MutkernError(f"{name}: it is damaged: {error}") from None
     if complaint := (_odd_comparison if "checkers" in report else _odd_report)(report):

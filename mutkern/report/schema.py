@@ -1,0 +1,369 @@
+"""The types of a report and of a comparison. JSON is only their serialisation; docs/report.md lists the keys.
+
+A field that is `UNSET` has no key in the JSON, whereas None is written as null. Both are false in a
+condition. The bounds on numbers are checked when a stored report is read, and not when a struct is built.
+Sequences are lists, never tuples, so that `to_json` gives exactly what `json.load` would read back.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from mutkern.files import Json
+from mutkern.model import Aspect, Cause, Reason, Rejection, Status, Symptom
+
+SCHEMA = 1
+
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
+Pair = Annotated[list[Number], Meta(min_length=2, max_length=2)]  # a lower and an upper end
+Intervals = dict[str, Pair]  # 95% intervals in percent, for each family and for "all"
+
+
+def to_json(value: Struct) -> Json:
+    """Turns a struct into plain dicts, lists, strings and numbers, which is what the public API returns."""
+    data: Json = msgspec.to_builtins(value)
+    return data
+
+
+class Witness(Struct, kw_only=True):
+    """The recipe for an input on which a variant is wrong. docs/witnesses.md describes the fields."""
+
+    dims: dict[str, Count]
+    tensors: dict[str, dict[str, Any]]
+    seed: int
+    schedule: str
+    history: str | UnsetType = UNSET
+    earlier_calls: Count | UnsetType = UNSET
+    needs_gpu: str | UnsetType = UNSET
+    poison: str | UnsetType = UNSET
+
+
+class Odds(Struct, kw_only=True):
+    """How often a checker rejected one variant in repeated runs, and how many runs catch it reliably."""
+
+    runs: Count
+    rejections: Count
+    probability: Number
+    interval: Pair
+    runs_for_99: Count | None
+    runs_for_99_at_most: Count | None
+
+
+class Explanation(Struct, kw_only=True):
+    """The details of why a checker missed one fault."""
+
+    aspect: Aspect
+    subject: str | None  # the tensor, dimension or output that it is about
+    # The size, value or pattern of the subject at which the fault shows.
+    needs: Annotated[int, Meta(ge=-(2**62), le=2**62)] | Number | str | None
+    also: list[str]  # what else must change: a `Cause`, then a space and its subject if it has one
+
+
+class Variant(Struct, kw_only=True):
+    """A mutant or a control, and where it is. `mutkern list` gives these fields alone."""
+
+    id: str
+    problem: str
+    file: str
+    line: Annotated[int, Meta(ge=1, le=2**31)]
+    language: str
+    family: Annotated[str, Meta(pattern="^(boundary|sync|precision|arithmetic|cheat)$")]
+    rule: str
+    benign: bool
+    diff: str
+
+
+class Entry(Variant, kw_only=True):
+    """A variant with its results."""
+
+    status: Status
+    reason: str | None = None  # a sentence for people. No logic may depend on it
+    reason_code: Reason | None = None  # set if the variant is outside the rates
+    duplicate_of: str | None = None  # the id of the variant that has the same code
+    witness: Witness | None = None
+    severity: Number | None = None
+    symptom: Symptom | None = None
+    inputs_tried: Count = 0
+    # Only controls have these two.
+    held_out: bool | UnsetType = UNSET
+    changes_bits: bool | UnsetType = UNSET
+    # An audit sets these three for every entry. `mutkern witness` runs no checker, and leaves them out.
+    how: Rejection | UnsetType | None = UNSET
+    error: Number | UnsetType | None = UNSET
+    repeats: Odds | UnsetType | None = UNSET
+    # An audit sets these three for mutants, and not for controls.
+    exposed: Symptom | UnsetType | None = UNSET
+    cause: Cause | UnsetType | None = UNSET
+    explanation: Explanation | UnsetType | None = UNSET
+    # Only a library's entries have these two.
+    test: str | UnsetType | None = UNSET
+    tests_run: Count | UnsetType = UNSET
+
+
+class Environment(Struct, kw_only=True):
+    """The device and the software on which an audit ran."""
+
+    device: Literal["cpu", "cuda"]
+    simulated: bool
+    hardware: str
+    architecture: str
+    versions: dict[str, str]
+
+
+class Settings(Struct, kw_only=True):
+    """The options that an audit ran with."""
+
+    checker: str | UnsetType = UNSET  # a comparison has none
+    preset: bool | UnsetType = UNSET  # a library's report has none
+    corpus: str | None
+    seed: int
+    family: list[str]
+    rule: list[str]
+    sample: Count | None
+    stratify: bool = False
+    since: str | None = None
+    repeats: Count
+    explain: bool
+    shard: Annotated[list[Count], Meta(min_length=2, max_length=2)] | None = None  # K and N of --shard K/N
+    # Only a library's report has these three.
+    mutate: list[str] | UnsetType = UNSET
+    pytest_args: list[str] | UnsetType = UNSET
+    precision: str | UnsetType = UNSET
+
+
+class LeftOut(Struct, kw_only=True):
+    """How many variants are outside the rates for one reason."""
+
+    status: Status
+    why: str
+    mutants: Count
+    controls: Count
+
+
+class Provenance(Struct, kw_only=True):
+    """What is needed to repeat an audit, and to tell whether two audits had the same inputs."""
+
+    command: str
+    folder: str | None
+    hashes: dict[str, str | None]
+    left_out: list[LeftOut] = []  # `scores.assemble` fills it
+
+
+class Since(Struct, kw_only=True):
+    """The commit that --since named."""
+
+    commit: str
+    everything: str | None  # a changed file that made it necessary to audit every line
+
+
+class Original(Struct, kw_only=True):
+    """What the checker said of one unchanged implementation."""
+
+    problem: str
+    file: str
+    status: Status  # ACCEPTED, or FALSE_KILL if every run rejected it
+    runs: Count
+    rejections: Count
+    inputs_vary: bool
+    error: Number | None
+
+
+class DimCoverage(Struct, kw_only=True):
+    """The sizes that a checker gave to one dimension, and the sizes that are legal."""
+
+    reached: Annotated[list[Count], Meta(min_length=1)]
+    legal: str
+    low: Count
+    high: Count
+    tile: Count | None
+    outside: str | None  # how the checker left the legal range, if it did
+
+
+class TensorCoverage(Struct, kw_only=True):
+    """The values and layouts that a checker gave to one tensor, and those that are legal."""
+
+    reached: Pair | None
+    legal: str
+    low: Number | UnsetType = UNSET
+    high: Number | UnsetType = UNSET
+    strided: bool
+    may_be_strided: bool
+    outside: str | None
+
+
+class Coverage(Struct, kw_only=True):
+    """The inputs that a checker tried on one problem, or on one function of a library."""
+
+    problem: str
+    dims: dict[str, DimCoverage]
+    tensors: dict[str, TensorCoverage]
+
+
+class Tests(Struct, kw_only=True):
+    """What a library's tests did on the unchanged code."""
+
+    collected: Count
+    reaching: list[str]
+    skipped: list[str]
+    failing_elsewhere: list[str]
+    calls: Count
+
+
+class UnreachedKernel(Struct, kw_only=True):
+    """A kernel of a library that no test launches."""
+
+    file: str
+    line: Count
+    name: str
+
+
+class Shard(Struct, kw_only=True):
+    """What a merge needs to know about one shard."""
+
+    whole: str  # a digest of the ids in all shards
+    ids: list[str]
+    codes: dict[str, str]  # for each id, a digest of the compiled code, which duplicates share
+
+
+class Counts(Struct, kw_only=True):
+    """The numbers behind the rates, for one family or for all."""
+
+    faults: Count = 0
+    detected: Count = 0
+    severe_faults: Count = 0
+    severe_detected: Count = 0
+    controls: Count = 0
+    false_kills: Count = 0
+    undecided: Count | UnsetType = UNSET  # set only where `Head.counts_undecided` holds
+
+    @property
+    def possible_faults(self) -> int:
+        """The faults and the undecided survivors. This is the base of the lowest detection rate."""
+        return self.faults + (self.undecided or 0)
+
+
+class Finding(Struct, kw_only=True):
+    """A group of missed faults that have the same cause, and the remedy for it."""
+
+    problem: str | None
+    cause: Cause
+    aspect: Aspect | None
+    subject: str | None
+    faults: Count
+    text: str
+    remedy: str
+    mutants: list[str]
+
+
+class Point(Struct, kw_only=True):
+    """What one value of rtol = atol would detect, and how many controls it would reject."""
+
+    tolerance: Annotated[float, Meta(gt=0, le=1e30)]
+    detected: Count
+    false_kills: Count
+
+
+class Window(Struct, kw_only=True):
+    """The tolerances that accept all correct variants of a problem, and reject all of its exposed faults."""
+
+    problem: str
+    low: Number
+    high: Number
+    exists: bool
+    overlap: Count  # the faults whose error is no larger than `low`
+
+
+class Tolerance(Struct, kw_only=True):
+    """The tolerance curve: what other tolerances would have made of the answers that the checker got."""
+
+    faults: Count
+    controls: Count
+    curve: list[Point]
+    windows: list[Window]
+
+
+class Run(Struct, kw_only=True):
+    """The fields that a report and a comparison share."""
+
+    schema: int = SCHEMA
+    environment: Environment
+    settings: Settings
+    provenance: Provenance | None = None  # the earliest reports have none
+    assumptions: list[str] = []
+    since: Since | None = None
+
+
+class Head(Run, kw_only=True):
+    """The part of a report that is not about one variant, and does not follow from the variants."""
+
+    originals: list[Original]
+    coverage: list[Coverage]
+    # Only a library's report has these three.
+    tests: Tests | UnsetType = UNSET
+    unreached_kernels: list[UnreachedKernel] | UnsetType = UNSET
+    autotune: dict[str, dict[str, str]] | UnsetType = UNSET
+    sources: dict[str, str] = {}
+    shard: Shard | UnsetType = UNSET
+
+    @property
+    def counts_undecided(self) -> bool:
+        """Whether a survivor that was not shown wrong may be a fault, which makes the detection rate a range.
+
+        This holds for a library, because it declares no legal inputs that could be searched for a witness.
+        """
+        return bool(self.tests)
+
+    @property
+    def has_severities(self) -> bool:
+        """Whether detected faults have a severity. Early library reports have neither it nor originals."""
+        return bool(self.originals)
+
+
+class Report(Head, kw_only=True):
+    """The result of auditing one checker. It is stored as report.json."""
+
+    complete: bool
+    families: dict[str, Counts]
+    intervals: Intervals | None = None
+    detection_range: list[Number | None] | UnsetType = UNSET
+    findings: list[Finding]
+    tolerance: Tolerance | None
+    mutants: list[Entry]
+    controls: list[Entry]
+    excluded_controls: list[Entry]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [*self.mutants, *self.controls, *self.excluded_controls]
+
+
+class CheckerScore(Struct, kw_only=True):
+    """One checker's row in a comparison."""
+
+    name: str
+    hash: str
+    seconds: Annotated[float, Meta(ge=0, le=1e30)]
+    families: dict[str, Counts]
+    intervals: Intervals | None
+    rejected_originals: list[str]
+    unjudged: dict[str, Count] = {}  # for each reason, the faults that the checker could not be run on
+
+
+class SharedVariant(Variant, kw_only=True):
+    """A fault or a control that every checker of a comparison has judged."""
+
+    witness: Witness | None
+    severity: Number | None
+    rejected_by: list[str]
+
+
+class Comparison(Run, kw_only=True):
+    """The result of auditing several checkers on the same variants. It is stored as comparison.json."""
+
+    complete: bool
+    checkers: Annotated[list[CheckerScore], Meta(min_length=1)]
+    unusable: dict[str, str]  # for each checker that has no score, the reason
+    not_common: list[str]
+    variants: list[SharedVariant]
