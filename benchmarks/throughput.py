@@ -24,7 +24,7 @@ from tabulate import tabulate
 import mutkern
 from mutkern import selection
 from mutkern.report import scores, text
-from mutkern.workers.parent import Parent
+from mutkern.workers.forkserver_client import ForkServerClient
 
 ROOT = Path(__file__).parents[1]
 CHECKER = ROOT / "examples" / "generic" / "checker.py"
@@ -51,7 +51,9 @@ def audit(corpus: str, language: str | None, **options: Any) -> None:
     try:
         with (
             mock.patch.object(selection, "select", in_language),
-            mock.patch.object(Parent, "fork", autospec=True, side_effect=Parent.fork) as fork,
+            mock.patch.object(
+                ForkServerClient, "fork", autospec=True, side_effect=ForkServerClient.fork
+            ) as fork,
         ):
             report = mutkern.run_audit(CHECKER, corpus, progress=progress, **options)
         progress("", 0, 0)

@@ -33,11 +33,11 @@ def test_no_worker_or_daemon_is_running_once_the_pool_has_closed():
         assert not any(map(is_running, pids))
 
 
-def test_dismissed_workers_have_ended_before_a_job_is_tried_alone():
+def test_stopped_workers_have_ended_before_a_job_is_tried_alone():
     with contextlib.closing(LocalPool(2, nothing, nothing)) as pool:
         for disposable in (False, True) * 50:
             pids = pool.map("", os.getpid, [()] * 2, disposable=disposable)
-            pool.dismiss()
+            pool.stop_workers()
             assert not any(map(is_running, pids))
 
 

@@ -1,4 +1,4 @@
-"""How many workers this machine can carry."""
+"""Chooses the number of workers from this machine's cores and memory."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from pathlib import Path
 
 import psutil
 
-WORKER_BYTES = 3 * 2**29  # on the host, and on a GPU, where each holds a CUDA context of its own
-MOST_FOR_A_GPU = 16
+WORKER_BYTES = 3 * 2**29  # needed on the host, and also on the GPU, where each worker has a CUDA context
+MAX_WORKERS_PER_GPU = 16
 
 
-def default_size(free_on_gpus: Sequence[int] = (), groups: Path = Path("/sys/fs/cgroup")) -> int:
-    """One for each core, as far as memory goes. A container's limits count, which `groups` holds."""
+def default_size(free_on_gpus: Sequence[int] = (), cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Returns one worker for each core, or fewer if memory is short or a container's cgroup sets limits."""
     limits: list[float] = [len(os.sched_getaffinity(0)), psutil.virtual_memory().available // WORKER_BYTES]
-    if len(quota := _numbers(groups / "cpu.max")) == 2:
+    if len(quota := _numbers(cgroup / "cpu.max")) == 2:
         limits.append(math.ceil(quota[0] / quota[1]))
-    limits += [most // WORKER_BYTES for most in _numbers(groups / "memory.max")]
-    if free_on_gpus:  # they all get as many
-        limits.append(len(free_on_gpus) * min(MOST_FOR_A_GPU, min(free_on_gpus) // WORKER_BYTES))
+    limits += [limit // WORKER_BYTES for limit in _numbers(cgroup / "memory.max")]
+    if free_on_gpus:  # every GPU gets the same number of workers
+        limits.append(len(free_on_gpus) * min(MAX_WORKERS_PER_GPU, min(free_on_gpus) // WORKER_BYTES))
     return max(1, int(min(limits)))
 
 

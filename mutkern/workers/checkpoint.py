@@ -1,4 +1,8 @@
-"""Jobs of many experiments, any of which may leave the worker unusable, as a crash on a GPU does."""
+"""Lets a job of many kernel runs continue in a new worker when one run makes its worker unusable.
+
+For example, an illegal memory access destroys the CUDA context. The job then starts again from the top in
+a new worker, and takes the results of the runs that it has already done from its checkpoint.
+"""
 
 from __future__ import annotations
 
@@ -11,31 +15,34 @@ from mutkern.workers.pool import Step
 Result = TypeVar("Result")
 
 
-class _Spent(BaseException):
-    pass
+class _WorkerSpent(BaseException):
+    """Unwinds a job whose worker can run no more kernels."""
 
 
 @dataclass
 class Checkpoint:
-    """The results so far. A job starts again in a new worker, and finds them here."""
+    """The results of a job's runs so far. `is_spent` says whether the current worker is unusable."""
 
     is_spent: Callable[[], bool]
-    notes: dict[Hashable, Any] = field(default_factory=dict)
+    results: dict[Hashable, Any] = field(default_factory=dict)
 
-    def get_or_run(self, key: Hashable, experiment: Callable[[], Result]) -> Result:
-        if key not in self.notes:
+    def get_or_run(self, key: Hashable, run: Callable[[], Result]) -> Result:
+        if key not in self.results:
             if self.is_spent():
-                raise _Spent
-            self.notes[key] = experiment()
-        result: Result = self.notes[key]
+                raise _WorkerSpent
+            self.results[key] = run()
+        result: Result = self.results[key]
         return result
 
     def step(self, function: Callable[..., Any], *arguments: Any, fallback: Any = None) -> Any:
-        """`function` takes the notebook and then the arguments. It must ask the same questions each time."""
+        """Returns a Step that calls `function(checkpoint, *arguments)`, in as many workers as it takes.
+
+        The function must ask for the same keys each time that it starts again.
+        """
         return Step(self._attempt, (function, arguments, fallback), fallback=fallback)
 
     def _attempt(self, function: Callable[..., Any], arguments: tuple[Any, ...], fallback: Any) -> Any:
         try:
             return function(self, *arguments)
-        except _Spent:
+        except _WorkerSpent:
             return self.step(function, *arguments, fallback=fallback)

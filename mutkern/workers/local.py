@@ -1,4 +1,4 @@
-"""Worker processes on this machine. Those that die, hang, leak or are spent get replaced."""
+"""Runs workers on this machine. A worker that dies, hangs, leaks or becomes unusable is replaced."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from mutkern.workers.parent import Parent
+from mutkern.workers.forkserver_client import ForkServerClient
 from mutkern.workers.pool import Environment, Failure, Pool, Progress, Step
 from mutkern.workers.processes import is_alive, wait_for_end
 
 
 @dataclass
 class _Worker:
+    """A worker process, as the controller sees it."""
+
     pid: int
     connection: Connection
     gpu: str | None
@@ -33,6 +35,8 @@ class _Worker:
 
 @dataclass(frozen=True)
 class _Job:
+    """A step that a worker is running."""
+
     index: int
     step: Step
     disposable: bool
@@ -41,9 +45,11 @@ class _Job:
 
 
 class LocalPool(Pool):
-    """`warm_up` runs once, before forking. A worker is replaced when `is_spent` says so after a step.
+    """A pool of workers that are forked from one fork server.
 
-    Given `gpus`, as CUDA_VISIBLE_DEVICES names them, each worker sees only one.
+    `warm_up` runs once in the fork server. `is_spent` runs in a worker after each step, and returns True if
+    that worker is unusable and must be replaced. `gpus` are values for CUDA_VISIBLE_DEVICES: if there are
+    any, each worker sees only one of them.
     """
 
     def __init__(
@@ -58,18 +64,18 @@ class LocalPool(Pool):
         self.size, self._gpus = size, gpus
         self._idle: list[_Worker] = []
         self._busy: dict[Connection, _Job] = {}
-        self._ending: list[int] = []  # killed, but perhaps not gone
-        self._parent = Parent.obtain(warm_up, is_spent)
+        self._killed: list[int] = []  # killed, but perhaps not gone
+        self._server = ForkServerClient.obtain(warm_up, is_spent)
 
     def prepare(self, function: Callable[..., object], *arguments: Any, is_harmless: bool) -> None:
-        """Runs it in the process that forks workers, so that later ones start with what it did.
+        """Calls the function in the fork server, so that workers forked later inherit its effects.
 
-        Unless it `is_harmless`, that process is not kept for another pool.
+        `is_harmless` says that those effects cannot disturb another pool, which may then reuse the server.
         """
-        self._parent.prepare(function, arguments, is_harmless)
+        self._server.prepare(function, arguments, is_harmless)
 
     def start(self, index: int, step: Step, disposable: bool) -> None:
-        worker = self._hire(step.environment) if disposable else self._worker_for(step)
+        worker = self._start_worker(step.environment) if disposable else self._worker_for(step)
         worker.topic = step.topic
         self._busy[worker.connection] = _Job(index, step, disposable, worker, time.monotonic() + step.seconds)
         with contextlib.suppress(OSError):  # a dead worker is noticed in collect()
@@ -80,15 +86,15 @@ class LocalPool(Pool):
             if step.environment <= worker.environment:
                 self._idle.remove(worker)
                 return worker
-        if self._idle:  # the new one needs its memory
+        if self._idle:  # free its memory for the new worker
             self._kill(self._idle.pop(0))
-        return self._hire(step.environment)
+        return self._start_worker(step.environment)
 
-    def _hire(self, environment: Environment) -> _Worker:
+    def _start_worker(self, environment: Environment) -> _Worker:
         taken = [job.worker.gpu for job in self._busy.values()]
         gpu = min(self._gpus, key=taken.count, default=None)
         variables = dict(environment) | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
-        return _Worker(*self._parent.fork(variables), gpu, environment)
+        return _Worker(*self._server.fork(variables), gpu, environment)
 
     def collect(self) -> list[tuple[int, Any]]:
         soonest = min(job.deadline for job in self._busy.values())
@@ -119,14 +125,14 @@ class LocalPool(Pool):
 
     def _kill(self, worker: _Worker) -> None:
         worker.kill()
-        self._ending = [*filter(is_alive, self._ending), worker.pid]
+        self._killed = [*filter(is_alive, self._killed), worker.pid]
 
-    def dismiss(self) -> None:
+    def stop_workers(self) -> None:
         for worker in (*self._idle, *(job.worker for job in self._busy.values())):
             self._kill(worker)
         self._idle, self._busy = [], {}
-        wait_for_end(self._ending)  # a job that is tried alone needs their memory
+        wait_for_end(self._killed)  # a job that is tried alone needs their memory
 
     def close(self) -> None:
-        self.dismiss()
-        self._parent.release()
+        self.stop_workers()
+        self._server.release()

@@ -1,4 +1,4 @@
-"""Ending processes. One that is killed holds its memory for some time after the signal."""
+"""Kills processes and waits for them, since a killed process keeps its memory for some time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 import psutil
 
-_MOST_SECONDS = 10  # one that is stuck in a driver may never end
+_WAIT_SECONDS = 10  # a process that is stuck in a driver may never end
 
 
 def is_alive(pid: int) -> bool:
@@ -23,13 +23,13 @@ def wait_for_end(pids: Collection[int]) -> None:
 
 
 def kill_descendants(pid: int) -> None:
-    """Returns once they have ended."""
-    # One look is not enough: it misses the children of a process that ends while it is taken.
+    """Kills every descendant of the process, and returns when they have ended."""
+    # One scan is not enough: it misses the children of a process that ends during the scan.
     _wait_while(lambda: _kill_living(pid) or _kill_living(pid))
 
 
 def _kill_living(ancestor: int) -> bool:
-    """Whether there were any."""
+    """Kills the descendants, and returns whether any was alive."""
     found = False
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(ancestor).children(recursive=True):
@@ -40,6 +40,6 @@ def _kill_living(ancestor: int) -> bool:
 
 
 def _wait_while(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _MOST_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while condition() and time.monotonic() < deadline:
         time.sleep(0.005)

@@ -1,4 +1,4 @@
-"""The controller's handle on the process that forks workers."""
+"""The controller starts the fork server and talks to it through this module."""
 
 from __future__ import annotations
 
@@ -15,41 +15,45 @@ from typing import Any
 
 from mutkern import cache
 from mutkern.errors import IncompleteError, MutkernError
-from mutkern.workers.nursery import FORK, PREPARE
+from mutkern.workers.forkserver import FORK, PREPARE
 from mutkern.workers.processes import kill_descendants
 
-# Starting one takes seconds, so the last is kept for a program's next call, if that would start the same.
-_spare: dict[object, Parent] = {}
+# A fork server takes seconds to start, so the last one is kept. The program's next pool reuses it if it
+# needs the same settings.
+_spare: dict[object, ForkServerClient] = {}
 
 
-class Parent:
+class ForkServerClient:
+    """Starts a fork server (see forkserver.py) and sends it requests."""
+
     def __init__(self, key: object, setup: bytes, environment: dict[str, str]) -> None:
-        self._key, self._ready, self._asking = key, False, False
+        self._key, self._ready, self._awaits_reply = key, False, False
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mutkern.workers.nursery", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "mutkern.workers.forkserver", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is the controller's to handle
+                start_new_session=True,  # only the controller handles Ctrl-C
             )
         self._replies = Connection(os.dup(self._socket.fileno()))
         self._replies.send_bytes(setup)
 
     @classmethod
-    def obtain(cls, warm_up: Callable[[], None], is_spent: Callable[[], bool]) -> Parent:
+    def obtain(cls, warm_up: Callable[[], None], is_spent: Callable[[], bool]) -> ForkServerClient:
+        """Returns the spare fork server if it was started with the same settings, or else a new one."""
         setup, environment = pickle.dumps((warm_up, is_spent)), _environment()
-        environment.pop("PYTEST_CURRENT_TEST", None)  # it changes with every test of a user's
+        environment.pop("PYTEST_CURRENT_TEST", None)  # pytest changes it for every test
         key = (setup, Path.cwd(), tuple(environment.items()))
         if (spare := _spare.pop(key, None)) is not None and spare._process.poll() is None:
             return spare
         return cls(key, setup, environment)
 
     def fork(self, environment: dict[str, str]) -> tuple[int, Connection]:
-        """A new worker's process id, and the connection to it."""
+        """Starts a worker. Returns its process id and the connection to it."""
         ours, theirs = socket.socketpair()
 
         def request() -> None:
@@ -57,33 +61,37 @@ class Parent:
             self._replies.send(environment)
 
         with ours, theirs:
-            return self._ask(request), Connection(ours.detach())
+            return self._request(request), Connection(ours.detach())
 
     def prepare(self, function: Callable[..., object], arguments: tuple[Any, ...], is_harmless: bool) -> None:
+        """Calls the function in the fork server itself."""
+
         def request() -> None:
             self._socket.send(PREPARE)
             self._replies.send((function, arguments))
 
         self._key = self._key if is_harmless else None
-        self._ask(request)
+        self._request(request)
 
-    def _ask(self, request: Callable[[], object]) -> Any:
+    def _request(self, request: Callable[[], object]) -> Any:
         try:
-            self._asking = True
-            if not self._ready and (complaint := self._replies.recv()) is not None:
-                raise MutkernError(f"cannot start a worker: {complaint}")
+            self._awaits_reply = True
+            if not self._ready and (error := self._replies.recv()) is not None:
+                raise MutkernError(f"cannot start a worker: {error}")
             self._ready = True
             request()
             answer = self._replies.recv()
-            self._asking = False
+            self._awaits_reply = False
             return answer
         except (EOFError, OSError):
             raise IncompleteError("cannot start a worker: the process that forks them has died") from None
 
     def release(self) -> None:
+        """Kills all workers, and keeps the fork server as the spare if it can be reused."""
         _stop_spare()
         kill_descendants(self._process.pid)
-        if self._asking or self._key is None:  # a late answer would be taken for that to the next question
+        # After an interrupted request, its late reply would be mistaken for the reply to the next one.
+        if self._awaits_reply or self._key is None:
             self._stop()
         else:
             _spare[self._key] = self

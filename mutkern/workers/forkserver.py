@@ -1,7 +1,7 @@
-"""The process that forks workers, and the loop that they run.
+"""The fork server is the process that forks workers. This module also has the loop that workers run.
 
-It imports torch once and never touches CUDA, so replacing a worker after a GPU fault costs a fork
-instead of an import. Unlike multiprocessing's fork server, it does not re-run the user's main script.
+The server imports torch once and never touches CUDA, so replacing a worker after a GPU exception costs a
+fork instead of an import. Unlike multiprocessing's fork server, it does not run the user's main script again.
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ from mutkern.workers.processes import kill_descendants
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 FORK, PREPARE = b"f", b"p"
-_MOST_GROWTH_BYTES = 2**30  # of a worker, since its first job
+_MAX_GROWTH_BYTES = 2**30  # a worker that has grown by more since its first job is replaced
 
 
 def main(descriptor: int) -> None:
-    # Orphans come here, so that even a checker's daemons can be found and ended.
+    # Orphaned processes become this one's children, so even a checker's daemons can be found and killed.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     try:
         _serve(socket.socket(fileno=descriptor), Connection(os.dup(descriptor)))
@@ -44,7 +44,7 @@ def _serve(requests: socket.socket, controller: Connection) -> None:
     except Exception as error:
         controller.send(describe(error))
         return
-    gc.freeze()  # or each worker's collections would walk all of torch, and copy its pages
+    gc.freeze()  # or garbage collection in each worker would visit all of torch, and copy its pages
     controller.send(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the workers
     while True:
@@ -72,7 +72,7 @@ def _work(controller: Connection, is_spent: Callable[[], bool]) -> None:
     os.setsid()  # so that whatever a checker starts can be killed with it
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with contextlib.suppress(OSError):  # when memory runs out, the kernel is to spare the controller
+    with contextlib.suppress(OSError):  # if memory runs out, Linux should kill a worker first
         Path("/proc/self/oom_score_adj").write_text("1000")
     # A checker's children must not hold the connection open, or this process's death would go unnoticed.
     os.set_inheritable(controller.fileno(), False)
@@ -90,8 +90,8 @@ def _work(controller: Connection, is_spent: Callable[[], bool]) -> None:
             return
         size = process.memory_info().rss
         first_size = first_size or size
-        is_littered = size - first_size > _MOST_GROWTH_BYTES or _has_children()
-        controller.send((result, isinstance(result, Failure) or is_littered or is_spent()))
+        has_leaked = size - first_size > _MAX_GROWTH_BYTES or _has_children()
+        controller.send((result, isinstance(result, Failure) or has_leaked or is_spent()))
 
 
 def _has_children() -> bool:
