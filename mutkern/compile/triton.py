@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from triton import knobs
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
-from triton.runtime.cache import FileCacheManager, triton_key
 
 from mutkern import cache
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
+from mutkern.patching import patched
+from mutkern.private_api import CUDABackend, FileCacheManager, triton_driver, triton_key
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
 
@@ -42,19 +42,13 @@ def warm_up(arch: int) -> None:
 @contextlib.contextmanager
 def routed(arch: int, shared_limit: int, launcher: Launcher) -> Iterator[None]:
     """Outside this block Triton is left as it was, since a checker may launch kernels of its own."""
-    # `driver.active` would look for a GPU when none has been set yet.
-    previous_driver, make_cubin = driver._active, CUDABackend.make_cubin
     with knobs.cache.scope(), knobs.compilation.scope():
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
         knobs.compilation.disable_line_info = True
         knobs.compilation.store_binary_only = True
-        CUDABackend.make_cubin = _extract_instead_of_assembling
-        driver.set_active(_Driver(arch, shared_limit, launcher))
-        try:
+        replacement = _Driver(arch, shared_limit, launcher)
+        with patched(CUDABackend, make_cubin=_extract_instead_of_assembling), triton_driver(replacement):
             yield
-        finally:
-            CUDABackend.make_cubin = make_cubin
-            driver.set_active(previous_driver)
 
 
 def compile_error(error: BaseException) -> CompileError | None:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from mutkern.compile.kernel import Kernel, Parameter
-from mutkern.device.base import Dim3, KernelCrash, Launch, Pointer
+from mutkern.device.base import Dim3, InvalidLaunch, Launch, Pointer
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -89,7 +89,7 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
         arguments.append(packed)
     limits = zip((*grid, *block), (*_MAX_GRID, *_MAX_BLOCK), strict=True)
     if not all(1 <= size <= most for size, most in limits) or math.prod(block) > 1024 or shared < 0:
-        raise KernelCrash(f"invalid launch of {kernel.name}: grid {grid}, block {block}, shared {shared}")
+        raise InvalidLaunch(f"invalid launch of {kernel.name}: grid {grid}, block {block}, shared {shared}")
     return Launch(grid, block, shared, list(buffers.values()), arguments)
 
 

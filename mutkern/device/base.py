@@ -29,6 +29,10 @@ class KernelCrash(RuntimeError):
     """An illegal address, a trap, or a launch that CUDA would refuse."""
 
 
+class InvalidLaunch(KernelCrash):
+    """A launch whose grid, block or shared memory size CUDA would refuse, so that no kernel ran."""
+
+
 class KernelHang(BaseException):
     """A deadlock, or a loop past the step limit. Not an Exception: no caller could have caught a hang."""
 

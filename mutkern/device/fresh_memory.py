@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from mutkern.device.arguments import storage_bytes
+from mutkern.private_api import active_torch_modes, deterministic_mode_fills_memory, set_active_torch_modes
 
 _UNINITIALISED = (
     torch.empty,
@@ -34,10 +35,7 @@ class FreshMemory(TorchFunctionMode):
 
 def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
     """In deterministic mode torch writes NaN into new tensors. A checker that asks for that has earned it."""
-    torch_fills = (
-        torch.are_deterministic_algorithms_enabled()
-        and torch._C._get_deterministic_fill_uninitialized_memory()
-    )
+    torch_fills = torch.are_deterministic_algorithms_enabled() and deterministic_mode_fills_memory()
     if not torch_fills and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
         storage_bytes(tensor).fill_(fill)
 
@@ -45,13 +43,8 @@ def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
 @contextlib.contextmanager
 def beneath_other_modes(*ours: TorchFunctionMode) -> Iterator[None]:
     """A checker's own mode then acts after these, and whatever poison it writes stays."""
-    theirs = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
-    for mode in (*ours, *reversed(theirs)):
-        torch._C._push_on_torch_function_stack(mode)
+    set_active_torch_modes([*ours, *active_torch_modes()])
     try:
         yield
     finally:
-        stack = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
-        for mode in reversed(stack):
-            if mode not in ours:
-                torch._C._push_on_torch_function_stack(mode)
+        set_active_torch_modes([mode for mode in active_torch_modes() if mode not in ours])

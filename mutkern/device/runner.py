@@ -19,11 +19,17 @@ from mutkern.device.base import Device, Dim3, LoadedKernel, RunOptions, StepLimi
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.interop.intercept import load_external
 from mutkern.errors import MutkernError
+from mutkern.private_api import without_torch_modes
 
 # A variant hangs when one of its warps takes more than this many times the steps of the
 # original's busiest warp on the same input, and more than the minimum.
 HANG_FACTOR = 64
 MIN_STEP_LIMIT = 2**22
+
+
+def step_limit(original_steps: int) -> int:
+    """The number of steps after which a variant counts as hung, given the original's `Trace.steps`."""
+    return max(MIN_STEP_LIMIT, HANG_FACTOR * original_steps)
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,8 @@ class Runner:
             return self._call(inputs, replace(run_options, step_limit=MIN_STEP_LIMIT))
         except StepLimitReached:
             # Few calls get here, so the original's cost is measured only now.
-            limit = HANG_FACTOR * self.original(inputs, RunOptions())[1].steps
-            if limit <= MIN_STEP_LIMIT:
+            limit = step_limit(self.original(inputs, RunOptions())[1].steps)
+            if limit == MIN_STEP_LIMIT:
                 raise
         return self._call(inputs, replace(run_options, step_limit=limit))
 
@@ -148,7 +154,7 @@ class Runner:
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
         call = _calls[-1]
-        with torch._C.DisableTorchFunction():
+        with without_torch_modes():
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
             if (stream := current_stream()) != self._callers_stream:
                 bound = replace(bound, other_stream=stream)

@@ -17,6 +17,7 @@ from mutkern.imported.declaration import Declaration, identifier
 from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.imported.kernelbench_sizes import Sample, describe_shapes, scaled_down
 from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
+from mutkern.private_api import ConvolutionModule
 from mutkern.words import listed
 
 _PROBLEM, _SOLUTION = (re.compile(rf"^class {name}\b", re.MULTILINE) for name in ("Model", "ModelNew"))
@@ -128,7 +129,7 @@ def _declare(name: str, source: str, solutions: dict[str, str], settings: Import
             if published.get(constant) == n
         }
         declared.solutions[file.removesuffix(".py")] = ({"file": file}, {file: with_constants(text, copied)})
-    convolves = any(isinstance(m, torch.nn.modules.conv._ConvNd) for m in sample.model.modules())
+    convolves = any(isinstance(m, ConvolutionModule) for m in sample.model.modules())
     declared.allow_tf32_if_used(list(solutions.values()), convolves)
     return declared
 

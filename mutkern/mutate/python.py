@@ -49,6 +49,16 @@ _LEVELS = (
 _PRECEDENCE = {name: level for level, names in enumerate(_LEVELS) for name in names.split()}
 _OPERATIONS = ("BinaryOperation", "BooleanOperation", "UnaryOperation")
 _NEVER_MUTATED = ("Annotation", "Assert", "Raise", "Import", "ImportFrom", "FormattedString")
+_JIT = "jit"
+
+
+def is_jit(decorator: ast.expr) -> bool:
+    """Whether a decorator makes its function a Triton function, as `@triton.jit` and `@jit(...)` do.
+
+    This is the test that gives a mutant the language "triton". It looks only for the name `jit`, so it
+    also accepts `@torch.jit.script`. It does not prove that the function is compiled to PTX.
+    """
+    return any(_JIT in (getattr(n, "id", None), getattr(n, "attr", None)) for n in ast.walk(decorator))
 
 
 class PythonSource:
@@ -119,7 +129,7 @@ class PythonSource:
             return None
         for inner, outer in itertools.pairwise(lineage):
             decorators = [child for child in outer.children if child.kind == "Decorator"]
-            if inner.role == "body" and any("jit" in decorator.tokens() for decorator in decorators):
+            if inner.role == "body" and any(_JIT in decorator.tokens() for decorator in decorators):
                 return "triton"
         return "python"
 

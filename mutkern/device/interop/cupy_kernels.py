@@ -12,7 +12,6 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from mutkern.device.interop import fake_cupy
 from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MachineError
 from mutkern.patching import patched
+from mutkern.private_api import cupy_include_folders, unpatched_data_ptr, without_torch_modes
 
 # The tensors whose address was asked for. The latest are kept alive: a caller may pass that of a temporary.
 _addressed: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
@@ -52,12 +52,12 @@ def routed(launcher: Launcher) -> Iterator[None]:
 
 
 def _noting_data_ptr(tensor: torch.Tensor) -> int:
-    with torch._C.DisableTorchFunction():
+    with without_torch_modes():
         storage = tensor.untyped_storage()
         if not sys._getframe(1).f_globals.get("__name__", "").startswith(("mutkern.", "triton.")):
             _addressed[storage.data_ptr()] = storage
             _latest.append(storage)
-        return torch._C.TensorBase.data_ptr(tensor)
+        return unpatched_data_ptr(tensor)
 
 
 def _filling(allocate: Callable[..., Any], launcher: Launcher) -> Callable[..., Any]:
@@ -75,7 +75,9 @@ class _Kernel:
     ) -> None:
         self._launcher, self.code, self.name, self.options = launcher, code, name, tuple(options)
         # CuPy adds that option to every compilation.
-        self._unit = make_unit(code, name, launcher.device.arch, (*options, "-ftz=true"), _cupy_headers())
+        self._unit = make_unit(
+            code, name, launcher.device.arch, (*options, "-ftz=true"), cupy_include_folders()
+        )
 
     def compile(self, log_stream: object = None) -> None:
         nvrtc.compile_unit(self._unit)
@@ -86,7 +88,7 @@ class _Kernel:
         parameters = nvrtc.compile_unit(self._unit).parameters
         if len(args) < len(parameters):
             raise TypeError(f"{self.name} takes {len(parameters)} arguments, but got {len(args)}")
-        with torch._C.DisableTorchFunction():
+        with without_torch_modes():
             memory = [_memory_of(value) for value in args if _is_device_array(value)]
             storages = [*_addressed.values(), *(x.untyped_storage() for x in args if torch.is_tensor(x))]
             memory += [torch.zeros(0, dtype=torch.uint8, device=s.device).set_(s) for s in storages]
@@ -109,11 +111,6 @@ class _Module:
 
     def get_global(self, name: str) -> Any:
         raise MachineError("RawModule.get_global is not supported: each kernel is loaded by itself")
-
-
-def _cupy_headers() -> list[Path]:
-    file = vars(sys.modules["cupy"]).get("__file__")
-    return [Path(file).parent / "_core" / "include"] if file else []
 
 
 def _is_device_array(value: object) -> bool:

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from mutkern import private_api
 from mutkern.compile import nvrtc, prelude
 from mutkern.device.arguments import storage_bytes
 from mutkern.device.fresh_memory import fill_fresh
@@ -43,13 +42,6 @@ def routed(launcher: Launcher) -> Iterator[None]:
             yield
     finally:
         _launchers.pop()
-
-
-def _unloaded() -> contextlib.AbstractContextManager[None]:
-    """torch loads what it builds, and pybind11 would then return that copy for the one in the cache."""
-    from torch.utils import cpp_extension
-
-    return patched(cpp_extension, _import_module_from_library=lambda *_: None)
 
 
 def _require_module(name: str, options: Mapping[str, Any]) -> None:
@@ -86,7 +78,8 @@ def _load_inline(
             t.replace(f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,")
             for t in (cpp, cuda)
         )
-        with _unloaded():
+        # If torch imported its build, pybind11 would later return that copy instead of the cached one.
+        with private_api.without_importing_extensions():
             real(library, cpp, cuda, build_directory=str(folder), **settings)
 
     return _Extension(files, settings, builder, host_build.import_library)
@@ -109,7 +102,7 @@ def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
     settings = _flags(options)
 
     def builder(library: str, paths: list[str], folder: Path) -> None:
-        with _unloaded():
+        with private_api.without_importing_extensions():
             real(library, paths, build_directory=str(folder), **settings)
 
     folders = list(dict.fromkeys(Path(source).parent for source in sources))
@@ -141,22 +134,22 @@ def _tvm_module(path: Path) -> Any:
     return tvm_ffi.load_module(str(path))
 
 
-class _Allocations(TorchDispatchMode):
+def _tensors_in(value: object) -> list[torch.Tensor]:
+    return [x for x in private_api.tree_leaves(value) if isinstance(x, torch.Tensor)]
+
+
+class _Allocations(private_api.DispatchMode):
     """Sees the tensors that C++ code makes, which a kernel's pointers may then point into."""
 
     def __init__(self, fill: int, arguments: object) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.fill, self.tensors = fill, [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
+        self.fill, self.tensors = fill, _tensors_in(arguments)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func.overloadpacket.__name__ in _UNINITIALISED:
             fill_fresh(result, self.fill)
-        self.tensors += [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        self.tensors += _tensors_in(result)
         return result
 
 
@@ -189,7 +182,7 @@ class _Extension:
             try:
                 if failures or (unit := self._unit(signature.decode())) is None:
                     return bool(failures)
-                with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                with private_api.without_torch_modes(), private_api.without_dispatch_modes():
                     memory = [storage_bytes(x) for x in allocations.tensors]
                     values = [
                         as_argument(p, ctypes.string_at(arguments[i], 8 if p.pointer else p.size), memory)

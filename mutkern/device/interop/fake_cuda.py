@@ -9,11 +9,11 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils import _device
+from torch.overrides import TorchFunctionMode
 
 from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
 from mutkern.patching import patched
+from mutkern.private_api import active_torch_modes, default_device_of, parse_to_arguments, without_torch_modes
 
 # These would act on the claim, and start a CUDA that is not there.
 _UNDECEIVED = ("torch", "triton", "numba", "mutkern")
@@ -61,7 +61,7 @@ def _on_host(tensor: torch.Tensor) -> bool:
 
 
 def _mark_as_host(tensor: torch.Tensor) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
+    with without_torch_modes():
         _storage(tensor).mutkern_on_host = True
     return tensor
 
@@ -89,12 +89,12 @@ class CudaOnCpu(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         if func in _GETTERS:
-            with torch._C.DisableTorchFunction():
+            with without_torch_modes():
                 claims = args[0].is_cpu and not _on_host(args[0]) and _is_deceived(sys._getframe(1))
             return _GETTERS[func] if claims else func(*args)
         if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
-        if func is torch.device or func is torch._C._nn._parse_to:
+        if func is torch.device or func is parse_to_arguments:
             return func(*args, **kwargs)
         func, args, place = _destination(func, args, kwargs)
         result = func(*args, **kwargs)
@@ -122,9 +122,7 @@ def _destination(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
         place = _kind(args[1])
         return func, (args[0], "cpu" if place == "cuda" else args[1], *args[2:]), place
-    device = kwargs.get("device")
-    if device is None and func in _device._device_constructors():
-        device = _device.CURRENT_DEVICE
+    device = default_device_of(func) if kwargs.get("device") is None else kwargs["device"]
     if device is None:
         return func, args, None
     place = _kind(device)
@@ -198,7 +196,7 @@ def fake_cuda() -> Iterator[None]:
     }
     classes = {name: type(name, (Idle,), {}) for name in ("device", "device_of", "Stream", "Event")}
     from_numpy = torch.from_numpy
-    is_nested = any(isinstance(mode, CudaOnCpu) for mode in _get_current_function_mode_stack())  # type: ignore[no-untyped-call]
+    is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
     with (
         patched(torch.cuda, **functions, **classes),
         patched(torch, Generator=_GeneratorType("Generator", (), {})),

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from mutkern.corpus.overlay import PrivateLibrary
 from mutkern.corpus.program import Program
@@ -16,6 +15,7 @@ from mutkern.device.interop import cupy_kernels, extensions
 from mutkern.device.interop.fake_cuda import fake_cuda
 from mutkern.device.interop.launcher import Launcher
 from mutkern.mutate.embedded import is_cuda
+from mutkern.private_api import tree_map_only, without_torch_modes
 
 
 @contextlib.contextmanager
@@ -40,13 +40,13 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
     place = "cpu" if launcher.device.is_simulated else "cuda"
 
     def kernel(*inputs: torch.Tensor) -> Any:
-        with torch._C.DisableTorchFunction():
+        with without_torch_modes():
             copies = [copy_of(x, place) for x in inputs]
         with library.importable(), intercept_launches(program, launcher):
             result = function(*copies)
         if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
             torch.cuda.synchronize()  # losing a race to the copies below would be no credit to a checker
-        with torch._C.DisableTorchFunction():
+        with without_torch_modes():
             for x, copy in zip(inputs, copies, strict=True):
                 storage_bytes(x).copy_(storage_bytes(copy))
             return tree_map_only(torch.Tensor, lambda y: y.detach().to(inputs[0].device), result)

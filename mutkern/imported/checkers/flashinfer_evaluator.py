@@ -12,9 +12,9 @@ from mutkern.device.interop.fake_cuda import cuda_or_pretence
 from mutkern.imported.flashinfer_runtime import Reference
 
 try:
-    from flashinfer_bench.compile import Runnable, RunnableMetadata
     from flashinfer_bench.bench.config import BenchmarkConfig
     from flashinfer_bench.bench.evaluators import resolve_evaluator
+    from flashinfer_bench.compile import Runnable, RunnableMetadata
     from flashinfer_bench.data import Definition, Workload
 except ImportError as error:
     raise MutkernError(

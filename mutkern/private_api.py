@@ -1,0 +1,117 @@
+"""The private and undocumented interfaces of torch, Triton, NumPy and CuPy that mutkern depends on.
+
+Any release of those packages may change them. They are therefore named only here, and
+tests/test_private_api.py checks each one against the installed versions.
+
+Importing this module imports torch and Triton, so code that only reads reports must not import it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils import _device, _python_dispatch, _pytree
+from triton.backends.nvidia.compiler import CUDABackend as CUDABackend
+from triton.runtime import driver
+from triton.runtime.cache import FileCacheManager as FileCacheManager
+from triton.runtime.cache import triton_key as triton_key
+
+from mutkern.patching import patched
+
+# torch
+
+# A context in which no TorchFunctionMode, neither ours nor a checker's, sees the operations.
+without_torch_modes = torch._C.DisableTorchFunction
+# The same for a TorchDispatchMode, which also sees the operations that C++ code makes.
+without_dispatch_modes = torch._C._DisableTorchDispatch
+# The public setter imports torch's compiler, which takes seconds.
+set_deterministic_algorithms = torch._C._set_deterministic_algorithms
+deterministic_mode_fills_memory = torch._C._get_deterministic_fill_uninitialized_memory
+# A mode sees this function when `Module.to` reads its arguments.
+parse_to_arguments = torch._C._nn._parse_to
+unpatched_data_ptr = torch._C.TensorBase.data_ptr
+ConvolutionModule = torch.nn.modules.conv._ConvNd
+tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+
+
+def active_torch_modes() -> list[TorchFunctionMode]:
+    """The TorchFunctionModes that this thread has entered, outermost first."""
+    return list(_get_current_function_mode_stack())  # type: ignore[no-untyped-call]
+
+
+def set_active_torch_modes(modes: list[TorchFunctionMode]) -> None:
+    """Replaces this thread's stack of TorchFunctionModes. The outermost mode comes first."""
+    for _ in active_torch_modes():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def is_in_backward_pass() -> bool:
+    """Whether autograd is running the calling code as part of a backward pass."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def default_device_of(function: Any) -> torch.device | None:
+    """The device that `torch.set_default_device` gives to the result of a function such as `torch.zeros`."""
+    return _device.CURRENT_DEVICE if function in _device._device_constructors() else None
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """A TorchDispatchMode that does not make torch import its compiler, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def without_importing_extensions() -> contextlib.AbstractContextManager[None]:
+    """A context in which `cpp_extension.load` and `load_inline` build a module, but do not import it."""
+    from torch.utils import cpp_extension
+
+    return patched(cpp_extension, _import_module_from_library=lambda *_: None)
+
+
+# Triton
+
+# Triton reports a failure in one of its MLIR passes as a plain RuntimeError with this text.
+TRITON_PASS_FAILURE = "PassManager::run failed"
+
+
+@contextlib.contextmanager
+def triton_driver(replacement: object) -> Iterator[None]:
+    """Makes Triton load and launch its kernels through another driver object."""
+    previous = driver._active  # the public `driver.active` would look for a GPU if no driver is set yet
+    driver.set_active(replacement)
+    try:
+        yield
+    finally:
+        driver.set_active(previous)
+
+
+# NumPy and CuPy
+
+
+def seed_numpy_entropy(seed: int) -> None:
+    """Makes `np.random.default_rng()` repeatable, although it is called without a seed."""
+    vars(np.random.bit_generator)["randbits"] = random.Random(seed).getrandbits
+
+
+def reset_cupy_generators() -> None:
+    """Makes CuPy, if it has been imported, create new generators from the variable CUPY_SEED."""
+    if generators := sys.modules.get("cupy.random._generator"):
+        generators.reset_states()
+
+
+def cupy_include_folders() -> list[Path]:
+    """The folders of the headers that CuPy offers to kernels. The simulator's fake CuPy has none."""
+    file = vars(sys.modules["cupy"]).get("__file__")
+    return [Path(file).parent / "_core" / "include"] if file else []
