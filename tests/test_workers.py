@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import gc
 import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -39,6 +41,23 @@ def test_stopped_workers_have_ended_before_a_job_is_tried_alone():
             pids = pool.map("", os.getpid, [()] * 2, disposable=disposable)
             pool.stop_workers()
             assert not any(map(is_running, pids))
+
+
+def surroundings():
+    return os.getppid(), Path.cwd(), os.environ.get("SETTING"), gc.isenabled()
+
+
+def test_the_fork_server_is_reused_in_another_folder_but_not_with_other_variables(tmp_path, monkeypatch):
+    def ask():
+        with contextlib.closing(LocalPool(1, nothing, nothing)) as pool:
+            return pool.map("", surroundings, [()])[0]
+
+    server, *_ = ask()
+    monkeypatch.chdir(tmp_path)
+    assert ask() == (server, tmp_path, None, True)
+    monkeypatch.setenv("SETTING", "new")
+    other, *rest = ask()
+    assert other != server and rest == [tmp_path, "new", True]
 
 
 def visible_gpu():

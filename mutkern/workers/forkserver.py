@@ -38,6 +38,7 @@ def main(descriptor: int) -> None:
 
 
 def _serve(requests: socket.socket, controller: Connection) -> None:
+    gc.disable()  # imports make many objects and little garbage
     try:
         warm_up, is_spent = controller.recv()
         warm_up()
@@ -45,6 +46,7 @@ def _serve(requests: socket.socket, controller: Connection) -> None:
         controller.send(describe(error))
         return
     gc.freeze()  # or garbage collection in each worker would visit all of torch, and copy its pages
+    gc.enable()
     controller.send(None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for the workers
     while True:

@@ -47,8 +47,10 @@ class ForkServerClient:
         """Returns the spare fork server if it was started with the same settings, or else a new one."""
         setup, environment = pickle.dumps((warm_up, is_spent)), _environment()
         environment.pop("PYTEST_CURRENT_TEST", None)  # pytest changes it for every test
-        key = (setup, Path.cwd(), tuple(environment.items()))
+        # Libraries read variables as they are imported, so another environment needs another server.
+        key = (setup, frozenset(environment.items()))
         if (spare := _spare.pop(key, None)) is not None and spare._process.poll() is None:
+            spare.prepare(os.chdir, (Path.cwd(),), is_harmless=True)
             return spare
         return cls(key, setup, environment)
 
