@@ -1,5 +1,6 @@
 """The hook in a C++ extension's host code. It needs nvcc, but the simulator can take its launches."""
 
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import TOOLS, needs
 from torch.utils import cpp_extension
 
 from mutkern import MutkernError
@@ -45,15 +47,17 @@ def kernel(x):
 @pytest.fixture
 def builds(monkeypatch):
     """torch's CPU build cannot link CUDA code, so nvcc builds without torch's headers, and torch goes on."""
+    path = os.pathsep.join([os.environ["PATH"], str(TOOLS / "cuda" / "nvidia" / "cu13" / "bin")])
     names = []
 
     def build(name, sources, build_directory, **_):
+        nvcc = needs("nvcc", shutil.which("nvcc", path=path))
         names.append(name)
         Path(sources[0]).write_text(Path(sources[0]).read_text().replace("#include <torch/extension.h>", ""))
         for source in sources[1:]:
             Path(source).write_text(Path(source).read_text().replace("#include <torch/types.h>", ""))
         includes = [sysconfig.get_path("include"), *cpp_extension.include_paths()]
-        words = ["nvcc", "-shared", "-Xcompiler=-fPIC", f"-DTORCH_EXTENSION_NAME={name}", *sources]
+        words = [nvcc, "-shared", "-Xcompiler=-fPIC", f"-DTORCH_EXTENSION_NAME={name}", *sources]
         words += [f"-I{folder}" for folder in includes]
         words += [flag.replace("-Wl,", "-Xlinker=") for flag in host_build.LINKER_FLAGS]
         subprocess.run([*words, "-o", Path(build_directory, f"{name}.so")], check=True)
@@ -68,7 +72,6 @@ def run(folder, text):
     return runner([torch.arange(5.0)], RunOptions())[0].tolist()
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_one_build_launches_each_variants_own_kernel(tmp_path, builds):
     assert run(tmp_path, LAUNCH_CODE) == [3, 6, 9, 12] * 2
     assert run(tmp_path, LAUNCH_CODE.replace("* factor", "+ factor")) == [4, 5, 6, 7] * 2

@@ -158,16 +158,25 @@ def test_a_bad_data_set_is_named(tmp_path, file, old, new, message):
         ("flashinfer_evaluator", "flashinfer_bench", FLASHINFER, "sum-for-mean"),
     ],
 )
-def test_a_real_evaluator_runs_if_it_is_installed_and_is_asked_for_if_not(
-    checker, package, corpus, rule, device
-):
+def test_an_evaluator_that_is_not_installed_is_asked_for(checker, package, corpus, rule):
     if importlib.util.find_spec(package):
-        assert [
-            m["status"] for m in mutkern.run_audit(checker, corpus, rule=rule, device=device)["mutants"]
-        ] == ["detected"]
-    else:
-        with pytest.raises(mutkern.MutkernError, match=f"needs .* installed.*{package}"):
-            mutkern.run_audit(checker, corpus, rule=rule, device=device)
+        pytest.skip(f"{package} is installed")
+    with pytest.raises(mutkern.MutkernError, match=f"needs .* installed.*{package}"):
+        mutkern.run_audit(checker, corpus, rule=rule, device="cpu")
+
+
+def test_the_real_flashinfer_evaluator_detects_a_fault(device):
+    if not importlib.util.find_spec("flashinfer_bench"):
+        pytest.skip("needs FlashInfer-Bench, installed from its repository")
+    report = mutkern.run_audit("flashinfer_evaluator", FLASHINFER, rule="sum-for-mean", device=device)
+    assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]
+
+
+def test_the_real_kernelbench_evaluator_detects_a_fault(device):
+    if not importlib.util.find_spec("kernelbench"):
+        pytest.skip("needs KernelBench, installed from its repository")
+    report = mutkern.run_audit("kernelbench_evaluator", gated(), rule="drop-modulo", device=device)
+    assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]
 
 
 def test_a_python_harness_gets_each_mutant_as_a_file_and_runs_it_on_the_device(device):

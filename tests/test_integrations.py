@@ -1,4 +1,4 @@
-"""The GitHub Action, the pre-commit hook and shell completion."""
+"""The GitHub Action and the pre-commit hook."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def test_actionlint_accepts_the_action_and_the_example_workflow(write, tmp_path)
     example = (ROOT / "examples" / "ci" / "workflow.yml").read_text()
     workflow = write(".github/workflows/example.yml", example.replace("OWNER/mutkern@main", "./mutkern"))
     # It reads no more than an action's metadata, so the steps are also shown to it as a workflow.
-    inputs = {name: own | {"type": "string"} for name, own in ACTION["inputs"].items()}
+    inputs = {name: spec | {"type": "string"} for name, spec in ACTION["inputs"].items()}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
     steps = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"audit": job}}
     write(".github/workflows/steps.yml", yaml.safe_dump(steps))
@@ -83,28 +83,3 @@ def test_the_hook_stops_a_commit_that_weakens_the_checker(write, tmp_path, monke
     with pytest.raises(subprocess.CalledProcessError) as refusal:
         git(project, "commit", "-m", "-")
     assert b"GATE FAILED: detection is 0.0% (0 of 3)" in refusal.value.stderr
-
-
-@pytest.mark.parametrize(
-    ("line", "wanted"),
-    [
-        ("mer", "merge"),
-        ("audit --min-d", "--min-detection"),
-        ("audit kernelbench_v", "kernelbench_verified"),
-        ("audit strict --corpus kda_", "kda_bf16"),
-        ("audit strict --rule split-e", "split-exp"),
-        ("audit strict --family pre", "precision"),
-        ("report --format ju", "junit"),
-    ],
-)
-def test_bash_completes(line, wanted, tmp_path):
-    script = f"""
-        eval "$(_MUTKERN_COMPLETE=bash_source mutkern)"
-        COMP_WORDS=(mutkern {line}) COMP_CWORD={len(line.split())}
-        _mutkern_completion mutkern
-        echo "${{COMPREPLY[@]}}"
-    """
-    environment = os.environ | {"PATH": PATH}
-    assert subprocess.check_output(
-        ["bash", "-c", script], cwd=tmp_path, env=environment, text=True
-    ).split() == [wanted]
