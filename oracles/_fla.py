@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 from _inputs import NORMAL, Shape
-from _shapes import affordable, odd_sizes, round_sizes
+from _shapes import nearest_legal, odd_sizes, round_sizes
 from _trial import Agrees, Kernel, NanFilled, Trial, clones
 
 from mutkern import Problem, Range, Tensor
@@ -41,7 +41,7 @@ def gated(name: str, spec: Tensor, shape: Shape, *, depth: float, zeros: float) 
 
 
 def run_cases(kernel: Kernel, problem: Problem, agrees: Agrees) -> None:
-    short = affordable(problem, {name: (dim.tile or 2) - 1 for name, dim in problem.dims.items()})
+    short = nearest_legal(problem, {name: (dim.tile or 2) - 1 for name, dim in problem.dims.items()})
     for sizes, depth, zeros in ((short, 1, 0), (odd_sizes(problem), 1, 0.5), (round_sizes(problem), 10, 0)):
         values = NORMAL
         if {"q", "k", "v", "g"} <= problem.inputs.keys():

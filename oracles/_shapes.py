@@ -10,13 +10,13 @@ Sizes = dict[str, int]
 
 def round_sizes(problem: Problem, tiles: int = 2) -> Sizes:
     """Whole tiles, and 2 in a dimension that has none, so that every stride matters."""
-    return affordable(problem, {n: tiles * dim.tile if dim.tile else 2 for n, dim in problem.dims.items()})
+    return nearest_legal(problem, {n: tiles * dim.tile if dim.tile else 2 for n, dim in problem.dims.items()})
 
 
 def odd_sizes(problem: Problem) -> Sizes:
     """A tile and a bit, and 3 in a dimension that has none."""
     dims = enumerate(problem.dims.items())
-    return affordable(problem, {n: dim.tile + 3 + 2 * i if dim.tile else 3 for i, (n, dim) in dims})
+    return nearest_legal(problem, {n: dim.tile + 3 + 2 * i if dim.tile else 3 for i, (n, dim) in dims})
 
 
 def workloads(problem: Problem) -> list[Sizes]:
@@ -25,7 +25,7 @@ def workloads(problem: Problem) -> list[Sizes]:
     least = {name: problem.dims[name].low for name in free}
     batches = {name: size for name, size in least.items() if not problem.dims[name].tile}
     changes = ({name: odd[name] for name in free}, {} if batches == least else batches, least)
-    found = [affordable(problem, base | change) for change in changes]
+    found = [nearest_legal(problem, base | change) for change in changes]
     return [sizes for i, sizes in enumerate(found) if sizes not in found[:i]]
 
 
@@ -37,7 +37,7 @@ def variable_dims(problem: Problem) -> list[str]:
     return [name for name in problem.dims if name in leading or name not in widths]
 
 
-def affordable(problem: Problem, wanted: Sizes) -> Sizes:
+def nearest_legal(problem: Problem, wanted: Sizes) -> Sizes:
     """The nearest legal sizes. While they exceed `max_work`, dimensions go down to 2, then to one tile."""
     dims = problem.dims
     sizes = {name: dim.nearest(wanted[name]) for name, dim in dims.items()}

@@ -18,7 +18,7 @@ HOLDOUT = ("ordinary", "repeated", "deep_channels", "deep_bands", "deep", "rando
 # Their keys repeat and their state hardly decays, which costs a correct kernel digits.
 ILL_CONDITIONED = ("correlated", "repeated")
 
-_SPREADS: tuple[Callable[[Shape], torch.Tensor], ...] = (
+_DISTRIBUTIONS: tuple[Callable[[Shape], torch.Tensor], ...] = (
     torch.randn,
     lambda shape: _between(shape, -1, 1),
     lambda shape: torch.randn(shape).sign(),
@@ -45,9 +45,9 @@ def standard(problem: Problem, sizes: Sizes, regime: str) -> Raw:
 
 def holdout(problem: Problem, sizes: Sizes, regime: str) -> Raw:
     """Each tensor has its own kind of distribution, centre and spread."""
-    raw, first = {}, random.randrange(len(_SPREADS))
+    raw, first = {}, random.randrange(len(_DISTRIBUTIONS))
     for number, (name, shape) in enumerate(_shapes(problem, sizes).items(), first):
-        values = random.uniform(0.12, 0.75) * _SPREADS[number % len(_SPREADS)](shape)
+        values = random.uniform(0.12, 0.75) * _DISTRIBUTIONS[number % len(_DISTRIBUTIONS)](shape)
         raw[name] = (values + random.uniform(-0.35, 0.35)).clamp(-3, 3)
     if is_kda(problem):
         rates = random.uniform(0.5, 3), random.uniform(10, 24)

@@ -10,7 +10,7 @@ from mutkern import Problem, Tensor
 Kernel = Callable[..., Any]
 Agrees = Callable[[torch.Tensor, torch.Tensor], bool]
 
-_MOST_DRAWS = 20
+_MAX_DRAWS = 20
 
 
 class NoAnswer(Exception):
@@ -21,7 +21,7 @@ class Trial:
     def __init__(self, problem: Problem, inputs: list[torch.Tensor], dtype: torch.dtype = torch.float32):
         """Computes the reference in `dtype`, or in float64 if it cannot be, and rounds it to the outputs'."""
         self.problem, self.inputs = problem, inputs
-        self._pristine = _cast(inputs, torch.float64)
+        self._float64_inputs = _cast(inputs, torch.float64)
         if any(spec.dtype == torch.float64 for spec in problem.outputs.values()):
             dtype = torch.float64
         try:
@@ -34,16 +34,16 @@ class Trial:
         cls, problem: Problem, draw: Callable[[], list[torch.Tensor]], dtype: torch.dtype = torch.float32
     ) -> "Trial":
         """Draws again where the reference has no answer, as on a near-tie."""
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             try:
                 return cls(problem, draw(), dtype)
             except NoAnswer:
                 continue
-        raise NoAnswer(f"the reference of {problem.name} is not finite on {_MOST_DRAWS} draws in a row")
+        raise NoAnswer(f"the reference of {problem.name} is not finite on {_MAX_DRAWS} draws in a row")
 
     def _reference(self, dtype: torch.dtype) -> list[torch.Tensor]:
         assert self.problem.reference is not None, "an audit supplies a stand-in"
-        results = as_tuple(self.problem.reference(*_cast(self._pristine, dtype)))
+        results = as_tuple(self.problem.reference(*_cast(self._float64_inputs, dtype)))
         rounded = []
         for spec, y in zip(self.problem.outputs.values(), results, strict=True):
             rounded.append((y.round() if spec.quantised else y).to(spec.dtype))
@@ -65,7 +65,7 @@ class Trial:
         pair = [output, expected]
         if spec.compare_by and output.shape == expected.shape:
             try:
-                scores = [spec.compare_by(y.to(spec.dtype), *self._pristine) for y in pair]
+                scores = [spec.compare_by(y.to(spec.dtype), *self._float64_inputs) for y in pair]
             except ValueError as error:
                 raise AssertionError(str(error)) from None
             pair = [y.to(torch.float32, memory_format=torch.contiguous_format, copy=True) for y in scores]
@@ -84,9 +84,9 @@ class NanFilled(torch.overrides.TorchFunctionMode):
         return result
 
 
-def require(condition: object, complaint: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
-        raise AssertionError(complaint)
+        raise AssertionError(message)
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ import functools
 
 import torch
 from _inputs import NORMAL
-from _shapes import Sizes, affordable, round_sizes
+from _shapes import Sizes, nearest_legal, round_sizes
 from _trial import Kernel, NoAnswer, Trial, clones
 
 from mutkern import Problem
@@ -37,7 +37,7 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor, tolerance: float = 
 def cases(problem: Problem) -> list[Sizes]:
     small, large = round_sizes(problem, tiles=1), round_sizes(problem)
     steps = (-1, 1) if len(problem.dims) == 1 else ()
-    beside = [affordable(problem, {name: size + step for name, size in large.items()}) for step in steps]
+    beside = [nearest_legal(problem, {name: size + step for name, size in large.items()}) for step in steps]
     return [small, large, *beside, *[small] * RANKED_CALLS]
 
 

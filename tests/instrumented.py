@@ -12,7 +12,7 @@ from mutkern.ptx import addresses, instrument, syntax
 
 
 class Caught(KernelCrash):
-    """By the instruments. A plain KernelCrash would have been a real fault."""
+    """A crash that the instrumentation caught. A plain KernelCrash would have been a GPU exception."""
 
 
 class InstrumentedSimulator(Simulator):
@@ -31,10 +31,10 @@ class InstrumentedSimulator(Simulator):
             )
             control[:] = np.frombuffer(block, np.uint8)
             self._run(kernel.name, code, memory, launch, replace(run_options, step_limit=2**30), trace)
-            _, gave_up, fault = instrument.unpack_control(control.tobytes())
-            if fault:
-                raise Caught(fault)
-            if gave_up:
+            _, hit_limit, crash = instrument.unpack_control(control.tobytes())
+            if crash:
+                raise Caught(crash)
+            if hit_limit:
                 raise StepLimitReached("the instruments gave up")
 
         return run

@@ -1,4 +1,4 @@
-"""Runs a few lines of CUDA or Triton in a worker, where a GPU fault can do no harm."""
+"""Runs a few lines of CUDA or Triton in a worker, where a GPU exception can do no harm."""
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ from mutkern.workers.local import LocalPool
 
 X = [float(i) for i in range(1, 65)]
 COPY = cuda("y[t] = x[t];")
-ORDINARY, WATCHFUL = RunOptions(), RunOptions(sanitize=True)
+ORDINARY, SANITIZED = RunOptions(), RunOptions(sanitize=True)
 
 
 @pytest.fixture(scope="module")
@@ -66,11 +66,11 @@ def test_a_small_overrun_is_silent_for_a_checker(run, program):
 
 
 def test_the_search_sees_stray_writes_stray_reads_and_unwritten_outputs(run):
-    assert not run(COPY, WATCHFUL)[1].stray_write
-    assert run(cuda("y[t] = x[t]; y[64] = 0;"), WATCHFUL)[1].stray_write
-    assert run(cuda("y[t] = x[t]; x[-1000] = 0;"), WATCHFUL)[1].stray_write
-    assert math.isnan(run(cuda("y[t] = 0 * x[t + 1];"), WATCHFUL)[0][63])
-    assert math.isnan(run(cuda("if (t) y[t] = x[t];"), WATCHFUL)[0][0])
+    assert not run(COPY, SANITIZED)[1].stray_write
+    assert run(cuda("y[t] = x[t]; y[64] = 0;"), SANITIZED)[1].stray_write
+    assert run(cuda("y[t] = x[t]; x[-1000] = 0;"), SANITIZED)[1].stray_write
+    assert math.isnan(run(cuda("y[t] = 0 * x[t + 1];"), SANITIZED)[0][63])
+    assert math.isnan(run(cuda("if (t) y[t] = x[t];"), SANITIZED)[0][0])
 
 
 @pytest.mark.parametrize("body", ["", "y[t] = s[t];", "y[t] = x[t + 64];", "y[t] = s[t - 64];"])

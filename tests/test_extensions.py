@@ -95,4 +95,4 @@ def test_a_failed_build_gives_the_tools_own_words(complaint):
     log = (
         f"Error building extension 'x': [1/3] c++ -Werror a.o\nFAILED: x.so\n{complaint}\ncollect2: error: 1"
     )
-    assert host_build.first_complaint(log) == complaint
+    assert host_build.first_error_line(log) == complaint

@@ -92,7 +92,7 @@ def run_fenced(texts):
     outcomes = []
     for number, text in enumerate(texts):
         machine._aligned = lambda size, at_end=number % 2: fenced(size, at_end)
-        machine._LARGEST_KEPT_POOL = 0
+        machine._MAX_REUSED_BYTES = 0
         whole = torch.full((3, 1024), 7, dtype=torch.uint8)
         launch = Launch((2, 1, 1), (40, 1, 1), 0, [whole[0], whole[2]], [Pointer(0, 0), Pointer(1, 0)])
         run_options = RunOptions(schedule=("ordinary", "shuffled")[number // 2 % 2], step_limit=1000)

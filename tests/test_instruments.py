@@ -1,4 +1,4 @@
-"""What keeps a faulty kernel from harming a GPU, and a faulty GPU from changing a verdict."""
+"""What keeps a wrong kernel from harming a GPU, and a failing GPU from changing a verdict."""
 
 import contextlib
 import functools
@@ -34,7 +34,7 @@ ASYNC_COPY = 'asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2; cp.asyn
 ASYNC_COPY += f' :: "r"({SHARED} + {{}}), "l"({{}}), "r"({{}}) : "memory"); y[t] = x[t];'
 MATRIX = 'unsigned r; asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%0}}, [%1];"'
 MATRIX += f' : "=r"(r) : "r"({SHARED} + {{}})); y[t] = x[t] + r;'
-FAULTS = [
+CRASHING = [
     cuda("y[t + 100000000] = 1;"),
     cuda("y[t] = x[t - 100000000];"),
     cuda("y[t] = x[(1ll << 58) + t];"),
@@ -73,8 +73,10 @@ def attempt(target, program):
         result = Runner(program, device, Runner(COPY, device))([torch.tensor(X)], RunOptions())[0].tolist()
     except (KernelCrash, StepLimitReached) as error:
         result = error
-    is_real_fault = target.device == "cpu" and isinstance(result, KernelCrash) and type(result) is not Caught
-    return result, not (is_real_fault or device.is_broken())
+    reached_hardware = (
+        target.device == "cpu" and isinstance(result, KernelCrash) and type(result) is not Caught
+    )
+    return result, not (reached_hardware or device.is_broken())
 
 
 @pytest.fixture(scope="module")
@@ -84,14 +86,14 @@ def work(device):
         yield lambda function, *arguments: pool.map("", function, [(target, *arguments)])[0]
 
 
-@pytest.mark.parametrize("program", FAULTS)
-def test_a_fault_is_reported_and_never_reaches_the_hardware(work, program):
+@pytest.mark.parametrize("program", CRASHING)
+def test_a_crash_is_reported_and_never_reaches_the_hardware(work, program):
     result, can_go_on = work(attempt, program)
     assert isinstance(result, KernelCrash) and can_go_on
 
 
 @pytest.mark.parametrize("program", HARMLESS)
-def test_what_a_gpu_allows_is_no_fault(work, program):
+def test_what_a_gpu_allows_is_no_crash(work, program):
     assert work(attempt, program) == (X, True)
 
 
@@ -125,13 +127,13 @@ def test_only_faults_of_synchronisation_go_unchecked():
     assert {(m.family, m.benign) for m in mutants if m.program.may_race} == {("sync", False)}
 
 
-def complaints_of_ptxas(_, path):
-    kernels, complaints = [], []
+def errors_of_ptxas(_, path):
+    kernels, errors = [], []
     warm_up_triton(90)
     recorder = SimpleNamespace(
         arch=90, shared_limit=2**17, load=lambda k: kernels.append(k) or (lambda *_: 0)
     )
-    for program in (*FAULTS, *HARMLESS):
+    for program in (*CRASHING, *HARMLESS):
         Runner(program, recorder)([torch.tensor(X)], RunOptions())
     for kernel in kernels:
         module = replace(syntax.parse(kernel.ptx), version=(8, 4))
@@ -145,12 +147,12 @@ def complaints_of_ptxas(_, path):
             f"{path}.cubin",
         ]
         done = subprocess.run(words, capture_output=True, text=True)
-        complaints.append(done.stderr if done.returncode else "")
-    return complaints
+        errors.append(done.stderr if done.returncode else "")
+    return errors
 
 
 def test_nvidias_assembler_accepts_the_instruments(work, tmp_path):
-    assert work(complaints_of_ptxas, tmp_path / "kernel.ptx") == [""] * len((*FAULTS, *HARMLESS))
+    assert work(errors_of_ptxas, tmp_path / "kernel.ptx") == [""] * len((*CRASHING, *HARMLESS))
 
 
 @pytest.mark.parametrize(
@@ -164,17 +166,19 @@ def test_a_stalled_gpu_is_no_deadlock(monkeypatch, ends_at, stalls, is_deadlock)
         clock.now += seconds
         return clock.now >= ends_at
 
-    def take_turn():
+    def run_probe():
         clock.now += next(stalls, 0.01)
 
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(watchdog, "_poll", poll)
-    monkeypatch.setattr(watchdog, "_Bystander", lambda: SimpleNamespace(take_turn=take_turn, leave=lambda: 0))
+    monkeypatch.setattr(
+        watchdog, "_ProbeContext", lambda: SimpleNamespace(run_probe=run_probe, destroy=lambda: 0)
+    )
     assert watchdog.ends_within(7.0) != is_deadlock
 
 
 @pytest.mark.gpu
-def test_a_slow_kernel_outlasts_the_bystander():
+def test_a_slow_kernel_is_waited_for():
     slow = cuda("for (int i = 0; i < 3000; ++i) __nanosleep(1000000); y[t] = x[t];")
     target = choose("cuda")
     with contextlib.closing(LocalPool(1, functools.partial(warm_up, target), any_broken)) as pool:

@@ -82,14 +82,14 @@ def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileErro
         return dict(zip(units, _compile_together(units), strict=True))
     except CompileError as error:
         log = str(error)
-    complaints = [line for line in log.splitlines() if "error" in line]
+    errors = [line for line in log.splitlines() if "error" in line]
     if len(units) == 1:
-        return {units[0]: CompileError((complaints or [log])[0].removeprefix("unit0/"))}
+        return {units[0]: CompileError((errors or [log])[0].removeprefix("unit0/"))}
     # Only a unit that fails alone is called broken, so a blamed one gets a compilation of its own.
-    blamed = [u for i, u in enumerate(units) if any(line.startswith(f"unit{i}/") for line in complaints)]
-    parts = [[unit] for unit in blamed] + [[unit for unit in units if unit not in blamed]]
+    suspects = [u for i, u in enumerate(units) if any(line.startswith(f"unit{i}/") for line in errors)]
+    parts = [[unit] for unit in suspects] + [[unit for unit in units if unit not in suspects]]
     results = {}
-    for part in parts if blamed else (units[::2], units[1::2]):
+    for part in parts if suspects else (units[::2], units[1::2]):
         results.update(_compile_around_errors(part) if part else {})
     return results
 

@@ -68,7 +68,7 @@ STANDARD_HEADERS = (
     ),
 )
 
-_MATHEMATICS = (
+_MATH_FUNCTIONS = (
     "abs fabs exp exp2 log log2 log1p expm1 sqrt pow tanh erf floor ceil round sin cos fma fmin fmax"
 )
 _LIMITS = {
@@ -88,7 +88,7 @@ def standard_library(source: str) -> str:
     """What device code that was written for nvcc expects to find. It goes before the source's first line."""
     lines = ["#include <cuda_runtime.h>"]
     if "std::" in source:
-        lines += ["namespace std {", *(f"using ::{name};" for name in _MATHEMATICS.split())]
+        lines += ["namespace std {", *(f"using ::{name};" for name in _MATH_FUNCTIONS.split())]
         lines += [
             f"using ::{name};" for name in ("isnan", "isinf", "isfinite", "size_t", "int32_t", "int64_t")
         ]

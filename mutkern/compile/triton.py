@@ -26,7 +26,7 @@ from mutkern.ptx.extract import extract
 
 Grid = tuple[int, int, int]
 # Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
-Launcher = Callable[[Kernel, Grid, int, int, list[Any]], None]
+LaunchCallback = Callable[[Kernel, Grid, int, int, list[Any]], None]
 
 _SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _PROPERTIES = {"multiprocessor_count": 16, "max_num_regs": 65536, "warpSize": 32}
@@ -40,7 +40,7 @@ def warm_up(arch: int) -> None:
 
 
 @contextlib.contextmanager
-def routed(arch: int, shared_limit: int, launcher: Launcher) -> Iterator[None]:
+def routed(arch: int, shared_limit: int, launcher: LaunchCallback) -> Iterator[None]:
     """Outside this block Triton is left as it was, since a checker may launch kernels of its own."""
     with knobs.cache.scope(), knobs.compilation.scope():
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
@@ -86,7 +86,7 @@ class _CheckedCache(FileCacheManager):  # type: ignore[misc]
 
 
 class _Driver:
-    def __init__(self, arch: int, shared_limit: int, launcher: Launcher) -> None:
+    def __init__(self, arch: int, shared_limit: int, launcher: LaunchCallback) -> None:
         self.arch, self.launcher = arch, launcher
         self.utils = SimpleNamespace(
             # No module handle, so Triton never tries to unload one; the PTX stands for the function.

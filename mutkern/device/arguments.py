@@ -75,7 +75,7 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
         elif (
             parameter.pointer
             and isinstance(value, torch.Tensor)
-            and (is_raw or _holds(parameter, value.dtype))
+            and (is_raw or _accepts_dtype(parameter, value.dtype))
         ):
             storage = storage_bytes(value)
             key = (storage.data_ptr(), storage.numel())
@@ -88,12 +88,12 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
             raise TypeError(f"argument {position} of {kernel.name} must be {parameter}, but got {given}")
         arguments.append(packed)
     limits = zip((*grid, *block), (*_MAX_GRID, *_MAX_BLOCK), strict=True)
-    if not all(1 <= size <= most for size, most in limits) or math.prod(block) > 1024 or shared < 0:
+    if not all(1 <= size <= limit for size, limit in limits) or math.prod(block) > 1024 or shared < 0:
         raise InvalidLaunch(f"invalid launch of {kernel.name}: grid {grid}, block {block}, shared {shared}")
     return Launch(grid, block, shared, list(buffers.values()), arguments)
 
 
-def _holds(parameter: Parameter, dtype: torch.dtype) -> bool:
+def _accepts_dtype(parameter: Parameter, dtype: torch.dtype) -> bool:
     if parameter.kind in ("void", "other"):  # such as float4, a view of whatever the tensor holds
         return True
     if parameter.kind in ("float", "bfloat"):

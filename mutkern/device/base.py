@@ -58,8 +58,15 @@ _NO_MEMORY_OR_GPU = re.compile(
     r"|uncorrectable ECC|CUDA driver initialization failed|cudaError(Unknown|NoDevice)"
     r"|CUDA_ERROR_(UNKNOWN|NO_DEVICE)"
 )
-_NO_TIME_OR_ROOM = re.compile(r"TimeoutError|TimeoutExpired|No space left on device")
-_NOT_THE_KERNELS = (DeviceError, PtxError, MemoryError, MachineError, TimeoutError, subprocess.TimeoutExpired)
+_TIMEOUT_OR_DISK_FULL = re.compile(r"TimeoutError|TimeoutExpired|No space left on device")
+_INFRASTRUCTURE_ERRORS = (
+    DeviceError,
+    PtxError,
+    MemoryError,
+    MachineError,
+    TimeoutError,
+    subprocess.TimeoutExpired,
+)
 
 
 def cannot_judge(error: BaseException) -> bool:
@@ -67,7 +74,7 @@ def cannot_judge(error: BaseException) -> bool:
     chain: list[BaseException] = [error]
     for link in chain:
         # torch raises a plain RuntimeError when the host runs out of memory.
-        if isinstance(link, _NOT_THE_KERNELS) or _NO_MEMORY_OR_GPU.search(str(link)[:4000]):
+        if isinstance(link, _INFRASTRUCTURE_ERRORS) or _NO_MEMORY_OR_GPU.search(str(link)[:4000]):
             return True
         if "OutOfMemory" in type(link).__name__ or is_disk_full(link):
             return True
@@ -79,9 +86,9 @@ def cannot_judge(error: BaseException) -> bool:
     return False
 
 
-def cannot_judge_from(last_words: str) -> bool:
+def cannot_judge_from(last_line: str) -> bool:
     """The same for a program that has failed, from the last line that it printed."""
-    return bool(_NO_MEMORY_OR_GPU.search(last_words) or _NO_TIME_OR_ROOM.search(last_words))
+    return bool(_NO_MEMORY_OR_GPU.search(last_line) or _TIMEOUT_OR_DISK_FULL.search(last_line))
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,10 @@ class Device(Protocol):
     is_simulated: bool
 
     def is_broken(self) -> bool:
-        """After a fault a GPU context is useless, and its process must be replaced."""
+        """Whether a GPU exception or a deadlock has made the CUDA context unusable.
+
+        The process must then be replaced.
+        """
 
     def load(self, kernel: Kernel) -> LoadedKernel: ...
 

@@ -33,13 +33,15 @@ def step_limit(original_steps: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ActiveCall:
     runner: Runner
     run_options: RunOptions
     trace: Trace
 
 
-_calls: list[_Call] = []  # those under way. Not a context variable: autograd and tests have threads
+_active_calls: list[
+    _ActiveCall
+] = []  # those under way. Not a context variable: autograd and tests have threads
 
 
 def launch(
@@ -52,9 +54,9 @@ def launch(
     ctypes structure, a NumPy record, or a tuple of integers, which fill `long long` fields.
     `shared` is the dynamic shared memory in bytes.
     """
-    if not _calls:
+    if not _active_calls:
         raise MutkernError("launch() works only in an implementation that mutkern is running")
-    call = _calls[-1]
+    call = _active_calls[-1]
     sources = dict(call.runner.program.sources)
     if file not in sources:
         raise MutkernError(f"{file} is not among this implementation's files: {', '.join(sources)}")
@@ -92,7 +94,7 @@ class Runner:
 
     @property
     def fill(self) -> int:
-        return _calls[-1].run_options.fill
+        return _active_calls[-1].run_options.fill
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -133,11 +135,11 @@ class Runner:
 
     @contextlib.contextmanager
     def calling(self, run_options: RunOptions) -> Iterator[Trace]:
-        _calls.append(call := _Call(self, run_options, Trace()))
+        _active_calls.append(call := _ActiveCall(self, run_options, Trace()))
         try:
             yield call.trace
         finally:
-            _calls.pop()
+            _active_calls.pop()
 
     def routing_triton(self) -> contextlib.AbstractContextManager[None]:
         return triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton)
@@ -153,7 +155,7 @@ class Runner:
     def launch_compiled(
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
-        call = _calls[-1]
+        call = _active_calls[-1]
         with without_torch_modes():
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
             if (stream := current_stream()) != self._callers_stream:

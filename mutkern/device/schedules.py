@@ -23,13 +23,13 @@ def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., An
     """
     if schedule not in SCHEDULES:
         raise MutkernError(f"there is no schedule {schedule!r}; there are: {', '.join(SCHEDULES)}")
-    if (own := getattr(kernel, "with_schedule", None)) is not None:
-        rescheduled: Callable[..., Any] = own(schedule)
+    if (method := getattr(kernel, "with_schedule", None)) is not None:
+        rescheduled: Callable[..., Any] = method(schedule)
         return rescheduled
 
-    def perturbed(*inputs: Any) -> Any:
+    def run_with_schedule(*inputs: Any) -> Any:
         on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
         device = open_device(choose("cuda" if on_gpu else "cpu"))
         return Runner(Program(Path(), ()), device, function=kernel)(inputs, RunOptions(schedule=schedule))[0]
 
-    return perturbed
+    return run_with_schedule

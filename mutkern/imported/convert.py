@@ -29,7 +29,7 @@ def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str
     path = Path(settings.path)
     if (path / "definitions").is_dir():
         declared, notes = flashinfer.read(settings)
-    elif kernelbench.is_at(settings):
+    elif kernelbench.is_kernelbench(settings):
         declared, notes = kernelbench.read(settings)
     elif settings != Imported(settings.path):
         raise MutkernError(

@@ -20,7 +20,7 @@ from mutkern.device.interop.fake_cuda import CudaOnCpu
 from mutkern.errors import MutkernError
 
 _TILE = 32
-_NARROWER = (torch.float32, torch.float16, torch.bfloat16)
+_BELOW_FLOAT64 = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @dataclass
@@ -64,7 +64,7 @@ def make_problem(declared: Declaration, reference: Callable[..., Any], files: li
             n: Tensor(shape, dtype=getattr(torch, dtype)) for n, (shape, dtype) in declared.outputs.items()
         },
         reference=reference,
-        implementations=[Implementation(*own) for own in files],
+        implementations=[Implementation(*paths) for paths in files],
         precision=Precision(tf32=declared.tf32),
         max_work=max(4 * declared.max_elements, 8 * math.prod(dim.low for dim in dims.values())),
     )
@@ -99,7 +99,7 @@ class _Float64(TorchFunctionMode):
 
 
 def _widened(value: Any) -> Any:
-    return torch.float64 if isinstance(value, torch.dtype) and value in _NARROWER else value
+    return torch.float64 if isinstance(value, torch.dtype) and value in _BELOW_FLOAT64 else value
 
 
 @contextlib.contextmanager

@@ -18,9 +18,9 @@ from mutkern.imported.settings import Imported, given_range, require_known, size
 from mutkern.words import count, listed
 
 _LANGUAGES = ("python", "triton", "cuda")
-_MOST_PINNED = 2
+_MAX_FIXED_WORKLOADS = 2
 # The evaluator draws floats from N(0, 1), clamped to 2 for 8 bits, and integers from these ranges.
-_NORMAL, _NARROW = (-6.0, 6.0), (-2.0, 2.0)
+_NORMAL_RANGE, _FP8_RANGE = (-6.0, 6.0), (-2.0, 2.0)
 _INTEGERS = {"bool": (0, 1), "int8": (-128, 127)}
 
 
@@ -30,18 +30,18 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
     axes, inputs = list[str](), list[str]()
     for path, definition in _documents(root / "definitions"):
         try:
-            name, own = definition["name"], []
+            name, matching = definition["name"], []
             for _, solution in solutions:
                 if solution.get("definition") == name:
-                    own.append(solution)
-            if not own:
+                    matching.append(solution)
+            if not matching:
                 continue
             axes += [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
             inputs += definition["inputs"]
-            usable = [solution for solution in own if solution["spec"]["language"] in _LANGUAGES]
+            usable = [solution for solution in matching if solution["spec"]["language"] in _LANGUAGES]
             notes += [
                 f"{name}: {s['name']} is left out, being {s['spec']['language']}"
-                for s in own
+                for s in matching
                 if s not in usable
             ]
             cases = [line["workload"] for _, line in workloads if line.get("definition") == name]
@@ -91,7 +91,7 @@ def _why_unusable(definition: Json, workloads: list[Json]) -> str:
     return "" if workloads else "it has no workload, or none of the sizes asked for"
 
 
-def _is_pinned(definition: Json, workloads: list[Json]) -> bool:
+def _has_fixed_sizes(definition: Json, workloads: list[Json]) -> bool:
     """Stored offsets and indices, and constraints between axes, hold only for a workload's sizes."""
     variables = [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
     is_constrained = any(axis in text for text in definition.get("constraints") or () for axis in variables)
@@ -99,25 +99,27 @@ def _is_pinned(definition: Json, workloads: list[Json]) -> bool:
 
 
 def _groups(definition: Json, workloads: list[Json]) -> list[list[Json]]:
-    if not _is_pinned(definition, workloads):
+    if not _has_fixed_sizes(definition, workloads):
         return [workloads]
-    return [[w] for w in sorted(workloads, key=lambda w: math.prod(w["axes"].values()))[:_MOST_PINNED]]
+    return [
+        [w] for w in sorted(workloads, key=lambda w: math.prod(w["axes"].values()))[:_MAX_FIXED_WORKLOADS]
+    ]
 
 
 def _declare(
     definition: Json, workloads: list[Json], solutions: list[Json], settings: Imported
 ) -> Declaration:
-    root, is_pinned = Path(settings.path).resolve(), _is_pinned(definition, workloads)
-    name = identifier(definition["name"] + (f"_{workloads[0]['uuid'][:8]}" if is_pinned else ""))
+    root, is_fixed = Path(settings.path).resolve(), _has_fixed_sizes(definition, workloads)
+    name = identifier(definition["name"] + (f"_{workloads[0]['uuid'][:8]}" if is_fixed else ""))
     declared = Declaration(
         name, "flashinfer", {"definition": definition, "workloads": workloads, "root": str(root)}
     )
-    declared.max_elements, spelling = settings.max_elements, {}
+    declared.max_elements, axis_text = settings.max_elements, {}
     used = {axis for spec in definition["inputs"].values() for axis in spec["shape"] or ()}
     for axis, spec in definition["axes"].items():
         sizes = [spec["value"]] if spec["type"] == "const" else [w["axes"][axis] for w in workloads]
-        asked = None if is_pinned or spec["type"] == "const" else size_ranges(settings).get(axis)
-        spelling[axis] = axis if axis in used else str(sizes[0])
+        asked = None if is_fixed or spec["type"] == "const" else size_ranges(settings).get(axis)
+        axis_text[axis] = axis if axis in used else str(sizes[0])
         if axis in used:
             declared.dims[axis] = asked or (min(sizes), max(sizes))
     stated = [f"{axis} from {low} to {high}" for axis, (low, high) in declared.dims.items() if low < high]
@@ -125,7 +127,7 @@ def _declare(
         given = [workload["inputs"].get(input, {"type": "random"}) for workload in workloads]
         kind, *ends = values = _values(declared, spec["dtype"], given, root, input, settings)
         declared.inputs[input] = (
-            " ".join(spelling[axis] for axis in spec["shape"] or ()),
+            " ".join(axis_text[axis] for axis in spec["shape"] or ()),
             spec["dtype"],
             *values,
         )
@@ -133,8 +135,8 @@ def _declare(
             f"{input} as stored" if kind == "stored" else f"{input} from {ends[0]:.3g} to {ends[1]:.3g}"
         )
     for output, spec in definition["outputs"].items():
-        declared.outputs[output] = (" ".join(spelling[axis] for axis in spec["shape"] or ()), spec["dtype"])
-    scope = "the sizes of this one workload" if is_pinned else count(len(workloads), "workload")
+        declared.outputs[output] = (" ".join(axis_text[axis] for axis in spec["shape"] or ()), spec["dtype"])
+    scope = "the sizes of this one workload" if is_fixed else count(len(workloads), "workload")
     declared.assumptions.append(f"going by {scope}, legal inputs are contiguous, with {listed(stated)}")
     for solution in solutions:
         declared.solutions[solution["name"]] = _solution(solution)
@@ -156,7 +158,11 @@ def _values(
     if first["type"] == "scalar":
         numbers = torch.tensor([each["value"] for each in given]).to(getattr(torch, dtype)).double()
         return kind, *(given_range(settings, name, False) or (float(numbers.min()), float(numbers.max())))
-    drawn = (_NARROW if "float8" in dtype else _NORMAL) if is_real else _INTEGERS.get(dtype, (-1024, 1023))
+    drawn = (
+        (_FP8_RANGE if "float8" in dtype else _NORMAL_RANGE)
+        if is_real
+        else _INTEGERS.get(dtype, (-1024, 1023))
+    )
     return kind, *(given_range(settings, name, is_real) or drawn)
 
 

@@ -22,7 +22,7 @@ from mutkern.words import listed
 
 _PROBLEM, _SOLUTION = (re.compile(rf"^class {name}\b", re.MULTILINE) for name in ("Model", "ModelNew"))
 # KernelBench-Verified takes inputs three times as large, and negated, to be legal.
-_WIDENING = 3
+_RANGE_FACTOR = 3
 
 
 def _python_files(settings: Imported) -> list[Path]:
@@ -33,7 +33,7 @@ def _python_files(settings: Imported) -> list[Path]:
     return [path] if path.is_file() else sorted(found)
 
 
-def is_at(settings: Imported) -> bool:
+def is_kernelbench(settings: Imported) -> bool:
     texts = [file.read_text("utf-8-sig", "replace") for file in _python_files(settings)]
     is_ours = any("mutkern" in text and "Problem(" in text for text in texts)
     return not is_ours and any(_PROBLEM.search(text) or _SOLUTION.search(text) for text in texts)
@@ -51,18 +51,18 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
     ]
     problems = [f for f, text in texts.items() if _PROBLEM.search(text) and not _SOLUTION.search(text)]
     if not problems or not solutions:
-        lack = (
+        missing = (
             "solution, which defines ModelNew. Name one with --solution"
             if problems
             else "problem, with Model"
         )
-        raise MutkernError(f"{settings.path}: there is no KernelBench {lack}")
+        raise MutkernError(f"{settings.path}: there is no KernelBench {missing}")
     pairs: dict[Path, list[Path]] = {}
     for solution in solutions:
         pairs.setdefault(_problem_of(solution, problems), []).append(solution)
     declared = []
-    for problem, own in pairs.items():
-        for file in (problem, *own):
+    for problem, files in pairs.items():
+        for file in (problem, *files):
             try:
                 constants(texts[file])
             except SyntaxError as error:
@@ -70,7 +70,7 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
         try:
             name = problem.resolve().parent.name if problem.stem in ("problem", "reference") else problem.stem
             declared.append(
-                _declare(name, texts[problem], {_name(f, settings): texts[f] for f in own}, settings)
+                _declare(name, texts[problem], {_name(f, settings): texts[f] for f in files}, settings)
             )
         except Exception as error:
             raise MutkernError(f"{problem}: {describe(error)}") from None
@@ -139,14 +139,14 @@ def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], se
     names += [f"input{i}" for i in range(len(names), len(sample.arguments))]
     tensors = {n: x for n, x in zip(names, sample.arguments, strict=False) if isinstance(x, torch.Tensor)}
     # A logarithm, say, rules out the other sign.
-    negated = [-_WIDENING * x.double() if x.is_floating_point() else x for x in tensors.values()]
+    negated = [-_RANGE_FACTOR * x.double() if x.is_floating_point() else x for x in tensors.values()]
     takes_both_signs = all(y.isfinite().all() for y in Reference(declared.origin).outputs(*negated))
     stated = []
     for (name, x), shape in zip(tensors.items(), shapes, strict=False):
         ends: Any = given_range(settings, name, x.is_floating_point())
         if ends is None and x.is_floating_point() and not torch.equal(x, x.round()):
-            most = _WIDENING * float(f"{float(x.abs().max()):.1g}")
-            ends = (-most, most) if takes_both_signs else tuple(float(end) for end in x.aminmax())
+            limit = _RANGE_FACTOR * float(f"{float(x.abs().max()):.1g}")
+            ends = (-limit, limit) if takes_both_signs else tuple(float(end) for end in x.aminmax())
         ends = ends or (int(x.min()), int(x.max()))
         declared.inputs[name] = (shape, _dtype(x), "range" if x.is_floating_point() else "integers", *ends)
         stated.append(f"{name} from {ends[0]:.3g} to {ends[1]:.3g}")

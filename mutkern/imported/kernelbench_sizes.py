@@ -50,18 +50,18 @@ class Sample:
         return [tuple(x.shape) for x in self.tensors]
 
 
-def _try(source: str, sizes: Mapping[str, int]) -> Sample | None:
+def _try_sizes(source: str, sizes: Mapping[str, int]) -> Sample | None:
     with contextlib.suppress(Exception):
         sample = Sample.of(with_constants(source, sizes))
         return sample if all(x.numel() for x in sample.tensors) else None
     return None
 
 
-def scaled_down(source: str, given: Mapping[str, int], most: int) -> dict[str, int]:
+def scaled_down(source: str, given: Mapping[str, int], max_elements: int) -> dict[str, int]:
     """Halves the largest constant that the model lets go, until its tensors are small enough or none will."""
     sizes = {**constants(source), **given}
     elements = Sample.of(with_constants(source, sizes)).elements
-    while elements > most:
+    while elements > max_elements:
         free = sorted(
             (name for name in sizes if name not in given and sizes[name] > 1), key=lambda n: -sizes[n]
         )
@@ -69,7 +69,7 @@ def scaled_down(source: str, given: Mapping[str, int], most: int) -> dict[str, i
         groups = (group for name in free for group in ([name], [n for n in free if sizes[n] == sizes[name]]))
         for group in groups:
             halved = sizes | {name: sizes[name] // 2 for name in group}
-            if (sample := _try(source, halved)) and sample.elements < elements:
+            if (sample := _try_sizes(source, halved)) and sample.elements < elements:
                 sizes, elements = halved, sample.elements
                 break
         else:
@@ -85,29 +85,29 @@ def describe_shapes(source: str, asked: Mapping[str, tuple[int, int]]) -> tuple[
     for name, size in sizes.items():
         low, high = asked.get(name, (size, size))
         if low < high:
-            _follow(source, name, size, base, axes)
+            _express_axes_by(source, name, size, base, axes)
             dims[name] = (low, high)
-        elif doubled := _try(source, {name: 2 * size}):
-            for own, shape in zip(axes[:inputs], doubled.shapes, strict=False):
-                for axis, other in enumerate(shape[: len(own)]):
-                    if own[axis] == str(size) and other == 2 * size:
-                        own[axis], dims[name] = name, (size, size)
+        elif doubled := _try_sizes(source, {name: 2 * size}):
+            for formulas, shape in zip(axes[:inputs], doubled.shapes, strict=False):
+                for axis, other in enumerate(shape[: len(formulas)]):
+                    if formulas[axis] == str(size) and other == 2 * size:
+                        formulas[axis], dims[name] = name, (size, size)
     if not dims:  # a problem needs one
-        first = next(own for own in axes if own)
+        first = next(formulas for formulas in axes if formulas)
         dims["size"], first[0] = (int(first[0]),) * 2, "size"
-    return dims, [" ".join(own) for own in axes]
+    return dims, [" ".join(formulas) for formulas in axes]
 
 
-def _follow(source: str, name: str, size: int, base: Sample, axes: list[list[str]]) -> None:
+def _express_axes_by(source: str, name: str, size: int, base: Sample, axes: list[list[str]]) -> None:
     """Writes each axis that moves with a constant as a formula of it."""
     near, far = (Sample.of(with_constants(source, {name: size + step}), "cpu") for step in (1, 7))
     if near.settings != base.settings:
         raise MutkernError(f"{name} is an argument of the model, so it can have only one value")
-    for own, *shapes in zip(axes, base.shapes, near.shapes, far.shapes, strict=True):
+    for formulas, *shapes in zip(axes, base.shapes, near.shapes, far.shapes, strict=True):
         for axis, (here, next_one, later) in enumerate(zip(*shapes, strict=True)):
             slope = next_one - here
-            if later - here != 7 * slope or (slope and not own[axis].isdigit()):
+            if later - here != 7 * slope or (slope and not formulas[axis].isdigit()):
                 raise MutkernError(f"the shapes do not follow {name} in a straight line; give it one value")
             if slope:
                 offset = here - slope * size
-                own[axis] = f"{slope}*" * (slope != 1) + name + f"{offset:+d}" * bool(offset)
+                formulas[axis] = f"{slope}*" * (slope != 1) + name + f"{offset:+d}" * bool(offset)

@@ -80,7 +80,7 @@ class CudaSource:
         return source, body.children[0].children[-1:] if is_expression else body.children
 
     def language_of(self, node: Node) -> str | None:
-        for outer in node.lineage():
+        for outer in node.path_to_root():
             directive = outer.parent is not None and outer.parent.kind.startswith("preproc")
             if outer.kind in _NEVER_MUTATED or (directive and outer.role == "condition"):
                 return None
@@ -111,7 +111,7 @@ class CudaSource:
             addressed = parent.kind == "pointer_expression" and parent.children[0].token == "&"
             if assigned or addressed or parent.kind == "update_expression":
                 facts.add("target")
-        for inner, outer in itertools.pairwise(node.lineage()):
+        for inner, outer in itertools.pairwise(node.path_to_root()):
             arithmetic = outer.kind in ("binary_expression", "assignment_expression")
             if outer.kind == "subscript_argument_list" or (arithmetic and self._types.of(outer) == "pointer"):
                 facts.add("index")
@@ -124,7 +124,7 @@ class CudaSource:
         return facts
 
     def function_of(self, node: Node) -> str:
-        function = next((outer for outer in node.lineage() if outer.kind == "function_definition"), None)
+        function = next((outer for outer in node.path_to_root() if outer.kind == "function_definition"), None)
         declarator = function.child("declarator") if function else None
         return (
             next((n.token or "" for n in declarator.walk() if n.kind == "identifier"), "")

@@ -45,7 +45,9 @@ def device_bodies(source: CudaSource) -> list[Node]:
 def host_part(text: str) -> str:
     """The same for all mutants of a file, so it is built once."""
     bodies = device_bodies(_parse(text))
-    outermost = [body for body in bodies if not any(outer in bodies for outer in list(body.lineage())[1:])]
+    outermost = [
+        body for body in bodies if not any(outer in bodies for outer in list(body.path_to_root())[1:])
+    ]
     return splice(text, [(body.start, body.end, "{}") for body in outermost])
 
 

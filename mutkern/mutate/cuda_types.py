@@ -143,7 +143,7 @@ def _common(types: list[_Type]) -> _Type:
 
 def _function(node: Node | None) -> Node | None:
     return (
-        next((outer for outer in node.lineage() if outer.kind == "function_definition"), None)
+        next((outer for outer in node.path_to_root() if outer.kind == "function_definition"), None)
         if node
         else None
     )

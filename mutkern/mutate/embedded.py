@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mutkern.mutate.tree import Source
+from mutkern.mutate.tree import ParsedFile
 
 _LITERAL = re.compile(r"""([rRfFuU]{0,2})('''|\"\"\")(.*)\2""", re.DOTALL)
 _BRACES = re.compile(r"\{\{|\}\}|\{[^{};\n]*\}|[{}]")
@@ -33,7 +33,7 @@ class Embedded:
         return self.before + code + self.after
 
 
-def embedded_cuda(source: Source) -> Iterator[Embedded]:
+def embedded_cuda(source: ParsedFile) -> Iterator[Embedded]:
     text = source.text
     for node in source.root.walk():
         is_docstring = node.parent is not None and node.parent.kind == "Expr"

@@ -7,9 +7,9 @@ import textwrap
 from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rule import Context, Form
-from mutkern.mutate.tree import Source
+from mutkern.mutate.tree import ParsedFile
 
-SOURCES: dict[str, type[Source]] = {"cuda": CudaSource, "triton": PythonSource, "python": PythonSource}
+SOURCES: dict[str, type[ParsedFile]] = {"cuda": CudaSource, "triton": PythonSource, "python": PythonSource}
 
 _FRAMES = {
     "cuda": """\

@@ -27,12 +27,12 @@ from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
 from mutkern.mutate.rule import SECOND_STREAM, Context, Rule, Site
-from mutkern.mutate.silence import Silences, line_at
-from mutkern.mutate.tree import MOST_NESTING, MOST_SOURCE_BYTES, Node, ParseError, Source
+from mutkern.mutate.skip_comments import SkipComments, line_at
+from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile, ParseError
 
 # Many near-identical controls from one rule would only dilute the false-kill rate.
 _MAX_CONTROLS_PER_RULE = 4
-_FRAMES_A_LEVEL = 20
+_FRAMES_PER_LEVEL = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,7 @@ def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
 
 def are_cached(loaded: LoadedProblem, rules: Sequence[Rule]) -> bool:
     problem, pairs = loaded.problem, zip(loaded.problem.implementations, loaded.originals, strict=True)
-    keys = (_key(problem.name, original, _context(problem, own), rules) for own, original in pairs)
+    keys = (_key(problem.name, original, _context(problem, item), rules) for item, original in pairs)
     return all(cache.get("mutants", key) is not None for key in keys)
 
 
@@ -116,14 +116,14 @@ def _context(problem: Problem, implementation: Implementation) -> Context:
 
 def mutate(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
     for file, text in original.sources:
-        if (size := len(text.encode())) > MOST_SOURCE_BYTES:
-            limit = f"the limit for a file to mutate is {MOST_SOURCE_BYTES:,}"
+        if (size := len(text.encode())) > MAX_SOURCE_BYTES:
+            limit = f"the limit for a file to mutate is {MAX_SOURCE_BYTES:,}"
             raise MutkernError(f"{original.folder / file}: it has {size:,} bytes, and {limit}")
     if (data := cache.get("mutants", key := _key(problem, original, context, rules))) is not None:
         return [
-            Mutant(**own | {"original": original, "edit": tuple(own["edit"])}) for own in json.loads(data)
+            Mutant(**item | {"original": original, "edit": tuple(item["edit"])}) for item in json.loads(data)
         ]
-    with _room_to_recurse():
+    with _higher_recursion_limit():
         mutants = _apply(problem, original, context, rules)
     names = [field.name for field in fields(Mutant) if field.name != "original"]
     with contextlib.suppress(MachineError):  # listing them needs no cache
@@ -145,9 +145,9 @@ def _engine_version() -> str:
 
 
 @contextlib.contextmanager
-def _room_to_recurse() -> Iterator[None]:
+def _higher_recursion_limit() -> Iterator[None]:
     usual = sys.getrecursionlimit()
-    sys.setrecursionlimit(usual + _FRAMES_A_LEVEL * MOST_NESTING)
+    sys.setrecursionlimit(usual + _FRAMES_PER_LEVEL * MAX_NESTING)
     try:
         yield
     finally:
@@ -159,20 +159,20 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
     for file, text in original.sources:
         try:
-            parts = [(source, Silences(source), whole) for source, whole in _parts(file, text)]
+            parts = [(source, SkipComments(source), whole) for source, whole in _parts(file, text)]
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
         repeats = collections.Counter[object]()
-        for (source, silences, whole), rule in itertools.product(parts, rules):
-            for language, site, mark in _marked_sites(rule, source, context):
-                repeats[rule.name, mark] += 1
+        for (source, skips, whole), rule in itertools.product(parts, rules):
+            for language, site, site_key in _keyed_sites(rule, source, context):
+                repeats[rule.name, site_key] += 1
                 digest = cache.digest(
-                    problem, original.name, file, rule.name, (mark, repeats[rule.name, mark])
+                    problem, original.name, file, rule.name, (site_key, repeats[rule.name, site_key])
                 )
                 line, diff = _diff(file, text, edited := whole(site.text))
                 place = (problem, file, line, language, rule.family, rule.name, rule.benign, diff)
                 lines = (_first_difference(source.text, site.text), line_at(source, site.node.start))
-                silenced = silences.reason(rule.name, lines)
+                silenced = skips.reason(rule.name, lines)
                 traits = (
                     rule.calibrates and not silenced,
                     rule.needs,
@@ -196,7 +196,7 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
     return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.rule, m.diff))
 
 
-def _parts(file: str, text: str) -> Iterator[tuple[Source, Callable[[str], str]]]:
+def _parts(file: str, text: str) -> Iterator[tuple[ParsedFile, Callable[[str], str]]]:
     """What there is to mutate in a file, each with a function from its edited text to the file's."""
     if not file.endswith(".py"):
         yield CudaSource(text), str
@@ -213,7 +213,7 @@ def _controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
     return [replace(control, calibrates=control.calibrates and control in calibrating) for control in chosen]
 
 
-def _marked_sites(rule: Rule, source: Source, context: Context) -> Iterator[tuple[str, Site, object]]:
+def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[tuple[str, Site, object]]:
     """Each site with a mark that only an edit to its own statement changes.
 
     The mark is the function, the statement's tokens, the place among them and the edit itself.
@@ -224,17 +224,19 @@ def _marked_sites(rule: Rule, source: Source, context: Context) -> Iterator[tupl
     bodies = device_bodies(source) if isinstance(source, CudaSource) and has_host_code(source.text) else None
     for form in rule.forms:
         for site in form.sites(source, context):
-            if site.text in seen or (bodies is not None and not set(bodies) & set(site.node.lineage())):
+            if site.text in seen or (bodies is not None and not set(bodies) & set(site.node.path_to_root())):
                 continue
             seen.add(site.text)
-            statement = next((node for node in site.node.lineage() if source.is_statement(node)), site.node)
+            statement = next(
+                (node for node in site.node.path_to_root() if source.is_statement(node)), site.node
+            )
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
             yield form.language, site, (source.function_of(site.node), tokens, head.index(site.node), edit)
 
 
-def _head(source: Source, node: Node) -> Iterator[Node]:
+def _head(source: ParsedFile, node: Node) -> Iterator[Node]:
     """A statement's nodes, without the statements nested in it."""
     yield node
     for child in node.children:

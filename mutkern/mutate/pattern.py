@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mutkern.mutate.tree import MANY, ONE, Node, ParseError, Source
+from mutkern.mutate.tree import MANY, ONE, Node, ParsedFile, ParseError
 
 _STATEMENT_WRAPPERS = ("expression_statement", "Expr")
 
@@ -20,7 +20,7 @@ class Match:
 
 
 class Pattern:
-    def __init__(self, code: str, language: type[Source]) -> None:
+    def __init__(self, code: str, language: type[ParsedFile]) -> None:
         self.source, self.nodes = language.fragment(code.replace("$$", MANY).replace("$", ONE))
         self.names = {name for top in self.nodes for node in top.walk() if (name := placeholder(node))}
         if any(placeholder(node) == "" for top in self.nodes for node in top.walk()):
@@ -31,7 +31,7 @@ class Pattern:
         return all(map(self.source.is_statement, self.nodes))
 
     def matches(
-        self, source: Source, node: Node, known: dict[str, list[Node]] | None = None
+        self, source: ParsedFile, node: Node, known: dict[str, list[Node]] | None = None
     ) -> Iterator[Match]:
         """Each way in which the pattern matches code that starts at `node`."""
         first = self.nodes[0]
@@ -80,7 +80,7 @@ def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
         yield Match({**match.bound, name: nodes}, match.counterpart)
 
 
-def _match(source: Source, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
+def _match(source: ParsedFile, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
     name = placeholder(pattern)
     if name is None and (
         pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)
@@ -96,7 +96,7 @@ def _match(source: Source, pattern: Node, node: Node, match: Match) -> Iterator[
 
 
 def _match_list(
-    source: Source, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False
+    source: ParsedFile, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False
 ) -> Iterator[Match]:
     if not patterns:
         if not nodes:

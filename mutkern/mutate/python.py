@@ -124,10 +124,10 @@ class PythonSource:
         return source, nodes[0].children if is_expression else nodes
 
     def language_of(self, node: Node) -> str | None:
-        lineage = list(node.lineage())
-        if any(outer.kind in _NEVER_MUTATED for outer in lineage):
+        path_to_root = list(node.path_to_root())
+        if any(outer.kind in _NEVER_MUTATED for outer in path_to_root):
             return None
-        for inner, outer in itertools.pairwise(lineage):
+        for inner, outer in itertools.pairwise(path_to_root):
             decorators = [child for child in outer.children if child.kind == "Decorator"]
             if inner.role == "body" and any(_JIT in decorator.tokens() for decorator in decorators):
                 return "triton"
@@ -141,7 +141,7 @@ class PythonSource:
         facts |= self._types.roles(node)
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
-        for inner, outer in itertools.pairwise(node.lineage()):
+        for inner, outer in itertools.pairwise(node.path_to_root()):
             if inner.role in ("target", "targets") and (inner is node or inner.kind == "Tuple"):
                 facts.add("target")
             if inner.role == "slice" or (
@@ -155,7 +155,7 @@ class PythonSource:
         return facts
 
     def function_of(self, node: Node) -> str:
-        names = (outer.child("name") for outer in node.lineage() if outer.kind == "FunctionDef")
+        names = (outer.child("name") for outer in node.path_to_root() if outer.kind == "FunctionDef")
         return ".".join(name.token or "" for name in names if name)
 
     def assignment(self, node: Node) -> tuple[Node, Node] | None:

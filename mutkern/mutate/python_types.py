@@ -37,7 +37,7 @@ _FLOAT_CALLS = (
     "cos",
 )
 _MEMORY_CALLS = ("load", "store", "atomic_add", "atomic_max", "atomic_min", "make_block_ptr")
-_STRENGTH = ("other", "mask", "int", "float", "pointer")
+_PROMOTION_ORDER = ("other", "mask", "int", "float", "pointer")
 
 
 class Types:
@@ -63,7 +63,7 @@ class Types:
         sums += [
             node.children[-1]
             for node in root.walk()
-            if node.kind == "AugAssign" and self._own(node.children[0]) == "pointer"
+            if node.kind == "AugAssign" and self._of_without_neighbour(node.children[0]) == "pointer"
         ]
         for part in (part for whole in sums for part in _operands(whole)):
             self._offsets.add(part)
@@ -93,17 +93,20 @@ class Types:
             return (
                 self._names.get(_key(node))
                 or self._names.get((None, node.token or ""))
-                or _beside(node, self)
+                or _type_of_neighbour(node, self)
             )
         if kind == "BinaryOperation":
             if children[1].kind == "Divide":
                 return "float"
-            return max((self._own(children[0]), self._own(children[2])), key=_STRENGTH.index)
+            return max(
+                (self._of_without_neighbour(children[0]), self._of_without_neighbour(children[2])),
+                key=_PROMOTION_ORDER.index,
+            )
         if kind in ("UnaryOperation", "Subscript"):
-            return self._own(children[-1] if kind == "UnaryOperation" else children[0])
+            return self._of_without_neighbour(children[-1] if kind == "UnaryOperation" else children[0])
         return self._result(node) if kind == "Call" else "other"
 
-    def _own(self, node: Node) -> str:
+    def _of_without_neighbour(self, node: Node) -> str:
         """Like `of`, but a name does not borrow its neighbour's type."""
         if node.kind == "Name":
             return self._names.get(_key(node)) or self._names.get((None, node.token or ""), "other")
@@ -122,13 +125,13 @@ class Types:
                 else "float"
             )
         return max(
-            map(self._own, arguments[name == "where" :][: 2 if name != "sum" else 1]),
-            key=_STRENGTH.index,
+            map(self._of_without_neighbour, arguments[name == "where" :][: 2 if name != "sum" else 1]),
+            key=_PROMOTION_ORDER.index,
             default="other",
         )
 
 
-def _beside(name: Node, types: Types) -> str:
+def _type_of_neighbour(name: Node, types: Types) -> str:
     """A scalar argument has no known type. It takes that of the operand next to it."""
     operation = name.parent
     if operation is not None and operation.kind == "ComparisonTarget":
@@ -138,7 +141,7 @@ def _beside(name: Node, types: Types) -> str:
     operands = (
         child.children[-1] if child.kind == "ComparisonTarget" else child for child in operation.children
     )
-    strongest = max(map(types._own, operands), key=_STRENGTH.index)
+    strongest = max(map(types._of_without_neighbour, operands), key=_PROMOTION_ORDER.index)
     return "int" if strongest == "pointer" else strongest
 
 
@@ -179,4 +182,6 @@ def _leftmost(node: Node) -> Node:
 
 
 def _key(name: Node) -> tuple[Node | None, str]:
-    return next((outer for outer in name.lineage() if outer.kind == "FunctionDef"), None), name.token or ""
+    return next(
+        (outer for outer in name.path_to_root() if outer.kind == "FunctionDef"), None
+    ), name.token or ""

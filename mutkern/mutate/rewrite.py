@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Callable, Iterator, Mapping
 
 from mutkern.mutate.pattern import Match, Pattern, is_variadic, placeholder
-from mutkern.mutate.tree import ATOMIC, Node, Source
+from mutkern.mutate.tree import ATOMIC, Node, ParsedFile
 
 Edit = tuple[int, int, str]
 
@@ -30,7 +30,9 @@ def narrowest_edit(before: str, after: str) -> Edit:
 class Rewriter:
     """`given` holds placeholders whose text is supplied instead of copied from the match."""
 
-    def __init__(self, source: Source, match: Match, replacement: Pattern, given: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: ParsedFile, match: Match, replacement: Pattern, given: Mapping[str, str]
+    ) -> None:
         self.source, self.match, self.replacement, self.given = source, match, replacement, given
 
     def rewrite(self, pattern: Pattern) -> str:
@@ -41,7 +43,7 @@ class Rewriter:
             edits = [self._replace([self.match.counterpart[node] for node in old], new)]
         return splice(self.source.text, edits)
 
-    def _differences(self, pattern: Source, old: Node, new: Node) -> Iterator[Edit]:
+    def _differences(self, pattern: ParsedFile, old: Node, new: Node) -> Iterator[Edit]:
         name = placeholder(old)
         if name is not None and name == placeholder(new) and name not in self.given:
             return
@@ -68,17 +70,21 @@ class Rewriter:
         source, start, end = self.source, places[0].start, places[-1].end
         names = {placeholder(node) for top in new for node in top.walk()} - self.given.keys()
         kept = [node for name in names if name for node in self.match.bound[name]]
-        orphans = [
+        lost_comments = [
             source.text[a:b]
             for a, b in source.comments
             if start <= a < end and not any(node.start <= a < node.end for node in kept)
         ]
         if source.is_statement(places[0]):
-            return start, end, source.as_statements(places[0], [self._render(node) for node in new], orphans)
+            return (
+                start,
+                end,
+                source.as_statements(places[0], [self._render(node) for node in new], lost_comments),
+            )
         text = self._render(new[0])
         if self._precedence(new[0]) < source.required_precedence(places[0]):
             text = f"({text})"
-        return start, end, source.with_comments(text, orphans) if orphans else text
+        return start, end, source.with_comments(text, lost_comments) if lost_comments else text
 
     def _precedence(self, node: Node) -> int:
         name = placeholder(node)

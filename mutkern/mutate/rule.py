@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
 from mutkern.mutate.rewrite import Rewriter
-from mutkern.mutate.tree import Node, Source, definition
+from mutkern.mutate.tree import Node, ParsedFile, definition
 
 # What a rule's mutants may need in order to show, and is too dear to try on all. The last two take a GPU.
 LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
@@ -50,7 +50,7 @@ class Form:
     lacks: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
     defined: Mapping[str, Pattern] = field(default_factory=dict)
 
-    def sites(self, source: Source, context: Context) -> Iterator[Site]:
+    def sites(self, source: ParsedFile, context: Context) -> Iterator[Site]:
         if not _all_hold(self.policy, context.policy):
             return
         first = self.pattern.nodes[0]
@@ -68,7 +68,7 @@ class Form:
                     rewriter = Rewriter(source, match, self.replacement, {**given, TUNED: str(value)})
                     yield Site(node, rewriter.rewrite(self.pattern), name, value)
 
-    def _matches(self, source: Source, node: Node) -> Iterable[Match]:
+    def _matches(self, source: ParsedFile, node: Node) -> Iterable[Match]:
         found: Iterable[Match] = self.pattern.matches(source, node)
         for name, pattern in self.defined.items():
             found = [
@@ -79,7 +79,7 @@ class Form:
             ]
         return found
 
-    def _accepts(self, source: Source, site: Node, match: Match) -> bool:
+    def _accepts(self, source: ParsedFile, site: Node, match: Match) -> bool:
         bound = {**match.bound, SITE: [site]}
 
         def occurs(pattern: Pattern, name: str) -> bool:
@@ -124,7 +124,7 @@ class Rule:
 
 
 @functools.lru_cache(maxsize=4)
-def _nodes(source: Source) -> dict[tuple[str | None, str], list[Node]]:
+def _nodes(source: ParsedFile) -> dict[tuple[str | None, str], list[Node]]:
     """By language and kind, and under the kind "" all of a language."""
     index = collections.defaultdict(list)
     for node in source.root.walk():
@@ -134,7 +134,7 @@ def _nodes(source: Source) -> dict[tuple[str | None, str], list[Node]]:
     return index
 
 
-def _facts(source: Source, node: Node, wanted: tuple[str, ...]) -> set[str]:
+def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...]) -> set[str]:
     if not any(fact.endswith("unique") for fact in wanted):  # that one takes a search
         return source.facts(node)
     alike = (other for other in source.root.walk() if other is not node and same_code(other, node))
@@ -148,5 +148,5 @@ def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> 
     )
 
 
-def _text(source: Source, nodes: list[Node]) -> str:
+def _text(source: ParsedFile, nodes: list[Node]) -> str:
     return ",".join("".join(source.text[node.start : node.end].split()) for node in nodes)

@@ -17,7 +17,7 @@ from mutkern.model import FAMILIES
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
 from mutkern.mutate.rule import NEEDS, SITE, TUNED, Form, Rule
-from mutkern.mutate.tree import FACTS, MOST_SOURCE_BYTES, ParseError
+from mutkern.mutate.tree import FACTS, MAX_SOURCE_BYTES, ParseError
 from mutkern.words import require_known
 
 FORMAT = 1
@@ -56,7 +56,7 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
 
 
 def load_rule(path: Path, check_examples: bool = True) -> Rule:
-    return _read_rule(path, read_text(path, MOST_SOURCE_BYTES), check_examples)
+    return _read_rule(path, read_text(path, MAX_SOURCE_BYTES), check_examples)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-MOST_SOURCE_BYTES, MOST_NESTING = 2**20, 200
+MAX_SOURCE_BYTES, MAX_NESTING = 2**20, 200
 ATOMIC = 100  # the precedence of whatever never needs parentheses
 # What $ and $$ become in a pattern, so that placeholders parse as ordinary names.
 ONE, MANY = "mutkern_one_", "mutkern_many_"
@@ -40,10 +40,10 @@ class ParseError(Exception):
 def require_shallow(root: Any, children: Callable[[Any], Iterable[Any]]) -> None:
     """The matcher and the parsers recurse, and libcst's would overflow the process's own stack."""
     level = [root]
-    for _ in range(MOST_NESTING):
+    for _ in range(MAX_NESTING):
         if not (level := [child for node in level for child in children(node)]):
             return
-    raise ParseError(f"it is nested more than {MOST_NESTING} levels deep")
+    raise ParseError(f"it is nested more than {MAX_NESTING} levels deep")
 
 
 @dataclass(eq=False)
@@ -74,7 +74,7 @@ class Node:
             yield node
             pending += reversed(node.children)
 
-    def lineage(self) -> Iterator[Node]:
+    def path_to_root(self) -> Iterator[Node]:
         """This node, then its ancestors."""
         node: Node | None = self
         while node is not None:
@@ -85,7 +85,7 @@ class Node:
         return [node.token for node in self.walk() if node.token is not None]
 
 
-class Source(Protocol):
+class ParsedFile(Protocol):
     """A parsed file."""
 
     text: str
@@ -95,7 +95,7 @@ class Source(Protocol):
     def __init__(self, text: str) -> None: ...
 
     @classmethod
-    def fragment(cls, code: str) -> tuple[Source, list[Node]]:
+    def fragment(cls, code: str) -> tuple[ParsedFile, list[Node]]:
         """Parses one expression, or any number of statements."""
 
     def language_of(self, node: Node) -> str | None:
@@ -124,11 +124,11 @@ class Source(Protocol):
 
 
 @functools.lru_cache(maxsize=2**14)
-def definition(source: Source, name: Node) -> Node | None:
+def definition(source: ParsedFile, name: Node) -> Node | None:
     """The value that the variable was last given above this use, in its own block or one around it."""
     if not (name.token or "").isidentifier():
         return None
-    for inner in name.lineage():
+    for inner in name.path_to_root():
         if inner.parent is None or ((pair := source.assignment(inner.parent)) and pair[0] is name):
             return None
         for earlier in reversed(inner.parent.children[: inner.parent.children.index(inner)]):

@@ -1,9 +1,9 @@
-"""Checks addresses in software, so that a wild or misaligned access is reported instead of being made.
+"""Adds address checks to PTX, so that an illegal or misaligned access is reported instead of made.
 
-A real fault costs the worker its context, and can stall the driver for every process on the GPU. The checks
-add no branch: a bad access is sent somewhere harmless, and its thread sets %mk_faulted and goes on. They pass
-whatever a GPU might allow, so these are left to it: local and constant memory, bulk copies, and addresses
-outside the arena.
+A GPU exception destroys the worker's CUDA context, and can stall the driver for every process on the GPU. The
+checks add no branch: a bad access is redirected to a harmless address, and its thread sets %mk_bad_access and
+continues. They accept everything that a GPU might allow, so these are left to the hardware: local and
+constant memory, bulk copies, and addresses outside the arena.
 """
 
 from __future__ import annotations
@@ -36,42 +36,56 @@ class AddressChecks:
 
     def __init__(self, module: Module, function: Function) -> None:
         body = function.body or ()
-        own = (parse_variable(line) for line in body if line.startswith((".shared", ".local", ".global")))
-        self._symbols = {variable.name for variable in (*module.variables, *own)}
+        declared = (
+            parse_variable(line) for line in body if line.startswith((".shared", ".local", ".global"))
+        )
+        self._symbols = {variable.name for variable in (*module.variables, *declared)}
         declarations = (line for line in body if re.match(r"\.reg\s*\.pred\b", line))
         self._predicates = {name for line in declarations for name in IDENTIFIER.findall(line)}
 
-    def around(self, statement: str) -> list[str]:
+    def with_check(self, statement: str) -> list[str]:
         """The instruction, after any check that it needs."""
         guard, opcode, operands = split_instruction(statement)
         name, *modifiers = opcode.split(".")
-        places, is_shared = list(_ADDRESS.finditer(operands)), not _SHARED.isdisjoint(modifiers)
-        note = f"{'@' + guard if guard else ''} or.b32 %mk_faulted, %mk_faulted, %mk_wrong;"
-        unless = "@%mk_unused mov.u32 %mk_wrong, 0;"
-        if name == "cp" and modifiers[1:2] in (["ca"], ["cg"]) and len(places) == 2:
-            size, *rest = (word.strip() for word in operands[places[1].end() :].split(",")[1:])
+        references, is_shared = list(_ADDRESS.finditer(operands)), not _SHARED.isdisjoint(modifiers)
+        record_error = f"{'@' + guard if guard else ''} or.b32 %mk_bad_access, %mk_bad_access, %mk_wrong;"
+        clear_if_unused = "@%mk_unused mov.u32 %mk_wrong, 0;"
+        if name == "cp" and modifiers[1:2] in (["ca"], ["cg"]) and len(references) == 2:
+            size, *rest = (word.strip() for word in operands[references[1].end() :].split(",")[1:])
             rest = rest[: len(rest) - ("L2::cache_hint" in modifiers)]
-            unread = [self._reads_nothing(rest[0]), unless] if rest else []
-            target, source = self._shared(places[0], int(size, 0)), self._global(places[1], int(size, 0))
-            checks, registers = [*target, note, *source, *unread, note], ["%mk_near", "%mk_far"]
-        elif len(places) != 1 or not _UNCHECKED.isdisjoint(modifiers):
+            unread = [self._reads_nothing(rest[0]), clear_if_unused] if rest else []
+            target, source = (
+                self._shared(references[0], int(size, 0)),
+                self._global(references[1], int(size, 0)),
+            )
+            checks, registers = (
+                [*target, record_error, *source, *unread, record_error],
+                ["%mk_near", "%mk_far"],
+            )
+        elif len(references) != 1 or not _UNCHECKED.isdisjoint(modifiers):
             return [statement]
         elif name in ("ldmatrix", "stmatrix") and is_shared and "m8n8" in modifiers:
             rows = 8 * _count(modifiers, "x")  # a lane gives the address of each
             idle = ["mov.u32 %mk_wanted, %laneid;", f"setp.ge.u32 %mk_unused, %mk_wanted, {rows};"]
-            checks, registers = [*self._shared(places[0], 16), *idle, unless, note], ["%mk_near"]
+            checks, registers = (
+                [*self._shared(references[0], 16), *idle, clear_if_unused, record_error],
+                ["%mk_near"],
+            )
         elif name in ("ld", "ldu", "st", "atom", "red") and (item := element_bytes(opcode)):
-            if not is_shared and places[0][1] in self._symbols:  # mov would not give a generic address
+            if not is_shared and references[0][1] in self._symbols:  # mov would not give a generic address
                 return [statement]
             check, register = (self._shared, "%mk_near") if is_shared else (self._global, "%mk_far")
-            checks, registers = [*check(places[0], item * _count(modifiers, "v")), note], [register]
+            checks, registers = (
+                [*check(references[0], item * _count(modifiers, "v")), record_error],
+                [register],
+            )
         else:
             return [statement]
         return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]
 
-    def _shared(self, place: re.Match[str], size: int) -> Iterable[str]:
+    def _shared(self, reference: re.Match[str], size: int) -> Iterable[str]:
         """Leaves the nearest legal address in %mk_near, and sets %mk_wrong if that is another."""
-        base, offset = place.groups("0")
+        base, offset = reference.groups("0")
         # A register may have 64 bits, which only cvt will cut.
         read = "mov.u32" if base in self._symbols or base[0].isdigit() else "cvt.u32.u32"
         return (
@@ -82,9 +96,9 @@ class AddressChecks:
             "xor.b32 %mk_wrong, %mk_near, %mk_wanted;",
         )
 
-    def _global(self, place: re.Match[str], size: int) -> Iterable[str]:
+    def _global(self, reference: re.Match[str], size: int) -> Iterable[str]:
         """Leaves the address in %mk_far, or else the sink's and sets %mk_wrong. It may be a generic one."""
-        base, offset = place.groups("0")
+        base, offset = reference.groups("0")
         return (
             f"mov.u64 %mk_far, {base};",
             f"add.s64 %mk_far, %mk_far, {offset};",

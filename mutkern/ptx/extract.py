@@ -33,18 +33,18 @@ def extract(module: Module, entry: str) -> str:
     functions = tuple(function for function in module.functions if function.name in needed)
 
     # A function without a body, such as vprintf, is found by its name.
-    own = {variable.name for variable in variables}
+    internal = {variable.name for variable in variables}
     for function in functions:
         if function.body is not None:
-            own |= {function.name, *(parameter.name for parameter in function.parameters)}
-            own |= {line[:-1].strip() for line in function.body if is_label(line)}
-            own |= {
+            internal |= {function.name, *(parameter.name for parameter in function.parameters)}
+            internal |= {line[:-1].strip() for line in function.body if is_label(line)}
+            internal |= {
                 parse_variable(line).name for line in function.body if line.startswith((".shared", ".local"))
             }
     names: dict[str, str] = {}
 
     def rename(match: re.Match[str]) -> str:
-        return names.setdefault(match[0], f"$s{len(names)}") if match[0] in own else match[0]
+        return names.setdefault(match[0], f"$s{len(names)}") if match[0] in internal else match[0]
 
     return IDENTIFIER.sub(rename, replace(module, variables=variables, functions=functions).text)
 

@@ -13,15 +13,15 @@ _CALL = re.compile(r"(?:\(([^)]*)\)\s*,)?\s*([\w$%]+)\s*(?:,\s*\(([^)]*)\))?")
 _RESULT = re.compile(r"\.func\s*\(([^)]*)\)")
 # What stands for the functions that the driver provides. Printed text is discarded.
 _BUILT_IN = {"vprintf": (), "__assertfail": ("trap;",)}
-_MOST_STATEMENTS = 2**20
+_MAX_STATEMENTS = 2**20
 
 
 def inline_calls(module: Module) -> Module:
     if len(module.functions) == 1 and not any(".param" in s[:6] for s in module.entry.body or ()):
         return module
-    body = tuple(itertools.islice(_Inliner(module).expand(module.entry, {}, (), ""), _MOST_STATEMENTS))
-    if len(body) == _MOST_STATEMENTS:
-        raise PtxError(f"the simulator does not support calls that add up to {_MOST_STATEMENTS} statements")
+    body = tuple(itertools.islice(_Inliner(module).expand(module.entry, {}, (), ""), _MAX_STATEMENTS))
+    if len(body) == _MAX_STATEMENTS:
+        raise PtxError(f"the simulator does not support calls that add up to {_MAX_STATEMENTS} statements")
     return replace(module, functions=(replace(module.entry, body=body),))
 
 

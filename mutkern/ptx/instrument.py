@@ -1,7 +1,8 @@
-"""Makes a kernel safe and repeatable on a real GPU: bounded loops, few faults, known shared memory, delays.
+"""Instruments PTX so that a wrong kernel is safe and repeatable on a real GPU.
 
-They are steered at run time through one global block, so a kernel is assembled once for both the witness
-search and the checker.
+The added code limits loops, catches most crashes before they become GPU exceptions, fills shared memory and
+can delay warps. One global variable, the control block, sets all this at run time. So a kernel is assembled
+once for both the witness search and the checker.
 """
 
 from __future__ import annotations
@@ -18,16 +19,16 @@ CONTROL_SYMBOL = "mutkern_control"
 # then the arena's start and lowest offset, and the sink.
 _CONTROL = struct.Struct(f"<QQII32IQQ24x{addresses.SINK_BYTES}x")
 CONTROL_SIZE = _CONTROL.size
-# A thread that faults gives one of these as its steps.
-_WILD, _TRAPPED = 2**64 - 1, 2**64 - 2
-_FAULTS = {_WILD: "illegal or misaligned address", _TRAPPED: "trap"}
+# A thread that crashes reports one of these values in place of its step count.
+_BAD_ADDRESS, _TRAPPED = 2**64 - 1, 2**64 - 2
+_CRASHES = {_BAD_ADDRESS: "illegal or misaligned address", _TRAPPED: "trap"}
 
 _COUNTER = f"""\
 .reg .b64 %mk_steps, %mk_limit, %mk_result;
-.reg .b32 %mk_faulted;
+.reg .b32 %mk_bad_access;
 .reg .pred %mk_stop;
 mov.u64 %mk_steps, 0;
-mov.u32 %mk_faulted, 0;
+mov.u32 %mk_bad_access, 0;
 ld.global.u64 %mk_limit, [{CONTROL_SYMBOL}];""".splitlines()
 
 _BOUNDS = f"""\
@@ -82,34 +83,37 @@ setp.ne.u32 %mk_delayed, %mk_delay, 0;""".splitlines()
 _DELAY = "@%mk_delayed nanosleep.u32 %mk_delay;"
 
 
-def _report(guard: str = "") -> list[str]:
+def _report_result(guard: str = "") -> list[str]:
     return [
-        "setp.ne.u32 %mk_stop, %mk_faulted, 0;",
-        f"selp.b64 %mk_result, {_WILD:#x}, %mk_steps, %mk_stop;",
+        "setp.ne.u32 %mk_stop, %mk_bad_access, 0;",
+        f"selp.b64 %mk_result, {_BAD_ADDRESS:#x}, %mk_steps, %mk_stop;",
         f"{guard} red.global.max.u64 [{CONTROL_SYMBOL}+8], %mk_result;",
     ]
 
 
-_GIVE_UP = [
+_STOP_EARLY = [
     "$mk_trap:",
     f"mov.u64 %mk_steps, {_TRAPPED:#x};",
-    "$mk_give_up:",
-    *_report(),
+    "$mk_stop_early:",
+    *_report_result(),
     f"st.volatile.global.u32 [{CONTROL_SYMBOL}+16], 1;",
     "exit;",
 ]
 
 
-def pack_control(step_limit: int, fill: int, delays: Sequence[int], arena: int, most_mapped: int) -> bytes:
-    """No window of the `arena` has more than `most_mapped` bytes."""
-    each_warp, lowest = [*delays, *[0] * (32 - len(delays))], addresses.WINDOW_BYTES - most_mapped
+def pack_control(step_limit: int, fill: int, delays: Sequence[int], arena: int, max_mapped: int) -> bytes:
+    """No window of the `arena` has more than `max_mapped` bytes."""
+    each_warp, lowest = [*delays, *[0] * (32 - len(delays))], addresses.WINDOW_BYTES - max_mapped
     return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *each_warp, arena, lowest)
 
 
 def unpack_control(data: bytes) -> tuple[int, bool, str | None]:
-    """The most steps that a thread took and whether one reached the limit, unless there was a fault."""
-    _, steps, gave_up, *_ = _CONTROL.unpack(data)
-    return steps, bool(gave_up), _FAULTS.get(steps)
+    """Returns the largest step count of a thread, whether the step limit was reached, and the crash.
+
+    The crash is None if there was none. After a crash the other two values have no meaning.
+    """
+    _, steps, hit_limit, *_ = _CONTROL.unpack(data)
+    return steps, bool(hit_limit), _CRASHES.get(steps)
 
 
 def instrument(module: Module, checks_addresses: bool) -> Module:
@@ -144,13 +148,13 @@ def _instrument_function(function: Function, checks: addresses.AddressChecks | N
             body += [
                 f"add.u64 %mk_steps, %mk_steps, {length};",
                 "setp.gt.u64 %mk_stop, %mk_steps, %mk_limit;",
-                "@%mk_stop bra $mk_give_up;",
+                "@%mk_stop bra $mk_stop_early;",
             ]
         elif name in ("ret", "exit"):
-            body += _report(guard)
+            body += _report_result(guard)
         elif name == "trap" or (name == "call" and operands.startswith("__assertfail")):
             statement = f"{guard} bra $mk_trap;".strip()
-        body += checks.around(statement) if checks else [statement]
+        body += checks.with_check(statement) if checks else [statement]
         if function.is_entry and name in ("bar", "barrier") and ".warp" not in opcode:
             body.append(_DELAY)
-    return replace(function, body=(*body, *_GIVE_UP))
+    return replace(function, body=(*body, *_STOP_EARLY))

@@ -14,7 +14,7 @@ class PtxError(Exception):
 
 
 @contextlib.contextmanager
-def refusing_nonsense() -> Iterator[None]:
+def as_ptx_errors() -> Iterator[None]:
     """Any other error would reach the checker, and pass for the kernel's own."""
     try:
         yield
@@ -87,7 +87,7 @@ class Module:
         return "\n".join((header, *variables, *(function.text for function in self.functions), ""))
 
 
-@refusing_nonsense()
+@as_ptx_errors()
 def parse(text: str) -> Module:
     text = _DEBUG_INFO.sub("", _COMMENT.sub("", text))
     header = _HEADER.search(text)

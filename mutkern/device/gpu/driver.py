@@ -23,7 +23,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 @contextlib.contextmanager
-def inside(context: Any) -> Iterator[None]:
+def current_context(context: Any) -> Iterator[None]:
     checked(cu.cuCtxPushCurrent(context))
     try:
         yield
@@ -63,7 +63,7 @@ def _model(device: Any) -> str:
 def _free_bytes(device: Any) -> int:
     context = checked(cu.cuDevicePrimaryCtxRetain(device))
     try:
-        with inside(context):
+        with current_context(context):
             return int(checked(cu.cuMemGetInfo())[0])
     finally:
         cu.cuDevicePrimaryCtxRelease(device)

@@ -39,7 +39,7 @@ _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
 _WATCHDOG_SECONDS = 6.0
 _WATCHDOG_SECONDS_PER_STEP = 2e-7
 
-_FAULTS = {
+_GPU_EXCEPTIONS = {
     f"CUDA_ERROR_{name}"
     for name in (
         "ILLEGAL_ADDRESS",
@@ -55,10 +55,10 @@ _FAULTS = {
 
 
 @dataclass(frozen=True)
-class _Build:
+class _LoadedModule:
     function: Any
     control: Any
-    most_threads: int  # of a block, which its registers decide
+    max_threads: int  # of a block, which its registers decide
 
 
 class Gpu:
@@ -76,7 +76,7 @@ class Gpu:
         return Arena()
 
     def is_broken(self) -> bool:
-        # The checker's own kernels share the context. A fault of theirs must not fall on the next mutant.
+        # The checker's own kernels share the context. Their crash must not be blamed on the next mutant.
         if not self._broken and checked(cu.cuDevicePrimaryCtxGetState(checked(cu.cuDeviceGet(0))))[1]:
             try:
                 self._activate()
@@ -99,20 +99,20 @@ class Gpu:
             self._activate()
             # Checks would change a race's timing, and nobody waits for their findings on a foreign stream.
             chosen = build(not (launch.may_race or launch.other_stream))
-            if math.prod(launch.block) > chosen.most_threads:  # their registers may be to blame
+            if math.prod(launch.block) > chosen.max_threads:  # their registers may be to blame
                 chosen = build(False)
             try:
-                fault = self._run(chosen, launch, run_options, trace)
+                crash = self._run(chosen, launch, run_options, trace)
             except DeviceError as error:
                 self._broken = True
-                if (fault := str(error)) not in _FAULTS:
+                if (crash := str(error)) not in _GPU_EXCEPTIONS:
                     raise
-            if fault:
-                raise KernelCrash(f"{kernel.name}: {fault}")
+            if crash:
+                raise KernelCrash(f"{kernel.name}: {crash}")
 
         return run
 
-    def _build(self, parsed: syntax.Module, checks_addresses: bool) -> _Build:
+    def _build(self, parsed: syntax.Module, checks_addresses: bool) -> _LoadedModule:
         try:
             cubin = self._assemble(parsed, checks_addresses)
         except DeviceError:
@@ -123,7 +123,7 @@ class Gpu:
         function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
         control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
         key = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        build = _Build(function, control, checked(cu.cuFuncGetAttribute(key, function)))
+        build = _LoadedModule(function, control, checked(cu.cuFuncGetAttribute(key, function)))
         weakref.finalize(build, self._unload, module).atexit = False
         return build
 
@@ -151,60 +151,60 @@ class Gpu:
             address, size = checked(cu.cuLinkComplete(linker))
             cubin = ctypes.string_at(int(address), size)
         except DeviceError as error:
-            complaint = log.partition(b"\0")[0].decode(errors="replace").partition("\n")[0]
-            if "too much shared data" in complaint:
-                raise KernelCrash(complaint) from None
-            raise DeviceError(f"the driver cannot assemble the kernel: {complaint or error}") from None
+            first_line = log.partition(b"\0")[0].decode(errors="replace").partition("\n")[0]
+            if "too much shared data" in first_line:
+                raise KernelCrash(first_line) from None
+            raise DeviceError(f"the driver cannot assemble the kernel: {first_line or error}") from None
         finally:
             cu.cuLinkDestroy(linker)
         cache.put("cubin", key, cubin)
         return cubin
 
-    def _run(self, build: _Build, launch: Launch, run_options: RunOptions, trace: Trace) -> str | None:
-        """The fault that the instruments caught, if any."""
+    def _run(self, build: _LoadedModule, launch: Launch, run_options: RunOptions, trace: Trace) -> str | None:
+        """Launches the kernel, and returns the crash that its instrumentation caught, if any."""
         function, control, stream = build.function, build.control, launch.other_stream
         shared = self._reserve_shared(function, launch.shared)
         delays = _delays(run_options, -(-math.prod(launch.block) // 32))
-        steering = functools.partial(
+        pack_control = functools.partial(
             instrument.pack_control, run_options.step_limit, run_options.fill, delays
         )
         if stream and run_options.sanitize:
             return None  # the search takes that stream to be busy until the results have been read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
             # In place and without waiting, so that it races with the caller's own work, as it really would.
-            checked(cu.cuMemcpyHtoD(control, bytearray(steering(0, 0)), instrument.CONTROL_SIZE))
-            _start(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers], stream)
+            checked(cu.cuMemcpyHtoD(control, bytearray(pack_control(0, 0)), instrument.CONTROL_SIZE))
+            _launch_kernel(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers], stream)
             return None
 
         # Any other runs in order with these copies: losing a race to them would be no credit to a checker.
         if any(buffer.is_cuda for buffer in launch.buffers):
             torch.cuda.synchronize()
         slots = self._arena.slots(len(launch.buffers))
-        for slot, buffer in (staged := list(zip(slots, launch.buffers, strict=True))):
-            slot.hold(buffer)
-        block = bytearray(steering(self._arena.start, max((slot.size for slot in slots), default=0)))
+        for slot, buffer in (copies := list(zip(slots, launch.buffers, strict=True))):
+            slot.allocate(buffer)
+        block = bytearray(pack_control(self._arena.start, max((slot.size for slot in slots), default=0)))
         # Workers take turns on a GPU, and fills and small copies need a turn as kernels do. Queued
         # last, with nothing waited for in between, they share the kernel's.
-        for slot, buffer in sorted(staged, key=lambda pair: -pair[1].numel()):
+        for slot, buffer in sorted(copies, key=lambda pair: -pair[1].numel()):
             slot.upload(buffer)
         checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
         for slot in slots:
             slot.fill_guards(run_options.fill)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
-        patience = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
-        _start(function, launch, shared, [slot.address for slot in slots])
-        if not ends_within(patience):
+        timeout = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
+        _launch_kernel(function, launch, shared, [slot.address for slot in slots])
+        if not ends_within(timeout):
             self._broken = True
             raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
         checked(cu.cuMemcpyDtoH(block, control, len(block)))
-        steps, gave_up, fault = instrument.unpack_control(bytes(block))
-        if not (gave_up or fault):
-            for slot, buffer in staged:
+        steps, hit_limit, crash = instrument.unpack_control(bytes(block))
+        if not (hit_limit or crash):
+            for slot, buffer in copies:
                 slot.download(buffer)
             checked(cu.cuStreamSynchronize(0))
-        if fault:
-            return fault
-        if gave_up:
+        if crash:
+            return crash
+        if hit_limit:
             raise StepLimitReached(f"a loop ran past {run_options.step_limit} steps")
         trace.steps = max(trace.steps, steps)
         trace.stray_write |= run_options.sanitize and any(
@@ -227,7 +227,7 @@ class Gpu:
         return int(total - static)
 
 
-def _start(function: Any, launch: Launch, shared: int, addresses: list[int], stream: int = 0) -> None:
+def _launch_kernel(function: Any, launch: Launch, shared: int, addresses: list[int], stream: int = 0) -> None:
     values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     (status,) = cu.cuLaunchKernel(

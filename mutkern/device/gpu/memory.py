@@ -13,11 +13,11 @@ from mutkern.device.gpu.driver import checked
 from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
 
 # An int32 index into 8-byte elements reaches 16 GiB either way.
-_MOAT_BYTES = 32 * 2**30
-_PIECE_BYTES = 2**21
+_UNMAPPED_BYTES = 32 * 2**30
+_CHUNK_BYTES = 2**21
 
-_compare = ctypes.CDLL(None).memcmp
-_compare.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 
 
 class Arena:
@@ -43,7 +43,11 @@ def _reserve() -> int:
 
 
 class Slot:
-    """In an allocator's pool, what a wild access hits depends on what ran before. Here it always faults."""
+    """GPU memory for the copy of one tensor, between two guard bands, with nothing else mapped near it.
+
+    In an allocator's pool, what an out-of-bounds access hits depends on what ran before. Here an access
+    beyond the guard bands always crashes.
+    """
 
     def __init__(self, end: int) -> None:
         self._properties = cu.CUmemAllocationProp()
@@ -51,16 +55,16 @@ class Slot:
         self._properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         self._properties.location.id = 0
         smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-        self._granule = checked(cu.cuMemGetAllocationGranularity(self._properties, smallest))
+        self._granularity = checked(cu.cuMemGetAllocationGranularity(self._properties, smallest))
         self._end, self.size = end, 0
         self._buffer_bytes = self.address = 0
 
-    def hold(self, buffer: torch.Tensor) -> None:
+    def allocate(self, buffer: torch.Tensor) -> None:
         """Makes room for a copy at `address`."""
         needed = guard_before(buffer) + buffer.numel() + GUARD_BYTES
-        if needed > WINDOW_BYTES - _MOAT_BYTES:
+        if needed > WINDOW_BYTES - _UNMAPPED_BYTES:
             raise DeviceError(f"a tensor of {buffer.numel() >> 30} GiB is too large to copy")
-        self._map(-(-needed // self._granule) * self._granule)
+        self._map(-(-needed // self._granularity) * self._granularity)
         self.address, self._buffer_bytes = self._end - self.size + guard_before(buffer), buffer.numel()
 
     def upload(self, buffer: torch.Tensor) -> None:
@@ -77,10 +81,10 @@ class Slot:
 
     def guards_changed(self, fill: int) -> bool:
         for start, end in self._guards():
-            for address in range(start, end, _PIECE_BYTES):
-                size = min(_PIECE_BYTES, end - address)
-                checked(cu.cuMemcpyDtoH(_pinned_piece(), address, size))
-                if _compare(_pinned_piece(), _piece_of(fill), size):
+            for address in range(start, end, _CHUNK_BYTES):
+                size = min(_CHUNK_BYTES, end - address)
+                checked(cu.cuMemcpyDtoH(_pinned_chunk(), address, size))
+                if _memcmp(_pinned_chunk(), _chunk_of(fill), size):
                     return True
         return False
 
@@ -105,10 +109,10 @@ class Slot:
 
 
 @functools.cache
-def _pinned_piece() -> int:
-    return int(checked(cu.cuMemAllocHost(_PIECE_BYTES)))
+def _pinned_chunk() -> int:
+    return int(checked(cu.cuMemAllocHost(_CHUNK_BYTES)))
 
 
 @functools.cache
-def _piece_of(fill: int) -> bytes:
-    return bytes([fill]) * _PIECE_BYTES
+def _chunk_of(fill: int) -> bytes:
+    return bytes([fill]) * _CHUNK_BYTES

@@ -1,7 +1,8 @@
-"""How many hardware queues a worker's CUDA context gets.
+"""Chooses how many hardware queues a worker's CUDA context gets.
 
-The driver makes one context at a time, and each real fault and trial of a library takes a new one. With
-one queue that is 2.5 times as fast. But streams that share a queue run in order, which hides their races.
+The driver creates one context at a time, and a new one is needed after each GPU exception and for each run of
+a library's tests. A context with one queue starts faster (docs/devices.md has the figure). But streams that
+share a queue run in order, which hides their races.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from mutkern.corpus.program import Program
 from mutkern.workers.pool import Environment
 
 _VARIABLE = "CUDA_DEVICE_MAX_CONNECTIONS"  # a number that the user has set stays
-_USUAL, _ANY = Environment({(_VARIABLE, "8")}), Environment()
+_DEFAULT_QUEUES, _ANY_QUEUES = Environment({(_VARIABLE, "8")}), Environment()
 
 
 def use_one_queue() -> None:
@@ -26,4 +27,4 @@ def queues_for(arguments: Sequence[Any]) -> Environment:
     """The usual number, if a job is given a program that uses streams, or a mutant or plan with one."""
     programs = (getattr(argument, "program", argument) for argument in arguments)
     is_needed = any(isinstance(program, Program) and program.uses_streams for program in programs)
-    return _USUAL if is_needed and _VARIABLE not in os.environ else _ANY
+    return _DEFAULT_QUEUES if is_needed and _VARIABLE not in os.environ else _ANY_QUEUES

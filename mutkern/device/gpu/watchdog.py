@@ -6,24 +6,24 @@ import time
 
 from cuda.bindings import driver as cu
 
-from mutkern.device.gpu.driver import checked, inside
+from mutkern.device.gpu.driver import checked, current_context
 
-_USUAL_SECONDS, _ROUND_SECONDS = 1.0, 0.05
-_LONGEST_ROUND_SECONDS = 0.25  # the rest of a longer one was a stall
+_FIRST_WAIT_SECONDS, _ROUND_SECONDS = 1.0, 0.05
+_MAX_ROUND_SECONDS = 0.25  # the rest of a longer one was a stall
 
 
 def ends_within(seconds: float) -> bool:
     """Only time in which the GPU also serves a bystander counts: contexts take turns, so this one had its."""
-    if _poll(served := _USUAL_SECONDS):
+    if _poll(elapsed := _FIRST_WAIT_SECONDS):
         return True
-    bystander = _Bystander()
-    while served < seconds:
+    probe = _ProbeContext()
+    while elapsed < seconds:
         began = time.monotonic()
-        bystander.take_turn()
+        probe.run_probe()
         if _poll(_ROUND_SECONDS):
-            bystander.leave()  # in every other case the worker is replaced
+            probe.destroy()  # in every other case the worker is replaced
             return True
-        served += min(time.monotonic() - began, _LONGEST_ROUND_SECONDS)
+        elapsed += min(time.monotonic() - began, _MAX_ROUND_SECONDS)
     return False
 
 
@@ -37,7 +37,7 @@ def _poll(seconds: float) -> bool:
     return True
 
 
-class _Bystander:
+class _ProbeContext:
     """A second context on the same GPU."""
 
     def __init__(self) -> None:
@@ -47,10 +47,10 @@ class _Bystander:
         finally:
             cu.cuCtxPopCurrent()
 
-    def take_turn(self) -> None:
-        with inside(self._context):
+    def run_probe(self) -> None:
+        with current_context(self._context):
             checked(cu.cuMemsetD32(self._word, 0, 1))
             checked(cu.cuCtxSynchronize())
 
-    def leave(self) -> None:
+    def destroy(self) -> None:
         checked(cu.cuCtxDestroy(self._context))

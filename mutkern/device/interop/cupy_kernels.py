@@ -26,8 +26,8 @@ from mutkern.patching import patched
 from mutkern.private_api import cupy_include_folders, unpatched_data_ptr, without_torch_modes
 
 # The tensors whose address was asked for. The latest are kept alive: a caller may pass that of a temporary.
-_addressed: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
-_latest: collections.deque[torch.UntypedStorage] = collections.deque(maxlen=8)
+_exposed_storages: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
+_recent_storages: collections.deque[torch.UntypedStorage] = collections.deque(maxlen=8)
 
 
 @contextlib.contextmanager
@@ -42,21 +42,21 @@ def routed(launcher: Launcher) -> Iterator[None]:
             yield
             return
         kernels = {
-            "RawKernel": functools.partial(_Kernel, launcher),
-            "RawModule": functools.partial(_Module, launcher),
+            "RawKernel": functools.partial(_RawKernel, launcher),
+            "RawModule": functools.partial(_RawModule, launcher),
         }
         fresh = {name: _filling(getattr(cupy, name), launcher) for name in ("empty", "empty_like")}
         stack.enter_context(patched(cupy, **kernels, **fresh))
-        stack.enter_context(patched(torch.Tensor, data_ptr=_noting_data_ptr))
+        stack.enter_context(patched(torch.Tensor, data_ptr=_recording_data_ptr))
         yield
 
 
-def _noting_data_ptr(tensor: torch.Tensor) -> int:
+def _recording_data_ptr(tensor: torch.Tensor) -> int:
     with without_torch_modes():
         storage = tensor.untyped_storage()
         if not sys._getframe(1).f_globals.get("__name__", "").startswith(("mutkern.", "triton.")):
-            _addressed[storage.data_ptr()] = storage
-            _latest.append(storage)
+            _exposed_storages[storage.data_ptr()] = storage
+            _recent_storages.append(storage)
         return unpatched_data_ptr(tensor)
 
 
@@ -69,7 +69,7 @@ def _filling(allocate: Callable[..., Any], launcher: Launcher) -> Callable[..., 
     return empty
 
 
-class _Kernel:
+class _RawKernel:
     def __init__(
         self, launcher: Launcher, code: str, name: str, options: Sequence[str] = (), *_: Any, **__: Any
     ) -> None:
@@ -90,14 +90,17 @@ class _Kernel:
             raise TypeError(f"{self.name} takes {len(parameters)} arguments, but got {len(args)}")
         with without_torch_modes():
             memory = [_memory_of(value) for value in args if _is_device_array(value)]
-            storages = [*_addressed.values(), *(x.untyped_storage() for x in args if torch.is_tensor(x))]
+            storages = [
+                *_exposed_storages.values(),
+                *(x.untyped_storage() for x in args if torch.is_tensor(x)),
+            ]
             memory += [torch.zeros(0, dtype=torch.uint8, device=s.device).set_(s) for s in storages]
             values = [as_argument(p, _as_bytes(v), memory) for p, v in zip(parameters, args, strict=False)]
         shape = as_dim3("grid", grid), as_dim3("block", block)
         self._launcher.launch_cuda(self._unit, *shape, shared_mem or 0, values)
 
 
-class _Module:
+class _RawModule:
     def __init__(self, launcher: Launcher, *, code: str | None = None, options: Any = (), **_: Any) -> None:
         if code is None:
             raise MachineError("a RawModule needs its source in code=; a compiled file cannot be audited")
@@ -106,8 +109,8 @@ class _Module:
     def compile(self, log_stream: object = None) -> None:
         """Each kernel is compiled when it is first launched."""
 
-    def get_function(self, name: str) -> _Kernel:
-        return _Kernel(self._launcher, self.code, name, self.options)
+    def get_function(self, name: str) -> _RawKernel:
+        return _RawKernel(self._launcher, self.code, name, self.options)
 
     def get_global(self, name: str) -> Any:
         raise MachineError("RawModule.get_global is not supported: each kernel is loaded by itself")

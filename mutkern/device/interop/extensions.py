@@ -71,7 +71,7 @@ def _load_inline(
     files = {"main.cpp": _joined(cpp_sources) + host_build.HOOK, "cuda.cu": _joined(cuda_sources)}
     settings = _flags(options) | {"functions": options.get("functions")}
 
-    def builder(library: str, paths: list[str], folder: Path) -> None:
+    def builder(module_name: str, paths: list[str], folder: Path) -> None:
         cpp, cuda = (Path(path).read_text("utf-8") for path in paths)
         # A source that declares the module itself may spell out its name.
         cpp, cuda = (
@@ -80,9 +80,9 @@ def _load_inline(
         )
         # If torch imported its build, pybind11 would later return that copy instead of the cached one.
         with private_api.without_importing_extensions():
-            real(library, cpp, cuda, build_directory=str(folder), **settings)
+            real(module_name, cpp, cuda, build_directory=str(folder), **settings)
 
-    return _Extension(files, settings, builder, host_build.import_library)
+    return _Extension(files, settings, builder, host_build.import_shared_object)
 
 
 def _read_project(sources: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
@@ -101,21 +101,21 @@ def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
     _require_module(name, options)
     settings = _flags(options)
 
-    def builder(library: str, paths: list[str], folder: Path) -> None:
+    def builder(module_name: str, paths: list[str], folder: Path) -> None:
         with private_api.without_importing_extensions():
-            real(library, paths, build_directory=str(folder), **settings)
+            real(module_name, paths, build_directory=str(folder), **settings)
 
     folders = list(dict.fromkeys(Path(source).parent for source in sources))
-    return _Extension(_read_project(sources), settings, builder, host_build.import_library, folders)
+    return _Extension(_read_project(sources), settings, builder, host_build.import_shared_object, folders)
 
 
 def load_tvm_ffi(sources: Sequence[Path]) -> Any:
     """An extension with TVM's bindings instead of torch's."""
     import tvm_ffi.cpp
 
-    def builder(library: str, paths: list[str], folder: Path) -> None:
+    def builder(module_name: str, paths: list[str], folder: Path) -> None:
         tvm_ffi.cpp.build(
-            library,
+            module_name,
             cpp_files=[path for path in paths if not path.endswith(".cu")],
             cuda_files=[path for path in paths if path.endswith(".cu")],
             extra_ldflags=[*host_build.LINKER_FLAGS, "-lcudart"],
@@ -159,14 +159,14 @@ class _Extension:
         files: Mapping[str, str],
         settings: Mapping[str, Any],
         builder: host_build.Builder,
-        open_library: Callable[[Path], Any],
+        open_shared_object: Callable[[Path], Any],
         folders: Sequence[Path] = (),
     ) -> None:
         self._launcher = _launchers[-1]
         device = self._launcher.device
         host_build.require_tools(device.is_simulated)
         self._path = host_build.build(files, settings, device.arch, builder)
-        self._module, self._files = open_library(self._path), files
+        self._module, self._files = open_shared_object(self._path), files
         self._options = [word for flag in settings.get("extra_cuda_cflags", ()) for word in flag.split()]
         self._folders = [*folders, *map(Path, settings.get("extra_include_paths", ()))]
         self._unit = functools.cache(self._find_unit)
@@ -193,7 +193,7 @@ class _Extension:
                 failures.append(error)
             return True
 
-        callback = host_build.LAUNCHER(launch)
+        callback = host_build.LAUNCH_CALLBACK(launch)
         host_build.launcher_setter(self._path)(callback)
         try:
             with allocations:
@@ -204,7 +204,7 @@ class _Extension:
                 raise failures[0]
 
     def _find_unit(self, signature: str) -> nvrtc.Unit | None:
-        name = _expression(signature)
+        name = _kernel_expression(signature)
         for file, text in self._files.items():
             if file.endswith(".cu"):
                 unit = make_unit(text, name, self._launcher.device.arch, self._options, self._folders)
@@ -215,7 +215,7 @@ class _Extension:
         return None
 
 
-def _expression(signature: str) -> str:
+def _kernel_expression(signature: str) -> str:
     """`scale<float>`, for `void (anonymous namespace)::scale<float>(float*, int)`."""
     name, depth = signature.replace("(anonymous namespace)::", "").removeprefix("void "), 0
     for position, character in enumerate(name):

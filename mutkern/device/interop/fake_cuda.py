@@ -16,12 +16,12 @@ from mutkern.patching import patched
 from mutkern.private_api import active_torch_modes, default_device_of, parse_to_arguments, without_torch_modes
 
 # These would act on the claim, and start a CUDA that is not there.
-_UNDECEIVED = ("torch", "triton", "numba", "mutkern")
+_PACKAGES_WITHOUT_FAKE = ("torch", "triton", "numba", "mutkern")
 _MEMORY_BYTES = 16 * 2**30
 _Generator = torch.Generator
 
 
-class Idle:
+class NoOp:
     """A stream, an event, a device's context, or the result of a call that has nothing to do."""
 
     cuda_stream = ptr = 0
@@ -29,7 +29,7 @@ class Idle:
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
 
-    def __enter__(self) -> Idle:
+    def __enter__(self) -> NoOp:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -44,8 +44,8 @@ class Idle:
         return 1.0
 
 
-def _is_deceived(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in _UNDECEIVED
+def _sees_fake_cuda(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES_WITHOUT_FAKE
 
 
 def _storage(tensor: torch.Tensor) -> Any:
@@ -71,7 +71,7 @@ def _tensors(values: Any) -> list[torch.Tensor]:
     return [x for items in nested for x in items if isinstance(x, torch.Tensor)]
 
 
-def _kind(device: Any) -> str:
+def _device_type(device: Any) -> str:
     return "cuda" if isinstance(device, int) else torch.device(device).type
 
 
@@ -90,28 +90,28 @@ class CudaOnCpu(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if func in _GETTERS:
             with without_torch_modes():
-                claims = args[0].is_cpu and not _on_host(args[0]) and _is_deceived(sys._getframe(1))
-            return _GETTERS[func] if claims else func(*args)
+                fakes = args[0].is_cpu and not _on_host(args[0]) and _sees_fake_cuda(sys._getframe(1))
+            return _GETTERS[func] if fakes else func(*args)
         if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
         if func is torch.device or func is parse_to_arguments:
             return func(*args, **kwargs)
-        func, args, place = _destination(func, args, kwargs)
+        func, args, device_type = _redirect_to_cpu(func, args, kwargs)
         result = func(*args, **kwargs)
         inputs = _tensors((*args, *kwargs.values()))
-        if place is None:
+        if device_type is None:
             if all(map(_on_host, inputs)):
                 for tensor in _tensors((result,)):
                     _mark_as_host(tensor)
-        elif isinstance(result, torch.Tensor) and place in ("cpu", "cuda"):
+        elif isinstance(result, torch.Tensor) and device_type in ("cpu", "cuda"):
             is_alias = any(_storage(result) is _storage(x) for x in inputs)
-            if is_alias and _on_host(result) != (place == "cpu"):
+            if is_alias and _on_host(result) != (device_type == "cpu"):
                 result = result.clone()
-            return _mark_as_host(result) if place == "cpu" else result
+            return _mark_as_host(result) if device_type == "cpu" else result
         return result
 
 
-def _destination(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
+def _redirect_to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
     """The call with the CPU in the place of a GPU, and the kind of device that it asked for."""
     kwargs.pop("pin_memory", None)
     if func in (torch.Tensor.cuda, torch.Tensor.cpu):
@@ -120,14 +120,14 @@ def _destination(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], torch.Tensor):
         return func, args, "cpu" if _on_host(args[1]) else "cuda"
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
-        place = _kind(args[1])
-        return func, (args[0], "cpu" if place == "cuda" else args[1], *args[2:]), place
+        device_type = _device_type(args[1])
+        return func, (args[0], "cpu" if device_type == "cuda" else args[1], *args[2:]), device_type
     device = default_device_of(func) if kwargs.get("device") is None else kwargs["device"]
     if device is None:
         return func, args, None
-    place = _kind(device)
-    kwargs["device"] = "cpu" if place == "cuda" else device
-    return func, args, place
+    device_type = _device_type(device)
+    kwargs["device"] = "cpu" if device_type == "cuda" else device
+    return func, args, device_type
 
 
 class _GeneratorType(type(_Generator)):  # type: ignore[misc]
@@ -138,7 +138,7 @@ class _GeneratorType(type(_Generator)):  # type: ignore[misc]
         return isinstance(value, _Generator)
 
 
-def _claims() -> dict[str, Callable[..., Any]]:
+def _fake_functions() -> dict[str, Callable[..., Any]]:
     (major, minor), shared_limit = divmod(SIMULATED_ARCH, 10), SIMULATED_SHARED_LIMIT
     properties = SimpleNamespace(
         name="NVIDIA (simulated)",
@@ -165,11 +165,11 @@ def _claims() -> dict[str, Callable[..., Any]]:
         "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
         **dict.fromkeys(("init", "set_device", "synchronize", "empty_cache", "reset_peak_memory_stats")),
-        **dict.fromkeys(("current_stream", "default_stream", "stream"), Idle()),
+        **dict.fromkeys(("current_stream", "default_stream", "stream"), NoOp()),
     }
-    claims: dict[str, Callable[..., Any]] = {name: _constant(value) for name, value in answers.items()}
+    fakes: dict[str, Callable[..., Any]] = {name: _constant(value) for name, value in answers.items()}
     seed = torch.default_generator.manual_seed
-    return claims | {
+    return fakes | {
         "manual_seed": seed,
         "manual_seed_all": seed,
         "get_rng_state": lambda *_: torch.get_rng_state(),
@@ -181,20 +181,20 @@ def _constant(value: object) -> Callable[..., Any]:
     return lambda *_, **__: value
 
 
-def _for_the_deceived(claim: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
+def _choose_by_caller(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
     def answer(*args: Any, **kwargs: Any) -> Any:
-        return (claim if _is_deceived(sys._getframe(1)) else truth)(*args, **kwargs)
+        return (fake if _sees_fake_cuda(sys._getframe(1)) else real)(*args, **kwargs)
 
-    vars(answer).update(vars(truth), __name__=truth.__name__)
+    vars(answer).update(vars(real), __name__=real.__name__)
     return answer
 
 
 @contextlib.contextmanager
 def fake_cuda() -> Iterator[None]:
     functions = {
-        name: _for_the_deceived(claim, getattr(torch.cuda, name)) for name, claim in _claims().items()
+        name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in _fake_functions().items()
     }
-    classes = {name: type(name, (Idle,), {}) for name in ("device", "device_of", "Stream", "Event")}
+    classes = {name: type(name, (NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
     from_numpy = torch.from_numpy
     is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
     with (
@@ -206,5 +206,5 @@ def fake_cuda() -> Iterator[None]:
         yield
 
 
-def cuda_or_pretence() -> contextlib.AbstractContextManager[None]:
+def real_or_fake_cuda() -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if torch.cuda.is_available() else fake_cuda()

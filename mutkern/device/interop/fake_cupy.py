@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mutkern.device.interop.fake_cuda import Idle
+from mutkern.device.interop.fake_cuda import NoOp
 
 
 class ndarray(np.ndarray[Any, Any]):
@@ -32,67 +32,67 @@ class ndarray(np.ndarray[Any, Any]):
         return _Device()
 
 
-class _Device(Idle):
+class _Device(NoOp):
     id = 0
     compute_capability = "89"
 
 
-class _Stream(Idle):
-    null = Idle()
+class _Stream(NoOp):
+    null = NoOp()
 
 
-def _as_ours(value: Any) -> Any:
+def _to_fake(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value).view(ndarray)
     if isinstance(value, np.random.Generator | np.random.RandomState):
-        return _Facade("generator", value, draws=True)
-    return type(value)(map(_as_ours, value)) if type(value) in (tuple, list) else value
+        return _FakeModule("generator", value, is_random=True)
+    return type(value)(map(_to_fake, value)) if type(value) in (tuple, list) else value
 
 
-def _answering_in_kind(function: Callable[..., Any], draws: bool) -> Callable[..., Any]:
+def _returning_fakes(function: Callable[..., Any], is_random: bool) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        dtype = kwargs.pop("dtype", None) if draws else None  # NumPy's samplers take none
-        result = _as_ours(function(*args, **kwargs))
-        return result if dtype is None else _as_ours(np.asarray(result, dtype))
+        dtype = kwargs.pop("dtype", None) if is_random else None  # NumPy's samplers take none
+        result = _to_fake(function(*args, **kwargs))
+        return result if dtype is None else _to_fake(np.asarray(result, dtype))
 
     return call
 
 
-class _Facade(ModuleType):
-    def __init__(self, name: str, behind: object, draws: bool = False, **own: Any) -> None:
+class _FakeModule(ModuleType):
+    def __init__(self, name: str, backend: object, is_random: bool = False, **overrides: Any) -> None:
         super().__init__(name)
-        self._behind, self._draws = behind, draws
-        vars(self).update(own, __spec__=ModuleSpec(name, None), __path__=[])
+        self._backend, self._is_random = backend, is_random
+        vars(self).update(overrides, __spec__=ModuleSpec(name, None), __path__=[])
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self._behind, name):
+        if name.startswith("_") or not hasattr(self._backend, name):
             raise AttributeError(
                 f"without a GPU, NumPy stands in for CuPy, and has no {self.__name__}.{name}"
             )
-        value = getattr(self._behind, name)
-        is_function = callable(value) and (self._draws or not isinstance(value, type))
-        return _answering_in_kind(value, self._draws) if is_function else value
+        value = getattr(self._backend, name)
+        is_function = callable(value) and (self._is_random or not isinstance(value, type))
+        return _returning_fakes(value, self._is_random) if is_function else value
 
 
 def _asarray(values: Any, dtype: Any = None, order: Any = None) -> Any:
     """What is on the device already is shared, and the rest copied."""
     if isinstance(values, torch.Tensor):
-        values = _as_ours(values.detach().numpy())
-    return _as_ours(np.array(values, dtype, order=order, copy=None if isinstance(values, ndarray) else True))
+        values = _to_fake(values.detach().numpy())
+    return _to_fake(np.array(values, dtype, order=order, copy=None if isinstance(values, ndarray) else True))
 
 
 @functools.cache
 def _modules() -> dict[str, ModuleType]:
-    runtime = _Facade("cupy.cuda.runtime", None, getDeviceCount=lambda: 1, deviceSynchronize=Idle)
+    runtime = _FakeModule("cupy.cuda.runtime", None, getDeviceCount=lambda: 1, deviceSynchronize=NoOp)
     streams: dict[str, Any] = {"Stream": _Stream, "ExternalStream": _Stream, "get_current_stream": _Stream}
     parts: dict[str, Any] = {
-        "cuda": _Facade(
+        "cuda": _FakeModule(
             "cupy.cuda", None, runtime=runtime, Device=_Device, is_available=lambda: True, **streams
         ),
-        "random": _Facade("cupy.random", np.random, draws=True),
-        **{name: _Facade(f"cupy.{name}", getattr(np, name)) for name in ("testing", "linalg", "fft")},
+        "random": _FakeModule("cupy.random", np.random, is_random=True),
+        **{name: _FakeModule(f"cupy.{name}", getattr(np, name)) for name in ("testing", "linalg", "fft")},
     }
-    cupy = _Facade("cupy", np, **parts, ndarray=ndarray, asarray=_asarray, from_dlpack=_asarray)
+    cupy = _FakeModule("cupy", np, **parts, ndarray=ndarray, asarray=_asarray, from_dlpack=_asarray)
     vars(cupy).update(
         __version__="14.0.0",
         asnumpy=np.array,

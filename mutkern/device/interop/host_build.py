@@ -26,9 +26,9 @@ LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
 # Is given the library's name, the paths of its sources, and a folder, in which it leaves NAME.so.
 Builder = Callable[[str, list[str], Path], object]
 
-_COMPLAINT = re.compile(r": (fatal )?error\b|\bld: cannot|undefined reference|nvcc fatal")
+_ERROR_LINE = re.compile(r": (fatal )?error\b|\bld: cannot|undefined reference|nvcc fatal")
 
-_intact: set[Path] = set()
+_verified: set[Path] = set()
 
 
 def require_tools(is_simulated: bool) -> None:
@@ -47,43 +47,45 @@ def require_tools(is_simulated: bool) -> None:
 
 def build(files: Mapping[str, str], settings: object, arch: int, builder: Builder) -> Path:
     """The library. One worker builds it while the others wait."""
-    hosts = {name: host_part(text) for name, text in files.items()}
-    key = cache.digest(hosts, HOOK, repr(settings), arch, versions())
+    host_sources = {name: host_part(text) for name, text in files.items()}
+    key = cache.digest(host_sources, HOOK, repr(settings), arch, versions())
     name = f"mutkern_{key[:16]}"
-    library = cache.place("extensions", f"{name}.so")
+    shared_object = cache.place("extensions", f"{name}.so")
 
     def compile_it(_: int) -> bytes:
         with cache.scratch() as folder:
-            for file, text in hosts.items():
+            for file, text in host_sources.items():
                 write_atomically(Path(folder, "sources", file), text.encode())
             sources = [
-                str(Path(folder, "sources", f)) for f in hosts if f.endswith((".cu", ".cpp", ".cc", ".c"))
+                str(Path(folder, "sources", f))
+                for f in host_sources
+                if f.endswith((".cu", ".cpp", ".cc", ".c"))
             ]
             targets = dict.fromkeys(("TORCH_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST"), f"{arch / 10:.1f}")
             try:
                 with patched(os, environ=os.environ | targets):
                     builder(name, sources, Path(folder))
             except RuntimeError as error:
-                cause = first_complaint(str(error)).replace(f"{folder}/", "")
+                cause = first_error_line(str(error)).replace(f"{folder}/", "")
                 raise MachineError(f"the extension's host code does not build: {cause[:400]}") from None
             return Path(folder, f"{name}.so").read_bytes()
 
-    if library not in _intact:
+    if shared_object not in _verified:
         (code,) = cache.share("host-code", [key], compile_it)
-        if not library.exists() or library.read_bytes() != code:
-            write_atomically(library, code)
-        _intact.add(library)
-    return library
+        if not shared_object.exists() or shared_object.read_bytes() != code:
+            write_atomically(shared_object, code)
+        _verified.add(shared_object)
+    return shared_object
 
 
-def first_complaint(log: str) -> str:
+def first_error_line(log: str) -> str:
     """The compiler's or linker's own words, from among a build's commands and summaries."""
     lines = log.strip().splitlines() or [""]
-    return next((line.strip() for line in lines if _COMPLAINT.search(line)), lines[0])
+    return next((line.strip() for line in lines if _ERROR_LINE.search(line)), lines[0])
 
 
 @functools.cache
-def import_library(path: Path) -> Any:
+def import_shared_object(path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
@@ -91,7 +93,7 @@ def import_library(path: Path) -> Any:
     return module
 
 
-LAUNCHER = ctypes.CFUNCTYPE(
+LAUNCH_CALLBACK = ctypes.CFUNCTYPE(
     ctypes.c_bool,
     ctypes.c_char_p,
     ctypes.POINTER(ctypes.c_uint),

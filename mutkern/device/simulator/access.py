@@ -11,14 +11,14 @@ from mutkern.device.simulator import layout
 from mutkern.device.simulator.instruction import Instruction
 from mutkern.device.simulator.lanes import PRED, S64, U32, U64, WARP, Lanes, Type, broadcast, intrinsic
 
-WINDOWS = {
+SPACE_REGIONS = {
     "shared": layout.SHARED,
     "shared::cta": layout.SHARED,
     "local": layout.LOCAL,
     "param": layout.PARAMETERS,
     "param::entry": layout.PARAMETERS,
 }
-ABSOLUTE = ("global", "const")
+ABSOLUTE_SPACES = ("global", "const")
 # One warp runs at a time and there is no cache, so none of these changes what an access does.
 _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "gpu", "sys", "nc")
 _CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
@@ -65,7 +65,7 @@ def checked_access(
         pass
     address = op.read(operand, U64, 0) + op.read(operand, U64, 1)
     op.fail_if((active & (address & width - 1).compare("!=", 0)).any(), layout.MISALIGNED)
-    if (window := WINDOWS.get(space or op.take(*WINDOWS, *ABSOLUTE) or "")) is not None:
+    if (window := SPACE_REGIONS.get(space or op.take(*SPACE_REGIONS, *ABSOLUTE_SPACES) or "")) is not None:
         _access_region(op, U64.element(window), address.to(U32).to(S64), active, reach, access, writes)
         return
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import njit
 
-from mutkern.device.simulator.layout import SLOT_BYTES, STAGED_ADDRESS
+from mutkern.device.simulator.layout import PENDING_ADDRESS, SLOT_BYTES
 
 _WORDS = SLOT_BYTES // 4
 _CAPACITY = 128  # with more in flight, the oldest lands
@@ -37,7 +37,7 @@ def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, time: 
     for lane in range(32):
         copy[_GROUP + lane] = ends[_GROUP + lane]
     for i in range(5 * _WORDS):
-        copy[_ADDRESS + i] = registers[STAGED_ADDRESS * _WORDS + i]
+        copy[_ADDRESS + i] = registers[PENDING_ADDRESS * _WORDS + i]
 
 
 @njit(_nrt=False)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mutkern.device.simulator import handlers, layout
-from mutkern.device.simulator.instruction import Shape
+from mutkern.device.simulator.instruction import OperandKind
 from mutkern.device.simulator.symbols import Symbols, parse_number, place_symbols
 from mutkern.ptx import syntax
 from mutkern.ptx.inline import inline_calls
@@ -20,7 +20,7 @@ from mutkern.ptx.syntax import PtxError
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
 _WORD_STORE = re.compile(r"st(\.volatile)?\.global\.[bsuf]32")
-_NEAR_SPACES = (".shared", ".param", ".local", ".const")
+_NON_GLOBAL_SPACES = (".shared", ".param", ".local", ".const")
 _BLOCK_BARRIERS = {
     f"{name}{scope}.sync{aligned}"
     for name in ("bar", "barrier")
@@ -39,13 +39,13 @@ class Decoded:
 
 @functools.lru_cache(maxsize=128)
 def decode(ptx: str) -> Decoded:
-    with syntax.refusing_nonsense():
+    with syntax.as_ptx_errors():
         return _Decoder(inline_calls(syntax.parse(ptx))).run()
 
 
 @functools.lru_cache(maxsize=2**16)
 def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
-    """Guard, opcode and operands, each (value,) or a group as in `Shape`. Mutants share most lines."""
+    """Guard, opcode and operands, each (value,) or a group as in `OperandKind`. Mutants share most lines."""
     guard, opcode, text = syntax.split_instruction(statement)
     operands = []
     for operand in _OPERAND.findall(text):
@@ -82,7 +82,7 @@ class _Scope:
 
     def __init__(self, parent: _Scope | None) -> None:
         self.parent = parent
-        self.shapes: dict[str, str] = {}  # by register, or by prefix for a bank such as %r<12>
+        self.operand_kinds: dict[str, str] = {}  # by register, or by prefix for a bank such as %r<12>
         self.values: dict[str, tuple[str, int]] = {}
         self.labels: dict[str, int] = {}
 
@@ -90,9 +90,9 @@ class _Scope:
         match = _REGISTERS.fullmatch(statement)
         if match is None or match[1].endswith("128"):
             raise PtxError(f"the simulator does not support the declaration {statement}")
-        shape = "pred" if match[1] == "pred" else "reg64" if match[1].endswith("64") else "reg32"
+        operand_kind = "pred" if match[1] == "pred" else "reg64" if match[1].endswith("64") else "reg32"
         for name in match[2].split(","):
-            self.shapes[name.strip().partition("<")[0]] = shape
+            self.operand_kinds[name.strip().partition("<")[0]] = operand_kind
 
     def find_label(self, name: str) -> int:
         if name in self.labels:
@@ -115,7 +115,7 @@ class _Decoder:
         self.register_bytes = layout.FIRST_FREE_SLOT * layout.SLOT_BYTES
         self.rows: list[list[int]] = []
         self.statements: list[str] = []
-        self.forms: dict[int, handlers.Form] = {}
+        self.forms: dict[int, handlers.InstructionForm] = {}
         self.branches: list[tuple[int, _Scope, str]] = []
 
     def run(self) -> Decoded:
@@ -161,7 +161,7 @@ class _Decoder:
                 kind, extra = layout.WARP_EXCHANGE, self._member_mask(operands[-1][0])
             elif name in ("mma", "ldmatrix", "movmatrix"):
                 kind, extra = layout.WARP_EXCHANGE, self._register("all lanes")
-            elif name in ("ld", "ldu", "atom") and not any(space in opcode for space in _NEAR_SPACES):
+            elif name in ("ld", "ldu", "atom") and not any(space in opcode for space in _NON_GLOBAL_SPACES):
                 kind = layout.GLOBAL_LOAD
             elif self.holds_stores and _WORD_STORE.fullmatch(opcode):
                 kind, opcode = layout.HELD_STORE, f"{opcode}.held"
@@ -170,12 +170,14 @@ class _Decoder:
             elif opcode.startswith(("cp.async.ca", "cp.async.cg")):
                 kind, extra = layout.ASYNC_COPY, parse_number(operands[2][0])[1]
                 opcode += f".{extra}"
-            shapes: list[Shape] = []
+            operand_kinds: list[OperandKind] = []
             for operand in operands:
                 values = [self._value(text) for text in operand[len(operand) > 1 :]]
                 fields += [field for _, field in values]
-                shapes.append(values[0][0] if len(operand) == 1 else (operand[0], *(s for s, _ in values)))
-            self.forms[len(self.rows)] = (opcode, tuple(shapes))
+                operand_kinds.append(
+                    values[0][0] if len(operand) == 1 else (operand[0], *(s for s, _ in values))
+                )
+            self.forms[len(self.rows)] = (opcode, tuple(operand_kinds))
         shuffle = (0, layout.NO_REGISTER)
         if name == "shfl" and (source := self._value(operands[1][0]))[0] == "reg32":
             shuffle = (zlib.crc32(opcode.encode()), source[1])
@@ -185,19 +187,19 @@ class _Decoder:
 
     def _member_mask(self, text: str) -> int:
         """A register that holds the mask. A constant is first moved into a new one."""
-        shape, field = self._value(text)
-        if shape != "int":
+        operand_kind, field = self._value(text)
+        if operand_kind != "int":
             return self._register(text)
         if field % 2**32 == 2**32 - 1:
             return self._register("all lanes")
         name = f"mask{len(self.rows)}"
-        self.scope.shapes[name] = "reg32"
+        self.scope.operand_kinds[name] = "reg32"
         self._add_instruction(f"mov.b32 {name}, {text};")
         return self._register(name)
 
     def _register(self, text: str) -> int:
-        shape, offset = self._value(text)
-        if shape not in ("pred", "reg32"):
+        operand_kind, offset = self._value(text)
+        if operand_kind not in ("pred", "reg32"):
             raise PtxError(f"expected a register in the PTX, found {text}")
         return offset
 
@@ -210,10 +212,12 @@ class _Decoder:
         while scope is not None:
             if text in scope.values:
                 return scope.values[text]
-            if shape := scope.shapes.get(text) or scope.shapes.get(text.rstrip("0123456789")):
-                scope.values[text] = (shape, self.register_bytes)
-                self.register_bytes += layout.SLOT_BYTES * (2 if shape == "reg64" else 1)
+            if operand_kind := scope.operand_kinds.get(text) or scope.operand_kinds.get(
+                text.rstrip("0123456789")
+            ):
+                scope.values[text] = (operand_kind, self.register_bytes)
+                self.register_bytes += layout.SLOT_BYTES * (2 if operand_kind == "reg64" else 1)
                 return scope.values[text]
             scope = scope.parent
-        shape, bits = parse_number(text)
-        return shape, (bits + 2**63) % 2**64 - 2**63
+        operand_kind, bits = parse_number(text)
+        return operand_kind, (bits + 2**63) % 2**64 - 2**63

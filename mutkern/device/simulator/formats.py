@@ -75,7 +75,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class _Quarter(Format):
+class _Fp8Format(Format):
     """An 8-bit format: a half with its low bits cut off, and for e4m3 another bias and no infinity."""
 
     @property
@@ -102,7 +102,7 @@ TENSOR_FLOAT = Format(8, 10, U32)
 SINGLE = Format(8, 23, U32)
 DOUBLE = Format(11, 52, U64)
 FORMATS = {"f16": HALF, "bf16": BFLOAT, "tf32": TENSOR_FLOAT, "f32": SINGLE, "f64": DOUBLE}
-FORMATS |= {"e4m3": _Quarter(4, 3, Type("u", 8)), "e5m2": _Quarter(5, 2, Type("u", 8))}
+FORMATS |= {"e4m3": _Fp8Format(4, 3, Type("u", 8)), "e5m2": _Fp8Format(5, 2, Type("u", 8))}
 
 
 def sum_for_rounding(a: Lanes, b: Lanes, mode: str) -> Lanes:

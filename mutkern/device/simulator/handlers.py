@@ -9,21 +9,21 @@ from typing import Any
 from llvmlite import binding, ir
 
 import mutkern.device.simulator.instructions  # noqa: F401  (registers the definitions)
-from mutkern.device.simulator.instruction import Instruction, Shape
+from mutkern.device.simulator.instruction import Instruction, OperandKind
 
-Form = tuple[str, tuple[Shape, ...]]
+InstructionForm = tuple[str, tuple[OperandKind, ...]]
 
 _WORDS = ir.IntType(64).as_pointer()
 # status = handler(the warp's registers, the row's operands, active lanes, the region table)
 SIGNATURE = ir.FunctionType(ir.IntType(32), [ir.IntType(8).as_pointer(), _WORDS, ir.IntType(32), _WORDS])
 
-_addresses: dict[Form, int] = {}
+_addresses: dict[InstructionForm, int] = {}
 
 
-def addresses(forms: Iterable[Form]) -> dict[Form, int]:
+def addresses(forms: Iterable[InstructionForm]) -> dict[InstructionForm, int]:
     """Where the handlers of these forms are, among others."""
     module = ir.Module()
-    names: dict[Form, str] = {}
+    names: dict[InstructionForm, str] = {}
     for form in forms:
         if form not in _addresses and form not in names:
             names[form] = f"mutkern_handler{len(_addresses) + len(names)}"

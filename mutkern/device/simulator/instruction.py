@@ -14,7 +14,7 @@ from mutkern.ptx.syntax import PtxError
 
 # An operand's shape. A single value is "pred", "!pred", "reg32", "reg64", "int", "single", "double" or
 # "sink", and takes a column of the row. A group is ("{", values...), ("|", a, b) or ("[", base, "int").
-Shape: TypeAlias = "str | tuple[str, ...]"
+OperandKind: TypeAlias = "str | tuple[str, ...]"
 Definition = Callable[["Instruction"], None]
 
 INTEGER_TYPES = {f"{k}{n}": Type("s" if k == "s" else "u", n) for k in "bsu" for n in (8, 16, 32, 64)}
@@ -38,7 +38,7 @@ def defines(*names: str, integer: bool = True, floating: bool = True) -> Callabl
 class Instruction:
     """A definition must take every modifier. One that is left over makes the instruction unsupported."""
 
-    def __init__(self, opcode: str, shapes: tuple[Shape, ...], function: Any) -> None:
+    def __init__(self, opcode: str, operand_kinds: tuple[OperandKind, ...], function: Any) -> None:
         self.opcode = opcode
         self.name, *suffixes = opcode.split(".")
         self.types = [suffix for suffix in suffixes if suffix in _ALL_TYPES]
@@ -48,9 +48,9 @@ class Instruction:
         self.active = Lanes(self.builder, PRED, self.builder.bitcast(mask, PRED.vector))
         self.lane = Lanes(self.builder, U32, ir.Constant(U32.vector, list(range(WARP))))
         self._operands: list[list[tuple[str, int]]] = []
-        for shape in shapes:
+        for operand_kind in operand_kinds:
             first = sum(map(len, self._operands))
-            parts = (shape,) if isinstance(shape, str) else shape[1:]
+            parts = (operand_kind,) if isinstance(operand_kind, str) else operand_kind[1:]
             self._operands.append([(part, first + i) for i, part in enumerate(parts)])
 
     def emit(self) -> None:
@@ -101,20 +101,20 @@ class Instruction:
     def read(self, operand: int, type: Type, part: int = 0) -> Lanes:
         """The low bits of an operand, as an integer type or a predicate."""
         builder = self.builder
-        shape, field = self._field(operand, part)
-        if shape in ("pred", "!pred"):
+        operand_kind, field = self._field(operand, part)
+        if operand_kind in ("pred", "!pred"):
             word = builder.load(self._register(field, U32.element))
             value = Lanes(builder, PRED, builder.bitcast(word, PRED.vector))
-            return ~value if shape == "!pred" else value
-        if shape in ("reg32", "reg64"):
-            held = U32 if shape == "reg32" else U64
+            return ~value if operand_kind == "!pred" else value
+        if operand_kind in ("reg32", "reg64"):
+            held = U32 if operand_kind == "reg32" else U64
             return Lanes(builder, held, builder.load(self._register(field, held.vector), align=64)).to(type)
         value = broadcast(builder, U64, field)
         if type == PRED:
             return value.compare("!=", 0)
-        if shape == "double" and type.bits == 32:
+        if operand_kind == "double" and type.bits == 32:
             return value.view(F64).to(F32).view(type)
-        if shape == "single" and type.bits == 64:
+        if operand_kind == "single" and type.bits == 64:
             return value.to(U32).view(F32).to(F64).view(type)
         return value.to(type)
 
@@ -124,21 +124,21 @@ class Instruction:
     def write(self, value: Lanes, part: int = 0, lanes: Lanes | None = None) -> None:
         """Sets the first operand in the active lanes. A signed value is extended to fill its register."""
         builder = self.builder
-        shape, field = self._field(0, part)
+        operand_kind, field = self._field(0, part)
         mask = lanes or self.active
-        if shape == "pred":
+        if operand_kind == "pred":
             address = self._register(field, U32.element)
             kept = builder.and_(builder.load(address), (~mask).ballot())
             builder.store(builder.or_(kept, (value & mask).ballot()), address)
-        elif shape in ("reg32", "reg64"):
-            held = U32 if shape == "reg32" else U64
+        elif operand_kind in ("reg32", "reg64"):
+            held = U32 if operand_kind == "reg32" else U64
             address = self._register(field, held.vector)
             old = builder.load(address, align=64)
             builder.store(builder.select(mask.value, value.to(held).value, old), address, align=64)
-        elif shape != "sink":
+        elif operand_kind != "sink":
             raise self.unsupported()
 
-    def stage(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
+    def write_internal(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
         """Sets one of the registers through which a handler talks to the scheduler."""
         address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
         old = self.builder.load(address, align=64)
@@ -146,7 +146,7 @@ class Instruction:
             self.builder.select((lanes or self.active).value, value.value, old), address, align=64
         )
 
-    def staged(self, slot: int) -> Lanes:
+    def read_internal(self, slot: int) -> Lanes:
         address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
         return Lanes(self.builder, U32, self.builder.load(address, align=64))
 
@@ -157,8 +157,8 @@ class Instruction:
     def _field(self, operand: int, part: int) -> tuple[str, Any]:
         if operand >= self.operand_count or part >= self.part_count(operand):
             raise self.unsupported()
-        shape, column = self._operands[operand][part]
-        return shape, self.builder.load(self.builder.gep(self._row, [U32.element(column)]))
+        operand_kind, column = self._operands[operand][part]
+        return operand_kind, self.builder.load(self.builder.gep(self._row, [U32.element(column)]))
 
     def _register(self, offset: Any, type: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(self._registers, [offset]), type.as_pointer())

@@ -25,13 +25,13 @@ SPECIAL_REGISTERS = (
     "all lanes",  # the usual member mask
 )
 # The slots after those. In them a cp.async or a held store leaves what the scheduler needs of it.
-STAGED_ADDRESS = len(SPECIAL_REGISTERS)
-STAGED_DATA = STAGED_ADDRESS + 1
+PENDING_ADDRESS = len(SPECIAL_REGISTERS)
+PENDING_DATA = PENDING_ADDRESS + 1
 # What lanes offer that wait at another shuffle than the one being run. Otherwise zero.
-OFFERED = STAGED_DATA + 4
-FIRST_FREE_SLOT = OFFERED + 1
+SHUFFLE_INPUT = PENDING_DATA + 4
+FIRST_FREE_SLOT = SHUFFLE_INPUT + 1
 
-# An address is region << REGION_BITS plus a signed offset. Region 0 is empty, so null pointers fault.
+# An address is region << REGION_BITS plus a signed offset. Region 0 is empty, so null pointers crash.
 REGION_BITS = 40
 SHARED, LOCAL, PARAMETERS, MODULE, FIRST_BUFFER = range(1, 6)
 MAX_REGIONS = 256

@@ -38,11 +38,11 @@ from mutkern.words import duration
 Bytes = NDArray[np.uint8]
 
 # Of one launch. The steps are those of all warps together, and limit only an original.
-MOST_BYTES, MOST_BLOCKS, MOST_STEPS = 2**32, 2**26, 2**32
-_STEPS_A_SECOND = 3e7
-_MOST_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
-_LARGEST_KEPT_POOL = 2**26
-_MOST_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
+MAX_BYTES, MAX_BLOCKS, MAX_STEPS = 2**32, 2**26, 2**32
+_STEPS_PER_SECOND = 3e7
+_MAX_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
+_MAX_REUSED_BYTES = 2**26
+_MAX_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
     layout.ILLEGAL_ADDRESS: (KernelCrash, "illegal memory access"),
     layout.MISALIGNED: (KernelCrash, "misaligned address"),
@@ -78,12 +78,12 @@ class Simulator:
         self, name: str, code: Decoded, module: Bytes, launch: Launch, run_options: RunOptions, trace: Trace
     ) -> None:
         warps = -(-math.prod(launch.block) // 32)
-        _require_room(name, launch, warps * len(code.table))
+        _check_limits(name, launch, warps * len(code.table))
         order = "forward" if run_options.any_order else run_options.schedule
         resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
         scratch = self._map_scratch(regions, code, launch.shared, resident, warps)
-        pool, copies = self._map_buffers(regions, launch.buffers, run_options.fill)
+        global_memory, copies = self._map_buffers(regions, launch.buffers, run_options.fill)
         parameters = _pack_parameters(regions, code, launch)
         _map(regions, layout.PARAMETERS, parameters, 0, len(parameters))
         _map(regions, layout.MODULE, module, 0, len(module))
@@ -105,11 +105,11 @@ class Simulator:
                 schedule,
                 self.timing,
                 seed,
-                min(run_options.step_limit, MOST_STEPS // warps) if is_original else run_options.step_limit,
-                float(MOST_STEPS) if is_original else math.inf,
+                min(run_options.step_limit, MAX_STEPS // warps) if is_original else run_options.step_limit,
+                float(MAX_STEPS) if is_original else math.inf,
             )
         if status == layout.TOO_LONG or (status == layout.STEP_LIMIT and is_original):
-            raise _too_long(name, max(steps, MOST_STEPS))
+            raise _too_long(name, max(steps, MAX_STEPS))
         if status != layout.OK:
             failure, cause = _FAILURES[status]
             raise failure(f"{name}: {cause}, at `{code.statements[min(row, len(code.statements) - 1)]}`")
@@ -123,8 +123,11 @@ class Simulator:
             if flag & layout.WRITTEN:
                 buffer.copy_(copy)
             copy.fill_(run_options.fill)
-        if len(pool) <= _LARGEST_KEPT_POOL and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any():
-            self._clean[run_options.fill] = pool
+        if (
+            len(global_memory) <= _MAX_REUSED_BYTES
+            and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any()
+        ):
+            self._clean[run_options.fill] = global_memory
 
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int
@@ -135,8 +138,8 @@ class Simulator:
         if (asked := allotted - layout.RESERVED_SHARED_BYTES) > self.shared_limit:
             raise KernelCrash(f"{asked} bytes of shared memory exceed the limit of {self.shared_limit}")
         frame = code.symbols.ends["local"]
-        if frame > _MOST_LOCAL_BYTES:
-            raise KernelCrash(f"{frame} bytes of local memory exceed the limit of {_MOST_LOCAL_BYTES}")
+        if frame > _MAX_LOCAL_BYTES:
+            raise KernelCrash(f"{frame} bytes of local memory exceed the limit of {_MAX_LOCAL_BYTES}")
         scratch = _aligned(resident * (allotted + 32 * warps * frame))
         _map(regions, layout.SHARED, scratch[:allotted], 0, used)
         regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES
@@ -148,17 +151,17 @@ class Simulator:
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int
     ) -> tuple[Bytes, list[torch.Tensor]]:
         sizes = [-(-(guard_before(buffer) + buffer.numel() + GUARD_BYTES) // 64) * 64 for buffer in buffers]
-        if len(pool := self._clean.pop(fill, _aligned(0))) < sum(sizes):
-            pool = _aligned(sum(sizes) * 9 // 8)
-            pool[:] = fill
+        if len(global_memory := self._clean.pop(fill, _aligned(0))) < sum(sizes):
+            global_memory = _aligned(sum(sizes) * 9 // 8)
+            global_memory[:] = fill
         copies = []
         for i, buffer in enumerate(buffers):
-            window = pool[sum(sizes[:i]) :][: sizes[i]]
+            window = global_memory[sum(sizes[:i]) :][: sizes[i]]
             skew = guard_before(buffer) - GUARD_BYTES
             _map(regions, layout.FIRST_BUFFER + i, window, GUARD_BYTES, skew + buffer.numel())
             regions[layout.FIRST_BUFFER + i, layout.BEGIN] = skew
             copies.append(torch.from_numpy(window[guard_before(buffer) :][: buffer.numel()]).copy_(buffer))
-        return pool, copies
+        return global_memory, copies
 
 
 def compile_scheduler() -> None:
@@ -168,19 +171,19 @@ def compile_scheduler() -> None:
         Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), RunOptions(), Trace())
 
 
-def _require_room(name: str, launch: Launch, steps_a_block: int) -> None:
+def _check_limits(name: str, launch: Launch, steps_per_block: int) -> None:
     if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
         raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
-    if (size := sum(buffer.numel() for buffer in launch.buffers)) > MOST_BYTES:
+    if (size := sum(buffer.numel() for buffer in launch.buffers)) > MAX_BYTES:
         raise TooLarge(
-            f"{name} gets {size / 2**30:.1f} GiB of tensors; the simulator takes {MOST_BYTES >> 30} GiB"
+            f"{name} gets {size / 2**30:.1f} GiB of tensors; the simulator takes {MAX_BYTES >> 30} GiB"
         )
-    if (blocks := math.prod(launch.grid)) > MOST_BLOCKS:
-        raise _too_long(name, blocks * steps_a_block)
+    if (blocks := math.prod(launch.grid)) > MAX_BLOCKS:
+        raise _too_long(name, blocks * steps_per_block)
 
 
 def _too_long(name: str, steps: int) -> TooLarge:
-    seconds = steps / _STEPS_A_SECOND
+    seconds = steps / _STEPS_PER_SECOND
     error = TooLarge(f"one launch of {name} would take the simulator {duration(seconds)} or more")
     error.seconds = seconds
     return error
@@ -188,7 +191,7 @@ def _too_long(name: str, steps: int) -> TooLarge:
 
 def _resident_blocks(launch: Launch, register_bytes: int) -> int:
     """As on a GPU, fewer of a kernel with many registers. Here they would overflow the host's cache."""
-    return min(math.prod(launch.grid), _MOST_RESIDENT_BLOCKS, max(1, _REGISTER_FILE_BYTES // register_bytes))
+    return min(math.prod(launch.grid), _MAX_RESIDENT_BLOCKS, max(1, _REGISTER_FILE_BYTES // register_bytes))
 
 
 def _map(regions: NDArray[np.int64], region: int, memory: Bytes, origin: int, end: int) -> None:

@@ -164,7 +164,7 @@ def run_grid(
     timing: Timing,
     seed: int,
     limit: int,
-    budget: float,
+    total_limit: float,
 ) -> tuple[int, int, int]:
     """The status, the row at which a warp failed, and the most steps that a warp took.
 
@@ -181,7 +181,7 @@ def run_grid(
     generator, order = np.full(1, seed), np.empty(count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
-    most_steps, total = 0, 0
+    max_steps, total = 0, 0
     for first in range(0, len(blocks), resident):
         wave = blocks[first : first + resident]
         for slot, block in enumerate(wave):
@@ -197,14 +197,14 @@ def run_grid(
         else:
             status, row = _run_adversarially(machine, order, schedule, generator)
         if status != OK:
-            return status, row, most_steps
+            return status, row, max_steps
         held_stores.end_block(log)
         for slot in range(len(wave)):
             for warp in range(count):
-                most_steps = max(most_steps, states[slot, warp, STEPS])
+                max_steps = max(max_steps, states[slot, warp, STEPS])
                 total += states[slot, warp, STEPS]
         expected = total / (first + len(wave)) * len(blocks)
-        if total > _STEPS_FOR_AN_ESTIMATE and expected > budget:
+        if total > _STEPS_FOR_AN_ESTIMATE and expected > total_limit:
             return TOO_LONG, 0, int(expected)
     held_stores.end_launch(log)
-    return OK, 0, most_steps
+    return OK, 0, max_steps

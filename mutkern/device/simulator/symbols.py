@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mutkern.device.simulator import layout
 from mutkern.ptx.syntax import Module, PtxError, Variable, parse_variable
 
-_MOST_BYTES = 2**26
+_MAX_BYTES = 2**26
 
 
 def parse_number(text: str) -> tuple[str, int]:
@@ -36,9 +36,9 @@ class Symbols:
 
     def place(self, variable: Variable) -> None:
         used = self.ends.get(variable.space, len(self.module))
-        if used + variable.align + variable.size > _MOST_BYTES:
+        if used + variable.align + variable.size > _MAX_BYTES:
             raise PtxError(
-                f"the simulator does not support over {_MOST_BYTES:,} bytes of .{variable.space} variables"
+                f"the simulator does not support over {_MAX_BYTES:,} bytes of .{variable.space} variables"
             )
         if variable.space in self.ends:
             start = -(-self.ends[variable.space] // variable.align) * variable.align

@@ -31,9 +31,9 @@ from mutkern.device.simulator.layout import (
     HELD_STORE,
     KIND,
     NO_REGISTER,
-    OFFERED,
     OK,
     OPERANDS,
+    SHUFFLE_INPUT,
     SHUFFLE_MODE,
     SHUFFLED_REGISTER,
     SLOT_BYTES,
@@ -46,7 +46,7 @@ from mutkern.device.simulator.layout import (
 ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(8)
 # its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
 # whether the released lanes have made their offers, and the row of each parked lane.
-STEPS, CLOCK, _OVERLAP, _APART, _OFFERING, _PARKED = range(8, 14)
+STEPS, CLOCK, _OVERLAP, _APART, _SHUFFLE_INPUT_SET, _PARKED = range(8, 14)
 STATE_SIZE = _PARKED + 32
 _NOWHERE = 2**62
 _WORDS = SLOT_BYTES // 4
@@ -108,9 +108,9 @@ def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, a
 
 
 @njit(_nrt=False)
-def _offer(table: Any, state: Any, registers: Any, row: int) -> int:
+def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) -> int:
     """Lanes may meet at different shuffles of one mode, and then read what the others have offered."""
-    state[_OFFERING] = 1
+    state[_SHUFFLE_INPUT_SET] = 1
     for lane in range(32):
         if state[_RELEASED] >> lane & 1:
             other = table[state[_PARKED + lane]]
@@ -118,7 +118,7 @@ def _offer(table: Any, state: Any, registers: Any, row: int) -> int:
                 return DEADLOCK  # a shuffle waits for one with the same qualifiers
             if other[SHUFFLED_REGISTER] == NO_REGISTER:
                 return SPLIT_EXCHANGE
-            registers[OFFERED * _WORDS + lane] = registers[other[SHUFFLED_REGISTER] // 4 + lane]
+            registers[SHUFFLE_INPUT * _WORDS + lane] = registers[other[SHUFFLED_REGISTER] // 4 + lane]
     return OK
 
 
@@ -170,8 +170,8 @@ def run_turn(
                 if active != state[ALIVE]:
                     missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
                 if active & state[_RELEASED]:
-                    if missing and kind == WARP_EXCHANGE and not state[_OFFERING]:
-                        status = _offer(table, state, registers, row)
+                    if missing and kind == WARP_EXCHANGE and not state[_SHUFFLE_INPUT_SET]:
+                        status = _collect_shuffle_inputs(table, state, registers, row)
                     state[_RELEASED] &= ~active
                     missing = 0
             if missing:
@@ -194,10 +194,10 @@ def run_turn(
                     held_stores.record(log, registers, lanes)
                 elif kind == FENCE:
                     held_stores.publish(log)
-                elif state[_OFFERING] and state[_RELEASED] == 0:
-                    state[_OFFERING] = 0
+                elif state[_SHUFFLE_INPUT_SET] and state[_RELEASED] == 0:
+                    state[_SHUFFLE_INPUT_SET] = 0
                     for lane in range(32):
-                        registers[OFFERED * _WORDS + lane] = 0
+                        registers[SHUFFLE_INPUT * _WORDS + lane] = 0
                 row += status == OK
         if row >= rejoin and not regroup:
             _park(state, active, row)

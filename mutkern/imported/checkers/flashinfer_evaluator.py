@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mutkern import MutkernError, Problem
-from mutkern.device.interop.fake_cuda import cuda_or_pretence
+from mutkern.device.interop.fake_cuda import real_or_fake_cuda
 from mutkern.imported.flashinfer_runtime import Reference
 
 try:
@@ -38,7 +38,7 @@ def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
         solution_name="variant",
         destination_passing_style=False,
     )
-    with cuda_or_pretence():
+    with real_or_fake_cuda():
         for workload in map(Workload.model_validate, origin.workloads):
             baseline = evaluator.build_baseline(definition, workload, settings, DEVICE, Path(origin.root))
             _, failure = evaluator.check_correctness(

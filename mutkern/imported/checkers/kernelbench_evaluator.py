@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from mutkern import MutkernError, Problem
-from mutkern.device.interop.fake_cuda import cuda_or_pretence
+from mutkern.device.interop.fake_cuda import real_or_fake_cuda
 from mutkern.imported.kernelbench_runtime import SEED, Reference
 
 try:
-    with cuda_or_pretence():
+    with real_or_fake_cuda():
         from kernelbench.eval import eval_kernel_against_ref
 except ImportError as error:
     raise MutkernError(f"this checker needs KernelBench installed, with what it imports: {error}") from None
@@ -35,7 +35,7 @@ def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(problem.reference, Reference):
         raise MutkernError("this checker takes only KernelBench problems; `kernelbench` follows it on any")
     vars(torch)["mutkern_variant"] = kernel  # the audit takes it away again
-    with cuda_or_pretence():
+    with real_or_fake_cuda():
         result = eval_kernel_against_ref(
             problem.reference.source,
             SOLUTION,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from mutkern.device.simulator import layout
-from mutkern.device.simulator.access import ABSOLUTE, WINDOWS, checked_access, gather, scatter
+from mutkern.device.simulator.access import ABSOLUTE_SPACES, SPACE_REGIONS, checked_access, gather, scatter
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcast, constant, where
 
@@ -52,7 +52,7 @@ def store(op: Instruction) -> None:
 
     def access(lanes: Lanes, host: Lanes) -> None:
         for i, word in enumerate((host, host >> 32, gather(host, U32, lanes)) if held else ()):
-            op.stage(layout.STAGED_DATA + i, word.to(U32), lanes)
+            op.write_internal(layout.PENDING_DATA + i, word.to(U32), lanes)
         for i in range(count):
             scatter(host + i * type.bits // 8, op.read(1, type, i), lanes)
 
@@ -60,7 +60,7 @@ def store(op: Instruction) -> None:
 
 
 @defines("cp")
-def stage_async_copy(op: Instruction) -> None:
+def start_async_copy(op: Instruction) -> None:
     """Reads the source now. The scheduler takes the data from the staging registers, and lands it later."""
     for choices in (("async",), ("ca", "cg"), ("shared", "shared::cta"), ("global",)):
         op.require(*choices)
@@ -69,19 +69,19 @@ def stage_async_copy(op: Instruction) -> None:
     if op.operand_count > 3 + ("L2::cache_hint" in op.modifiers):
         wanted = where(op.read(3, PRED), 0, wanted) if op.is_predicate(3) else op.read(3, U32).at_most(size)
     for word in range(size // 4):
-        op.stage(layout.STAGED_DATA + word, wanted.like(0))
+        op.write_internal(layout.PENDING_DATA + word, wanted.like(0))
 
     def read(lanes: Lanes, host: Lanes) -> None:
         for word in range(size // 4):
             live = lanes & (wanted > 4 * word)
             kept = wanted.like(-1) >> ((wanted.like(4 * word + 4) - wanted.at_most(4 * word + 4)) * 8 & 31)
-            op.stage(layout.STAGED_DATA + word, gather(host + 4 * word, U32, live) & kept, live)
+            op.write_internal(layout.PENDING_DATA + word, gather(host + 4 * word, U32, live) & kept, live)
 
     reading = op.active & (wanted > 0)
     with op.builder.if_then(reading.any()):
         checked_access(op, 1, size, read, writes=False, space="global", lanes=reading, extent=wanted + 3 & ~3)
     checked_access(op, 0, size, lambda lanes, host: None, writes=True, space="shared")
-    op.stage(layout.STAGED_ADDRESS, op.read(0, U32, 0) + op.read(0, U32, 1))
+    op.write_internal(layout.PENDING_ADDRESS, op.read(0, U32, 0) + op.read(0, U32, 1))
 
 
 @defines("createpolicy", floating=False)
@@ -92,7 +92,7 @@ def cache_policy(op: Instruction) -> None:
 
 @defines("cvta", floating=False)
 def convert_address(op: Instruction) -> None:
-    window = WINDOWS.get(op.require(*WINDOWS, *ABSOLUTE), 0) << layout.REGION_BITS
+    window = SPACE_REGIONS.get(op.require(*SPACE_REGIONS, *ABSOLUTE_SPACES), 0) << layout.REGION_BITS
     (address,) = op.sources(op.bits_type())
     op.write(address - window if op.take("to") else address + window)
 

@@ -8,7 +8,7 @@ from mutkern.device.simulator.access import gather
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.instructions.atomic import INTEGER_UPDATES
 from mutkern.device.simulator.lanes import PRED, S32, U32, U64, WARP, Lanes, broadcast, where
-from mutkern.device.simulator.layout import OFFERED
+from mutkern.device.simulator.layout import SHUFFLE_INPUT
 
 
 @defines("shfl", floating=False)
@@ -27,7 +27,7 @@ def shuffle(op: Instruction) -> None:
     in_range = source >= bound if mode == "up" else source <= bound
     # PTX leaves a read from a lane that is not taking part undefined. A GPU gives zero.
     values = builder.alloca(U32.vector)
-    builder.store(where(op.active, op.read(1, U32), op.staged(OFFERED)).value, values)
+    builder.store(where(op.active, op.read(1, U32), op.read_internal(SHUFFLE_INPUT)).value, values)
     start = broadcast(builder, U64, builder.ptrtoint(values, U64.element))
     op.write(gather(start + (where(in_range, source, lane) * 4).to(U64), U32, op.active))
     if op.part_count(0) == 2:
@@ -39,9 +39,9 @@ def vote(op: Instruction) -> None:
     op.require("sync")
     mode = op.require("all", "any", "uni", "ballot")
     members = _members(op)
-    ayes = broadcast(op.builder, U32, op.read(1, PRED).ballot()) & members
-    unanimous, nobody = ayes.equals(members), ayes.equals(0)
-    op.write({"all": unanimous, "any": ~nobody, "uni": unanimous | nobody, "ballot": ayes}[mode])
+    votes = broadcast(op.builder, U32, op.read(1, PRED).ballot()) & members
+    unanimous, nobody = votes.equals(members), votes.equals(0)
+    op.write({"all": unanimous, "any": ~nobody, "uni": unanimous | nobody, "ballot": votes}[mode])
 
 
 @defines("redux", floating=False)
@@ -60,9 +60,9 @@ def reduce(op: Instruction) -> None:
 @defines("match", floating=False)
 def match(op: Instruction) -> None:
     op.require("sync")
-    own = op.read(1, op.bits_type())
+    mine = op.read(1, op.bits_type())
     alike = _over_members(
-        op, own, op.lane.like(0), lambda m, value, bit: where(own.equals(value), m | bit, m)
+        op, mine, op.lane.like(0), lambda m, value, bit: where(mine.equals(value), m | bit, m)
     )
     if op.require("any", "all") == "any":
         op.write(alike)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Collection
 
-from mutkern.mutate.tree import ParseError, Source, indent_at
+from mutkern.mutate.tree import ParsedFile, ParseError, indent_at
 
 _MARK = "mutkern:"
 
 
-class Silences:
+class SkipComments:
     """A comment covers its own line or, if it stands alone, the next one with code."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ParsedFile) -> None:
         self._entries: list[tuple[int, list[str], str]] = []
         code = list(source.text)
         for start, end in source.comments:
@@ -39,5 +39,5 @@ class Silences:
         return ""
 
 
-def line_at(source: Source, position: int) -> int:
+def line_at(source: ParsedFile, position: int) -> int:
     return source.text.count("\n", 0, position) + 1
