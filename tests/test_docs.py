@@ -6,10 +6,13 @@ import runpy
 import shlex
 import shutil
 
+import pins
 import pytest
 from conftest import ROOT
 
 import mutkern
+
+README = (ROOT / "README.md").read_text()
 
 
 def first_block(page, language):
@@ -85,3 +88,36 @@ def test_the_published_scores_are_those_of_the_stored_verdicts(tmp_path):
             for name in ("kernelbench", "kernelbench_legacy")
         )
         assert re.search(rf"\| {family} \| \S+ \| {today} \| .* \| {earlier} \|", page)
+
+
+def test_the_readme_shows_the_pinned_demo():
+    def rate(part, whole):
+        return f"{part / whole:.1%}" if whole else "-"
+
+    demo = pins.pinned("demo")
+    families = demo["families"]
+    families["all"] = {key: sum(row[key] for row in families.values()) for key in families["sync"]}
+    expected = {
+        name: f"{n['faults']} {n['detected']} {rate(n['detected'], n['faults'])} "
+        f"{n['severe_faults']} {rate(n['severe_detected'], n['severe_faults'])} "
+        f"{n['controls']} {n['false_kills']} {rate(n['false_kills'], n['controls'])}".split()
+        for name, n in families.items()
+    }
+    rows = map(str.split, re.search(r"```text\n(.*?)```", README, re.S)[1].splitlines()[2:])
+    assert {name.removesuffix("*"): cells for name, *cells in rows} == expected
+    replayed = re.search(r"mutkern replay (\S+)", README)[1]
+    (verdict,) = (line for name, line in demo["verdicts"].items() if replayed in name)
+    assert {"missed", "non-finite", "values"} <= set(verdict.split())
+
+
+def test_the_readme_quotes_the_catalogue_and_the_stored_scores():
+    totals = re.search(r"\| All (\d+) .* (\d+) \| (\d+) \|\n", (ROOT / "docs" / "catalogue.md").read_text())
+    assert "{} operators, with {:,} faults and {:,} controls".format(*map(int, totals.groups())) in README
+    stored = json.loads((ROOT / "reports" / "presets" / "comparison.json").read_text())
+    faults = [variant for variant in stored["variants"] if not variant["benign"]]
+    rates = {
+        name: sum(name in fault["rejected_by"] for fault in faults) / len(faults)
+        for name in {checker["name"] for checker in stored["checkers"]} - {"bitwise", "strict"}
+    }
+    assert f"{min(rates.values()):.1%} to {max(rates.values()):.1%}" in README
+    assert f"KernelBench's protocol detects {rates['kernelbench']:.1%}" in README
