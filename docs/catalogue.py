@@ -15,8 +15,9 @@ ROOT = Path(__file__).parents[1]
 INTRODUCTION = """\
 # Catalogue
 
-`python docs/catalogue.py` generates this page. It counts committed witnesses and controls, without
-duplicates. A few witnesses need a GPU or show only in the simulator, so an audit finds slightly fewer faults.
+This page lists every bundled problem and rule, with the number of its faults and controls.
+Duplicates are not counted. A few witnesses work only on a GPU or only in the simulator, so one audit
+finds slightly fewer faults. `python docs/catalogue.py` generates the page from the stored witnesses.
 """
 
 
@@ -53,7 +54,7 @@ def page() -> str:
     for family in FAMILIES:
         parts.append(f"## `{family}` rules\n")
         for benign, headers in ((False, ["Fault rule", "Faults"]), (True, ["Benign rule", "Controls"])):
-            own = [
+            rows = [
                 [
                     f"`{r.name}`",
                     by_rule[r.name],
@@ -63,7 +64,7 @@ def page() -> str:
                 for r in rules.values()
                 if (r.family, r.benign) == (family, benign)
             ]
-            parts += [table([*headers, "Languages", "Summary"], own)] if own else []
+            parts += [table([*headers, "Languages", "Summary"], rows)] if rows else []
     return "\n".join(parts)
 
 
