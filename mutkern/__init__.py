@@ -1,4 +1,7 @@
-"""Mutation testing for GPU kernel checkers. The names below are the whole public API."""
+"""Mutation testing for the checkers of GPU kernels.
+
+The public API is the names in `__all__` and the module `mutkern.testing`. All other modules are internal.
+"""
 
 from __future__ import annotations
 

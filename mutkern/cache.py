@@ -1,4 +1,7 @@
-"""A content-addressed store on disk, shared by all workers and runs. Every entry has a checksum."""
+"""The cache on disk, which all workers and runs share.
+
+An entry is found by a hash of everything that it depends on. It has a checksum, so damage is noticed.
+"""
 
 from __future__ import annotations
 
@@ -17,30 +20,33 @@ from typing import Any
 
 from mutkern.files import cannot_write, require_writable, write_atomically
 
-# Everything lies under this name, so that clearing the cache cannot touch anything else in its folder.
+# All entries are in this subfolder, so clearing the cache cannot delete other files in the user's folder.
 _LAYOUT = "mutkern-1"
 _CHECKSUMS = "checksums"
 SCRATCH = "scratch"
-RUNS = "runs"  # a lock. Nothing is removed from the cache while anyone shares it
+# Each run holds this lock in shared mode. Nothing is removed from the cache while a run holds it.
+RUNS = "runs"
 
 
 def root() -> Path:
+    """Returns the folder of the cache. The environment variable MUTKERN_CACHE can move it."""
     if moved := os.environ.get("MUTKERN_CACHE"):
         return Path(moved).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mutkern"
 
 
 def place(*names: str) -> Path:
+    """Returns a path inside the cache, without creating it."""
     return root().joinpath(_LAYOUT, *names)
 
 
 def digest(*parts: object) -> str:
-    """A hash of JSON-like values that is the same on every machine."""
+    """Returns a hash of JSON-like values. It is the same on every machine."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def get(kind: str, key: str) -> bytes | None:
-    """None if the entry is absent or fails zlib's checksum; either way the caller builds it again."""
+    """Returns a cached entry, or None if it is missing or fails zlib's checksum."""
     try:
         return zlib.decompress(place(kind, key[:2], key[2:]).read_bytes())
     except (OSError, zlib.error):
@@ -52,14 +58,18 @@ def put(kind: str, key: str, data: bytes) -> None:
 
 
 def remember(kind: str, key: str, build: Callable[[], Any]) -> Any:
-    """What `build` returns, as JSON gives it back."""
+    """Caches the result of `build` as JSON. The result is always decoded, so tuples come back as lists."""
     if (data := get(kind, key)) is None:
         put(kind, key, data := json.dumps(build()).encode())
     return json.loads(data)
 
 
 def share(kind: str, keys: Sequence[str], build: Callable[[int], bytes]) -> list[bytes]:
-    """An entry for each key. Workers that want the same ones at once each build a part."""
+    """Returns an entry for each key, and calls `build` with the index of each one that is missing.
+
+    Workers that need the same entries divide the work. Each first builds those that no other worker has
+    locked, and then waits for the rest.
+    """
     entries = [get(kind, key) for key in keys]
     for wait in (False, True):
         for index, key in enumerate(keys):
@@ -74,7 +84,10 @@ def share(kind: str, keys: Sequence[str], build: Callable[[int], bytes]) -> list
 
 @contextlib.contextmanager
 def checked_folder(folder: Path) -> Iterator[None]:
-    """For what another program caches, and reads without a check. It is emptied if it has been changed."""
+    """Protects a folder in which another package, such as Numba, keeps a cache without checksums.
+
+    The folder is deleted first if its files have changed since the last use.
+    """
 
     def contents() -> bytes:
         paths = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _CHECKSUMS)
@@ -89,6 +102,7 @@ def checked_folder(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lock(name: str, wait: bool = True, shared: bool = False) -> Iterator[bool]:
+    """Holds a lock between processes. Without `wait`, it yields False if another process holds the lock."""
     try:
         place("locks").mkdir(parents=True, exist_ok=True)
         file = place("locks", name).open("a+")
@@ -105,7 +119,7 @@ def lock(name: str, wait: bool = True, shared: bool = False) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """A folder that goes with its run. One that a killed run leaves goes when the cache is next trimmed."""
+    """Yields a temporary folder. If the run is killed, the next trimming of the cache deletes the folder."""
     with lock(RUNS, shared=True):
         require_writable(place(SCRATCH))
         with tempfile.TemporaryDirectory(dir=place(SCRATCH), ignore_cleanup_errors=True) as folder:
@@ -114,7 +128,7 @@ def scratch() -> Iterator[Path]:
 
 @functools.cache
 def code_version(*packages: str) -> str:
-    """Part of the key of cached results, so that none outlives the code that made it."""
+    """Returns a hash of these packages of mutkern. In a cache key, it keeps out the results of other code."""
     home = Path(__file__).parent
     paths = (path for name in packages for path in sorted((home / name).rglob("*.py")))
     return digest([path.read_text("utf-8") for path in paths if not path.is_relative_to(home / "bundled")])

@@ -1,4 +1,4 @@
-"""Keeps the cache within its limit. Nothing is removed while a run may be reading it."""
+"""Keeps the cache within its size limit. Nothing is removed while a run may be reading it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from mutkern.errors import MutkernError
 from mutkern.files import require_writable
 
 _DEFAULT_LIMIT = "10G"
-_SHARE_OF_TIME = 0.01  # that measuring a large cache may take
+# Measuring a large cache is slow, so it is done so seldom that it takes at most this share of the time.
+_SHARE_OF_TIME = 0.01
 
 
 class _Entry(NamedTuple):
@@ -26,6 +27,7 @@ class _Entry(NamedTuple):
 
 
 def limit() -> int:
+    """Returns the size limit in bytes, which the environment variable MUTKERN_CACHE_LIMIT can set."""
     text = os.environ.get("MUTKERN_CACHE_LIMIT") or _DEFAULT_LIMIT
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())):
         raise MutkernError(f"MUTKERN_CACHE_LIMIT must be a size such as 500M or 10G, not {text!r}")
@@ -34,7 +36,7 @@ def limit() -> int:
 
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
-    """The last run to end trims the cache."""
+    """Marks the cache as being in use. The last run that ends removes the least recently used entries."""
     most = limit()
     require_writable(cache.root())
     try:
@@ -54,7 +56,7 @@ def clear() -> None:
     with cache.lock(cache.RUNS, wait=False) as is_alone:
         if not is_alone:
             raise MutkernError(
-                f"{cache.root()}: another run is using this cache. Clear it when that has ended"
+                f"{cache.root()}: another run is using this cache. Wait until it ends, then try again"
             )
         for kind in _kinds():
             _remove(kind)
@@ -82,11 +84,11 @@ def _kinds() -> list[str]:
 
 
 def _entries() -> Iterator[_Entry]:
-    """Files that `cache.put` wrote, and folders, each of which is of use only whole."""
+    """Yields what can be removed separately: each file that `cache.put` wrote, and each whole folder."""
     for kind in _kinds():
         for item in list(os.scandir(kind)):
-            is_fan = len(item.name) == 2 and item.is_dir()
-            for path in [inner.path for inner in os.scandir(item)] if is_fan else [item.path]:
+            is_key_prefix = len(item.name) == 2 and item.is_dir()
+            for path in [inner.path for inner in os.scandir(item)] if is_key_prefix else [item.path]:
                 files = [f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names]
                 with contextlib.suppress(FileNotFoundError):
                     stats = [os.lstat(file) for file in files or [path]]

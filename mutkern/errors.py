@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix. The command line prints them without a traceback."""
+"""Errors that the user can fix. The command line prints them without a traceback."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class MutkernError(Exception):
-    """Bad usage or input. The message names the file and the cause."""
+    """The usage or an input is wrong. The message names the file and the cause."""
 
     exit_code = 2
 
@@ -20,17 +20,17 @@ class BaselineError(MutkernError):
 
 
 class MachineError(MutkernError):
-    """The disk or a compiler let mutkern down. It says nothing about the kernel that was being run."""
+    """The disk or a compiler failed. This is never a verdict on the kernel that was running."""
 
 
 class IncompleteError(MutkernError):
-    """Something could not be judged, and the work cannot go on without it."""
+    """Something could not be judged, and the work cannot continue without it."""
 
     exit_code = 4
 
 
 class Halted(MachineError, IncompleteError):
-    """The disk is full, or the GPU has gone. The work can be resumed once that is put right."""
+    """The disk is full, or the GPU is no longer available. The run can be resumed after that is fixed."""
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -38,7 +38,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def describe(error: BaseException, path: Path | None = None) -> str:
-    """One line on an exception from user code, led by the place in `path` where it arose."""
+    """Describes an exception from the user's code in one line, starting with its place in `path`."""
     if isinstance(error, SyntaxError):
         return f"{error.filename or path}:{error.lineno}: syntax error: {error.msg}"
     message = " ".join(str(error)[:4000].split())[:400]

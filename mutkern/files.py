@@ -1,4 +1,4 @@
-"""Reading users' files, writing ours, and finding the data that ships with the package."""
+"""Reads the user's files, writes files atomically, and finds the data that ships with the package."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def as_list(values: PathLike | Iterable[PathLike]) -> list[str]:
 
 
 def bundled(folder: str) -> Path:
-    """`rules`, `corpora` or `oracles`: beside the package in a checkout, inside it in a wheel."""
+    """Finds `rules`, `corpora` or `oracles`. A clone has them beside the package, and a wheel inside it."""
     package = Path(__file__).resolve().parent
     checkout = (package.parent / "pyproject.toml").is_file() and (package.parent / folder).is_dir()
     return package.parent / folder if checkout else package / "bundled" / folder
@@ -39,10 +39,10 @@ def bundled_checkers() -> dict[str, Path]:
 
 
 def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
-    """The text without a byte-order mark and with \\n line ends, so ids do not depend on the editor."""
+    """Reads a UTF-8 file with \\n line ends and no byte-order mark, so ids do not depend on the editor."""
     try:
         if (size := path.stat().st_size) > most_bytes:
-            raise MutkernError(f"{path}: it has {size:,} bytes, and the limit is {most_bytes:,}")
+            raise MutkernError(f"{path}: the file has {size:,} bytes, and the limit is {most_bytes:,}")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise MutkernError(f"{path}: {error.strerror}") from None
@@ -51,7 +51,7 @@ def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """The same however its lines end, and empty if it cannot be read."""
+    """Returns a hash of a file that ignores its kind of line ends, or "" if the file cannot be read."""
     try:
         data = path.read_bytes()
     except OSError:
@@ -60,7 +60,7 @@ def file_digest(path: Path) -> str:
 
 
 def is_installed(path: Path) -> bool:
-    """Whether it came with Python, a package or mutkern, rather than being the user's own."""
+    """Tells whether a file belongs to Python, an installed package or mutkern, and not to the user."""
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts) or str(path).startswith(_homes())
 
 
@@ -83,7 +83,7 @@ def write_json(path: Path, data: Json) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Readers see the old content or the new, never a part."""
+    """Opens a temporary file that replaces `path` at the end, so no reader sees a partly written file."""
     partial = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def cannot_write(path: Path, error: OSError) -> MutkernError:
 
 
 def require_writable(folder: Path) -> None:
-    """Fails now rather than after the work whose result belongs there."""
+    """Creates a folder and checks that it is writable, so that a run fails before its work and not after."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

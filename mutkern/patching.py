@@ -1,4 +1,7 @@
-"""Temporary changes to other packages. unittest.mock would do, but imports asyncio and inspects too much."""
+"""Changes attributes of other packages temporarily.
+
+unittest.mock is not used, because it imports asyncio and inspects the objects that it patches.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ _ABSENT = object()
 
 @contextlib.contextmanager
 def patched(owner: Any, **attributes: Any) -> Iterator[None]:
-    """An attribute that `owner` only inherited is inherited again afterwards."""
+    """Sets attributes of `owner` inside a `with` block. An inherited one is inherited again afterwards."""
     before = {name: vars(owner).get(name, _ABSENT) for name in attributes}
     try:
         for name, value in attributes.items():
