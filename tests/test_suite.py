@@ -1,6 +1,7 @@
 """mutkern suite, and the checkers that it emits."""
 
 import importlib.util
+import inspect
 import json
 import os
 import runpy
@@ -21,9 +22,10 @@ from mutkern.corpus.recipe import TensorFill
 from mutkern.selection import Catalogue
 from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
-from mutkern.suite.emit import emit_workbench
-from mutkern.suite.spelling import spell_case
+from mutkern.suite.codegen import case_source
+from mutkern.suite.emit import emit_harness
 from mutkern.witness.candidates import ragged
+from mutkern.witness.measure import relative_errors
 
 EXAMPLE = ROOT / "examples" / "softmax"
 FEW_RULES = ["split-exp", "short-bound", "contiguous-assumed", "half-exp", "reversed-sum", "one-shape-only"]
@@ -218,13 +220,13 @@ def test_several_problems_get_a_checker_each_and_one_for_audits(tmp_path):
     assert list(statuses(audit).values()) == ["detected"] * 2
 
 
-def workbench(folder):
+def harness(folder):
     (loaded,) = load_corpus(folder)
-    module = execute(emit_workbench(loaded), "<workbench>", "workbench")
+    module = execute(emit_harness(loaded), "<harness>", "harness")
     return (
         loaded.problem,
         module,
-        lambda case: eval(spell_case(loaded.problem, case, {}).strip(), vars(module)),
+        lambda case: eval(case_source(loaded.problem, case, {}).strip(), vars(module)),
     )
 
 
@@ -232,7 +234,7 @@ def workbench(folder):
     "file", sorted((ROOT / "corpora").rglob("problem.py")), ids=lambda file: file.parent.name
 )
 def test_every_problem_can_be_copied_out_and_its_candidates_are_legal(file):
-    problem, module, parse = workbench(file.parent)
+    problem, module, parse = harness(file.parent)
     plain = ragged(problem)
     patterns = [
         plain.with_fills(dict.fromkeys(problem.inputs, TensorFill(name, axis=1, period=3)))
@@ -256,7 +258,7 @@ def test_a_reference_is_copied_with_what_it_uses_even_if_the_names_are_taken(sof
     edit(softmax / "problem.py", "reference=reference", "reference=lambda x: errors(x)")
     edit(softmax / "problem.py", "def reference(x):", "from parts import unit\n\ndef errors(x):")
     edit(softmax / "problem.py", "torch.softmax(x, dim=-1)", "unit(x)")
-    problem, module, parse = workbench(softmax)
+    problem, module, parse = harness(softmax)
     case = parse(ragged(problem))
     torch.testing.assert_close(
         module.expected(case, 0)[0], module.make_inputs(case, 0)["x"].double().softmax(-1)
@@ -264,4 +266,8 @@ def test_a_reference_is_copied_with_what_it_uses_even_if_the_names_are_taken(sof
 
     edit(softmax / "problem.py", "lambda x: errors(x)", "__import__('functools').partial(errors)")
     with pytest.raises(mutkern.MutkernError, match="the reference must be a lambda, or a function defined"):
-        workbench(softmax)
+        harness(softmax)
+
+
+def test_the_checker_holds_the_source_of_the_one_error_measure():
+    assert inspect.getsource(relative_errors) in emit_harness(load_corpus(EXAMPLE)[0])

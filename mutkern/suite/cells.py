@@ -16,7 +16,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.base import KernelHang, RunOptions, cannot_judge
 from mutkern.device.runner import Runner
-from mutkern.suite.spelling import spell_case
+from mutkern.suite.codegen import case_source
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.measure import MEASURES, Errors, ratio_to
 from mutkern.workers.checkpoint import Checkpoint
@@ -36,7 +36,7 @@ class Cell:
 def fill_cells(
     checkpoint: Checkpoint,
     context: ProblemContext,
-    workbench: str,
+    harness: str,
     program: Program,
     cases: Sequence[Recipe],
     enough: Mapping[Recipe, Errors],
@@ -44,14 +44,14 @@ def fill_cells(
     """Stops at the first case on which the errors are above `enough`."""
     judge = context.judge()
     runner = judge.runner(program)
-    prefix, cells = cache.digest(context.cache_key, workbench, program.sources), {}
+    prefix, cells = cache.digest(context.cache_key, harness, program.sources), {}
 
     def cached(case: Recipe) -> Cell:
-        key = cache.digest(prefix, text := spell_case(judge.problem, case, {}))
+        key = cache.digest(prefix, text := case_source(judge.problem, case, {}))
         if (data := cache.get("cells", key)) is not None:
             errors, *rest = json.loads(data)
             return Cell(tuple(errors), *rest)
-        cell = _run(_load(context, workbench), runner, text, MEASURES * len(judge.problem.outputs))
+        cell = _run(_load(context, harness), runner, text, MEASURES * len(judge.problem.outputs))
         cache.put("cells", key, json.dumps(astuple(cell)).encode())
         return cell
 
@@ -63,9 +63,9 @@ def fill_cells(
 
 
 @functools.lru_cache(maxsize=1)
-def _load(context: ProblemContext, workbench: str) -> ModuleType:
+def _load(context: ProblemContext, harness: str) -> ModuleType:
     with local_imports(context.folder):
-        module = execute(workbench, "<suite>", "mutkern_suite")
+        module = execute(harness, "<suite>", "mutkern_suite")
     vars(module)["parse_case"] = functools.cache(lambda text: eval(text.strip(), vars(module)))
     return module
 

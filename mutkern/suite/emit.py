@@ -1,100 +1,113 @@
-"""Writes a checker that stands alone: the problem's reference, a suite's inputs, and the code to run them."""
+"""Writes a standalone checker: the problem's reference, a suite's inputs, and the code that runs them."""
 
 from __future__ import annotations
 
 import ast
+import functools
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.recipe import Recipe
-from mutkern.suite.excerpt import Borrowed, Source, bound_by, import_lines, joined, names_in
-from mutkern.suite.spelling import spell_case, spell_signature
+from mutkern.suite.codegen import LINE_WIDTH, case_source, signature_source
+from mutkern.suite.source_extract import Extract, ProblemCode, bound_by, globals_used_by, joined
 
-_TEMPLATE = Source(Path(__file__).with_name("template.py").read_text("utf-8"))
-_ITS_NAMES = {name for statement in _TEMPLATE.tree.body for name in bound_by(statement)}
-_FILLED_IN = {"reference", "signature", "CASES", "REFILLED"}
-_WIDTH = 110
+_PACKAGE = Path(__file__).parents[1]
+# The files whose top-level definitions the generated code may use, in the order in which they are copied.
+_SOURCES = ("suite/template.py",)
+_TYPE_ALIASES = {"Shape", "Function"}
+_PLACEHOLDERS = {"reference", "signature", "CASES", "REFILLED"}
 
 
 @dataclass(frozen=True)
 class Input:
+    """One input of a suite."""
+
     case: Recipe
     limits: Mapping[str, Sequence[float]]
-    headroom: float
+    headroom: float  # the limits divided by the noise
     purpose: str
-    catches: int  # of the faults that it was fitted to, those that no earlier input does
+    catches: int  # the number of fitted faults that this input detects and no earlier one does
 
 
 def emit_checker(
     loaded: LoadedProblem, inputs: Sequence[Input], refilled: int, note: str, schedules: bool
 ) -> str:
+    """Returns the text of a checker. `refilled` is the index of the input that it runs repeatedly."""
     problem = loaded.problem
     cases = "".join(
-        f"{_wrapped(i.purpose, '    # ')}\n{spell_case(problem, i.case, i.limits)},\n" for i in inputs
+        f"{_wrapped(i.purpose, '    # ')}\n{case_source(problem, i.case, i.limits)},\n" for i in inputs
     )
     table = f"CASES = [\n{cases}]\nREFILLED = {refilled}  # the case that is run again with new values"
-    imports, code = _assemble(loaded, table, {"check", "test_kernel", *["check_schedules"] * schedules})
+    code = _assemble(loaded, table, {"check", "test_kernel", *["check_schedules"] * schedules})
     if schedules:
         last = "    check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)\n"
         code = code.replace(last, f"{last}    check_schedules(kernel, device)\n")
     call = f"kernel({', '.join(problem.inputs)}) -> {', '.join(problem.outputs)}"
-    head = (
+    return (
         f'"""Checks a kernel for {problem.name} against a float64 reference.\n\n{_wrapped(call, "    ")}\n\n'
         "Call `check(kernel)`, or run `KERNEL=package.module:function pytest checker.py`.\n"
-        f'{_wrapped(note, "")}\n"""'
+        f'{_wrapped(note, "")}\n"""\n\n{code}\n'
     )
-    return f"{head}\n\n{imports}\n\n{code}\n"
 
 
-def emit_workbench(loaded: LoadedProblem) -> str:
-    """The same code with every helper and no inputs, so that a candidate is tried just as it would be run."""
-    return "\n\n".join(_assemble(loaded, "", _ITS_NAMES))
+def emit_harness(loaded: LoadedProblem) -> str:
+    """Returns a checker with every helper and no inputs, which runs a candidate as the real one would."""
+    return _assemble(loaded, "", _helper_names())
 
 
-def _assemble(loaded: LoadedProblem, table: str, entry_points: set[str]) -> tuple[str, str]:
-    imported = {n for s in _TEMPLATE.tree.body if isinstance(s, ast.Import) for n in bound_by(s)}
-    borrowed = Borrowed(loaded.folder, _ITS_NAMES - imported - {"reference"})
+def _assemble(loaded: LoadedProblem, table: str, entry_points: Collection[str]) -> str:
+    copied = ProblemCode(loaded.folder, _helper_names() - {"reference"})
     assert loaded.problem.reference is not None
-    reference = borrowed.expression(loaded.problem.reference, "the reference")
-    signature = spell_signature(loaded.problem, borrowed)
-    imports, own = borrowed.code()
-    own += "" if reference == "reference" else f"\n\n\nreference = {reference}"
-    statements, wanted = _TEMPLATE.needed(entry_points | _globals_in(f"{signature}\n{table}"))
-    statements = [statement for statement in statements if not bound_by(statement) & _FILLED_IN]
-    imports |= import_lines(statements, wanted)
-    body = [(s, _TEMPLATE.text_of(s)) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
-    # The inputs are what a reader comes for, so they follow the class that they are made of.
-    split = 1 + next(i for i, (statement, _) in enumerate(body) if "Case" in bound_by(statement))
-    aliases = [item for item in body[:split] if isinstance(item[0], ast.Assign)]
+    reference = copied.expression(loaded.problem.reference, "the reference")
+    signature = signature_source(loaded.problem, copied)
+    helpers = _helpers({*entry_points, *globals_used_by(*ast.parse(f"{signature}\n{table}").body)})
+
+    def defining(names: set[str]) -> str:
+        return joined(d for d in helpers.definitions.values() if bound_by(d.statement) & names)
+
+    # The inputs are what a reader looks for, so they come before the code that runs them.
     parts = [
-        joined(aliases),
-        own.strip(),
+        defining(_TYPE_ALIASES),
+        copied.text(),
+        "" if reference == "reference" else f"reference = {reference}",
         signature,
-        joined(body[len(aliases) : split]),
+        defining({"Case"}),
         table,
-        joined(body[split:]),
+        defining(helpers.names - _TYPE_ALIASES - {"Case"} - _PLACEHOLDERS),
     ]
-    return _sorted_imports(imports), "\n\n\n".join(filter(None, parts))
+    return f"{_import_lines(copied.imports | helpers.imports)}\n\n" + "\n\n\n".join(filter(None, parts))
 
 
-def _globals_in(code: str) -> set[str]:
-    return names_in(ast.parse(code)) - {"inputs", "outputs"}
+def _helpers(names: Collection[str]) -> Extract:
+    """Copies these definitions from mutkern's own source."""
+    helpers = Extract(_PACKAGE)
+    for file in _SOURCES:
+        helpers.add(_PACKAGE / file, names)
+    return helpers
 
 
-def _sorted_imports(lines: set[str]) -> str:
-    def is_standard(line: str) -> bool:
-        return line.split()[1].partition(".")[0] in sys.stdlib_module_names
+@functools.cache
+def _helper_names() -> set[str]:
+    """Returns every name that mutkern may define in a checker."""
+    helpers = _helpers(bound_by(ast.parse((_PACKAGE / _SOURCES[-1]).read_text("utf-8"))))
+    return helpers.names | {name for module, name in helpers.imports if module}
 
-    ordered = sorted(lines, key=lambda line: (line.startswith("from"), line))
-    groups = ([line for line in ordered if is_standard(line) == flag] for flag in (True, False))
-    return "\n\n".join("\n".join(group) for group in groups)
+
+def _import_lines(imports: set[tuple[str, str]]) -> str:
+    """Returns the import statements in the usual order, with the standard library first."""
+    groups: dict[bool, dict[str, None]] = {True: {}, False: {}}
+    for module, name in sorted(imports):
+        names = ", ".join(sorted(other for source, other in imports if source == module))
+        line = f"from {module} import {names}" if module else f"import {name}"
+        groups[line.split()[1].partition(".")[0] in sys.stdlib_module_names][line] = None
+    return "\n\n".join("\n".join(group) for group in groups.values())
 
 
 def _wrapped(text: str, prefix: str) -> str:
     return textwrap.fill(
-        text, _WIDTH, initial_indent=prefix, subsequent_indent=prefix, break_on_hyphens=False
+        text, LINE_WIDTH, initial_indent=prefix, subsequent_indent=prefix, break_on_hyphens=False
     )

@@ -9,7 +9,7 @@ from mutkern.audit.checker import Checker
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.errors import MutkernError
 from mutkern.files import require_writable, write_atomically
-from mutkern.suite.emit import emit_workbench
+from mutkern.suite.emit import emit_harness
 
 MARK = "Made by `mutkern suite`."
 _FILE = "checker.py"
@@ -33,7 +33,7 @@ class Folder:
         self._out, self._is_flat = out, len(problems) == 1
         require_writable(out)
         for loaded in problems:
-            emit_workbench(loaded)
+            emit_harness(loaded)
         for path in {out / _FILE, *(out / self.name(loaded) for loaded in problems)}:
             is_extended = existing is not None and path.resolve() == existing.path
             if is_extended or (path.exists() and not (path.is_file() and MARK.encode() in path.read_bytes())):

@@ -9,7 +9,7 @@ from mutkern.corpus.recipe import Recipe
 from mutkern.device import any_broken
 from mutkern.errors import IncompleteError
 from mutkern.suite.cells import Cell, fill_cells
-from mutkern.suite.emit import emit_workbench
+from mutkern.suite.emit import emit_harness
 from mutkern.witness.measure import Errors
 from mutkern.witness.state import ProblemState
 from mutkern.workers.checkpoint import Checkpoint
@@ -21,7 +21,7 @@ _CASES_IN_A_JOB = 12
 class Matrix:
     def __init__(self, state: ProblemState) -> None:
         self.problem, self._state = state.loaded.problem, state
-        self._workbench = emit_workbench(state.loaded)
+        self._harness = emit_harness(state.loaded)
         self.cells: dict[tuple[Program, Recipe], Cell] = {}
 
     def fill(
@@ -39,7 +39,7 @@ class Matrix:
             missing = [case for case in dict.fromkeys(cases) if case not in known]
             size = len(missing) + 1 if enough else _CASES_IN_A_JOB
             work += [(program, missing[start : start + size]) for start in range(0, len(missing), size)]
-        jobs = [(fill_cells, self._state.context, self._workbench, *item, enough or {}) for item in work]
+        jobs = [(fill_cells, self._state.context, self._harness, *item, enough or {}) for item in work]
         results = self._state.pool.map(stage, Checkpoint(any_broken).step, jobs)
         for (program, _), result in zip(work, results, strict=True):
             if isinstance(result, Failure):

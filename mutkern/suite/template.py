@@ -1,6 +1,7 @@
-"""The code of an emitted checker. `emit` copies the definitions that one needs, and fills in the rest.
+"""The code of an emitted checker. `emit.py` copies the definitions that one needs, and generates the rest.
 
-It imports only torch and the standard library, and is written for the maintainer who will merge it.
+What this file imports from mutkern is copied too, so a checker needs only torch and the standard library.
+Comments and docstrings go into the checker, where the maintainer of a kernel will read them.
 """
 
 import functools
@@ -13,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+
+from mutkern.witness.measure import ERROR_NAMES, relative_errors
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
@@ -27,7 +30,7 @@ REFILLED = 0
 @dataclass(eq=False)
 class Case:
     sizes: dict[str, int]
-    limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order that `errors` gives them
+    limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order of ERROR_NAMES
     values: dict[str, Function] = field(default_factory=dict)  # from -1 to 1; uniform if not given
     strides: dict[str, Shape] = field(default_factory=dict)  # contiguous if not given
     misaligned: tuple[str, ...] = ()
@@ -141,20 +144,6 @@ def expected(case: Case, draw: int) -> tuple[torch.Tensor, ...]:
     return as_tuple(reference(*widened(make_inputs(case, draw))))
 
 
-def errors(output: torch.Tensor, wanted: torch.Tensor) -> tuple[float, float, float]:
-    """The error's norm, largest element and bias, relative to `wanted`. The first two forgive rounding."""
-    actual, least, spacing = output.double(), 1.0, torch.ones(())
-    if output.is_floating_point():
-        info = torch.finfo(output.dtype)
-        least = max(info.tiny, 1e-24)  # a right kernel may flush what is smaller to zero
-        spacing = info.eps * actual.abs().minimum(wanted.abs()).clamp(min=info.tiny).log2().floor().exp2()
-    excess = ((actual - wanted).abs() - spacing / 2).clamp(min=0)
-    norm = wanted.norm().clamp(min=least * wanted.numel() ** 0.5)
-    largest = wanted.abs().max().clamp(min=least)
-    bias = ((actual - wanted) * wanted).sum().abs() / norm**2
-    return float(excess.norm() / norm), float(excess.max() / largest), float(bias)
-
-
 def require(condition: Any, complaint: str) -> None:
     if not condition:
         raise AssertionError(complaint)
@@ -232,12 +221,12 @@ def measure(
             require(y.double().isfinite().all(), f"{name} is not finite, or partly unwritten")
             if compare_by:
                 y, wanted = (compare_by(z, *widened(inputs)).double() for z in (y, wanted.to(dtype)))
-            yield name, errors(y, wanted.double())
+            yield name, relative_errors(y, wanted.double(), dtype, forgive_rounding=not compare_by)
 
 
 def check_case(kernel: Function, case: Case, draws: list[int], device: str) -> None:
     for name, found in measure(kernel, case, draws, device):
-        for kind, error, limit in zip(("norm", "largest", "bias"), found, case.limits[name], strict=False):
+        for kind, error, limit in zip(ERROR_NAMES, found, case.limits[name], strict=False):
             require(error <= limit, f"{name} at {case.sizes}: {kind} error {error:.1e}, limit {limit:.1e}")
 
 

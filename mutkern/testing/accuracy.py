@@ -12,14 +12,13 @@ from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Problem
 from mutkern.device.runner import as_tuple
 from mutkern.suite.template import require
-from mutkern.witness.measure import Errors, errors, floors
+from mutkern.witness.measure import ERROR_NAMES, MEASURES, Errors, errors, floors, relative_errors
 from mutkern.witness.reference import comparable, jittered, widened
 
 # Roundings in the working precision pile up in long sums and recurrences, by an amount that depends on
 # the algorithm. Narrow formats are rounded to only a few times, since sums are kept in float32.
 WORKING_MARGIN, NARROW_MARGIN = 128.0, 8.0
 _JITTERS = 2
-_KINDS = ("norm", "largest", "bias")
 
 
 def assert_accurate(problem: Problem, inputs: Sequence[torch.Tensor], result: Any) -> None:
@@ -48,7 +47,7 @@ def assert_accurate(problem: Problem, inputs: Sequence[torch.Tensor], result: An
         # Only a close case is worth more runs of the reference.
         if _is_real(spec) and any(error > limit for error, limit in zip(found, limits, strict=True)):
             limits = tuple(map(max, limits, *_allowances(problem, wide, number, wanted)))
-        for kind, error, limit in zip(_KINDS, found, limits, strict=True):
+        for kind, error, limit in zip(ERROR_NAMES, found, limits, strict=True):
             require(error <= limit, f"{name} of shape {shape}: {kind} error {error:.1e}, limit {limit:.1e}")
 
 
@@ -85,17 +84,14 @@ def _allowances(
     ]
     if problem.precision.arithmetic != "float64":
         near.append((NARROW_MARGIN, [x.float() if x.is_floating_point() else x for x in inputs]))
-    found: list[Errors] = [(WORKING_MARGIN * working,) * len(_KINDS)]
+    found: list[Errors] = [(WORKING_MARGIN * working,) * MEASURES]
     for margin, others in near:
         try:
             moved = answers(problem, others)
         except RuntimeError:  # a reference need not work in float32
             continue
         if moved is not None:
-            # Measured as a float64 output, so that nothing is forgiven as rounding.
-            shift = _compared(spec, moved[number], inputs) - wanted
-            norm = float(shift.norm() / wanted.norm().clamp(min=1e-300))
-            largest = float(shift.abs().max() / wanted.abs().max().clamp(min=1e-300))
-            bias = float((shift * wanted).sum().abs() / wanted.square().sum().clamp(min=1e-300))
-            found.append((margin * norm, margin * largest, margin * max(bias, norm / shift.numel() ** 0.5)))
+            other = _compared(spec, moved[number], inputs)
+            norm, largest, bias = relative_errors(other, wanted, torch.float64, forgive_rounding=False)
+            found.append((margin * norm, margin * largest, margin * max(bias, norm / other.numel() ** 0.5)))
     return found

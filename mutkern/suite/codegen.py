@@ -15,8 +15,8 @@ from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.values import Custom, Integers, Offsets, Range, representable
 from mutkern.suite.cases import SCATTERED, mixing
-from mutkern.suite.excerpt import Borrowed
 from mutkern.suite.extremes import MIXED
+from mutkern.suite.source_extract import ProblemCode
 
 # Each has the character of the pattern in corpus/patterns.py. `s` is the shape, and `at` the position.
 _PATTERNS = {
@@ -41,16 +41,14 @@ _PATTERNS = {
     "ramp": "1 - (s[{axis}] - 1 - {at} % s[{axis}]).double() / s[{axis}] * 2.0**{steepness}",
     "comb": "torch.where({at} % {period} == 0, (1 + unit(s)) / 2, uniform(s) / 128)",
 }
-_WIDTH = 110
+LINE_WIDTH = 110
 
 
-def spell_signature(problem: Problem, borrowed: Borrowed) -> str:
-    inputs = {n: f"({_shape(t)}, {t.dtype}, {_legal(n, t, borrowed)})" for n, t in problem.inputs.items()}
+def signature_source(problem: Problem, copied: ProblemCode) -> str:
+    inputs = {n: f"({_shape(t)}, {t.dtype}, {_legal(n, t, copied)})" for n, t in problem.inputs.items()}
     outputs = {}
     for name, spec in problem.outputs.items():
-        compare_by = (
-            borrowed.expression(spec.compare_by, f"compare_by of {name}") if spec.compare_by else None
-        )
+        compare_by = copied.expression(spec.compare_by, f"compare_by of {name}") if spec.compare_by else None
         outputs[name] = f"({_shape(spec)}, {spec.dtype}, {compare_by})"
     return (
         f"def signature({', '.join(f'{name}: int' for name in problem.dims)}) -> tuple[dict, dict]:\n"
@@ -64,7 +62,7 @@ def _shape(spec: Tensor) -> str:
     return ast.unparse(ast.parse(f"({''.join(f'{axis},' for axis in spec.axes)})"))
 
 
-def _legal(name: str, spec: Tensor, borrowed: Borrowed) -> str:
+def _legal(name: str, spec: Tensor, copied: ProblemCode) -> str:
     match spec.values:
         case Range(low, high) if spec.dtype.is_floating_point:
             ends = zip((low, high), representable(low, high, spec.dtype), strict=True)
@@ -78,11 +76,11 @@ def _legal(name: str, spec: Tensor, borrowed: Borrowed) -> str:
         case Offsets(total):
             return ast.unparse(ast.parse(f"offsets({total})"))
         case Custom(make):
-            return borrowed.expression(make, f"the function of {name}")
+            return copied.expression(make, f"the function of {name}")
     return "unit_rows"
 
 
-def spell_case(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[float]]) -> str:
+def case_source(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[float]]) -> str:
     """Indented for its place in a list."""
     dims, fills = dict(case.dims), [(name, case.fill(name)) for name in problem.inputs]
     shapes = {name: spec.sizes(dims) for name, spec in problem.inputs.items()}
@@ -144,7 +142,7 @@ def _strides(shape: tuple[int, ...], fill: TensorFill, number: int) -> tuple[int
 
 def _table(head: str, table: Mapping[str, str], tail: str) -> str:
     items = [f'"{name}": {text}' for name, text in table.items()]
-    if len(line := f"{head}{{{', '.join(items)}}}{tail}") <= _WIDTH:
+    if len(line := f"{head}{{{', '.join(items)}}}{tail}") <= LINE_WIDTH:
         return line
     indent = " " * (len(head) - len(head.lstrip()))
     return "\n".join([f"{head}{{", *(f"{indent}    {item}," for item in items), f"{indent}}}{tail}"])
