@@ -121,3 +121,21 @@ def test_the_readme_quotes_the_catalogue_and_the_stored_scores():
     }
     assert f"{min(rates.values()):.1%} to {max(rates.values()):.1%}" in README
     assert f"KernelBench's protocol detects {rates['kernelbench']:.1%}" in README
+
+
+def test_every_link_in_the_manual_has_a_target():
+    def prose(page):
+        return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in (ROOT / "README.md", ROOT / "reports" / "README.md", *(ROOT / "docs").glob("*.md")):
+        without_code = re.sub(r"`[^`]*`", "", prose(page))
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", without_code):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
