@@ -14,6 +14,7 @@ from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.witness.candidates import ragged, shared_pool, vary
 from mutkern.witness.neighbours import realigned, redrawn
+from mutkern.words import VALUES
 
 KDA = load_corpus("kda")[0].problem
 AWKWARD = Problem(
@@ -99,15 +100,31 @@ def test_the_pool_reaches_the_ends_of_every_dimension_and_range():
 def test_recipes_give_the_same_tensors_on_every_machine():
     """Stored witnesses depend on this digest. If it changes, the code is wrong, not the test."""
     digest = hashlib.sha256()
-    patterns = "uniform bell magnitudes positive negative extreme negative-extreme least signs sparse"
-    patterns += " offset ties cancelling bands spike channels repeat"
-    assert set(patterns.split()) <= set(PATTERNS)
     for problem in (KDA, AWKWARD):
-        for i, pattern in enumerate(patterns.split()):
+        for i, pattern in enumerate(PATTERNS):
             fill = TensorFill(pattern, 0.7, axis=1, period=5, phase=2, layout=LAYOUTS[i % 7])
             for tensor in ragged(problem).with_fills(dict.fromkeys(problem.inputs, fill)).build(problem):
                 digest.update(str(tensor.stride()).encode() + tensor.double().contiguous().numpy().tobytes())
-    assert digest.hexdigest()[:16] == "a599404112d6cd13"
+    assert digest.hexdigest()[:16] == "c813086b66a07865"
+
+
+def test_every_pattern_has_a_description():
+    assert VALUES.keys() == PATTERNS.keys()
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_pattern_does_not_depend_on_torchs_default_device_or_generator(pattern):
+    recipe = ragged(AWKWARD).with_fills(dict.fromkeys(AWKWARD.inputs, TensorFill(pattern, period=3)))
+    usual, state = recipe.build(AWKWARD), torch.get_rng_state()
+    with torch.device("meta"):
+        assert all(map(torch.equal, recipe.build(AWKWARD), usual))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("fill", [{"pattern": "mixed"}, {"layout": "scattered"}])
+def test_a_stored_recipe_needs_a_known_pattern_and_layout(fill):
+    with pytest.raises(ValueError, match="unknown pattern or layout"):
+        Recipe.from_json(ragged(KDA).to_json() | {"tensors": {"q": fill}})
 
 
 def test_a_realigned_input_keeps_the_values_at_its_end():

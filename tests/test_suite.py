@@ -8,7 +8,9 @@ import runpy
 import shutil
 import subprocess
 import sys
+import zlib
 
+import numpy as np
 import pytest
 import torch
 from conftest import ROOT, edit
@@ -19,6 +21,7 @@ from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.modules import execute
 from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.recipe import TensorFill
+from mutkern.corpus.values import between, integers, offsets
 from mutkern.selection import Catalogue
 from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
@@ -269,5 +272,17 @@ def test_a_reference_is_copied_with_what_it_uses_even_if_the_names_are_taken(sof
         harness(softmax)
 
 
-def test_the_checker_holds_the_source_of_the_one_error_measure():
-    assert inspect.getsource(relative_errors) in emit_harness(load_corpus(EXAMPLE)[0])
+@pytest.mark.parametrize("function", [relative_errors, between, integers, offsets, *PATTERNS.values()])
+def test_the_checker_holds_the_source_that_mutkern_itself_runs(function):
+    assert inspect.getsource(function) in emit_harness(load_corpus(EXAMPLE)[0])
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_with_the_same_random_numbers_a_checker_draws_the_values_of_a_recipe(pattern):
+    problem, module, parse = harness(EXAMPLE)
+    fill = TensorFill(pattern, 0.7, axis=1, period=5, phase=2, dither=True)
+    recipe = ragged(problem).with_fills({"x": fill})
+    generator = np.random.default_rng([recipe.seed, zlib.crc32(b"x")])
+    (wanted,) = recipe.build(problem)
+    sampler = module.Sampler(wanted.shape, lambda shape: torch.from_numpy(generator.random(shape)))
+    assert torch.equal(module.between(-200, 200)(parse(recipe).values["x"](sampler)).float(), wanted)

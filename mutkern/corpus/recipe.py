@@ -1,4 +1,4 @@
-"""A recipe is a few numbers that stand for one legal input, the same on every machine."""
+"""Recipes: short descriptions from which one legal input is built, with the same bits on every machine."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 
 from mutkern import cache
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS, lay_out
-from mutkern.corpus.patterns import PATTERNS, PatternContext
+from mutkern.corpus.patterns import PARAMETERS, PATTERNS, Sampler, Shape
 from mutkern.errors import MutkernError
 
 if TYPE_CHECKING:
@@ -30,23 +30,26 @@ HISTORIES = ("refilled", "redrawn", "resized")
 
 @dataclass(frozen=True)
 class TensorFill:
-    """How one tensor is made."""
+    """The values and the memory layout of one input tensor."""
 
     pattern: str = "uniform"
-    scale: float = 1.0  # the share of the legal range that is used
+    scale: float = 1.0  # the fraction of the legal range that is used
     axis: int = 0
     period: int = 1
     phase: int = 0
-    shared_draw: bool = False  # tensors with this draw the same random numbers, which can make q equal k
-    dither: bool = False  # each element shrinks by its own random share, up to 1/256
+    shared_draw: bool = False  # tensors with this flag get the same random numbers, so q can equal k
+    dither: bool = False  # each element shrinks by its own random fraction, up to 1/256
     layout: str = "contiguous"
 
     def __post_init__(self) -> None:
-        if self.pattern not in PATTERNS or self.layout not in (*LAYOUTS, HUGE_STRIDE):
-            raise ValueError(f"unknown pattern or layout: {self.pattern}, {self.layout}")
         _require_counts(self.axis, self.period - 1, self.phase)
         if not 0 < self.scale <= 1:
             raise ValueError(f"scale must be above 0 and at most 1, not {self.scale}")
+
+    def arguments(self, shape: Shape) -> dict[str, int]:
+        """Returns the keyword arguments of the pattern's function, for a tensor of this shape."""
+        given = {"axis": self.axis % len(shape), "period": self.period, "phase": self.phase}
+        return {name: given[name] for name in PARAMETERS[self.pattern]}
 
     def to_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
@@ -54,6 +57,8 @@ class TensorFill:
 
 @dataclass(frozen=True)
 class Recipe:
+    """One input of a problem, and the conditions under which a kernel is run on it."""
+
     dims: tuple[tuple[str, int], ...]
     fills: tuple[tuple[str, TensorFill], ...] = ()  # a tensor that is not named gets the default
     seed: int = 0
@@ -61,9 +66,9 @@ class Recipe:
     history: str = ""
     earlier_calls: int = 0
     poison: str = "nan"
-    # A dimension that is drawn this much longer and then loses its start. Only for noise; never stored.
+    # This dimension is generated longer by this much, and its start is cut off. It is never stored.
     cut: tuple[str, int] = ("", 0)
-    sanitize: bool = True  # if not, it is run as a checker would run it. Never stored either
+    sanitize: bool = True  # False runs the kernel as a checker would, without memory checks. Never stored
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES or self.poison not in POISONS:
@@ -71,31 +76,34 @@ class Recipe:
         if self.history not in (HISTORIES if self.earlier_calls else ("",)):
             raise ValueError(f"unknown history: {self.history}")
         _require_counts(self.seed, self.earlier_calls, *(size for _, size in self.dims))
-        # One spelling for each input, so that equal recipes compare and hash as equal.
+        # Sorted and without defaults, so that equal recipes compare and hash as equal.
         object.__setattr__(self, "dims", tuple(sorted(self.dims)))
         object.__setattr__(self, "fills", tuple(sorted((n, f) for n, f in self.fills if f != _PLAIN)))
 
     @property
     def key(self) -> str:
+        """A short digest, by which witnesses.json refers to the recipe."""
         return cache.digest(self.to_json())[:12]
 
     @property
     def work(self) -> int:
+        """The product of all dimensions, as a rough measure of the run time."""
         return math.prod(size for _, size in self.dims)
 
     @property
     def needs_gpu(self) -> str:
-        """Why, if it does."""
-        distant = any(fill.layout == HUGE_STRIDE for _, fill in self.fills)
-        return "a tensor that spans over 2^31 elements" if distant else ""
+        """The reason why only a GPU can hold this input, or an empty string."""
+        is_huge = any(fill.layout == HUGE_STRIDE for _, fill in self.fills)
+        return "a tensor that spans over 2^31 elements" if is_huge else ""
 
     @property
     def last_call(self) -> Recipe:
+        """The same input without the calls that come before it."""
         return replace(self, history="", earlier_calls=0) if self.history else self
 
     @property
     def compact(self) -> Recipe:
-        """The same values, in memory that any machine has."""
+        """The same values without huge strides, so that they fit into the memory of any machine."""
         near = {name: replace(f, layout="contiguous") for name, f in self.fills if f.layout == HUGE_STRIDE}
         return self.with_fills(near) if near else self
 
@@ -118,11 +126,14 @@ class Recipe:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Recipe:
         fills = tuple((name, TensorFill(**fill)) for name, fill in data["tensors"].items())
+        for _, fill in fills:  # a suite's inputs have a further pattern and layout, but are never read back
+            if fill.pattern not in PATTERNS or fill.layout not in (*LAYOUTS, HUGE_STRIDE):
+                raise ValueError(f"unknown pattern or layout: {fill.pattern}, {fill.layout}")
         rare = data.get("history", ""), data.get("earlier_calls", 0), data.get("poison", "nan")
         return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"], *rare)
 
     def is_legal(self, problem: Problem) -> bool:
-        """A stored recipe stops being legal when the problem's domain is narrowed."""
+        """Tells whether the input is in the problem's domain, which may have shrunk since it was stored."""
         dims = dict(self.dims)
         return (
             dims.keys() == problem.dims.keys()
@@ -132,7 +143,7 @@ class Recipe:
         )
 
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
-        """New input tensors. `gaps` is the byte that lies between the elements of a strided one."""
+        """Returns new input tensors. `gaps` is the byte that lies between the elements of a strided one."""
         tensors, dims = [], dict(self.dims)
         uncut = {name: size + self.cut[1] * (name == self.cut[0]) for name, size in self.dims}
         for name, spec in problem.inputs.items():
@@ -143,22 +154,26 @@ class Recipe:
             if math.prod(shape) > MOST_ELEMENTS:
                 raise MutkernError(
                     f"{problem.name}: {name} has {math.prod(shape):,} elements with {dims}, and the limit "
-                    f"for a generated input is {MOST_ELEMENTS:,}. Let its dimensions go lower"
+                    f"for a generated input is {MOST_ELEMENTS:,}. Allow smaller sizes for its dimensions"
                 )
-            bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
-            axis = fill.axis % max(len(shape), 1)
             starts = [max(0, whole - size) for whole, size in zip(spec.sizes(uncut), shape, strict=True)]
             drawn = tuple(size + start for size, start in zip(shape, starts, strict=True))
-            context = PatternContext(drawn or (1,), axis, fill.period, fill.phase, bits)
-            amplitudes = PATTERNS[fill.pattern](context) * fill.scale
-            if fill.dither:
-                amplitudes *= 1 - context.unit() / 256
-            values = spec.values.realise(
-                amplitudes[tuple(slice(start, None) for start in starts)], spec.dtype, dims
-            )
+            amplitudes = self._amplitudes(name, drawn or (1,))[tuple(slice(start, None) for start in starts)]
+            values = spec.values.realise(amplitudes.numpy(), spec.dtype, dims)
             values = values.reshape(shape).to("cuda" if self.needs_gpu else "cpu")
-            tensors.append(lay_out(values, fill.layout, axis, gaps))
+            tensors.append(lay_out(values, fill.layout, fill.axis % max(len(shape), 1), gaps))
         return tensors
+
+    def _amplitudes(self, name: str, shape: Shape) -> torch.Tensor:
+        fill = self.fill(name)
+        bits = np.random.PCG64([self.seed, 0 if fill.shared_draw else zlib.crc32(name.encode())])
+
+        def rand(size: Shape) -> torch.Tensor:
+            # Only the raw bits of a generator are the same in every version of NumPy.
+            return torch.from_numpy((bits.random_raw(math.prod(size)) >> np.uint64(11)) * 2.0**-53).view(size)
+
+        amplitudes = PATTERNS[fill.pattern](Sampler(shape, rand), **fill.arguments(shape)) * fill.scale
+        return amplitudes * (1 - rand(shape) / 256) if fill.dither else amplitudes
 
 
 def _require_counts(*numbers: object) -> None:

@@ -1,4 +1,7 @@
-"""The legal values of an input. Each kind maps amplitudes from -1 to 1 onto its values."""
+"""The legal values of an input. Each kind has `realise`, which maps amplitudes from -1 to 1 to its values.
+
+An emitted checker holds a copy of `between`, `integers` and `offsets`, so those may use nothing but torch.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,42 @@ from mutkern.errors import MutkernError
 Floats = NDArray[np.float64]
 Dims = Mapping[str, int]
 
-_PADDED_BELOW = -0.75
+ValueMap = Callable[[torch.Tensor], torch.Tensor]
+
+# If an index may be padding, the amplitudes below this one become padding.
+PADDED_BELOW = -0.75
+
+
+def between(low: float, high: float) -> ValueMap:
+    """Maps 0 to the value nearest zero, and -1 and 1 to the ends. If all have one sign, to the far end."""
+    least = min(max(0, low), high)
+    up, down = high - least, low - least
+    return lambda x: (least + torch.where(x >= 0, x * (up or down), -x * (down or up))).clamp(low, high)
+
+
+def integers(low: int, high: int, padding: int | None = None, distinct: bool = False) -> ValueMap:
+    """Maps amplitudes to integers from `low` to `high`, or to `padding`."""
+
+    def legal(x: torch.Tensor) -> torch.Tensor:
+        start = -1 if padding is None else PADDED_BELOW
+        choices = high - low + 1 - (x.shape[-1] - 1 if distinct else 0)
+        values = ((x - start) / (1 - start) * choices).floor().clamp(0, choices - 1)
+        if distinct:  # adding each element's rank in its row keeps their order, and separates equal ones
+            values += x.argsort(stable=True).argsort(stable=True)
+        return torch.where(x < start, padding or 0, low + values)
+
+    return legal
+
+
+def offsets(total: int) -> ValueMap:
+    """Maps amplitudes to sorted offsets from 0 to `total`."""
+
+    def legal(x: torch.Tensor) -> torch.Tensor:
+        ends = ((x + 1) / 2 * (total + 1)).floor().clamp(0, total)
+        ends[..., 0], ends[..., -1] = 0, total
+        return ends.sort().values
+
+    return legal
 
 
 @dataclass(frozen=True)
@@ -34,19 +72,17 @@ class Range:
             raise MutkernError(f"{self} needs finite numbers, with low <= high")
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
-        """Amplitude 0 gives the legal value nearest zero, and 1 and -1 the ends. A range on one side of
-        zero has one far end, which both signs reach."""
-        least = min(max(0.0, self.low), self.high)
-        up, down = self.high - least, self.low - least
-        values = least + np.abs(amplitudes) * np.where(amplitudes >= 0, up or down, down or up)
+        values = between(float(self.low), float(self.high))(_tensor(amplitudes))
         if not dtype.is_floating_point:
-            return _rounded(np.rint(values).clip(math.ceil(self.low), math.floor(self.high)), dtype)
-        return _rounded(values.clip(*representable(self.low, self.high, dtype)), dtype)
+            return _rounded(
+                values.round().clamp(float(math.ceil(self.low)), float(math.floor(self.high))), dtype
+            )
+        return _rounded(values.clamp(*representable(self.low, self.high, dtype)), dtype)
 
 
 @functools.cache
 def representable(low: float, high: float, dtype: torch.dtype) -> tuple[float, float]:
-    """The ends, moved inwards to values that a floating-point dtype holds."""
+    """Returns the ends of a range, moved inwards to values that a floating-point dtype can hold."""
     if dtype.itemsize == 1:  # torch has no nextafter for these
         every = torch.arange(256, dtype=torch.uint8).view(dtype).double()
         legal = every[(every >= low) & (every <= high)]
@@ -67,8 +103,8 @@ class UnitRows:
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
         rows = amplitudes.copy()
         rows[..., 0] = np.where(rows.any(axis=-1), rows[..., 0], 1.0)
-        # Unlike sum, cumsum adds in the same order on every processor.
-        return _rounded(rows / np.sqrt(np.cumsum(rows * rows, axis=-1)[..., -1:]), dtype)
+        # Unlike sum, cumsum adds in the same order on every processor. NumPy's sqrt is correctly rounded.
+        return _rounded(_tensor(rows / np.sqrt(np.cumsum(rows * rows, axis=-1)[..., -1:])), dtype)
 
 
 @dataclass(frozen=True)
@@ -90,20 +126,14 @@ class Integers:
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
         low, high = sizes.evaluate(self.low, dims), sizes.evaluate(self.high, dims)
-        count, needed = high - low + 1, amplitudes.shape[-1] if self.distinct else 1
-        if count < needed:
+        if high - low + 1 < (needed := amplitudes.shape[-1] if self.distinct else 1):
             raise MutkernError(f"{self} has fewer than {needed} values with {dict(dims)}")
-        floor = -1.0 if self.padding is None else _PADDED_BELOW
-        choices = count - needed + 1
-        values = np.floor((amplitudes - floor) / (1 - floor) * choices).clip(0, choices - 1)
-        if self.distinct:  # adding each element's rank in its row keeps their order and parts them
-            values += amplitudes.argsort(axis=-1, kind="stable").argsort(axis=-1, kind="stable")
-        return _rounded(np.where(amplitudes < floor, self.padding or 0, low + values), dtype)
+        return _rounded(integers(low, high, self.padding, self.distinct)(_tensor(amplitudes)), dtype)
 
     def amplitudes(self, values: NDArray[np.int64], dims: Dims) -> Floats:
-        """Those that would give about these values."""
+        """Returns amplitudes that `realise` would map to about these values."""
         low, high = sizes.evaluate(self.low, dims), sizes.evaluate(self.high, dims)
-        floor = -1.0 if self.padding is None else _PADDED_BELOW
+        floor = -1.0 if self.padding is None else PADDED_BELOW
         shares = (values.astype(np.float64) - low + 0.5) / (high - low + 1)
         return np.where(values == self.padding, -1.0, floor + shares.clip(0, 1) * (1 - floor))
 
@@ -118,38 +148,39 @@ class Offsets:
         sizes.names_in(self.total)
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
-        total = sizes.evaluate(self.total, dims)
-        offsets = np.floor((amplitudes + 1) / 2 * (total + 1)).clip(0, total)
-        offsets[..., 0], offsets[..., -1] = 0, total
-        return _rounded(np.sort(offsets, axis=-1), dtype)
+        return _rounded(offsets(sizes.evaluate(self.total, dims))(_tensor(amplitudes)), dtype)
 
 
 @dataclass(frozen=True)
 class Custom:
-    """Whatever `make` returns for a float64 tensor of the input's shape with elements from -1 to 1."""
+    """Values made by your own function. `make` gets a float64 tensor of the input's shape, from -1 to 1."""
 
     make: Callable[[torch.Tensor], torch.Tensor]
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
         try:
-            made = self.make(torch.from_numpy(np.array(amplitudes)))
+            made = self.make(_tensor(amplitudes))
         except Exception as error:
             raise MutkernError(f"the function of a Custom(...) input fails: {error!r}") from None
         if not isinstance(made, torch.Tensor) or made.shape != amplitudes.shape:
             raise MutkernError("the function of a Custom(...) input must return a tensor of the same shape")
-        return made if made.dtype == dtype else _rounded(made.double().numpy(), dtype)
+        return made if made.dtype == dtype else _rounded(made.double(), dtype)
 
 
 Values: TypeAlias = Range | UnitRows | Integers | Offsets | Custom
 
 
 def formulas_of(values: Values | None) -> tuple[int | str, ...]:
+    """Returns the bounds of these legal values that may depend on the dimensions."""
     if isinstance(values, Integers):
         return values.low, values.high
     return (values.total,) if isinstance(values, Offsets) else ()
 
 
-def _rounded(values: Floats, dtype: torch.dtype) -> torch.Tensor:
-    tensor = torch.from_numpy(np.array(values))
+def _tensor(values: Floats) -> torch.Tensor:
+    return torch.from_numpy(np.array(values))
+
+
+def _rounded(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     # Versions of torch differ on whether float64 goes to 16 bits in one step or two.
     return tensor.float().to(dtype) if dtype.is_floating_point and dtype.itemsize < 8 else tensor.to(dtype)

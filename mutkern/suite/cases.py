@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from mutkern.corpus.layouts import LAYOUTS
-from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.sizes import names_in
@@ -18,21 +15,6 @@ from mutkern.witness.candidates import ragged, shrunk_to
 
 SCATTERED = "scattered"  # reversed, stepped and padded at once
 _MOST_OF_A_KIND, _MOST_BLENDED = 3, 4
-
-
-@dataclass(frozen=True)
-class _SuiteFill(TensorFill):
-    """One with a pattern or layout that only suites have."""
-
-    def __post_init__(self) -> None:
-        pass
-
-
-def altered(fill: TensorFill, **changes: Any) -> TensorFill:
-    fields = vars(fill) | changes
-    return (TensorFill if fields["pattern"] in PATTERNS and fields["layout"] in LAYOUTS else _SuiteFill)(
-        **fields
-    )
 
 
 def from_domain(problem: Problem) -> list[Recipe]:
@@ -54,7 +36,7 @@ def from_domain(problem: Problem) -> list[Recipe]:
 
 def from_witness(problem: Problem, witness: Recipe) -> list[Recipe]:
     """The witness, and inputs that join what it has to what most other faults need."""
-    plain = {n: altered(f, layout="padded") for n, f in witness.fills if f.layout == "broadcast"}
+    plain = {n: replace(f, layout="padded") for n, f in witness.fills if f.layout == "broadcast"}
     own = replace(witness.compact.last_call, schedule="ordinary", seed=0).with_fills(plain)
     usual = dict(ragged(problem).dims)
     # The witness's sizes where they are special, and sizes above one elsewhere.
@@ -99,7 +81,7 @@ def _values(problem: Problem) -> list[Recipe]:
 
 def _with_values(problem: Problem, case: Recipe, source: Recipe) -> Recipe:
     """The sizes and layouts of one with the values of the other."""
-    fills = {name: altered(source.fill(name), layout=case.fill(name).layout) for name in problem.inputs}
+    fills = {name: replace(source.fill(name), layout=case.fill(name).layout) for name in problem.inputs}
     return replace(source, dims=case.dims).with_fills(fills)
 
 
@@ -108,7 +90,7 @@ def _mixed(problem: Problem, shape: Recipe) -> Recipe:
 
 
 def _mixed_fills(problem: Problem, names: list[str]) -> dict[str, TensorFill]:
-    return {name: altered(TensorFill(), pattern=MIXED) for name in names if problem.inputs[name].axes}
+    return {name: TensorFill(MIXED) for name in names if problem.inputs[name].axes}
 
 
 def mixing(problem: Problem, name: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
@@ -123,4 +105,4 @@ def mixing(problem: Problem, name: str, shape: tuple[int, ...]) -> tuple[tuple[i
 
 def _laid_out(problem: Problem, recipe: Recipe, layout: str) -> Recipe:
     free = [name for name, spec in problem.inputs.items() if spec.axes and not spec.contiguous]
-    return recipe.with_fills({name: altered(recipe.fill(name), layout=layout) for name in free})
+    return recipe.with_fills({name: replace(recipe.fill(name), layout=layout) for name in free})

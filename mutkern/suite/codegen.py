@@ -1,4 +1,4 @@
-"""A problem's signature and a suite's inputs, as the Python that a checker holds."""
+"""Generates the parts of a checker that differ between problems: the signature and the test cases."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.layouts import lay_out
-from mutkern.corpus.patterns import ALONG_AN_AXIS
+from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.values import Custom, Integers, Offsets, Range, representable
@@ -18,33 +18,12 @@ from mutkern.suite.cases import SCATTERED, mixing
 from mutkern.suite.extremes import MIXED
 from mutkern.suite.source_extract import ProblemCode
 
-# Each has the character of the pattern in corpus/patterns.py. `s` is the shape, and `at` the position.
-_PATTERNS = {
-    "uniform": "uniform(s)",
-    "bell": "uniform((4, *s)).mean(0)",
-    "magnitudes": "magnitudes(s)",
-    "positive": "unit(s)",
-    "negative": "-unit(s)",
-    "extreme": "constant(s, 1)",
-    "negative-extreme": "constant(s, -1)",
-    "least": "constant(s, 0)",
-    "signs": "uniform(s).sign()",
-    "sparse": "uniform(s).sign() * (unit(s) * ({period} + 1) < 1)",
-    "offset": "1 - unit(s) / 2**10",
-    "ties": "1 - unit(s) / 2**21",
-    "cancelling": "(1 - {at} % 2 * 2) * (1 - unit(s) / 64)",
-    "bands": "peaks({at} // {period} % 2 == 0)",
-    "spike": "peaks({at} % s[{axis}] == 0)",
-    "channels": "channels(s, {axis})",
-    "repeat": "repeat(s, {axis}, {period})",
-    "gaps": "torch.where({at} // {period} % 2 == 0, -1.0, uniform(s))",
-    "ramp": "1 - (s[{axis}] - 1 - {at} % s[{axis}]).double() / s[{axis}] * 2.0**{steepness}",
-    "comb": "torch.where({at} % {period} == 0, (1 + unit(s)) / 2, uniform(s) / 128)",
-}
 LINE_WIDTH = 110
+_DITHER = " * (1 - s.rand(s.shape) / 256)"
 
 
 def signature_source(problem: Problem, copied: ProblemCode) -> str:
+    """Returns the function `signature`, and adds the functions that it refers to to `copied`."""
     inputs = {n: f"({_shape(t)}, {t.dtype}, {_legal(n, t, copied)})" for n, t in problem.inputs.items()}
     outputs = {}
     for name, spec in problem.outputs.items():
@@ -52,7 +31,7 @@ def signature_source(problem: Problem, copied: ProblemCode) -> str:
         outputs[name] = f"({_shape(spec)}, {spec.dtype}, {compare_by})"
     return (
         f"def signature({', '.join(f'{name}: int' for name in problem.dims)}) -> tuple[dict, dict]:\n"
-        '    """Shape, dtype, and the legal values of an input or what is compared for an output."""\n'
+        '    """Returns the shapes and dtypes, the inputs\' legal values, and the outputs\' compare_by."""\n'
         f"{_table('    inputs = ', inputs, '')}\n{_table('    outputs = ', outputs, '')}\n"
         "    return inputs, outputs"
     )
@@ -81,21 +60,19 @@ def _legal(name: str, spec: Tensor, copied: ProblemCode) -> str:
 
 
 def case_source(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[float]]) -> str:
-    """Indented for its place in a list."""
+    """Returns a `Case(...)` expression, indented as an item of a list."""
     dims, fills = dict(case.dims), [(name, case.fill(name)) for name in problem.inputs]
     shapes = {name: spec.sizes(dims) for name, spec in problem.inputs.items()}
     values = {name: _values(problem, name, fill, shapes[name] or (1,)) for name, fill in fills}
     tables = {
         "sizes": {name: str(dims[name]) for name in problem.dims},
-        "values": {
-            name: f"lambda s: {text}" for name, text in values.items() if text != _PATTERNS["uniform"]
-        },
+        "values": {name: f"lambda s: {text}" for name, text in values.items() if text != "uniform(s)"},
         "strides": {
             name: str(_strides(shapes[name], fill, number))
             for number, (name, fill) in enumerate(fills)
             if fill.layout not in ("contiguous", "offset") and math.prod(shapes[name]) > 1
         },
-        "limits": {name: f"({', '.join(map(str, own))})" for name, own in limits.items()},
+        "limits": {name: f"({', '.join(map(str, errors))})" for name, errors in limits.items()},
     }
     lines = [
         _table(f"        {key}=", table, ",") for key, table in tables.items() if table or key == "limits"
@@ -111,25 +88,23 @@ def case_source(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[fl
 
 
 def _values(problem: Problem, name: str, fill: TensorFill, shape: tuple[int, ...]) -> str:
+    """Returns an expression for a tensor's amplitudes, in which `s` is the sampler."""
+    arguments: Mapping[str, object]
     if fill.pattern == MIXED:
         axes, period = mixing(problem, name, shape)
-        text = f"mixed(s, {axes}{f', {period}' * (period > 1)})"
+        function, arguments = "mixed", {"axes": axes, "period": period}
     else:
-        axis, phase = fill.axis % len(shape), fill.phase * (fill.pattern in ALONG_AN_AXIS)
-        at = f"position(s, {axis}{f', {phase}' * bool(phase)})"
-        text = _PATTERNS[fill.pattern].format(
-            at=at, axis=axis, period=fill.period, steepness=1 - fill.period % 24
-        )
-    factors = [
-        f"2**{round(math.log2(fill.scale))}" if math.log2(fill.scale).is_integer() else repr(fill.scale)
+        function, arguments = PATTERNS[fill.pattern].__name__, fill.arguments(shape)
+    given = [
+        f", {key}={value}" for key, value in arguments.items() if value != getattr(TensorFill, key, None)
     ]
-    factors = factors * (fill.scale != 1) + ["(1 - unit(s) / 256)"] * fill.dither
-    is_sum = isinstance(ast.parse(text, mode="eval").body, ast.BinOp)
-    return " * ".join([f"({text})" if is_sum and factors else text, *factors])
+    exponent = math.log2(fill.scale)
+    scale = f" * 2**{exponent:.0f}" if exponent.is_integer() else f" * {fill.scale!r}"
+    return f"{function}(s{''.join(given)})" + scale * (fill.scale != 1) + _DITHER * fill.dither
 
 
 def _strides(shape: tuple[int, ...], fill: TensorFill, number: int) -> tuple[int, ...]:
-    """Tensors of one shape get different ones, so that using another's strides shows."""
+    """Returns the strides of an input. They differ between inputs, so that a kernel cannot mix them up."""
     if fill.layout not in (SCATTERED, "padded"):
         return lay_out(torch.empty(shape, dtype=torch.uint8), fill.layout, fill.axis, 0).stride()
     is_scattered = fill.layout == SCATTERED
@@ -141,6 +116,7 @@ def _strides(shape: tuple[int, ...], fill: TensorFill, number: int) -> tuple[int
 
 
 def _table(head: str, table: Mapping[str, str], tail: str) -> str:
+    """Formats a dict literal as a formatter would: on one line if it fits, or with one item a line."""
     items = [f'"{name}": {text}' for name, text in table.items()]
     if len(line := f"{head}{{{', '.join(items)}}}{tail}") <= LINE_WIDTH:
         return line

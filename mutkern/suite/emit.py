@@ -11,14 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mutkern.corpus.loader import LoadedProblem
+from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.values import between, integers, offsets
 from mutkern.suite.codegen import LINE_WIDTH, case_source, signature_source
 from mutkern.suite.source_extract import Extract, ProblemCode, bound_by, globals_used_by, joined
 
-_PACKAGE = Path(__file__).parents[1]
-# The files whose top-level definitions the generated code may use, in the order in which they are copied.
-_SOURCES = ("suite/template.py",)
-_TYPE_ALIASES = {"Shape", "Function"}
+_TEMPLATE = Path(__file__).with_name("template.py")
+# The generated code may call these functions as well as those of the template.
+_SHARED = (*PATTERNS.values(), between, integers, offsets)
+_TYPE_ALIASES = {"Shape", "Function", "ValueMap"}
 _PLACEHOLDERS = {"reference", "signature", "CASES", "REFILLED"}
 
 
@@ -84,16 +86,18 @@ def _assemble(loaded: LoadedProblem, table: str, entry_points: Collection[str]) 
 
 def _helpers(names: Collection[str]) -> Extract:
     """Copies these definitions from mutkern's own source."""
-    helpers = Extract(_PACKAGE)
-    for file in _SOURCES:
-        helpers.add(_PACKAGE / file, names)
+    helpers = Extract(_TEMPLATE.parents[1])
+    for function in _SHARED:
+        if function.__name__ in names:
+            helpers.add(Path(function.__code__.co_filename), [function.__name__])
+    helpers.add(_TEMPLATE, names)
     return helpers
 
 
 @functools.cache
 def _helper_names() -> set[str]:
     """Returns every name that mutkern may define in a checker."""
-    helpers = _helpers(bound_by(ast.parse((_PACKAGE / _SOURCES[-1]).read_text("utf-8"))))
+    helpers = _helpers(bound_by(ast.parse(_TEMPLATE.read_text("utf-8"))) | {f.__name__ for f in _SHARED})
     return helpers.names | {name for module, name in helpers.imports if module}
 
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 
+from mutkern.corpus.patterns import Sampler, Shape, all_highest, position, uniform
 from mutkern.witness.measure import ERROR_NAMES, relative_errors
 
-Shape = tuple[int, ...]
 Function = Callable[..., Any]
 
-# These four are replaced by the problem's own.
+# `emit.py` replaces these four placeholders.
 reference: Function = NotImplemented
 signature: Function = NotImplemented
 CASES: list[Any] = []
@@ -29,12 +29,14 @@ REFILLED = 0
 
 @dataclass(eq=False)
 class Case:
+    """One test input, and the errors that are allowed on it."""
+
     sizes: dict[str, int]
     limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order of ERROR_NAMES
     values: dict[str, Function] = field(default_factory=dict)  # from -1 to 1; uniform if not given
     strides: dict[str, Shape] = field(default_factory=dict)  # contiguous if not given
-    misaligned: tuple[str, ...] = ()
-    same_draw: tuple[str, ...] = ()
+    misaligned: tuple[str, ...] = ()  # these inputs start one element after an aligned address
+    same_draw: tuple[str, ...] = ()  # these inputs get the same random numbers
     padding: float = math.inf  # lies between and around the inputs' elements. max() would ignore NaN
     seed: int = 0
 
@@ -43,55 +45,15 @@ def cdiv(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def unit(shape: Shape) -> torch.Tensor:
-    return torch.rand(shape, dtype=torch.float64)
-
-
-def uniform(shape: Shape) -> torch.Tensor:
-    return 2 * unit(shape) - 1
-
-
-def constant(shape: Shape, value: float) -> torch.Tensor:
-    return torch.full(shape, value, dtype=torch.float64)
-
-
-def position(shape: Shape, axis: int, phase: int = 0) -> torch.Tensor:
-    return (torch.arange(shape[axis]) + phase).view(-1, *[1] * (len(shape) - 1 - axis)).expand(shape)
-
-
-def peaks(where: torch.Tensor) -> torch.Tensor:
-    """At either end of the range in these places, and small elsewhere."""
-    return torch.where(where, uniform(where.shape).sign(), uniform(where.shape) / 128)
-
-
-def magnitudes(shape: Shape) -> torch.Tensor:
-    return uniform(shape).sign() * 2 ** (-24 * unit(shape))
-
-
-def channels(shape: Shape, axis: int) -> torch.Tensor:
-    return peaks((unit((shape[axis],)) < 0.5)[position(shape, axis)])
-
-
-def repeat(shape: Shape, axis: int, period: int) -> torch.Tensor:
-    return uniform(shape).gather(axis, position(shape, axis) % period)
-
-
-def mixed(shape: Shape, axes: Shape, period: int = 1) -> torch.Tensor:
-    """Each slice along these axes, or each run of `period`, has its own kind of values."""
-    u, end = uniform(shape), constant(shape, 1)
+def mixed(s: Sampler, axes: Shape, period: int = 1) -> torch.Tensor:
+    """Gives each slice along these axes, or each run of `period` slices, its own kind of values."""
+    u, end = uniform(s), all_highest(s)
     kinds = [u, u / 8, u / 32, u / 512, u / 2**20, 0 * u]
     kinds += [end, -end, u.sign(), u.abs() / 8 - 1, 1 - u.abs() / 128]
-    slices = torch.zeros(shape, dtype=torch.int64)
+    slices = torch.zeros(s.shape, dtype=torch.int64)
     for axis in axes:
-        slices = slices * shape[axis] + position(shape, axis) // period
+        slices = slices * s.shape[axis] + position(s, axis) // period
     return torch.stack(kinds).gather(0, torch.randperm(len(kinds))[slices % len(kinds)][None])[0]
-
-
-def between(low: float, high: float) -> Function:
-    """0 becomes the value nearest zero, and -1 and 1 the ends, or the far end if all have one sign."""
-    least = min(max(0, low), high)
-    up, down = high - least, low - least
-    return lambda x: (least + torch.where(x >= 0, x * (up or down), -x * (down or up))).clamp(low, high)
 
 
 def unit_rows(x: torch.Tensor) -> torch.Tensor:
@@ -99,34 +61,15 @@ def unit_rows(x: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.normalize(x, dim=-1, eps=0)
 
 
-def integers(low: int, high: int, padding: int | None = None, distinct: bool = False) -> Function:
-    def legal(x: torch.Tensor) -> torch.Tensor:
-        start, choices = -1 if padding is None else -0.75, high - low + 1 - distinct * (x.shape[-1] - 1)
-        values = low + ((x - start) / (1 - start) * choices).floor().clamp(0, choices - 1)
-        if distinct:
-            values += x.argsort(stable=True).argsort(stable=True)
-        return torch.where(x < start, padding or 0, values)
-
-    return legal
-
-
-def offsets(total: int) -> Function:
-    def legal(x: torch.Tensor) -> torch.Tensor:
-        ends = ((x + 1) / 2 * (total + 1)).floor().clamp(0, total)
-        ends[..., 0], ends[..., -1] = 0, total
-        return ends.sort().values
-
-    return legal
-
-
 @functools.cache
 def make_inputs(case: Case, draw: int) -> dict[str, torch.Tensor]:
-    inputs = {}
+    """Returns the inputs of a case on the CPU. Each `draw` gives other random values."""
+    inputs, rand = {}, functools.partial(torch.rand, dtype=torch.float64)
     with torch.random.fork_rng(devices=[]):
         for number, (name, (shape, dtype, legal)) in enumerate(signature(**case.sizes)[0].items(), 1):
             stream = 0 if name in case.same_draw else number
             torch.default_generator.manual_seed(1000 * (case.seed + draw) + stream)
-            x = legal(case.values.get(name, uniform)(shape or (1,)))
+            x = legal(case.values.get(name, uniform)(Sampler(shape or (1,), rand)))
             inputs[name] = (x if dtype.is_floating_point else x.round()).to(dtype).reshape(shape)
     return inputs
 
@@ -154,7 +97,7 @@ def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 class GuardedMemory(torch.overrides.TorchFunctionMode):
-    """Moves what is allocated through torch between guard bands, and poisons what is left unset."""
+    """Puts each tensor that torch allocates between guard bands, and poisons uninitialised ones."""
 
     BAND = 4096
     UNSET = ("empty", "empty_like", "empty_strided", "new_empty")
@@ -165,12 +108,13 @@ class GuardedMemory(torch.overrides.TorchFunctionMode):
         self.bands: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def place(self, like: torch.Tensor, strides: Shape, filler: float, shift: int = 0) -> torch.Tensor:
+        """Returns a new tensor between guard bands. It and the bands are filled with `filler`."""
         span = shift + 1 + sum((size - 1) * stride for size, stride in zip(like.shape, strides, strict=True))
         if like.dtype == torch.bool:
             filler = True
         elif not like.is_floating_point():
             filler = torch.iinfo(like.dtype).max - 4
-        elif like.itemsize == 1:  # no infinity
+        elif like.itemsize == 1:  # most 8-bit formats have no infinity
             filler = math.nan
         memory = like.new_full((span + 2 * self.BAND,), filler)
         self.bands += [(band, band.clone()) for band in (memory[: self.BAND], memory[-self.BAND :])]
@@ -192,7 +136,7 @@ class GuardedMemory(torch.overrides.TorchFunctionMode):
 def measure(
     kernel: Function, case: Case, draws: list[int], device: str
 ) -> Iterator[tuple[str, tuple[float, ...]]]:
-    """Calls the kernel for each draw, refilling the same tensors, and gives each output's name and errors."""
+    """Calls the kernel once for each draw, in the same tensors, and yields each output's name and errors."""
     memory, tensors, outputs = GuardedMemory(), {}, signature(**case.sizes)[1]
     for name, x in make_inputs(case, draws[0]).items():
         strides = case.strides.get(name, x.contiguous().stride())
@@ -202,7 +146,7 @@ def measure(
         inputs = make_inputs(case, draw)
         staged = {name: x.to(device) for name, x in inputs.items()}
         if call == 2 and device.startswith("cuda"):
-            # A kernel on a stream of its own will not wait for the refill.
+            # This delays the refill, so a kernel that does not wait for this stream reads old values.
             torch.full((4096, 4096), 0.0, device=device).matrix_power(8)
         for name, x in tensors.items():
             x.copy_(staged[name])
@@ -231,16 +175,16 @@ def check_case(kernel: Function, case: Case, draws: list[int], device: str) -> N
 
 
 def check(kernel: Function, device: str | None = None) -> None:
-    """Raises unless the kernel is right. The inputs are on the GPU if there is one."""
+    """Raises AssertionError unless the kernel is correct. The inputs are on the GPU if there is one."""
     device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     for case in CASES:
         check_case(kernel, case, [0], device)
-    # Against a kernel that replays old answers, stops working after a few calls, or has a race.
+    # This detects a kernel that replays old answers, stops working after a few calls, or has a race.
     check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)
 
 
 def check_schedules(kernel: Function, device: str) -> None:
-    """Holds warps back to show races, where mutkern is installed."""
+    """Delays warps to expose races. It does nothing unless mutkern is installed."""
     try:
         from mutkern import with_schedule
     except ImportError:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mutkern.corpus.domain import Dim
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS
-from mutkern.corpus.patterns import ALONG_AN_AXIS, PATTERNS
+from mutkern.corpus.patterns import ALONG_AN_AXIS, PARAMETERS, PATTERNS
 from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import HISTORIES, POISONS, SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.sizes import names_in
@@ -191,7 +191,7 @@ def _other_fill(problem: Problem, name: str, recipe: Recipe, chance: random.Rand
     pattern = (
         fill.pattern if aspect < 0.6 and fill.pattern in ALONG_AN_AXIS else chance.choice(list(PATTERNS))
     )
-    if pattern not in (*ALONG_AN_AXIS, "sparse"):
+    if not PARAMETERS[pattern]:
         return replace(fill, pattern=pattern, axis=0, period=1, phase=0)
     period, phase = chance.randint(1, max(1, sizes[axis] * 2 // 3)), chance.randrange(sizes[axis])
     return replace(fill, pattern=pattern, axis=axis, period=period, phase=phase)
