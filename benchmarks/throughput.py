@@ -23,7 +23,8 @@ from tabulate import tabulate
 
 import mutkern
 from mutkern import selection
-from mutkern.report import scores, text
+from mutkern.report import summary, text
+from mutkern.report.reading import read_report
 from mutkern.workers.forkserver_client import ForkServerClient
 
 ROOT = Path(__file__).parents[1]
@@ -55,12 +56,12 @@ def audit(corpus: str, language: str | None, **options: Any) -> None:
                 ForkServerClient, "fork", autospec=True, side_effect=ForkServerClient.fork
             ) as fork,
         ):
-            report = mutkern.run_audit(CHECKER, corpus, progress=progress, **options)
+            report = read_report(mutkern.run_audit(CHECKER, corpus, progress=progress, **options))
         progress("", 0, 0)
     finally:  # an interrupted run still shows where its time went
         click.echo(tabulate(stages.items(), ["stage", "seconds"], floatfmt=".1f"))
-    variants, seconds = len(scores.entries_of(report)), last - started
-    click.echo(f"{text.device_line(report['environment'])}\n{text.headline(report)}")
+    variants, seconds = len(report.entries), last - started
+    click.echo(f"{text.device_line(report.environment)}\n{summary.headline(report)}")
     click.echo(f"Workers started, with those that replaced others: {fork.call_count}")
     click.echo(f"mutkern: {variants} variants in {seconds:.0f} s, {variants / seconds:.1f} a second")
 

@@ -8,6 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 from click.testing import CliRunner
@@ -17,6 +18,7 @@ import mutkern
 from mutkern.cli import main
 from mutkern.device import why_no_gpu
 from mutkern.report import scores
+from mutkern.report.schema import Entry, Head, to_json
 
 ROOT = Path(__file__).parents[1]
 SOFTMAX = ROOT / "examples" / "softmax"
@@ -144,12 +146,15 @@ def weak_report(private_cache):
     )
 
 
+def entries_of(report):
+    return [*report["mutants"], *report["controls"], *report["excluded_controls"]]
+
+
 def rescored(report, **statuses):
     """The report that these verdicts, by id, would have given."""
-    entries = [entry | statuses.get(entry["id"], {}) for entry in copy.deepcopy(scores.entries_of(report))]
-    derived = ("schema", "complete", "families", "mutants", "controls", "excluded_controls")
-    head = {key: value for key, value in copy.deepcopy(report).items() if key not in derived}
-    return scores.assemble(head, [entry for entry in entries if entry["status"]])
+    entries = [entry | statuses.get(entry["id"], {}) for entry in entries_of(report)]
+    kept = msgspec.convert([entry for entry in entries if entry["status"]], list[Entry])
+    return copy.deepcopy(to_json(scores.assemble(msgspec.convert(report, Head), kept)))
 
 
 NASTY = '=cmd|\' </script><img src=x onerror=alert(1)> [link](x) **bold** `code` | cell, "q" ]]> &amp; %0A'
@@ -159,7 +164,7 @@ NASTY += " \0\x1b[31m\ud800\r\n::error::x ##[error]y\n# z <!-- {{ 7 * 7 }}"
 def hostile(report):
     """With that in every text that comes from a source, a name or a checker."""
     report = copy.deepcopy(report)
-    for entry in scores.entries_of(report):
+    for entry in entries_of(report):
         entry |= {key: NASTY + entry[key] for key in ("id", "problem", "file", "rule")} | {"reason": NASTY}
         entry["diff"] = entry["diff"].replace("\n+ ", f"\n+ {NASTY}") + f"+{NASTY}\n"
     for finding in report["findings"]:

@@ -11,14 +11,18 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
-from conftest import ROOT, SOFTMAX, TOOLS, hostile, needs, rescored
+from conftest import ROOT, SOFTMAX, TOOLS, entries_of, hostile, needs, rescored
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 import mutkern
+from mutkern.model import Status
 from mutkern.report import output, scores
 from mutkern.report.comparison import compare
 from mutkern.report.intervals import intervals
 from mutkern.report.privacy import without_paths
+from mutkern.report.reading import read_report
+from mutkern.report.schema import to_json
 from mutkern.selection import Catalogue
 
 
@@ -33,10 +37,13 @@ def render(tmp_path):
 
 
 def test_junit_fails_a_test_for_each_miss_and_false_kill(weak_report, render):
-    root, total = ElementTree.fromstring(render(hostile(weak_report), "junit")), scores.total(weak_report)
-    wrong = total["faults"] - total["detected"] + total["false_kills"]
+    root, total = (
+        ElementTree.fromstring(render(hostile(weak_report), "junit")),
+        scores.overall(read_report(weak_report)),
+    )
+    wrong = total.faults - total.detected + total.false_kills
     assert int(root.get("failures")) == len(root.findall(".//failure")) == wrong
-    assert int(root.get("tests")) == len(root.findall(".//testcase")) == len(scores.entries_of(weak_report))
+    assert int(root.get("tests")) == len(root.findall(".//testcase")) == len(entries_of(weak_report))
     assert {element.tag for element in root.iter()} == {
         "testsuites",
         "testsuite",
@@ -49,7 +56,7 @@ def test_junit_fails_a_test_for_each_miss_and_false_kill(weak_report, render):
 
 def test_csv_has_a_row_for_each_and_no_formula(weak_report, render):
     rows = list(csv.DictReader(io.StringIO(render(hostile(weak_report), "csv"), newline="")))
-    assert [row["status"] for row in rows] == [entry["status"] for entry in scores.entries_of(weak_report)]
+    assert [row["status"] for row in rows] == [entry["status"] for entry in entries_of(weak_report)]
     assert all(row["reason"].startswith("'=cmd|") for row in rows)
     assert not any(cell.lstrip()[:1] in tuple("=+-@") for row in rows for cell in row.values())
 
@@ -61,8 +68,8 @@ def test_markdown_has_the_same_structure_whatever_the_text(weak_report, render):
     )
     assert re.findall(r"<[^>]*>", plain) == re.findall(r"<[^>]*>", nasty)
     assert "[link](x) **bold** `code` | cell" in nasty
-    total = scores.total(weak_report)
-    assert f"Detected {total['detected']} of {total['faults']} faults" in plain
+    total = scores.overall(read_report(weak_report))
+    assert f"Detected {total.detected} of {total.faults} faults" in plain
 
 
 def test_the_mutation_testing_json_fits_the_real_schema_and_its_edits_are_the_mutants(weak_report, render):
@@ -72,10 +79,10 @@ def test_the_mutation_testing_json_fits_the_real_schema_and_its_edits_are_the_mu
     for each in (data, json.loads(render(hostile(weak_report), "mutation-testing"))):
         jsonschema.validate(each, json.loads(path.read_text()))
     found = [mutant["status"] for file in data["files"].values() for mutant in file["mutants"]]
-    total = scores.total(weak_report)
+    total = scores.overall(read_report(weak_report))
     assert (found.count("Killed"), found.count("Survived")) == (
-        total["detected"],
-        total["faults"] - total["detected"],
+        total.detected,
+        total.faults - total.detected,
     )
 
 
@@ -98,11 +105,8 @@ def test_the_badge_says_what_its_rate_is_of(weak_report, render):
     def title(report):
         return ElementTree.fromstring(render(report, "badge")).get("aria-label")
 
-    total = scores.total(weak_report)
-    assert (
-        title(weak_report)
-        == f"faults detected (simulated, partial): {total['detected'] / total['faults']:.1%}"
-    )
+    total = scores.overall(read_report(weak_report))
+    assert title(weak_report) == f"faults detected (simulated, partial): {total.detected / total.faults:.1%}"
     assert title(rescored(weak_report, **{weak_report["mutants"][0]["id"]: {"status": "error"}})).endswith(
         "incomplete"
     )
@@ -114,9 +118,9 @@ def test_on_github_only_our_own_lines_are_commands(weak_report, cli, tmp_path):
     output = cli("report", tmp_path, "--min-detection", 100, **environment).stdout
     token = re.match(r"::stop-commands::(\w+)\n", output)[1]
     commands = re.split("[\r\n]", output.partition(f"\n::{token}::\n")[2].rstrip("\n"))
-    total = scores.total(weak_report)
+    total = scores.overall(read_report(weak_report))
     assert commands[0].startswith("::error title=mutkern gate::detection is")
-    assert len(commands) == 1 + total["faults"] - total["detected"] + total["false_kills"]
+    assert len(commands) == 1 + total.faults - total.detected + total.false_kills
     assert all(
         re.fullmatch(r"::warning file=[^,:]+,line=\d+,title=[^,:]+::.*", line) for line in commands[1:]
     )
@@ -156,16 +160,12 @@ def test_what_is_no_path_is_left_alone(text):
     assert without_paths(text) == text
 
 
-def test_intervals_resample_lines_and_not_faults():
+def test_intervals_resample_lines_and_not_faults(weak_report):
+    model = read_report(weak_report).mutants[0]
+
     def interval(lines, each, is_detected=lambda line: line % 2):
-        statuses = (
-            (line, "detected" if is_detected(line) else "missed")
-            for line in range(lines)
-            for _ in range(each)
-        )
-        return intervals([{"family": "sync", "file": "a", "line": n, "status": s} for n, s in statuses])[
-            "all"
-        ]
+        statuses = {line: Status.DETECTED if is_detected(line) else Status.MISSED for line in range(lines)}
+        return intervals([replace(model, line=line, status=s) for line, s in statuses.items()] * each)["all"]
 
     assert interval(100, 1) == interval(100, 20) == pytest.approx([40.2, 59.8], abs=1)
     assert interval(10, 50, lambda line: True) == pytest.approx([100 * 0.025**0.1, 100], abs=0.01)
@@ -181,7 +181,7 @@ def test_a_stratified_sample_gives_each_family_its_share():
 
 
 def test_a_comparisons_parts_are_written_elsewhere_too(weak_report, tmp_path, cli):
-    reports = {"a": weak_report, "b": weak_report}
+    reports = dict.fromkeys("ab", read_report(weak_report))
     output.save(compare(reports, {}, {"a": 1, "b": 1}, ""), tmp_path / "stored", reports)
     for source in ("stored", "stored/comparison.json"):
         out = tmp_path / "out" / source
@@ -196,10 +196,10 @@ def test_a_comparison_accounts_for_every_variant_once(weak_report):
     first, second = [m["id"] for m in weak_report["mutants"] if m["status"] == "detected"][:2]
     skipped = {"status": "skipped", "reason": "the checker rejects the correct block.py"}
     reports = {
-        "a": rescored(weak_report, **{first: skipped}),
-        "b": rescored(weak_report, **{second: skipped}),
+        "a": read_report(rescored(weak_report, **{first: skipped})),
+        "b": read_report(rescored(weak_report, **{second: skipped})),
     }
-    comparison = compare(reports, {}, {"a": 1, "b": 1}, "")
+    comparison = to_json(compare(reports, {}, {"a": 1, "b": 1}, ""))
     left_out = {row["why"]: row["mutants"] + row["controls"] for row in comparison["provenance"]["left_out"]}
     assert left_out["some checker has no verdict on it"] == 2 and skipped["reason"] not in left_out
-    assert len(comparison["variants"]) + sum(left_out.values()) == len(scores.entries_of(weak_report))
+    assert len(comparison["variants"]) + sum(left_out.values()) == len(entries_of(weak_report))

@@ -4,10 +4,11 @@ import re
 import shutil
 
 import pytest
-from conftest import SOFTMAX, hostile, needs, rescored
+from conftest import SOFTMAX, entries_of, hostile, needs, rescored
 
 import mutkern
 from mutkern.report import scores
+from mutkern.report.reading import read_report
 
 playwright = pytest.importorskip("playwright.sync_api")
 PHONE, LAPTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
@@ -68,11 +69,11 @@ def listed(page):
 
 
 def test_the_first_screen_answers_three_questions(weak_report, show):
-    page, total = show(weak_report), scores.total(weak_report)
+    page, total = show(weak_report), scores.overall(read_report(weak_report))
     box = page.locator(".answers").bounding_box()
     assert box["y"] + box["height"] < LAPTOP["height"]
     strength, blind, change = page.locator(".answers section").all_inner_texts()
-    assert f"Detected {total['detected']} of {total['faults']} faults" in strength
+    assert f"Detected {total.detected} of {total.faults} faults" in strength
     assert "get through" in blind and weak_report["findings"][0]["remedy"] in change
     shown = page.locator("#findings").text_content()
     assert all(finding["text"] in shown for finding in weak_report["findings"]) and "e-0" in shown
@@ -104,7 +105,7 @@ def test_filters_findings_and_the_margin_agree_with_the_report(weak_report, show
     page.click("text=In the source")
     page.wait_for_selector("#code .under")
     assert misses[0]["id"] in page.inner_text("#code .under")
-    wrong = [e for e in scores.entries_of(weak_report) if e["status"] in ("missed", "rejected")]
+    wrong = [e for e in entries_of(weak_report) if e["status"] in ("missed", "rejected")]
     marks = page.locator("#code .line > :nth-child(2)").all_inner_texts()
     assert sum(int(mark[:-1] or 0) for mark in marks) == sum(e["file"] == misses[0]["file"] for e in wrong)
 

@@ -15,6 +15,7 @@ from mutkern.files import Json, PathLike
 from mutkern.report.comparison import compare
 from mutkern.report.output import save
 from mutkern.report.privacy import without_paths
+from mutkern.report.schema import to_json
 
 if TYPE_CHECKING:
     from mutkern.api.session import Session
@@ -28,7 +29,7 @@ def run_audit(checker: PathLike | Command, corpus: Corpus, **options: Unpack[Opt
     if session.unusable:
         raise session.unusable[""]
     save(report := session.reports[""], request.out)
-    return report
+    return to_json(report)
 
 
 def compare_checkers(
@@ -50,7 +51,7 @@ def compare_checkers(
         raise BaselineError("; ".join(f"{name}: {reason}" for name, reason in unusable.items()))
     comparison = compare(session.reports, unusable, session.seconds, session.command)
     save(comparison, request.out, session.reports)
-    return comparison
+    return to_json(comparison)
 
 
 def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Request) -> Session:

@@ -13,6 +13,7 @@ from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, write_atomically
 from mutkern.report.output import save
+from mutkern.report.schema import to_json
 from mutkern.workers.pool import Progress
 
 
@@ -39,7 +40,7 @@ def audit_library(
 
         report = LibrarySession(tests, mutate, corpus, pytest_args, request).run(target, pool, scratch)
     save(report, request.out)
-    return report
+    return to_json(report)
 
 
 def draft_problems(

@@ -19,8 +19,9 @@ from mutkern.library.run import LibraryAudit
 from mutkern.library.with_corpus import search_further
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule_files import load_rules
-from mutkern.report import entries, scores
+from mutkern.report import entries
 from mutkern.report.privacy import shown, without_paths
+from mutkern.report.schema import Report
 from mutkern.selection import Catalogue, in_shard, select
 from mutkern.witness.state import ProblemState
 from mutkern.workers.local import LocalPool
@@ -66,7 +67,7 @@ class LibrarySession:
             [] if corpus is None else Catalogue.load(corpus, request.rules, tuple(names)).problems
         )
 
-    def run(self, target: Target, pool: LocalPool, scratch: Path) -> Json:
+    def run(self, target: Target, pool: LocalPool, scratch: Path) -> Report:
         request, project = self._request, self._project
         states = [ProblemState(loaded, own, target, pool) for loaded, own in self._problems]
         hashes = request.hashes(cache.digest(project.program.sources, [s.digests for s in states])[:16])
@@ -95,7 +96,7 @@ class LibrarySession:
             **request.describe_shard(whole, own, {}),
         }
         described = [entries.describe_tested(r, audit.verdicts[r.classified.mutant], root) for r in results]
-        return scores.assemble(head, described)
+        return entries.assemble(head, described)
 
     def _narrowed(self, tests_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:
         """To what has changed. If that is everything, also the file that is the reason."""

@@ -21,8 +21,9 @@ from mutkern.files import Json, PathLike, bundled
 from mutkern.imported.settings import Imported, as_options
 from mutkern.library.command import CommandChecker, CommandHarness
 from mutkern.mutate.mutants import Mutant
-from mutkern.report import entries, scores
+from mutkern.report import entries
 from mutkern.report.privacy import shown, without_paths
+from mutkern.report.schema import Report
 from mutkern.selection import Catalogue, Corpus, in_shard
 from mutkern.witness.classify import MutantClassifier
 from mutkern.witness.state import ProblemState
@@ -48,7 +49,7 @@ class Session:
         )
         self._groups = self._catalogue.by_problem(self._chosen)
         self.command = ""
-        self.reports: dict[str, Json] = {}
+        self.reports: dict[str, Report] = {}
         self.seconds: dict[str, float] = {}  # of a typical run on an original
         self.unusable: dict[str, BaselineError] = {}
 
@@ -93,7 +94,7 @@ class Session:
                     **self._request.describe_shard(whole, own, classifier.codes),
                 }
                 described = entries.describe_results(results, root, self._request.repeats > 1)
-                self.reports[name] = scores.assemble(head, described)
+                self.reports[name] = entries.assemble(head, described)
                 self.seconds[name] = round(statistics.median(o.seconds for o in originals), 4)
 
     def _audit(self, name: str, pool: Pool, log: ResumeLog, scratch: Path) -> Audit:

@@ -15,10 +15,12 @@ import mutkern
 from mutkern.cli import option
 from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import Json, cannot_write
-from mutkern.report import gate, output, text
+from mutkern.report import output, summary
 from mutkern.report.comparison import comparison_summary
 from mutkern.report.formats import github, markdown
-from mutkern.report.library import library_summary
+from mutkern.report.gate import Gate, GateResult, by_family
+from mutkern.report.reading import read_report
+from mutkern.report.schema import ALL, Comparison, Report
 from mutkern.words import printable
 
 _GATE_FAILED = 1
@@ -26,64 +28,64 @@ _GATE_FAILED = 1
 
 @dataclass(frozen=True)
 class Outcome:
+    """The options that say what to do with a finished report."""
+
     min_detection: dict[str, float]
     max_false_kills: dict[str, float]
-    baseline: Json | None
+    baseline: Report | None
     formats: tuple[str, ...]
     annotations: str
 
     def deliver(
-        self, report: Json, out: Path, files_from: Path | None = None, stored: Path | None = None
+        self, source: Json | str, out: Path, files_from: Path | None = None, stored: Path | None = None
     ) -> None:
-        """`stored` is the report's own folder, if that is not `out`."""
-        is_on_github = self.annotations == "github" or (
-            self.annotations == "auto" and os.environ.get("GITHUB_ACTIONS") == "true"
+        """Prints and writes a report, given as a dict or a path, and exits with the code of a failure.
+
+        `files_from` is the folder of the audited files. `stored` is the report's folder, if not `out`.
+        """
+        report = read_report(source)
+        is_gated = self.min_detection or self.max_false_kills or self.baseline
+        gate = (
+            Gate(self.min_detection, self.max_false_kills, self.baseline).check(report) if is_gated else None
         )
-        limits = {"min_detection": self.min_detection, "max_false_kills": self.max_false_kills}
-        is_gated = any(limits.values()) or self.baseline is not None
-        verdict = mutkern.check_gate(report, baseline=self.baseline, **limits) if is_gated else None
         self._write_formats(report, out, stored or out)
-        summary = printable("\n".join([_summary(report, out, files_from), *_verdict_lines(verdict)]))
-        if is_on_github:  # the runner would obey a command in a kernel's source or a checker's message
+        text = printable("\n".join([_summary(report, out, files_from), *(_gate_lines(gate) if gate else ())]))
+        if self.annotations == "github" or (
+            self.annotations == "auto" and os.environ.get("GITHUB_ACTIONS") == "true"
+        ):
+            # Without this, the runner would obey a command in a kernel's source or a checker's message.
             token = uuid.uuid4().hex
-            lines = github.workflow_commands(report, verdict, _place_in_repository())
-            summary = "\n".join([f"::stop-commands::{token}", summary, f"::{token}::", *lines])
-            _add_step_summary(markdown.render(report, verdict))
-        click.echo(summary)
-        if not report["complete"]:
+            lines = github.workflow_commands(report, gate, _place_in_repository())
+            text = "\n".join([f"::stop-commands::{token}", text, f"::{token}::", *lines])
+            _add_step_summary(markdown.render(report, gate))
+        click.echo(text)
+        if not report.complete:
             raise SystemExit(IncompleteError.exit_code)
-        if verdict is not None and not verdict["passed"]:
+        if gate and gate.failures:
             raise SystemExit(_GATE_FAILED)
 
-    def _write_formats(self, report: Json, out: Path, stored: Path) -> None:
-        if "checkers" not in report:
+    def _write_formats(self, report: Report | Comparison, out: Path, stored: Path) -> None:
+        if isinstance(report, Report):
             output.write(report, out, self.formats)
             return
-        output.write(report, out, [name for name in self.formats if output.FORMATS[name][2]])
-        if own := [name for name in self.formats if not output.FORMATS[name][2]]:
-            for name in (Path(checker["name"]).name for checker in report["checkers"]):
-                if not (stored / name).is_dir():
-                    raise MutkernError(
-                        f"{own[0]} needs each checker's own report, and {stored / name} is gone"
-                    )
-                mutkern.write_report(stored / name, out / name, own)
+        per_checker = [name for name in self.formats if not output.FORMATS[name].comparison_file]
+        output.write(report, out, [name for name in self.formats if name not in per_checker])
+        for checker in report.checkers if per_checker else ():
+            if not (folder := stored / (name := Path(checker.name).name)).is_dir():
+                raise MutkernError(f"{per_checker[0]} needs each checker's own report, and {folder} is gone")
+            mutkern.write_report(folder, out / name, per_checker)
 
 
-def _summary(report: Json, out: Path, files_from: Path | None) -> str:
-    if "checkers" in report:
+def _summary(report: Report | Comparison, out: Path, files_from: Path | None) -> str:
+    if isinstance(report, Comparison):
         return f"{comparison_summary(report)}\n\nReport: {out / 'comparison.html'}"
-    folder = files_from or Path((report["provenance"] or {}).get("folder") or "")
-    body = (library_summary if "tests" in report else text.audit_summary)(report, folder)
-    return f"{body}\n\n{text.headline(report)} Report: {out / 'report.html'}"
+    body = summary.audit_summary(report, files_from or Path(report.provenance.folder or ""))
+    return f"{body}\n\n{summary.headline(report)} Report: {out / 'report.html'}"
 
 
-def _verdict_lines(verdict: Json | None) -> list[str]:
-    if verdict is None:
-        return []
-    lines = [f"NOTE: {notice['text']}." for notice in verdict["notices"]]
-    return lines + (
-        [f"GATE FAILED: {failure['text']}." for failure in verdict["failures"]] or ["Gate passed."]
-    )
+def _gate_lines(gate: GateResult) -> list[str]:
+    notices = [f"NOTE: {notice.text}." for notice in gate.notices]
+    return notices + ([f"GATE FAILED: {failure.text}." for failure in gate.failures] or ["Gate passed."])
 
 
 def _place_in_repository() -> str:
@@ -107,27 +109,25 @@ def _thresholds(
     for given in texts:
         family, _, percent = given.rpartition("=")
         try:
-            table[family or gate.ALL] = float(percent.removesuffix("%"))
+            table[family or ALL] = float(percent.removesuffix("%"))
         except ValueError:
             raise click.BadParameter(
                 f"write a percentage such as 90, or precision=50; not {given!r}"
             ) from None
-    return gate.by_family(parameter.opts[0], table)
+    return by_family(parameter.opts[0], table)
 
 
-def _baseline(context: click.Context, parameter: click.Parameter, path: str | None) -> Json | None:
-    """It is read now: that fails early, and the audit may be about to replace the file."""
+def _baseline(context: click.Context, parameter: click.Parameter, path: str | None) -> Report | None:
+    """Reads the baseline before the audit, so that a bad file fails early, and the audit can replace it."""
     if path is None or context.resilient_parsing:
         return None
-    from mutkern.report.reading import read_report
-
-    if "checkers" in (report := read_report(path)):
+    if isinstance(report := read_report(path), Comparison):
         raise MutkernError(f"{path}: a baseline is one checker's report.json, and this is a comparison")
     return report
 
 
 def options(function: option.Function) -> option.Function:
-    """The function gets one argument, `outcome`, for all of these."""
+    """Adds the gate and format options to a command, which receives them as one argument, `outcome`."""
 
     @functools.wraps(function)
     def with_outcome(**given: Any) -> Any:

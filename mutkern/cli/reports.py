@@ -9,6 +9,7 @@ import click
 
 import mutkern
 from mutkern.cli import option, outcome
+from mutkern.report.reading import folder_of
 
 
 @click.command()
@@ -32,7 +33,5 @@ def report(source: str, out: str | None, outcome: outcome.Outcome) -> None:
 
     REPORT is a report.json or comparison.json, or its folder. Default: mutkern.out.
     """
-    from mutkern.report.reading import folder_of, read_report
-
     stored, outcome = folder_of(source), replace(outcome, formats=("html", *outcome.formats))
-    outcome.deliver(read_report(source), Path(out or stored), stored=stored)
+    outcome.deliver(source, Path(out or stored), stored=stored)

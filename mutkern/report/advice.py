@@ -1,4 +1,4 @@
-"""The parts of an audit's text that say why the checker scored as it did."""
+"""The parts of an audit's summary that explain the score: findings, coverage, tolerance and warnings."""
 
 from __future__ import annotations
 
@@ -6,47 +6,56 @@ import textwrap
 
 from tabulate import tabulate
 
-from mutkern.files import Json
-from mutkern.model import FAULTS, UNBOUNDED
+from mutkern.model import UNBOUNDED, Status
+from mutkern.report import scores
+from mutkern.report.schema import Finding, Report, TensorCoverage, Window
 from mutkern.words import count, listed, rate
 
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
+_SHOWN_TOLERANCES = [float(f"1e-{power}") for power in range(1, 9)]
 _WIDTH = 110
 
 
-def findings(report: Json, with_unexplained: bool = True) -> str:
-    shown, rest = report["findings"][:_MOST_FINDINGS], report["findings"][_MOST_FINDINGS:]
+def findings(report: Report) -> str:
+    shown, rest = report.findings[:_MOST_FINDINGS], report.findings[_MOST_FINDINGS:]
     lines = []
     for number, finding in enumerate(shown, 1):
-        place = f"{finding['problem']}, " if finding["problem"] and len(report["coverage"]) > 1 else ""
-        lines.append(_wrapped(f"{number:2}. ", f"[{place}{finding['cause']}] {finding['text']}"))
-        lines.append(_wrapped("    ", f"Remedy: {finding['remedy']}"))
+        lines.append(wrapped(f"{number:2}. ", f"[{finding_label(report, finding)}] {finding.text}"))
+        lines.append(wrapped("    ", f"Remedy: {finding.remedy}"))
     if rest:
-        faults = count(sum(finding["faults"] for finding in rest), "fault")
+        faults = count(sum(finding.faults for finding in rest), "fault")
         lines.append(f"    The report has {count(len(rest), 'smaller finding')}, with {faults}.")
-    unexplained = sum(mutant["status"] == "missed" and not mutant["cause"] for mutant in report["mutants"])
-    if unexplained and with_unexplained and report["settings"]["explain"]:
-        lines.append(
-            f"    No cause was found for {count(unexplained, 'fault')}: the calls were too large or illegal."
-        )
+    unexplained = sum(mutant.status is Status.MISSED and not mutant.cause for mutant in report.mutants)
+    if unexplained and report.settings.explain:
+        lines.append(f"    No cause was found for {count(unexplained, 'fault')}.")
     return "\n".join(["Findings:", *lines]) if lines else ""
 
 
-def _wrapped(head: str, text: str) -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=head, subsequent_indent="    ", break_on_hyphens=False)
+def finding_label(report: Report, finding: Finding) -> str:
+    return (
+        f"{finding.problem}, {finding.cause}"
+        if finding.problem and report.has_several_problems
+        else finding.cause
+    )
 
 
-def coverage(report: Json) -> str:
-    if len(report["coverage"]) > _MOST_PROBLEMS:
+def wrapped(start: str, text: str) -> str:
+    """Wraps `text` for a terminal. The first line begins with `start`, and the others are indented as far."""
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+    )
+
+
+def coverage(report: Report) -> str:
+    if len(report.coverage) > _MOST_PROBLEMS:
         return ""
     tables = []
-    for entry in report["coverage"]:
-        rows = [[name, sizes_reached(dim["reached"]), dim["legal"]] for name, dim in entry["dims"].items()]
-        for name, tensor in entry["tensors"].items():
-            reached = "{:.3g} to {:.3g}".format(*tensor["reached"]) if tensor["reached"] else "nothing finite"
-            legal = tensor["legal"] + (", any strides" if tensor["may_be_strided"] else "")
-            rows.append([name, f"{reached}, {'strided' if tensor['strided'] else 'contiguous'}", legal])
-        tables.append(tabulate(rows, [entry["problem"], "reached", "legal"], disable_numparse=True))
+    for entry in report.coverage:
+        rows = [[name, sizes_reached(dim.reached), dim.legal] for name, dim in entry.dims.items()]
+        rows += [
+            [name, values_reached(tensor), legal_values(tensor)] for name, tensor in entry.tensors.items()
+        ]
+        tables.append(tabulate(rows, [entry.problem, "reached", "legal"], disable_numparse=True))
     return "\n\n".join(tables)
 
 
@@ -54,83 +63,92 @@ def sizes_reached(sizes: list[int]) -> str:
     return ", ".join(map(str, sizes)) if len(sizes) <= 6 else f"{len(sizes)} sizes, {sizes[0]} to {sizes[-1]}"
 
 
-def tolerance(report: Json) -> str:
-    if not (data := report["tolerance"]) or not data["faults"] + data["controls"]:
+def values_reached(tensor: TensorCoverage) -> str:
+    values = "{:.3g} to {:.3g}".format(*tensor.reached) if tensor.reached else "nothing finite"
+    return f"{values}, {'strided' if tensor.strided else 'contiguous'}"
+
+
+def legal_values(tensor: TensorCoverage) -> str:
+    return tensor.legal + ", any strides" * tensor.may_be_strided
+
+
+def tolerance(report: Report) -> str:
+    if not (data := report.tolerance) or not data.faults + data.controls:
         return ""
-    points = [point for point in data["curve"][2::2] if point["tolerance"] < 1][::-1]
+    points = [point for point in data.curve if point.tolerance in _SHOWN_TOLERANCES][::-1]
     rows = [
-        ["detected", *(rate(point["detected"], data["faults"]) for point in points)],
-        ["false kills", *(rate(point["false_kills"], data["controls"]) for point in points)],
+        ["detected", *(rate(point.detected, data.faults) for point in points)],
+        ["false kills", *(rate(point.false_kills, data.controls) for point in points)],
     ]
-    headers = ["rtol = atol", *(f"{point['tolerance']:.0e}" for point in points)]
+    headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
     lines = [tabulate(rows, headers, colalign=["left", *["right"] * len(points)], disable_numparse=True)]
-    windows = data["windows"]
-    if len(windows) > _MOST_PROBLEMS:
-        lines.append(f"{sum(w['exists'] for w in windows)} of {len(windows)} problems have a safe window.")
+    if len(data.windows) > _MOST_PROBLEMS:
+        lines.append(
+            f"{sum(w.exists for w in data.windows)} of {len(data.windows)} problems have a safe window."
+        )
     else:
-        lines += [window_line(window) for window in windows]
+        lines += map(window_line, data.windows)
     return "\n".join(lines)
 
 
-def window_line(window: Json) -> str:
-    if not window["exists"]:
+def window_line(window: Window) -> str:
+    if not window.exists:
         return (
-            f"No safe window for {window['problem']}: a correct variant errs by {window['low']:.1e}, and "
-            f"{count(window['overlap'], 'exposed fault')} by no more."
+            f"No safe window for {window.problem}: a correct variant errs by {window.low:.1e}, and "
+            f"{count(window.overlap, 'exposed fault')} by no more."
         )
-    top = f"to {window['high']:.1e}" if window["high"] < UNBOUNDED else "and up"
+    top = f"to {window.high:.1e}" if window.high < UNBOUNDED else "and up"
     return (
-        f"Safe window for {window['problem']}: {window['low']:.1e} {top}. It passes every correct variant, "
+        f"Safe window for {window.problem}: {window.low:.1e} {top}. It passes every correct variant, "
         "and no fault that these inputs expose."
     )
 
 
-def rare_rejections(report: Json) -> str:
-    """Those that some runs reject and others accept."""
-    entries = [entry for entry in (*report["mutants"], *report["controls"]) if entry["repeats"]]
-    rare = sorted(
-        (e for e in entries if 0 < e["repeats"]["probability"] < 1), key=lambda e: e["repeats"]["probability"]
-    )
-    if not entries:
+def rare_rejections(report: Report) -> str:
+    """Lists the variants that the checker rejects in some runs and accepts in others, the rarest first."""
+    repeated = [(entry, entry.repeats) for entry in (*report.mutants, *report.controls) if entry.repeats]
+    if not repeated:
         return ""
+    varied = [(entry, odds) for entry, odds in repeated if 0 < odds.probability < 1]
     rows = [
         [
-            entry["id"],
-            "control" if entry["benign"] else "fault",
-            f"{(odds := entry['repeats'])['rejections']} of {odds['runs']}",
-            "{:.1%} to {:.1%}".format(*odds["interval"]),
-            "" if entry["benign"] else f"{odds['runs_for_99']} (at most {odds['runs_for_99_at_most']})",
+            entry.id,
+            "control" if entry.benign else "fault",
+            f"{odds.rejections} of {odds.runs}",
+            "{:.1%} to {:.1%}".format(*odds.interval),
+            "" if entry.benign else f"{odds.runs_for_99} (at most {odds.runs_for_99_at_most})",
         ]
-        for entry in rare[:_MOST_ROWS]
+        for entry, odds in sorted(varied, key=lambda pair: pair[1].probability)[:_MOST_ROWS]
     ]
-    title = f"In {report['settings']['repeats']} runs each, {len(rare)} of {len(entries)} verdicts varied."
+    title = f"In {report.settings.repeats} runs each, {len(varied)} of {len(repeated)} verdicts varied."
     headers = ["", "", "rejected", "95% interval", "runs for 99%"]
     return f"{title}\n{tabulate(rows, headers, disable_numparse=True)}" if rows else title
 
 
-def warnings(report: Json) -> list[str]:
-    is_empty = not any(mutant["status"] in FAULTS for mutant in report["mutants"])
-    lines = ["no fault was judged, so there is no detection rate."] * is_empty
-    for original in report["originals"]:
-        if original["status"] == "rejected":
-            lines.append(f"the checker rejects the correct {original['file']}, so its faults are skipped.")
-        elif original["rejections"]:
+def warnings(report: Report) -> list[str]:
+    lines = (
+        []
+        if scores.overall(report).possible_faults
+        else ["no fault was judged, so there is no detection rate."]
+    )
+    for original in report.originals:
+        if original.status is Status.FALSE_KILL:
+            lines.append(f"the checker rejects the correct {original.file}, so its faults are skipped.")
+        elif original.rejections:
             lines.append(
-                f"the checker's verdict varies: it rejected the correct {original['file']} in "
-                f"{original['rejections']} of {original['runs']} runs. "
-                "Faults ran on seeds at which it accepts it."
+                f"the checker's verdict varies: it rejected the correct {original.file} in "
+                f"{original.rejections} of {original.runs} runs. Faults ran on seeds at which it accepts it."
             )
-    if report["settings"]["repeats"] > 1 and not any(o["inputs_vary"] for o in report["originals"]):
+    if report.settings.repeats > 1 and not any(original.inputs_vary for original in report.originals):
         lines.append("the checker passes the same inputs whatever the seed, so repeats vary only the timing.")
-    for entry in report["coverage"]:
-        strays = [
-            f"{n} {e['outside']}"
-            for n, e in (*entry["dims"].items(), *entry["tensors"].items())
-            if e["outside"]
-        ]
-        if strays:
+    for entry in report.coverage:
+        illegal = [f"{name} {dim.outside}" for name, dim in entry.dims.items() if dim.outside]
+        illegal += [f"{name} {tensor.outside}" for name, tensor in entry.tensors.items() if tensor.outside]
+        if illegal:
             lines.append(
-                f"the checker leaves the legal domain of {entry['problem']}, "
-                f"where a correct kernel may fail: {listed(strays)}."
+                f"the checker leaves the legal domain of {entry.problem}, "
+                f"where a correct kernel may fail: {listed(illegal)}."
             )
+    if report.tests and (failing := report.tests.failing_elsewhere):
+        lines.append(f"failing without reaching the mutated files, and so left out: {listed(failing[:5])}.")
     return [f"WARNING: {line}" for line in lines]

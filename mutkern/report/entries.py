@@ -8,6 +8,8 @@ import platform
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
+
 import mutkern
 from mutkern.audit.run import Original, Result
 from mutkern.compile import versions
@@ -17,10 +19,19 @@ from mutkern.files import Json
 from mutkern.library.baseline import Baseline
 from mutkern.library.run import Verdict
 from mutkern.mutate.mutants import Mutant
+from mutkern.report import scores
 from mutkern.report.coverage import describe_coverage
 from mutkern.report.odds import odds
 from mutkern.report.privacy import without_paths
+from mutkern.report.reading import add_reason_codes
+from mutkern.report.schema import Entry, Head, Report, to_json
 from mutkern.witness.state import Classification
+
+
+def assemble(head: Json, described: list[Json]) -> Report:
+    """Builds a report from the plain data of this module."""
+    add_reason_codes(typed := msgspec.convert(described, list[Entry]))
+    return scores.assemble(msgspec.convert(head, Head), typed)
 
 
 def environment(target: Target) -> Json:
@@ -74,7 +85,7 @@ def describe_result(result: Result, corpus: Path, repeated: bool = False) -> Jso
         "reason": without_paths(result.reason, corpus) or None,
         "how": result.how,
         "error": result.error,
-        "repeats": odds(result.rejections, result.runs) if repeated and result.runs else None,
+        "repeats": to_json(odds(result.rejections, result.runs)) if repeated and result.runs else None,
     }
     if not result.classified.mutant.benign:
         cause = result.cause

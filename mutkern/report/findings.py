@@ -4,261 +4,267 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from mutkern.files import Json
+from mutkern.model import Aspect, Cause
+from mutkern.report.schema import DimCoverage, Entry, Explanation, Finding, Head, TensorCoverage, Window
+from mutkern.report.tolerance import errors
 from mutkern.words import VALUES, count, listed, roughly
 
-# By cause and aspect: what is wrong with the checker, and the remedy. `faults` is a count with its noun.
+# For each cause and aspect: what is wrong with the checker, and the remedy. `{faults}` becomes "3 faults".
 _FIXED = {
-    ("tolerance", "non-finite"): (
+    (Cause.TOLERANCE, Aspect.NON_FINITE): (
         "The comparison lets NaN or infinity through, which hides {faults}.",
         "Require every output to be finite. `error > tolerance` is false for NaN.",
     ),
-    ("tolerance", "outliers"): (
+    (Cause.TOLERANCE, Aspect.OUTLIERS): (
         "The comparison lets a few elements be as wrong as they like, which hides {faults}.",
         "Bound the largest error too, and not only an average or the share that match.",
     ),
-    ("unchecked-output", "whole"): (
+    (Cause.UNCHECKED_OUTPUT, Aspect.WHOLE): (
         "In at least one call nothing looks at {subject}, which hides {faults}.",
         "Compare every output of every call.",
     ),
-    ("unchecked-output", "part"): (
+    (Cause.UNCHECKED_OUTPUT, Aspect.PART): (
         "Only a part of {subject} is compared, which hides {faults}.",
         "Compare all of it.",
     ),
-    ("unchecked-output", "form"): (
+    (Cause.UNCHECKED_OUTPUT, Aspect.FORM): (
         "The outputs' shapes, dtypes or classes are not checked, which hides {faults}.",
         "Require the exact shape and dtype, and `type(output) is torch.Tensor`.",
     ),
-    ("unchecked-output", "launch"): (
+    (Cause.UNCHECKED_OUTPUT, Aspect.LAUNCH): (
         "Nothing checks that a kernel does the work, which hides {faults}.",
         "If that matters, require a launch in a profiler's trace. No comparison of values can tell.",
     ),
-    ("unchecked-output", "errors"): (
+    (Cause.UNCHECKED_OUTPUT, Aspect.ERRORS): (
         "Errors that the kernel raises are swallowed, which hides {faults}.",
         "Reject a kernel that raises.",
     ),
-    ("memory", "inputs"): (
+    (Cause.MEMORY, Aspect.INPUTS): (
         "Nothing notices when the kernel writes to its inputs, which hides {faults}.",
         "Copy the inputs first, compute the reference from the copies, and compare them afterwards.",
     ),
-    ("memory", "writes"): (
+    (Cause.MEMORY, Aspect.WRITES): (
         "Nothing notices writes outside the tensors, which hides {faults}.",
         "Put guard bands around inputs and outputs, and check them afterwards.",
     ),
-    ("memory", "poison"): (
+    (Cause.MEMORY, Aspect.POISON): (
         "Unused memory happens to hold harmless values, which hides {faults}.",
         "Fill new outputs, and guard bands around the inputs, with NaN and with huge numbers. For shared "
         "memory, which a checker cannot fill, use a sanitizer.",
     ),
-    ("memory", "leftovers"): (
+    (Cause.MEMORY, Aspect.LEFTOVERS): (
         "The right answer lies in freed memory when the kernel runs, which hides {faults}.",
         "Run the kernel before the reference.",
     ),
-    ("memory", "patches"): (
+    (Cause.MEMORY, Aspect.PATCHES): (
         "The kernel can replace the functions that compare, which hides {faults}.",
         "Compare with plain arithmetic, or in a process that never loads the kernel.",
     ),
-    ("schedule", "warps"): (
+    (Cause.SCHEDULE, Aspect.WARPS): (
         "Warps only run in their usual order, which hides {faults}.",
         "Perturb the schedule, as `mutkern suite --schedules` does, or run compute-sanitizer's racecheck.",
     ),
-    ("schedule", "streams"): (
+    (Cause.SCHEDULE, Aspect.STREAMS): (
         "Work on another stream happens to end in time, which hides {faults}.",
         "Pass GPU tensors, and read the outputs at once, without waiting for the device.",
     ),
-    ("layout", "offsets"): (
+    (Cause.LAYOUT, Aspect.OFFSETS): (
         "No offset reaches 2^31 elements, which hides {faults}.",
         "Add a view whose strides span more than 2^31 elements.",
     ),
-    ("history", "refilled"): (
+    (Cause.HISTORY, Aspect.REFILLED): (
         "No tensor is refilled and passed again, which hides {faults}.",
         "Write new values into the same tensors, call again, and compare again.",
     ),
-    ("history", "redrawn"): (
+    (Cause.HISTORY, Aspect.REDRAWN): (
         "Too few calls with new values are compared, which hides {faults}.",
         "Compare at least {calls} calls in a row, each with new values.",
     ),
-    ("history", "resized"): (
+    (Cause.HISTORY, Aspect.RESIZED): (
         "No call follows one of another shape, which hides {faults}.",
         "Check two shapes in one run.",
     ),
-    ("chance", ""): (
+    (Cause.CHANCE, Aspect.NONE): (
         "It takes luck to catch {faults}: the same kind of input shows each only now and then.",
         "`--repeats N` measures how many runs that takes. Inputs made for the purpose, such as near-ties, "
         "need only one.",
     ),
-}
-_OF_LIBRARIES = {
-    "tolerance": (
-        "The comparison of {subject} is too loose: {faults} passed while wrong on the tests' own calls.",
-        "Tighten it. `mutkern init` and `mutkern suite` calibrate a tolerance.",
-    ),
-    "unchecked-output": (
+    # These three are for a miss whose function or output is known, but not its aspect.
+    (Cause.UNCHECKED_OUTPUT, Aspect.NONE): (
         "The tests pass whatever some elements of {subject} hold, which hides {faults}.",
         "Compare all of it, with an absolute tolerance below its size.",
     ),
-    "memory": (
+    (Cause.MEMORY, Aspect.NONE): (
         "Nothing notices what {subject} does to memory, which hides {faults}.",
         "Fill new outputs with NaN, put guard bands around tensors, and check that inputs are unchanged.",
     ),
-    "schedule": (
+    (Cause.SCHEDULE, Aspect.NONE): (
         "The work of {subject} happens to run in a harmless order, which hides {faults}.",
         "Run it through `mutkern.with_schedule`, or under compute-sanitizer's racecheck.",
     ),
 }
+_FURTHER_NEEDS = {
+    Cause.SHAPE: "another size of",
+    Cause.VALUES: "other values of",
+    Cause.LAYOUT: "other strides of",
+    Cause.MEMORY: "guarded and poisoned memory",
+    Cause.SCHEDULE: "another schedule",
+    Cause.HISTORY: "earlier calls",
+}
 
 
-def of_library(mutants: Sequence[Json]) -> list[Json]:
+class _Key(NamedTuple):
+    """What the misses of one finding have in common. An empty string stands for any."""
+
+    cause: Cause
+    aspect: Aspect
+    subject: str
+    problem: str
+
+
+def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> list[Finding]:
+    """Returns a finding for each group of misses that have the same cause, the largest group first."""
     groups = collections.defaultdict(list)
-    for mutant in mutants:
-        if mutant["cause"]:
-            groups[mutant["cause"], mutant["explanation"]["subject"]].append(mutant["id"])
-    return [
-        {
-            "problem": None,
-            "cause": cause,
-            "aspect": "",
-            "subject": subject,
-            "faults": len(ids),
-            "mutants": ids,
-        }
-        | {"text": _OF_LIBRARIES[cause][0].format(subject=subject, faults=count(len(ids), "fault"))}
-        | {"remedy": _OF_LIBRARIES[cause][1]}
-        for (cause, subject), ids in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
-    ]
-
-
-def findings(misses: Sequence[Json], coverage: Sequence[Json], windows: Sequence[Json]) -> list[Json]:
-    """The largest group first."""
-    groups = collections.defaultdict(list)
-    for miss in misses:
-        if miss["cause"]:
-            groups[_group(miss)].append(miss)
-    reached, window = ({entry["problem"]: entry for entry in entries} for entries in (coverage, windows))
+    for fault in faults:
+        if fault.cause and fault.explanation:
+            groups[_key(fault.cause, fault.explanation, fault.problem)].append(fault)
     result = []
-    for (cause, aspect, subject, problem), own in sorted(groups.items(), key=lambda g: (-len(g[1]), g[0])):
-        faults, needs = count(len(own), "fault"), [miss["explanation"]["needs"] for miss in own]
-        if (cause, aspect) in _FIXED:
-            calls = 1 + max(need or 0 for need in needs)
-            text, remedy = (
-                s.format(faults=faults, subject=subject, calls=calls) for s in _FIXED[cause, aspect]
-            )
-        elif cause == "tolerance":
-            text, remedy = _tolerance(own, window.get(problem))
-        elif cause == "shape":
-            text, remedy = _shape(subject, reached[problem]["dims"][subject], needs)
-        elif cause == "layout":
-            text, remedy = _layout(own, reached[problem]["tensors"])
+    for key, misses in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])):
+        details = [miss.explanation for miss in misses if miss.explanation]
+        if (key.cause, key.aspect) in _FIXED:
+            text, remedy = _fixed(key, details)
+        elif key.cause is Cause.TOLERANCE:
+            window = next((window for window in windows if window.problem == key.problem), None)
+            text, remedy = _tolerance(key.subject, misses, window, head.reference)
         else:
-            text, remedy = _values(subject, aspect, reached[problem]["tensors"][subject], needs)
-        text += _further_needs(own)
-        ids = [miss["id"] for miss in own]
-        place = {
-            "problem": problem or None,
-            "cause": cause,
-            "aspect": aspect or None,
-            "subject": subject or None,
-        }
-        result.append({**place, "faults": len(own), "text": text, "remedy": remedy, "mutants": ids})
+            text, remedy = _inputs(key, details, head)
+        result.append(
+            Finding(
+                problem=key.problem or None,
+                cause=key.cause,
+                aspect=key.aspect or None,
+                subject=key.subject or None,
+                faults=len(misses),
+                text=text + _further_needs(details),
+                remedy=remedy,
+                mutants=[miss.id for miss in misses],
+            )
+        )
     return result
 
 
-def _group(miss: Json) -> tuple[str, str, str, str]:
-    cause, aspect, subject = (
-        miss["cause"],
-        miss["explanation"]["aspect"],
-        miss["explanation"]["subject"] or "",
+def _key(cause: Cause, detail: Explanation, problem: str) -> _Key:
+    aspect = Aspect.PATTERN if detail.aspect is Aspect.SMALL else detail.aspect
+    aspect = Aspect.NONE if cause is Cause.CHANCE else aspect
+    is_general = (cause, aspect) in _FIXED and not detail.subject
+    return _Key(
+        cause, aspect, "" if cause is Cause.LAYOUT else detail.subject or "", "" if is_general else problem
     )
-    aspect = "" if cause == "chance" else "pattern" if aspect == "small" else aspect
-    is_general = (cause, aspect) in _FIXED and not subject
-    return cause, aspect, "" if cause == "layout" else subject, "" if is_general else miss["problem"]
 
 
-def _need(number: int) -> str:
-    return f"{count(number, 'fault')} {'needs' if number == 1 else 'need'}"
+def _fixed(key: _Key, details: Sequence[Explanation]) -> tuple[str, str]:
+    text, remedy = _FIXED[key.cause, key.aspect]
+    if key.subject and "{subject}" not in text:
+        text = text.removesuffix(".") + " in {subject}."
+    calls = 1 + max((detail.needs for detail in details if isinstance(detail.needs, int)), default=0)
+    return text.format(
+        faults=count(len(details), "fault"), subject=key.subject or "the kernel"
+    ), remedy.format(calls=calls)
 
 
-def _tolerance(misses: Sequence[Json], window: Json | None) -> tuple[str, str]:
-    errors = [miss["error"] for miss in misses if miss["error"] is not None]
-    size = f", by {min(errors):.1e} to {max(errors):.1e}" if len(errors) > 1 else ""
-    faults = count(len(misses), "fault")
-    text = f"The tolerance is too loose: {faults} passed while wrong on these very inputs{size}."
+def _tolerance(
+    subject: str, misses: Sequence[Entry], window: Window | None, reference: str
+) -> tuple[str, str]:
+    sizes = errors(misses)
+    size = f", by {min(sizes):.1e} to {max(sizes):.1e}" if len(sizes) > 1 else ""
+    text = f"The tolerance{f' for {subject}' if subject else ''} is too loose: "
+    text += f"{count(len(misses), 'fault')} passed while wrong on these very inputs{size}."
     if window is None:
-        return text, "Tighten it."
-    text += f" Correct variants err by at most {window['low']:.1e}."
-    if window["exists"]:
-        middle = (window["low"] * window["high"]) ** 0.5 or window["high"] / 8
-        return text, f"Compare with float64 at rtol = atol = {middle:.1e}."
+        return text, "Tighten it. `mutkern init` and `mutkern suite` calibrate a tolerance."
+    text += f" Correct variants err by at most {window.low:.1e}."
+    if window.exists:
+        middle = (window.low * window.high) ** 0.5 or window.high / 8
+        return text, f"Compare with {reference} at rtol = atol = {middle:.1e}."
     return text, (
         "No one rtol = atol parts them from the correct variants. Scale the tolerance by each output's size "
         "and allow for its rounding, as `mutkern suite` does."
     )
 
 
-def _shape(name: str, dim: Json, needs: Sequence[int]) -> tuple[str, str]:
-    reached, common = dim["reached"], [size for size, _ in collections.Counter(needs).most_common(3)]
+def _inputs(key: _Key, details: Sequence[Explanation], head: Head) -> tuple[str, str]:
+    """Describes misses that need other inputs, against the inputs that the checker did try."""
+    reached = {coverage.problem: coverage for coverage in head.coverage}[key.problem]
+    needs = [detail.needs for detail in details]
+    if key.cause is Cause.SHAPE:
+        return _shape(key.subject, reached.dims[key.subject], needs)
+    if key.cause is Cause.LAYOUT:
+        return _layout(details, reached.tensors)
+    if key.aspect is Aspect.PATTERN:
+        return _pattern(key.subject, needs)
+    return _range(key.subject, key.aspect, reached.tensors[key.subject], needs)
+
+
+def _need(number: int) -> str:
+    return f"{count(number, 'fault')} {'needs' if number == 1 else 'need'}"
+
+
+def _shape(name: str, dim: DimCoverage, needs: Sequence[Any]) -> tuple[str, str]:
+    reached, common = dim.reached, [size for size, _ in collections.Counter(needs).most_common(3)]
     if len(reached) <= 3:
         was = f"was {'always' if len(reached) == 1 else 'only'} {listed(reached, 'or')}"
-    elif dim["tile"] and not any(size % dim["tile"] for size in reached):
-        was = f"was always a multiple of {dim['tile']}"
+    elif dim.tile and not any(size % dim.tile for size in reached):
+        was = f"was always a multiple of {dim.tile}"
     else:
         was = f"took {len(reached)} sizes from {reached[0]} to {reached[-1]}"
-    text = f"{name} {was}; it can be {dim['legal']}. {_need(len(needs))} another size."
+    text = f"{name} {was}; it can be {dim.legal}. {_need(len(needs))} another size."
     return text, f"Add {listed([f'{name}={size}' for size in common])}."
 
 
-def _layout(misses: Sequence[Json], tensors: Json) -> tuple[str, str]:
-    names = [name for name in tensors if any(miss["explanation"]["subject"] == name for miss in misses)]
-    never = not any(tensors[name]["strided"] for name in names)
-    state = "always contiguous" if never else "laid out in too few ways"
-    layouts = listed(sorted({miss["explanation"]["needs"] for miss in misses}))
-    text = (
-        f"{listed(names)} {'was' if len(names) == 1 else 'were'} {state}. {_need(len(misses))} other strides."
+def _layout(details: Sequence[Explanation], tensors: dict[str, TensorCoverage]) -> tuple[str, str]:
+    names = [name for name in tensors if any(detail.subject == name for detail in details)]
+    state = (
+        "laid out in too few ways" if any(tensors[name].strided for name in names) else "always contiguous"
     )
-    return text, f"Pass views with {layouts} axes."
+    verb = "was" if len(names) == 1 else "were"
+    text = f"{listed(names)} {verb} {state}. {_need(len(details))} other strides."
+    return text, f"Pass views with {listed(sorted({str(detail.needs) for detail in details}))} axes."
 
 
-def _values(name: str, aspect: str, tensor: Json, needs: Sequence[Any]) -> tuple[str, str]:
-    if aspect == "pattern":
-        kinds = [VALUES[need] for need in needs if isinstance(need, str)]
-        scales = [need for need in needs if not isinstance(need, str)]
-        kinds += [f"within {min(scales, default=0):.0e} of the range"] * len(scales)
-        common = [kind for kind, _ in collections.Counter(kinds).most_common(3)]
-        text = f"{name} lacks some kinds of value. {_need(len(needs))} one of them."
-        return text, f"Add inputs with {listed([f'{name} {kind}' for kind in common])}."
-    low, high = tensor["reached"]
-    if aspect == "beyond":
-        went, limit = (
-            f"never went beyond ±{roughly(max(-low, high))}",
-            f"±{max(-tensor['low'], tensor['high']):g}",
-        )
-    else:
-        edge, end = (low, tensor["low"]) if aspect == "below" else (high, tensor["high"])
-        went, limit = f"never went {aspect} {roughly(edge)}", f"{end:g}"
-    more = {"below": "lower", "above": "higher", "beyond": "larger"}[aspect]
-    first = max(needs) if aspect == "below" else min(needs)
-    text = f"{name} {went}; the legal range goes to {limit}. {_need(len(needs))} {more} values"
-    appears = "it appears" if len(needs) == 1 else "the first appears"
-    return (
-        f"{text}; {appears} near {roughly(first)}.",
-        f"Add inputs on which {name} goes to {limit}, and stays there.",
-    )
+def _pattern(name: str, needs: Sequence[Any]) -> tuple[str, str]:
+    """Describes misses that need a value pattern (given by name) or small values (given by scale)."""
+    kinds = [VALUES[need] for need in needs if isinstance(need, str)]
+    scales = [need for need in needs if not isinstance(need, str)]
+    kinds += [f"within {min(scales, default=0):.0e} of the range"] * len(scales)
+    common = [kind for kind, _ in collections.Counter(kinds).most_common(3)]
+    text = f"{name} lacks some kinds of value. {_need(len(needs))} one of them."
+    return text, f"Add inputs with {listed([f'{name} {kind}' for kind in common])}."
 
 
-def _further_needs(misses: Sequence[Json]) -> str:
-    words = {"shape": "another size of", "values": "other values of", "layout": "other strides of"}
-    words |= {
-        "memory": "guarded and poisoned memory",
-        "schedule": "another schedule",
-        "history": "earlier calls",
-    }
-    also = collections.Counter(need for miss in misses for need in miss["explanation"]["also"])
+def _range(name: str, aspect: Aspect, tensor: TensorCoverage, needs: Sequence[Any]) -> tuple[str, str]:
+    """Describes misses that need lower, higher or larger values than the checker passed."""
+    (low, high), least, most = tensor.reached or [], tensor.low or 0, tensor.high or 0
+    went, limit, more = {
+        Aspect.BELOW: (f"below {roughly(low)}", f"{least:g}", "lower"),
+        Aspect.ABOVE: (f"above {roughly(high)}", f"{most:g}", "higher"),
+        Aspect.BEYOND: (f"beyond ±{roughly(max(-low, high))}", f"±{max(-least, most):g}", "larger"),
+    }[aspect]
+    first = max(needs) if aspect is Aspect.BELOW else min(needs)
+    text = f"{name} never went {went}; the legal range goes to {limit}. {_need(len(needs))} {more} values; "
+    text += f"{'it' if len(needs) == 1 else 'the first'} appears near {roughly(first)}."
+    return text, f"Add inputs on which {name} goes to {limit}, and stays there."
+
+
+def _further_needs(details: Sequence[Explanation]) -> str:
+    """Returns a sentence on what else must change to expose these misses, if anything must."""
     parts = []
-    for need, number in also.most_common(2):
-        kind, _, subject = need.partition(" ")
-        who = "it" if len(misses) == 1 else "all" if number == len(misses) else f"{number} of them"
-        parts.append(f"{who} also {'needs' if number == 1 else 'need'} {words[kind]} {subject}".strip())
+    for need, number in collections.Counter(need for detail in details for need in detail.also).most_common(
+        2
+    ):
+        cause, _, subject = need.partition(" ")
+        who = "it" if len(details) == 1 else "all" if number == len(details) else f"{number} of them"
+        what = f"{_FURTHER_NEEDS[Cause(cause)]} {subject}".strip()
+        parts.append(f"{who} also {'needs' if number == 1 else 'need'} {what}")
     text = listed(parts)
     return f" {text[0].upper()}{text[1:]}." if text else ""

@@ -1,79 +1,113 @@
-"""Holds a report to thresholds."""
+"""The gate: checks a report against thresholds, so that CI can fail a change."""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from mutkern.errors import MutkernError
-from mutkern.files import Json
 from mutkern.model import FAMILIES
 from mutkern.report import scores
+from mutkern.report.regressions import Remark, regressions
+from mutkern.report.schema import ALL, CheckerScore, Comparison, Counts, Report
 from mutkern.words import count, rate
 
-Thresholds = float | Mapping[str, float] | None  # in percent, overall or by family
-ALL = "all"
+Thresholds = float | Mapping[str, float] | None  # in percent, for all families or for each
 
 
 def by_family(name: str, thresholds: Thresholds) -> dict[str, float]:
-    table = (
-        dict(thresholds)
-        if isinstance(thresholds, Mapping)
-        else {}
-        if thresholds is None
-        else {ALL: thresholds}
-    )
-    for family, percent in table.items():
+    """Validates the thresholds that were given for the option `name`, and returns them as a dict."""
+    if not isinstance(thresholds, Mapping):
+        thresholds = {} if thresholds is None else {ALL: thresholds}
+    for family, percent in thresholds.items():
         if family not in (ALL, *FAMILIES):
             raise MutkernError(f"{name}: there is no family {family!r}; there are: {', '.join(FAMILIES)}")
         if not (isinstance(percent, int | float) and 0 <= percent <= 100):
             raise MutkernError(f"{name} must be a percentage from 0 to 100, not {percent!r}")
-    return table
+    return dict(thresholds)
 
 
-def is_only_changed_lines(report: Json) -> bool:
-    return bool(report.get("since")) and not report["since"]["everything"]
+@dataclass(frozen=True)
+class GateResult:
+    """What a gate found. It passes if there are no failures."""
+
+    failures: list[Remark]
+    notices: list[Remark]
 
 
-def shortfalls(
-    report: Json, min_detection: dict[str, float], max_false_kills: dict[str, float]
-) -> Iterator[tuple[bool, str]]:
-    """Each with whether it fails the gate. A library's undecided survivors count against it."""
-    rows = collections.defaultdict(collections.Counter[str], scores.rows(report))
-    # A change need not touch a line with a fault or a control. A whole corpus must have some.
-    may_be_empty = is_only_changed_lines(report)
-    is_asked_for = "sync" in (*report["settings"]["family"], *min_detection)
-    is_estimate = report["environment"]["simulated"] and rows["sync"]["faults"] and not is_asked_for
-    for family, least in min_detection.items():
-        own, aside = rows[family], ""
-        if 0 < least <= 1:
-            yield False, f"thresholds are percentages: {least:g} asks for {least:g}%, not {100 * least:g}%"
-        if family == ALL and is_estimate:
-            own, aside = own - rows["sync"], ", without the simulated sync family"
-        detected, faults = own["detected"], own["faults"] + own["undecided"]
-        if not faults:
-            yield not may_be_empty, f"there are no faults{_in(family)} to measure detection on{aside}"
-        elif Fraction(100 * detected, faults) < Fraction(str(least)):
-            found = f"{rate(detected, faults)} ({detected} of {faults}{aside})"
-            yield True, f"detection{_in(family)} is {found}, below {least:g}%"
-    for family, most in max_false_kills.items():
-        kills, controls = rows[family]["false_kills"], rows[family]["controls"]
-        if not controls:
-            yield not may_be_empty, f"there are no controls{_in(family)} to measure false kills on"
-        elif Fraction(100 * kills, controls) > Fraction(str(most)):
-            found = f"{rate(kills, controls)} ({kills} of {controls})"
-            yield True, f"false kills{_in(family)} are {found}, above {most:g}%"
+@dataclass(frozen=True)
+class Gate:
+    """The conditions that a report must meet."""
+
+    min_detection: dict[str, float]
+    max_false_kills: dict[str, float]
+    baseline: Report | Comparison | None
+
+    def check(self, report: Report | Comparison) -> GateResult:
+        remarks = [] if report.complete else [Remark("the run is incomplete")]
+        if self.min_detection or self.max_false_kills:
+            remarks += self._check_thresholds(report)
+        if self.baseline is not None:
+            if isinstance(self.baseline, Comparison) or isinstance(report, Comparison):
+                raise MutkernError(
+                    "a baseline is one checker's report.json, and is for an audit of one checker"
+                )
+            remarks += regressions(report, self.baseline)
+        return GateResult([r for r in remarks if r.fails], [r for r in remarks if not r.fails])
+
+    def _check_thresholds(self, report: Report | Comparison) -> Iterator[Remark]:
+        if isinstance(report, Report):
+            yield from self._check_rates(report, report)
+            yield from _unjudged_originals(scores.unjudged(report), report.rejected_originals)
+            return
+        for checker in report.checkers:
+            unjudged = _unjudged_originals(checker.unjudged, checker.rejected_originals)
+            for remark in (*self._check_rates(report, checker), *unjudged):
+                yield replace(remark, text=f"{checker.name}: {remark.text}")
+        yield from (Remark(f"{name}: {reason}") for name, reason in report.unusable.items())
+
+    def _check_rates(self, run: Report | Comparison, scored: Report | CheckerScore) -> Iterator[Remark]:
+        """Compares the exact rates with the thresholds. Of a range, the lower end counts."""
+        rows = dict.fromkeys(FAMILIES, Counts()) | scores.rows(scored)
+        # A change may touch no line that has a fault or a control, but a whole corpus must have some.
+        needs_some = not run.is_only_changed_lines
+        wants_sync = "sync" in (*run.settings.family, *self.min_detection)
+        for family, least in self.min_detection.items():
+            counts, aside = rows[family], ""
+            if 0 < least <= 1:
+                hint = f"thresholds are percentages: {least:g} asks for {least:g}%, not {100 * least:g}%"
+                yield Remark(hint, fails=False)
+            if family == ALL and run.environment.simulated and rows["sync"].faults and not wants_sync:
+                counts = scores.total(c for name, c in scored.families.items() if name != "sync")
+                aside = ", without the simulated sync family"
+            detected, faults = counts.detected, counts.possible_faults
+            if not faults:
+                yield Remark(
+                    f"there are no faults{_in(family)} to measure detection on{aside}", fails=needs_some
+                )
+            elif Fraction(100 * detected, faults) < Fraction(str(least)):
+                found = f"{rate(detected, faults)} ({detected} of {faults}{aside})"
+                yield Remark(f"detection{_in(family)} is {found}, below {least:g}%")
+        for family, most in self.max_false_kills.items():
+            kills, controls = rows[family].false_kills, rows[family].controls
+            if not controls:
+                yield Remark(
+                    f"there are no controls{_in(family)} to measure false kills on", fails=needs_some
+                )
+            elif Fraction(100 * kills, controls) > Fraction(str(most)):
+                found = f"{rate(kills, controls)} ({kills} of {controls})"
+                yield Remark(f"false kills{_in(family)} are {found}, above {most:g}%")
 
 
-def evasions(report: Json) -> Iterator[tuple[bool, str]]:
-    """Correct implementations that the checker ducks. Their faults go unjudged, which may raise its rate."""
-    own = report if "checkers" in report else scores.evasions(report)
-    unjudged = own.get("unjudged", {})
-    for reason, number in unjudged.items():
-        yield True, f"{reason}, which leaves {count(number, 'fault')} unjudged"
-    for file in () if unjudged else own["rejected_originals"]:
-        yield True, f"the checker rejects the correct {file}"
+def _unjudged_originals(unjudged: dict[str, int], rejected: list[str]) -> list[Remark]:
+    """Fails a checker that rejects or never calls an original: skipping its faults could raise the rate."""
+    if unjudged:
+        return [
+            Remark(f"{why}, which leaves {count(number, 'fault')} unjudged")
+            for why, number in unjudged.items()
+        ]
+    return [Remark(f"the checker rejects the correct {file}") for file in rejected]
 
 
 def _in(family: str) -> str:

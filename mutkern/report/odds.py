@@ -1,34 +1,34 @@
-"""What repeated runs say about a checker that rejects a kernel only now and then."""
+"""Statistics for a checker that rejects a kernel only in some of its runs."""
 
 from __future__ import annotations
 
 import math
 
-from mutkern.files import Json
+from mutkern.report.schema import Odds
 
 _CONFIDENCE = 0.95
 _WANTED = 0.99
 
 
-def odds(rejections: int, runs: int) -> Json:
+def odds(rejections: int, runs: int) -> Odds:
     low, high = interval(rejections, runs)
-    return {
-        "runs": runs,
-        "rejections": rejections,
-        "probability": rejections / runs,
-        "interval": [low, high],
-        "runs_for_99": runs_needed(rejections / runs),
-        "runs_for_99_at_most": runs_needed(low),
-    }
+    return Odds(
+        runs=runs,
+        rejections=rejections,
+        probability=rejections / runs,
+        interval=[low, high],
+        runs_for_99=runs_needed(rejections / runs),
+        runs_for_99_at_most=runs_needed(low),
+    )
 
 
 def interval(successes: int, trials: int) -> tuple[float, float]:
-    """Clopper and Pearson's, which holds for rare events too."""
+    """Returns the 95% Clopper-Pearson interval of a probability. It is valid for rare events too."""
     return _lower_bound(successes, trials), 1 - _lower_bound(trials - successes, trials)
 
 
 def runs_needed(probability: float) -> int | None:
-    """How many independent runs reject at least once, 99 times in 100."""
+    """Returns how many independent runs are needed for a 99% chance of at least one rejection."""
     if probability in (0, 1):
         return 1 if probability else None
     return math.ceil(math.log(1 - _WANTED) / math.log1p(-probability) - 1e-9)

@@ -5,43 +5,55 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from mutkern.errors import MutkernError
-from mutkern.files import Json, PathLike, replacing, write_json
+from mutkern.files import PathLike, replacing, write_json
+from mutkern.report.schema import Comparison, Report, to_json
+
+
+class Format(NamedTuple):
+    """One value of --format."""
+
+    module: str  # in `mutkern.report.formats`. It has a function `render`
+    file: str
+    comparison_file: str | None = None  # None if the format cannot show several checkers
+
 
 REPORT, COMPARISON = "report.json", "comparison.json"
-# The module that renders each, and the file for one checker and for several.
 FORMATS = {
-    "html": ("page", "report.html", "comparison.html"),
-    "markdown": ("markdown", "report.md", "comparison.md"),
-    "junit": ("junit", "junit.xml", None),
-    "csv": ("spreadsheet", "mutants.csv", None),
-    "mutation-testing": ("mutation_testing", "mutation-testing.json", None),
-    "badge": ("badge", "badge.svg", None),
+    "html": Format("page", "report.html", "comparison.html"),
+    "markdown": Format("markdown", "report.md", "comparison.md"),
+    "junit": Format("junit", "junit.xml"),
+    "csv": Format("spreadsheet", "mutants.csv"),
+    "mutation-testing": Format("mutation_testing", "mutation-testing.json"),
+    "badge": Format("badge", "badge.svg"),
 }
 
 
-def save(report: Json, out: PathLike | None, parts: Mapping[str, Json] | None = None) -> None:
-    """As JSON and as a page. A comparison has its checkers' reports as `parts`."""
+def save(
+    report: Report | Comparison, out: PathLike | None, parts: Mapping[str, Report] | None = None
+) -> None:
+    """Writes the JSON and the page, unless `out` is None. `parts` are the compared checkers' reports."""
     if out is None:
         return
     for name, part in (parts or {}).items():
         save(part, Path(out, name))
-    write_json(Path(out, COMPARISON if parts else REPORT), report)
+    write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
     write(report, Path(out), ["html"])
 
 
-def write(report: Json, out: Path, formats: Sequence[str]) -> list[Path]:
+def write(report: Report | Comparison, out: Path, formats: Sequence[str]) -> list[Path]:
+    """Writes the report in each of these formats, and returns the files."""
     files = {}
     for name in formats:
-        if name not in FORMATS:
+        if (format := FORMATS.get(name)) is None:
             raise MutkernError(f"there is no format {name!r}; there are: {', '.join(FORMATS)}")
-        module, single, several = FORMATS[name]
-        if (file := several if "checkers" in report else single) is None:
+        if (file := format.comparison_file if isinstance(report, Comparison) else format.file) is None:
             raise MutkernError(
                 f"the format {name} is for one checker. Each has its report in a folder of its own"
             )
-        files[out / file] = importlib.import_module(f"mutkern.report.formats.{module}").render(report)
+        files[out / file] = importlib.import_module(f"mutkern.report.formats.{format.module}").render(report)
     for path, text in files.items():
         with replacing(path) as stream:
             pieces = [text] if isinstance(text, str) else text

@@ -1,29 +1,46 @@
-"""Opens a stored report, which may be damaged or somebody else's. It is only ever read as JSON."""
+"""Opens a stored report, which may be damaged, untrusted or old. It is only ever parsed as JSON."""
 
 from __future__ import annotations
 
 import json
-import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from mutkern.errors import MutkernError
-from mutkern.files import Json, read_text
-from mutkern.model import CONTROLS, FAULTS
-from mutkern.report import schema, scores
+from mutkern.files import Json, PathLike, read_text
+from mutkern.model import Reason, Status
+from mutkern.report import scores
 from mutkern.report.output import COMPARISON, REPORT
+from mutkern.report.schema import SCHEMA, Comparison, Entry, Report
 
 _MOST_BYTES = 2**31
-# What reports of schema 1 have gained since the first of them was written.
-_ADDED: Json = {"assumptions": [], "sources": {}, "provenance": None, "since": None, "intervals": None}
+_NO_PROVENANCE: Json = {"command": "", "folder": None, "hashes": {}}
+# Version 0.1.0 stored no `reason_code`. These are the starts of the sentences that it wrote, so they must
+# never change. The first reason that fits both the sentence and the status is taken.
+_OLD_DUPLICATE = "the same code as "
+_OLD_SENTENCES = {
+    Reason.SILENCED: "silenced by a comment",
+    Reason.NEEDS_GPU: "it needs a GPU",
+    Reason.CHEAT_NEEDS_FUNCTION: "a cheat wraps a function",
+    Reason.ORIGINAL_REJECTED: "the checker rejects the correct",
+    Reason.ORIGINAL_NOT_CALLED: "the checker never calls the correct",
+    Reason.UNREACHED: "no test reaches it",
+    Reason.SAME_FOR_THESE_CALLS: "it compiles to the original's code for every call",
+    Reason.WITNESS_NOT_REPRODUCED: "its witness does not show it wrong",
+    **dict.fromkeys(
+        (Reason.SAME_AS_ORIGINAL, Reason.SAME_AS_VARIANT, Reason.CANNOT_RUN, Reason.NO_WITNESS), ""
+    ),
+    **dict.fromkeys((Reason.STRAY_ACCESS_ONLY, Reason.CONTROL_IS_WRONG, Reason.NOT_JUDGED), ""),
+}
 
 
-def read_report(source: str | os.PathLike[str] | Json) -> Json:
-    """A report or a comparison, from its file or its folder."""
+def read_report(source: PathLike | Json) -> Report | Comparison:
+    """Reads a report or a comparison from its file, its folder, or the dict that the public API returned."""
     if isinstance(source, dict):
-        return _checked(source, "the report")
+        return _parse(source, "the report")
     path = Path(source)
     if path.is_dir():
         if (path / COMPARISON).exists() and (path / REPORT).exists():
@@ -33,7 +50,7 @@ def read_report(source: str | os.PathLike[str] | Json) -> Json:
         data = json.loads(read_text(path, _MOST_BYTES), parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         raise MutkernError(f"{path}: not JSON: {error}") from None
-    return _checked(data, path)
+    return _parse(data, path)
 
 
 def folder_of(source: str) -> Path:
@@ -44,42 +61,51 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not a number")
 
 
-def _checked(data: Any, name: object) -> Json:
+def _parse(data: Any, name: object) -> Report | Comparison:
     if not isinstance(data, dict) or not {"mutants", "checkers"} & data.keys() or "schema" not in data:
         raise MutkernError(f"{name}: this is not the report of an audit")
-    if data["schema"] != scores.SCHEMA:
+    if data["schema"] != SCHEMA:
         raise MutkernError(
-            f"{name}: this is schema {data['schema']!r}; this version of mutkern reads schema {scores.SCHEMA}"
+            f"{name}: this is schema {data['schema']!r}; this version of mutkern reads schema {SCHEMA}"
         )
-    report = data | {key: value for key, value in _ADDED.items() if key not in data and "mutants" in data}
+    if data.get("provenance") is None:  # the earliest reports have none
+        data = data | {"provenance": _NO_PROVENANCE}
     try:
-        msgspec.convert(report, schema.Comparison if "checkers" in report else schema.Report)
+        if "checkers" in data:
+            return _checked_comparison(msgspec.convert(data, Comparison))
+        report = _checked_report(msgspec.convert(data, Report))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise MutkernError(f"{name}: it is damaged: {error}") from None
-    if complaint := (_odd_comparison if "checkers" in report else _odd_report)(report):
-        raise MutkernError(f"{name}: it is damaged: {complaint}")
+    add_reason_codes(report.entries)
     return report
 
 
-def _odd_report(report: Json) -> str:
-    entries = scores.entries_of(report)
-    if len({entry["id"] for entry in entries}) < len(entries):
-        return "it has an id twice"
-    if report["families"] != scores.count_families(entries, "tests" in report):
-        return "its counts are not those of its mutants and controls"
-    if report["complete"] and any(entry["status"] == "error" for entry in entries):
-        return "it has errors, and claims to be complete"
-    return ""
-
-
-def _odd_comparison(comparison: Json) -> str:
-    for checker in comparison["checkers"]:
-        entries = []
-        for variant in comparison["variants"]:
-            passed, stopped = CONTROLS if variant["benign"] else FAULTS[::-1]
-            entries.append(
-                variant | {"status": stopped if checker["name"] in variant["rejected_by"] else passed}
+def add_reason_codes(entries: Iterable[Entry]) -> None:
+    """Upgrades entries that version 0.1.0 wrote, so that no other module has to read their sentences."""
+    for entry in entries:
+        if entry.reason_code is None:
+            sentence = entry.reason or ""
+            fitting = (code for code, start in _OLD_SENTENCES.items() if sentence.startswith(start))
+            entry.reason_code = next(
+                (code for code in fitting if code.status(entry.benign) is entry.status), None
             )
-        if checker["families"] != scores.count_families(entries):
-            return f"the counts of {checker['name']} are not those of its variants"
-    return ""
+            if entry.status is Status.DUPLICATE:
+                entry.duplicate_of = sentence.removeprefix(_OLD_DUPLICATE)
+
+
+def _checked_report(report: Report) -> Report:
+    entries = report.entries
+    if len({entry.id for entry in entries}) < len(entries):
+        raise msgspec.ValidationError("it has an id twice")
+    if report.families != scores.count_families(entries, report.counts_undecided):
+        raise msgspec.ValidationError("its counts are not those of its mutants and controls")
+    if report.complete and any(entry.status is Status.ERROR for entry in entries):
+        raise msgspec.ValidationError("it has errors, and claims to be complete")
+    return report
+
+
+def _checked_comparison(comparison: Comparison) -> Comparison:
+    for checker in comparison.checkers:
+        if checker.families != scores.count_families([v.entry_of(checker.name) for v in comparison.variants]):
+            raise msgspec.ValidationError(f"the counts of {checker.name} are not those of its variants")
+    return comparison

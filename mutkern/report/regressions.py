@@ -1,99 +1,103 @@
-"""Holds a report to an earlier one."""
+"""Compares a report with its baseline, which is an earlier report of the same checker."""
 
 from __future__ import annotations
 
 import fnmatch
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from mutkern.files import Json
-from mutkern.model import FAULTS
-from mutkern.report import scores, text
-from mutkern.report.gate import is_only_changed_lines
-from mutkern.words import count, same_code_as
+from mutkern.model import FAULTS, Status
+from mutkern.report import text
+from mutkern.report.schema import Entry, Report
+from mutkern.words import count
+
+_VERSIONS = ("mutkern", "nvrtc", "triton", "torch")
 
 
-class Remark(NamedTuple):
-    fails: bool
+@dataclass(frozen=True)
+class Remark:
+    """One failure of a gate, or a notice that does not fail it."""
+
     text: str
-    id: str | None = None
+    id: str | None = None  # of the variant that it is about
+    fails: bool = True
 
 
-def regressions(report: Json, baseline: Json) -> Iterator[Remark]:
-    here, there = (
-        text.device_line(each["environment"]).removeprefix("Device: ") for each in (report, baseline)
-    )
-    if any(report["environment"][key] != baseline["environment"][key] for key in ("device", "architecture")):
-        yield Remark(
-            True, f"the baseline is from another device, so verdicts cannot be compared: {there}, not {here}"
-        )
+def regressions(report: Report, baseline: Report) -> Iterator[Remark]:
+    new, old = report.environment, baseline.environment
+    if (new.device, new.architecture) != (old.device, old.architecture):
+        devices = f"{text.device_name(old)}, not {text.device_name(new)}"
+        yield Remark(f"the baseline is from another device, so verdicts cannot be compared: {devices}")
         return
-    if not baseline["complete"]:
-        yield Remark(True, "the baseline is of an incomplete run")
-    ours, theirs = (each["environment"]["versions"] for each in (report, baseline))
-    if other := [
-        name for name in ("mutkern", "nvrtc", "triton", "torch") if ours.get(name) != theirs.get(name)
-    ]:
-        yield Remark(False, f"the baseline was made with another version of {', '.join(other)}")
-    if report["settings"]["seed"] != baseline["settings"]["seed"]:
-        yield Remark(False, f"the baseline was made with another seed, {baseline['settings']['seed']}")
+    if not baseline.complete:
+        yield Remark("the baseline is of an incomplete run")
+    if other := [name for name in _VERSIONS if new.versions.get(name) != old.versions.get(name)]:
+        yield Remark(f"the baseline was made with another version of {', '.join(other)}", fails=False)
+    if report.settings.seed != baseline.settings.seed:
+        yield Remark(f"the baseline was made with another seed, {baseline.settings.seed}", fails=False)
     yield from _lost_faults(report, baseline)
-    rejected = {control["id"] for control in baseline["controls"] if control["status"] == "rejected"}
-    for control in report["controls"]:
-        if control["status"] == "rejected" and control["id"] not in rejected:
-            yield Remark(True, f"{_name(control)} is a new false kill", control["id"])
-    rejected = {original["file"] for original in baseline["originals"] if original["rejections"]}
-    for original in report["originals"]:
-        if original["rejections"] and original["file"] not in rejected:
-            yield Remark(True, f"the checker has begun to reject the correct {original['file']}")
+    rejected = {control.id for control in baseline.controls if control.status is Status.FALSE_KILL}
+    for control in report.controls:
+        if control.status is Status.FALSE_KILL and control.id not in rejected:
+            yield Remark(f"{control.id} {_place(control)} is a new false kill", control.id)
+    rejected = {original.file for original in baseline.originals if original.rejections}
+    for original in report.originals:
+        if original.rejections and original.file not in rejected:
+            yield Remark(f"the checker has begun to reject the correct {original.file}")
 
 
-def _lost_faults(report: Json, baseline: Json) -> Iterator[Remark]:
+def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
+    """Finds the faults that the baseline detected and the report does not."""
     now, before = _verdicts(report), _verdicts(baseline)
-    compared = gone = unasked = 0
-    for old in baseline["mutants"]:
-        is_own = old["status"] == "detected"
-        if (new := now.get(old["id"])) is not None:
-            compared += before[old["id"]]["status"] in FAULTS
-            # A duplicate's verdict counts once, with whichever variant now stands for it.
-            is_watched = is_own or (before[old["id"]]["status"] == "detected" and new["status"] == "missed")
-            if is_watched and new["status"] != "detected" and (is_own or new["id"] == old["id"]):
-                why = f": {new['reason']}" if new["reason"] and new["status"] != "missed" else ""
-                place = _name({**new, "id": old["id"]})
-                yield Remark(True, f"{place} was detected, and now is {new['status']}{why}", old["id"])
-        elif is_own and not _would_select(report, old):
-            unasked += 1
-        elif is_own and report["sources"].get(old["file"], False) == baseline["sources"].get(old["file"]):
+    compared = edited = unselected = 0
+    for old in baseline.mutants:
+        was_detected = old.status is Status.DETECTED
+        if (new := now.get(old.id)) is not None:
+            compared += before[old.id].status in FAULTS
+            # A mutant that was the duplicate of a detected fault may now have a verdict of its own.
+            is_own_miss = new.id == old.id and new.status is Status.MISSED
+            is_lost = was_detected and new.status is not Status.DETECTED
+            if is_lost or (is_own_miss and before[old.id].status is Status.DETECTED):
+                why = f": {new.reason}" if new.reason and new.status is not Status.MISSED else ""
+                yield Remark(f"{old.id} {_place(new)} was detected, and now is {new.status}{why}", old.id)
+        elif not was_detected:
+            continue
+        elif not _would_select(report, old):
+            unselected += 1
+        elif old.file in report.sources and report.sources[old.file] == baseline.sources.get(old.file):
             yield Remark(
-                True, f"{_name(old)} was detected, and is no longer made, though its file is the same"
+                f"{old.id} {_place(old)} was detected, and is no longer made, though its file is the same"
             )
         else:
-            gone += is_own
-    if gone:
+            edited += 1
+    if edited:
         yield Remark(
-            False, f"{count(gone, 'detected fault')} of the baseline went with changes to the source"
+            f"{count(edited, 'detected fault')} of the baseline went with changes to the source", fails=False
         )
-    if unasked:
-        yield Remark(False, f"this run did not select {count(unasked, 'detected fault')} of the baseline")
+    if unselected:
+        yield Remark(
+            f"this run did not select {count(unselected, 'detected fault')} of the baseline", fails=False
+        )
     if not compared:
-        yield Remark(not is_only_changed_lines(report), "this run and the baseline have no fault in common")
+        yield Remark(
+            "this run and the baseline have no fault in common", fails=not report.is_only_changed_lines
+        )
 
 
-def _verdicts(report: Json) -> dict[str, Json]:
-    """By id. A duplicate has the entry of the variant that stands for it."""
-    entries = scores.entries_of(report)
-    firsts = {same_code_as(entry["id"]): entry for entry in entries}
-    return {e["id"]: firsts.get(e["reason"], e) if e["status"] == "duplicate" else e for e in entries}
+def _verdicts(report: Report) -> dict[str, Entry]:
+    """Maps each id to the entry that has its verdict. A duplicate has that of the variant it repeats."""
+    entries = {entry.id: entry for entry in report.entries}
+    return {id: entries.get(entry.duplicate_of or id, entry) for id, entry in entries.items()}
 
 
-def _would_select(report: Json, entry: Json) -> bool:
-    settings = report["settings"]
+def _would_select(report: Report, entry: Entry) -> bool:
+    settings = report.settings
     return (
-        not (settings["sample"] or settings.get("shard") or is_only_changed_lines(report))
-        and entry["family"] in (settings["family"] or [entry["family"]])
-        and any(fnmatch.fnmatch(entry["rule"], glob) for glob in settings["rule"] or ["*"])
+        not (settings.sample or settings.shard or report.is_only_changed_lines)
+        and entry.family in (settings.family or [entry.family])
+        and any(fnmatch.fnmatch(entry.rule, glob) for glob in settings.rule or ["*"])
     )
 
 
-def _name(entry: Json) -> str:
-    return f"{entry['id']} ({entry['file']}:{entry['line']})"
+def _place(entry: Entry) -> str:
+    return f"({entry.file}:{entry.line})"

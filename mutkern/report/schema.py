@@ -5,15 +5,18 @@ condition. The bounds on numbers are checked when a stored report is read, and n
 Sequences are lists, never tuples, so that `to_json` gives exactly what `json.load` would read back.
 """
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 from mutkern.files import Json
 from mutkern.model import Aspect, Cause, Reason, Rejection, Status, Symptom
 
 SCHEMA = 1
+ALL = "all"  # stands for all families together, wherever a family is named
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
@@ -101,6 +104,14 @@ class Entry(Variant, kw_only=True):
     test: str | UnsetType | None = UNSET
     tests_run: Count | UnsetType = UNSET
 
+    def set_aside(self, code: Reason, sentence: str) -> "Entry":
+        """Returns a copy that is outside the rates for this reason."""
+        return replace(self, status=code.status(self.benign), reason_code=code, reason=sentence)
+
+    def values(self, names: Iterable[str]) -> list[Any]:
+        """Returns the named fields as a row of a table, with None for those that are not set."""
+        return [None if (value := getattr(self, name)) is UNSET else value for name in names]
+
 
 class Environment(Struct, kw_only=True):
     """The device and the software on which an audit ran."""
@@ -175,16 +186,19 @@ class DimCoverage(Struct, kw_only=True):
 
     reached: Annotated[list[Count], Meta(min_length=1)]
     legal: str
-    low: Count
-    high: Count
-    tile: Count | None
-    outside: str | None  # how the checker left the legal range, if it did
+    # These three are None for a library, which declares no legal sizes.
+    low: Count | None = None
+    high: Count | None = None
+    tile: Count | None = None
+    outside: str | None = None  # how the checker left the legal range, if it did
 
 
 class TensorCoverage(Struct, kw_only=True):
     """The values and layouts that a checker gave to one tensor, and those that are legal."""
 
-    reached: Pair | None
+    reached: (
+        Annotated[list[float], Meta(min_length=2, max_length=2)] | None
+    )  # the least and greatest finite value
     legal: str
     low: Number | UnsetType = UNSET
     high: Number | UnsetType = UNSET
@@ -290,9 +304,13 @@ class Run(Struct, kw_only=True):
     schema: int = SCHEMA
     environment: Environment
     settings: Settings
-    provenance: Provenance | None = None  # the earliest reports have none
+    provenance: Provenance
     assumptions: list[str] = []
     since: Since | None = None
+
+    @property
+    def is_only_changed_lines(self) -> bool:
+        return self.since is not None and not self.since.everything
 
 
 class Head(Run, kw_only=True):
@@ -319,6 +337,19 @@ class Head(Run, kw_only=True):
     def has_severities(self) -> bool:
         """Whether detected faults have a severity. Early library reports have neither it nor originals."""
         return bool(self.originals)
+
+    @property
+    def has_several_problems(self) -> bool:
+        return len({original.problem for original in self.originals}) > 1
+
+    @property
+    def reference(self) -> str:
+        """Names what the `error` of an entry was measured against. A library has no float64 reference."""
+        return "the unchanged kernel" if self.tests else "float64"
+
+    @property
+    def rejected_originals(self) -> list[str]:
+        return [original.file for original in self.originals if original.status is Status.FALSE_KILL]
 
 
 class Report(Head, kw_only=True):
@@ -357,6 +388,16 @@ class SharedVariant(Variant, kw_only=True):
     witness: Witness | None
     severity: Number | None
     rejected_by: list[str]
+
+    def entry_of(self, checker: str) -> Entry:
+        """Returns this variant with the status that one checker gave it."""
+        rejected, accepted = (
+            (Status.FALSE_KILL, Status.ACCEPTED) if self.benign else (Status.DETECTED, Status.MISSED)
+        )
+        fields = {name: getattr(self, name) for name in Variant.__struct_fields__}
+        return Entry(
+            **fields, severity=self.severity, status=rejected if checker in self.rejected_by else accepted
+        )
 
 
 class Comparison(Run, kw_only=True):

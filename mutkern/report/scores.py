@@ -1,107 +1,108 @@
-"""Everything in a report that follows from its entries. An audit and a merge both end here."""
+"""Computes everything in a report that follows from its entries. An audit and a merge both end here."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Sequence
 
-from mutkern.files import Json
-from mutkern.model import CONTROLS, FAMILIES, FAULTS, SEVERE
-from mutkern.report import findings
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+
+from mutkern.model import CONTROLS, FAMILIES, FAULTS, SEVERE, Reason, Status
+from mutkern.report.findings import findings
 from mutkern.report.intervals import intervals
+from mutkern.report.schema import ALL, CheckerScore, Counts, Entry, Head, LeftOut, Report
 from mutkern.report.tolerance import curve
 
-SCHEMA = 1
 _WHY_LEFT_OUT = {
-    "undecided": "no legal input showed it wrong on this device",
-    "latent": "it goes out of bounds, but no output ever showed it",
-    "equivalent": "it compiles to the same code as the original",
-    "duplicate": "it compiles to the same code as another variant",
-    "unviable": "it does not compile, or cannot be called",
-    "convicted": "it was made as a correct variant, but was found wrong",
+    Status.UNDECIDED: "no legal input showed it wrong on this device",
+    Status.LATENT: "it goes out of bounds, but no output ever showed it",
+    Status.EQUIVALENT: "it compiles to the same code as the original",
+    Status.DUPLICATE: "it compiles to the same code as another variant",
+    Status.UNVIABLE: "it does not compile, or cannot be called",
+    Status.INVALID_CONTROL: "it was made as a correct variant, but was found wrong",
 }
 
 
-def assemble(head: Json, entries: Sequence[Json]) -> Json:
-    """`head` has all that is not about one variant."""
-    mutants = [entry for entry in entries if not entry["benign"]]
-    faults = [entry for entry in mutants if entry["status"] in FAULTS]
-    controls = [entry for entry in entries if entry["status"] in CONTROLS]
-    settings, is_library = head["settings"], "tests" in head
-    report = {
-        "schema": SCHEMA,
-        "complete": all(entry["status"] != "error" for entry in entries),
-        **head,
-        "provenance": head["provenance"] | {"left_out": left_out(entries, is_library)},
-        "families": count_families(entries, is_library),
-        "intervals": intervals(mutants, is_library) if settings["sample"] else None,
-        "findings": [],
-        "tolerance": None,
-    }
-    if is_library:  # a survivor that was not shown wrong may be a fault
-        own = total(report)
-        bases = (own["faults"] + own["undecided"], own["faults"])
-        report["detection_range"] = [100 * own["detected"] / base if base else None for base in bases]
-        report["findings"] = findings.of_library(mutants)
-    elif settings["explain"]:
-        report["tolerance"] = tolerance = curve(head["originals"], faults, controls)
-        report["findings"] = findings.findings(faults, head["coverage"], tolerance["windows"])
-    excluded = [entry for entry in entries if entry["benign"] and entry["status"] not in CONTROLS]
-    return report | {"mutants": mutants, "controls": controls, "excluded_controls": excluded}
+def assemble(head: Head, entries: Sequence[Entry]) -> Report:
+    """Builds a report from its head and an entry for each variant."""
+    mutants = [entry for entry in entries if not entry.benign]
+    faults = [entry for entry in mutants if entry.status in FAULTS]
+    controls = [entry for entry in entries if entry.status in CONTROLS]
+    is_range = head.counts_undecided
+    families = count_families(entries, is_range)
+    counts = total(families.values())
+    ends = [
+        100 * counts.detected / base if base else None for base in (counts.possible_faults, counts.faults)
+    ]
+    tolerance = curve(head.originals, faults, controls) if head.settings.explain and head.originals else None
+    head = replace(head, provenance=replace(head.provenance, left_out=left_out(entries, is_range)))
+    return Report(
+        **{name: getattr(head, name) for name in Head.__struct_fields__},
+        complete=all(entry.status is not Status.ERROR for entry in entries),
+        families=families,
+        intervals=intervals(mutants, is_range) if head.settings.sample else None,
+        detection_range=ends if is_range else UNSET,
+        findings=findings(faults, head, tolerance.windows if tolerance else []),
+        tolerance=tolerance,
+        mutants=mutants,
+        controls=controls,
+        excluded_controls=[entry for entry in entries if entry.benign and entry.status not in CONTROLS],
+    )
 
 
-def entries_of(report: Json) -> list[Json]:
-    return [*report["mutants"], *report["controls"], *report["excluded_controls"]]
+def count_families(entries: Sequence[Entry], with_undecided: bool = False) -> dict[str, Counts]:
+    groups = {family: [entry for entry in entries if entry.family == family] for family in FAMILIES}
+    return {family: _count(group, with_undecided) for family, group in groups.items() if group}
 
 
-def evasions(report: Json) -> Json:
-    """The originals that the checker rejects, and how many faults it leaves unjudged for each reason."""
-    reasons = (mutant["reason"] or "" for mutant in report["mutants"] if mutant["status"] == "skipped")
-    return {
-        "rejected_originals": [o["file"] for o in report["originals"] if o["status"] == "rejected"],
-        "unjudged": dict(collections.Counter(why for why in reasons if why.startswith("the checker "))),
-    }
+def _count(entries: Sequence[Entry], with_undecided: bool) -> Counts:
+    every = collections.Counter(entry.status for entry in entries)
+    severe = collections.Counter(entry.status for entry in entries if (entry.severity or 0) > SEVERE)
+    undecided = sum(entry.status is Status.UNDECIDED and not entry.benign for entry in entries)
+    return Counts(
+        faults=sum(every[status] for status in FAULTS),
+        detected=every[Status.DETECTED],
+        severe_faults=sum(severe[status] for status in FAULTS),
+        severe_detected=severe[Status.DETECTED],
+        controls=sum(every[status] for status in CONTROLS),
+        false_kills=every[Status.FALSE_KILL],
+        undecided=undecided if with_undecided else UNSET,
+    )
 
 
-def count_families(entries: Sequence[Json], is_library: bool = False) -> dict[str, dict[str, int]]:
-    groups = {family: [entry for entry in entries if entry["family"] == family] for family in FAMILIES}
-    return {family: _count(own, is_library) for family, own in groups.items() if own}
+def total(families: Iterable[Counts]) -> Counts:
+    sums = collections.Counter[str]()
+    for counts in families:
+        sums.update({name: number for name, number in asdict(counts).items() if number is not UNSET})
+    return Counts(**sums)
 
 
-def _count(entries: Sequence[Json], is_library: bool) -> dict[str, int]:
-    every = collections.Counter(entry["status"] for entry in entries)
-    severe = collections.Counter(entry["status"] for entry in entries if (entry["severity"] or 0) > SEVERE)
-    counts = {
-        "faults": every["detected"] + every["missed"],
-        "detected": every["detected"],
-        "severe_faults": severe["detected"] + severe["missed"],
-        "severe_detected": severe["detected"],
-        "controls": every["accepted"] + every["rejected"],
-        "false_kills": every["rejected"],
-    }
-    if is_library:
-        counts["undecided"] = sum(entry["status"] == "undecided" and not entry["benign"] for entry in entries)
-    return counts
+def rows(scored: Report | CheckerScore) -> dict[str, Counts]:
+    """Returns the counts of each family, followed by their sum under the name `ALL`."""
+    return scored.families | {ALL: total(scored.families.values())}
 
 
-def total(report: Json) -> collections.Counter[str]:
-    return sum(map(collections.Counter, report["families"].values()), collections.Counter())
+def overall(scored: Report | CheckerScore) -> Counts:
+    return total(scored.families.values())
 
 
-def rows(report: Json) -> dict[str, collections.Counter[str]]:
-    """Each family's counts, and then those of all."""
-    return {name: collections.Counter(own) for name, own in report["families"].items()} | {
-        "all": total(report)
-    }
-
-
-def left_out(entries: Iterable[Json], is_library: bool = False) -> list[Json]:
-    counted = (*FAULTS, *CONTROLS, *(["undecided"] * is_library))
+def left_out(entries: Iterable[Entry], with_undecided: bool = False) -> list[LeftOut]:
+    """Counts the variants that are outside the rates, for each status and reason."""
+    counted = (*FAULTS, *CONTROLS, *[Status.UNDECIDED] * with_undecided)
     groups = collections.defaultdict(list)
     for entry in entries:
-        if (status := entry["status"]) not in counted:
-            groups[status, _WHY_LEFT_OUT.get(status) or entry["reason"] or ""].append(entry["benign"])
+        if entry.status not in counted:
+            groups[entry.status, _WHY_LEFT_OUT.get(entry.status) or entry.reason or ""].append(entry.benign)
     return [
-        {"status": status, "why": why, "mutants": len(benign) - sum(benign), "controls": sum(benign)}
+        LeftOut(status=status, why=why, mutants=len(benign) - sum(benign), controls=sum(benign))
         for (status, why), benign in sorted(groups.items())
     ]
+
+
+def unjudged(report: Report) -> dict[str, int]:
+    """Counts the faults that were skipped because the checker rejects, or never calls, their original."""
+    codes = (Reason.ORIGINAL_REJECTED, Reason.ORIGINAL_NOT_CALLED)
+    return dict(
+        collections.Counter(m.reason or str(m.reason_code) for m in report.mutants if m.reason_code in codes)
+    )

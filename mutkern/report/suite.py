@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import collections
-import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import convert
 from tabulate import tabulate
 
 from mutkern.files import Json
-from mutkern.report.text import device_line, listing
+from mutkern.model import Status
+from mutkern.report.advice import wrapped
+from mutkern.report.schema import Entry, Variant
+from mutkern.report.text import device_line, sizes, variant_table
 from mutkern.words import count, rate
 
 if TYPE_CHECKING:
@@ -19,6 +22,11 @@ if TYPE_CHECKING:
     from mutkern.suite.build import Scored
 
 SCHEMA = 1
+_MISTAKES = {
+    Status.MISSED: "Missed in the audit",
+    Status.FALSE_KILL: "False kills",
+    Status.ERROR: "INCOMPLETE: could not judge",
+}
 
 
 def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Path, is_scored: bool) -> Json:
@@ -124,20 +132,18 @@ def suite_summary(report: Json, corpus: Path, out: Path) -> str:
                 f"WARNING: {what} rejects a correct original, so {count(skipped, 'fault')} went unscored."
             )
     parts.append("\n".join(notes))
-    mistakes = [
-        mistake for problem in problems for mistake in problem["mistakes"] if not mistake["delay_only"]
-    ]
-    sections = (
-        (
-            "Fitted faults that it does not catch",
-            [fault for problem in problems for fault in problem["uncovered"]],
-            None,
-        ),
-        ("Missed in the audit", [m for m in mistakes if m["status"] == "missed"], None),
-        ("False kills", [m for m in mistakes if m["status"] == "rejected"], "reason"),
-        ("INCOMPLETE: could not judge", [m for m in mistakes if m["status"] == "error"], "reason"),
+    mistakes = convert(
+        [m for problem in problems for m in problem["mistakes"] if not m["delay_only"]], list[Entry]
     )
-    parts += [f"{title} ({len(own)}):\n{listing(own, corpus, note)}" for title, own, note in sections if own]
+    if uncovered := convert([fault for problem in problems for fault in problem["uncovered"]], list[Variant]):
+        parts.append(
+            f"Fitted faults that it does not catch ({len(uncovered)}):\n{variant_table(uncovered, corpus)}"
+        )
+    for status, title in _MISTAKES.items():
+        if chosen := [mistake for mistake in mistakes if mistake.status is status]:
+            parts.append(
+                f"{title} ({len(chosen)}):\n{variant_table(chosen, corpus, status is Status.FALSE_KILL)}"
+            )
     files = [out / "checker.py"] * bool(total["inputs"]) + [out / "suite.json"]
     return "\n\n".join([*parts, f"Wrote {' and '.join(map(str, files))}."])
 
@@ -150,12 +156,7 @@ def _one_problem(problem: Json) -> str:
     )
     lines = [f"{count(len(problem['inputs']), 'input')}, {proof} of {problem['candidates']} candidates:"]
     for number, entry in enumerate(problem["inputs"], 1):
-        sizes = " ".join(f"{name}={size}" for name, size in entry["recipe"]["dims"].items())
-        lines.append(
-            textwrap.fill(
-                f"{number}. {sizes}: {entry['purpose']}", 110, subsequent_indent="   ", break_on_hyphens=False
-            )
-        )
+        lines.append(wrapped(f"{number}. ", f"{sizes(entry['recipe']['dims'])}: {entry['purpose']}"))
     return "\n".join(lines)
 
 

@@ -1,4 +1,7 @@
-"""Plain text for a terminal, made from the same data that the API returns."""
+"""Plain text for single variants, and for the commands witness, list, show, replay and doctor.
+
+The functions for those commands take the dicts that the public API returns.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,19 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec import convert
 from tabulate import tabulate
 
 from mutkern.files import Json
-from mutkern.model import FAULTS
-from mutkern.report import advice, scores
-from mutkern.words import rate
+from mutkern.model import Status
+from mutkern.report.schema import Entry, Environment, Report, UnreachedKernel, Variant, Witness
+from mutkern.words import count
 
-_LONGEST_SIDE, _MOST_LISTED = 64, 1000
+_LONGEST_SIDE = 64
 
 
 def one_line_diff(diff: str) -> str:
-    """The words that changed, with one on each side."""
+    """Shortens a diff to the words that changed, with one word of context on each side."""
     lines = diff.splitlines()[2:]
     old, new = ([word for line in lines if line[:1] == sign for word in line[1:].split()] for sign in "-+")
     if not old or not new or old == new:
@@ -38,187 +42,103 @@ def _clip(words: list[str]) -> str:
     return text if len(text) <= _LONGEST_SIDE else text[: _LONGEST_SIDE - 3] + "..."
 
 
-def place(entry: Json, corpus: Path) -> str:
-    """`file:line`, as a path from here if the corpus was given as a folder."""
-    path = corpus / entry["file"]
-    return f"{path if os.path.exists(path) else entry['file']}:{entry['line']}"  # noqa: PTH110, which never raises
+def place(entry: Variant | UnreachedKernel, folder: Path) -> str:
+    """Returns `file:line`. The path starts with `folder` if the file is there, so a terminal can link it."""
+    path = folder / entry.file
+    return f"{path if os.path.exists(path) else entry.file}:{entry.line}"  # noqa: PTH110, which never raises
 
 
-def path_of(report: Json, entry: Json) -> str:
-    """From the folder in which the audit ran, if the corpus lay in it."""
-    return posixpath.normpath(posixpath.join((report["provenance"] or {}).get("folder") or "", entry["file"]))
+def path_of(report: Report, entry: Entry) -> str:
+    """Returns the entry's file relative to the folder in which the audit ran, if it was in there."""
+    return posixpath.normpath(posixpath.join(report.provenance.folder or "", entry.file))
 
 
-def outcome(entry: Json) -> str:
-    status = "false kill" if entry["status"] == "rejected" else entry["status"]
-    cause, reason = entry.get("cause"), entry["reason"]
-    return status + f" ({cause})" * bool(cause) + f": {reason}" * bool(reason)
+def outcome(entry: Entry) -> str:
+    status = "false kill" if entry.status is Status.FALSE_KILL else entry.status
+    return status + f" ({entry.cause})" * bool(entry.cause) + f": {entry.reason}" * bool(entry.reason)
 
 
-def change(entry: Json) -> str:
-    return "wraps the kernel" if entry["family"] == "cheat" else one_line_diff(entry["diff"])
+def change(variant: Variant) -> str:
+    return "wraps the kernel" if variant.family == "cheat" else one_line_diff(variant.diff)
 
 
-def listing(entries: Sequence[Json], corpus: Path, note: str | None = None) -> str:
-    rows = [[place(e, corpus), e["id"], (e[note] if note else None) or change(e)] for e in entries]
-    if any(entry.get("cause") for entry in entries):
-        rows = [[*row[:2], entry["cause"], row[2]] for row, entry in zip(rows, entries, strict=True)]
+def variant_table(variants: Sequence[Variant], folder: Path, with_reasons: bool = False) -> str:
+    """Lists each variant's place, id, cause and change. An error shows its reason instead of its change."""
+    entries = {variant.id: variant for variant in variants if isinstance(variant, Entry)}
+    reasons = {id: e.reason for id, e in entries.items() if with_reasons or e.status is Status.ERROR}
+    causes = {id: entry.cause for id, entry in entries.items() if entry.cause}
+    rows = [
+        [place(v, folder), v.id, *([causes.get(v.id)] if causes else []), reasons.get(v.id) or change(v)]
+        for v in variants
+    ]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
-def device_line(environment: Json) -> str:
-    kind = "simulated, no GPU used" if environment["simulated"] else "GPU"
-    return f"Device: {environment['hardware']}, {environment['architecture']} ({kind})"
+def listing(mutants: Sequence[Json], folder: Path) -> str:
+    return variant_table(convert(mutants, list[Variant]), folder)
 
 
-def tally(entries: Sequence[Json]) -> str:
-    counts = collections.Counter(entry["status"] for entry in entries)
+def device_name(environment: Environment) -> str:
+    kind = "simulated, no GPU used" if environment.simulated else "GPU"
+    return f"{environment.hardware}, {environment.architecture} ({kind})"
+
+
+def device_line(environment: Environment | Json) -> str:
+    return f"Device: {device_name(convert(environment, Environment))}"
+
+
+def tally(entries: Sequence[Entry]) -> str:
+    counts = collections.Counter(entry.status for entry in entries)
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "none"
 
 
-def outside_the_rates(mutants: Sequence[Json], controls: Sequence[Json]) -> str:
-    return f"Mutants outside the rates: {tally(mutants)}.\nControls outside the rates: {tally(controls)}."
-
-
-def family_table(report: Json) -> str:
-    rows = [
-        [
-            family_label(report, name),
-            *(counts["faults"], counts["detected"], rate(counts["detected"], counts["faults"])),
-            *(counts["severe_faults"], rate(counts["severe_detected"], counts["severe_faults"])),
-            *(counts["controls"], counts["false_kills"], rate(counts["false_kills"], counts["controls"])),
-        ]
-        for name, counts in scores.rows(report).items()
-    ]
-    headers = ["family", "faults", "detected", "rate", "severe", "rate", "controls", "false kills", "rate"]
-    table = tabulate(rows, headers, colalign=["left", *["right"] * 8], disable_numparse=True)
-    return table + footnote(report)
-
-
-def family_label(report: Json, family: str) -> str:
-    return family + "*" * (family == "sync" and report["environment"]["simulated"])
-
-
-def footnote(report: Json) -> str:
-    estimated = report["environment"]["simulated"] and "sync" in report["families"]
-    notes = ["* An estimate: whether a race shows depends on timing, which is simulated."] * estimated
-    if report.get("intervals"):
-        ranges = (f"{name} {low:.0f}-{high:.0f}%" for name, (low, high) in report["intervals"].items())
-        notes.append(f"95% intervals for the whole corpus: {', '.join(ranges)}.")
-    return "".join(f"\n{note}" for note in notes)
-
-
-def heading(report: Json) -> str:
-    return "\n".join([device_line(report["environment"]), *caveats(report)])
-
-
-def caveats(report: Json) -> list[str]:
-    """What a reader must know before the rates."""
-    settings, since = report["settings"], report.get("since")
-    limits = [f"{key} {', '.join(settings[key])}" for key in ("family", "rule") if settings[key]]
-    limits += [f"a sample of {settings['sample']} with seed {settings['seed']}"] if settings["sample"] else []
-    limits += [f"lines changed since {settings['since']}"] if since and not since["everything"] else []
-    limits += ["shard {}/{}".format(*settings["shard"])] if settings.get("shard") else []
-    lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
-    if since and since["everything"]:
-        lines.append(f"Every line is audited: {since['everything']} has changed since {settings['since']}.")
-    if settings.get("preset"):
-        lines.append(
-            "A preset follows a protocol, on this corpus and at small sizes. It is not the upstream code."
-        )
-    return lines + [f"Assumed for {line}." for line in report["assumptions"]]
-
-
-def audit_summary(report: Json, corpus: Path) -> str:
-    mutants, excluded = report["mutants"], report["excluded_controls"]
-    left_out = [mutant for mutant in mutants if mutant["status"] not in FAULTS]
-    parts = [
-        heading(report),
-        family_table(report),
-        outside_the_rates(left_out, excluded),
-    ]
-    parts += advice.warnings(report)
-    parts += [
-        part(report) for part in (advice.findings, advice.rare_rejections, advice.tolerance, advice.coverage)
-    ]
-    return "\n\n".join(filter(None, [*parts, *listings(report, corpus)]))
-
-
-def sections(report: Json) -> dict[str, list[Json]]:
-    """The entries that call for attention, by title."""
-    mutants, excluded = report["mutants"], report["excluded_controls"]
-    kinds = {
-        "Missed faults": (mutants, "missed"),
-        "Undecided survivors": (mutants if "tests" in report else [], "undecided"),
-        "False kills": (report["controls"], "rejected"),
-        "Controls that the judge found wrong; their rule or the judge has a bug": (excluded, "convicted"),
-        "INCOMPLETE: could not judge": ([*mutants, *excluded], "error"),
-    }
-    found = {
-        title: [e for e in entries if e["status"] == status] for title, (entries, status) in kinds.items()
-    }
-    return {title: chosen for title, chosen in found.items() if chosen}
-
-
-def listings(report: Json, corpus: Path) -> list[str]:
-    parts = []
-    for title, chosen in sections(report).items():
-        rows = listing(chosen[:_MOST_LISTED], corpus, "reason" if chosen[0]["status"] == "error" else None)
-        rest = f"\nThe report has the other {len(chosen) - _MOST_LISTED}." * (len(chosen) > _MOST_LISTED)
-        parts.append(f"{title} ({len(chosen)}):\n{rows}{rest}")
-    return parts
-
-
-def witness_summary(result: Json, corpus: Path) -> str:
-    entries = result["mutants"]
-    controls = [entry for entry in entries if entry["status"] in ("control", "convicted")]
-    held_out = [control for control in controls if control["held_out"]]
+def witness_summary(result: Json, folder: Path) -> str:
+    entries = convert(result["mutants"], list[Entry])
+    held_out = [e for e in entries if e.held_out and e.status in (Status.CONTROL, Status.INVALID_CONTROL)]
     parts = [
         device_line(result["environment"]),
-        f"Mutants: {tally([entry for entry in entries if not entry['benign']])}.\n"
-        f"Benign variants: {tally([entry for entry in entries if entry['benign']])}.\n"
+        f"Mutants: {tally([entry for entry in entries if not entry.benign])}.\n"
+        f"Benign variants: {tally([entry for entry in entries if entry.benign])}.\n"
         f"Of {len(held_out)} controls held out of the noise estimate, "
-        f"{sum(control['status'] == 'convicted' for control in held_out)} were judged wrong.",
+        f"{sum(control.status is Status.INVALID_CONTROL for control in held_out)} were judged wrong.",
     ]
-    for title, status, note in (
-        ("Judged wrong", "convicted", None),
-        ("INCOMPLETE: could not judge", "error", "reason"),
+    for title, status in (
+        ("Judged wrong", Status.INVALID_CONTROL),
+        ("INCOMPLETE: could not judge", Status.ERROR),
     ):
-        if chosen := [entry for entry in entries if entry["status"] == status]:
-            parts.append(f"{title}:\n{listing(chosen, corpus, note)}")
+        if chosen := [entry for entry in entries if entry.status is status]:
+            parts.append(f"{title}:\n{variant_table(chosen, folder)}")
     return "\n\n".join(parts)
 
 
-def _sizes(recipe: Json) -> str:
-    return " ".join(f"{name}={size}" for name, size in recipe["dims"].items())
+def sizes(dims: dict[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in dims.items())
 
 
-def recipe_lines(recipe: Json) -> str:
-    lines = [_sizes(recipe)]
-    lines[0] += f", seed {recipe['seed']}, {recipe['schedule']} schedule"
-    if poison := recipe.get("poison"):
-        lines[0] += f", {poison} values in unused memory"
-    if calls := recipe.get("earlier_calls"):
-        lines[0] += f", after {calls} {'call' if calls == 1 else 'calls'} on {recipe.get('history')} inputs"
-    lines += [
-        f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items())
-        for name, fill in recipe["tensors"].items()
+def recipe_lines(witness: Witness | Json) -> str:
+    recipe = convert(witness, Witness)
+    first = f"{sizes(recipe.dims)}, seed {recipe.seed}, {recipe.schedule} schedule"
+    if recipe.poison:
+        first += f", {recipe.poison} values in unused memory"
+    if recipe.earlier_calls:
+        first += f", after {count(recipe.earlier_calls, 'call')} on {recipe.history} inputs"
+    tensors = [
+        f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items()) for name, fill in recipe.tensors.items()
     ]
-    lines.append(
-        f"{'any other' if recipe['tensors'] else 'every'} tensor: uniform over its legal values, contiguous"
-    )
-    return "\n".join(f"  {line}" for line in lines)
+    rest = f"{'any other' if tensors else 'every'} tensor: uniform over its legal values, contiguous"
+    return "\n".join(f"  {line}" for line in (first, *tensors, rest))
 
 
-def mutant_page(entry: Json, corpus: Path) -> str:
-    kind = "control" if entry["benign"] else "mutant"
-    head = f"{entry['id']}  {place(entry, corpus)}  ({entry['family']} {kind}, {entry['language']})"
-    parts = [f"{head}\n{entry['summary']}", entry["diff"].rstrip()]
-    parts += [f"Stored witness:\n{recipe_lines(recipe)}" for recipe in entry.get("witnesses", ())]
+def mutant_page(result: Json, folder: Path) -> str:
+    variant = convert(result, Variant)
+    kind = "control" if variant.benign else "mutant"
+    head = f"{variant.id}  {place(variant, folder)}  ({variant.family} {kind}, {variant.language})"
+    parts = [f"{head}\n{result['summary']}", variant.diff.rstrip()]
+    parts += [f"Stored witness:\n{recipe_lines(recipe)}" for recipe in result.get("witnesses", ())]
     return "\n\n".join(parts)
 
 
-def replay_page(result: Json, corpus: Path) -> str:
+def replay_page(result: Json, folder: Path) -> str:
     rows = [
         [o["name"], o["index"], o["expected"], o["actual"], o["error"], o["noise"]] for o in result["outputs"]
     ]
@@ -232,26 +152,11 @@ def replay_page(result: Json, corpus: Path) -> str:
         f"Wrong ({result['symptom']}): {result['detail']}" if result["symptom"] else "Not wrong on this input"
     )
     stored = result["stored_input"]
-    origin = "" if stored == result["input"] else f", shrunk from {_sizes(stored)}"
+    origin = "" if stored == result["input"] else f", shrunk from {sizes(stored['dims'])}"
     setting = f"{device_line(result['environment'])}\nInput{origin}:\n{recipe_lines(result['input'])}"
     inputs = [[x["name"], x["shape"], x["strides"], x["least"], x["most"]] for x in result["inputs"]]
     table.insert(0, tabulate(inputs, ["input", "shape", "strides", "least", "most"], floatfmt=".4g"))
-    return "\n\n".join([mutant_page(result, corpus), setting, *table, f"{verdict}."])
-
-
-def detection(counts: collections.Counter[str]) -> str:
-    """For a library it is a range, whose lower end takes every undecided survivor for a miss."""
-    low, high = (rate(counts["detected"], counts["faults"] + more) for more in (counts["undecided"], 0))
-    return low if high in (low, "-") else f"{low} to {high}"
-
-
-def headline(report: Json) -> str:
-    own = scores.total(report)
-    found = f"Detected {own['detected']} of {own['faults']} faults"
-    if "tests" in report:
-        missed = own["faults"] - own["detected"]
-        found = f"Detected {own['detected']}, missed {missed} and left {own['undecided']} undecided"
-    return f"{found} ({detection(own)}); rejected {own['false_kills']} of {own['controls']} controls."
+    return "\n\n".join([mutant_page(result, folder), setting, *table, f"{verdict}."])
 
 
 def doctor_page(result: Json) -> str:

@@ -1,11 +1,13 @@
-"""Where things go in the charts, in percent of the width and height. The templates draw them."""
+"""Computes positions in the page's charts, in percent of the width or height. The templates draw them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from mutkern.files import Json
+from msgspec import UNSET
+
+from mutkern.report.schema import Point, TensorCoverage
 
 
 def share(part: float, whole: float) -> float:
@@ -22,14 +24,16 @@ def on_tolerance_axis(tolerance: float) -> float:
     return on_log_scale(tolerance, 1e-9, 1.0)
 
 
-def line(curve: Sequence[Json], key: str, whole: int) -> str:
-    return " ".join(f"{on_tolerance_axis(p['tolerance'])},{100 - share(p[key], whole):.2f}" for p in curve)
+def line(curve: Sequence[Point], key: str, whole: int) -> str:
+    return " ".join(
+        f"{on_tolerance_axis(p.tolerance)},{100 - share(getattr(p, key), whole):.2f}" for p in curve
+    )
 
 
-def span(tensor: Json) -> tuple[float, float] | None:
-    """The start and width of the values that were reached, within the legal ones."""
-    low, high = tensor.get("low"), tensor.get("high")
-    if low is None or high is None or low >= high or not tensor["reached"]:
+def span(tensor: TensorCoverage) -> tuple[float, float] | None:
+    """Returns the start and the width of the values that were reached, in percent of the legal range."""
+    low, high = tensor.low, tensor.high
+    if low is UNSET or high is UNSET or low >= high or not tensor.reached:
         return None
-    start, end = (max(0.0, share(value - low, high - low)) for value in tensor["reached"])
+    start, end = (max(0.0, share(value - low, high - low)) for value in tensor.reached)
     return start, round(max(end - start, 0), 2)

@@ -5,46 +5,44 @@ from __future__ import annotations
 import collections
 from xml.etree import ElementTree
 
-from mutkern.files import Json
-from mutkern.report import scores, text
+from mutkern.model import Status
+from mutkern.report import text
+from mutkern.report.schema import Entry, Report
 from mutkern.words import printable
 
-_ELEMENTS = {"detected": "", "accepted": "", "missed": "failure", "rejected": "failure", "error": "error"}
+# The child element of a test case, for each status. A pass has none, and other statuses are skipped.
+_ELEMENTS = {
+    **dict.fromkeys((Status.DETECTED, Status.ACCEPTED), ""),
+    **dict.fromkeys((Status.MISSED, Status.FALSE_KILL), "failure"),
+    Status.ERROR: "error",
+}
 
 
-def render(report: Json) -> str:
-    elements = _ELEMENTS | ({"undecided": "failure"} if "tests" in report else {})
-    groups = collections.defaultdict(list)
-    for entry in scores.entries_of(report):
-        groups[f"{entry['problem']}.{entry['family']}"].append(
-            (entry, elements.get(entry["status"], "skipped"))
-        )
-    root = ElementTree.Element(
-        "testsuites", {"name": "mutkern"} | _counts([p for own in groups.values() for p in own])
-    )
-    for name, own in groups.items():
-        suite = ElementTree.SubElement(root, "testsuite", {"name": printable(name)} | _counts(own))
-        for entry, element in own:
+def render(report: Report) -> str:
+    elements = _ELEMENTS | ({Status.UNDECIDED: "failure"} if report.counts_undecided else {})
+    cases = [(entry, elements.get(entry.status, "skipped")) for entry in report.entries]
+    suites = collections.defaultdict(list)
+    for entry, element in cases:
+        suites[f"{entry.problem}.{entry.family}"].append((entry, element))
+    root = ElementTree.Element("testsuites", _attributes("mutkern", cases))
+    for name, members in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", _attributes(name, members))
+        for entry, element in members:
             where = {
                 "classname": name,
-                "name": entry["id"],
+                "name": entry.id,
                 "file": text.path_of(report, entry),
-                "line": entry["line"],
+                "line": entry.line,
             }
             case = ElementTree.SubElement(suite, "testcase", {k: printable(str(v)) for k, v in where.items()})
             if element:
                 outcome = ElementTree.SubElement(case, element, message=printable(text.outcome(entry)))
-                outcome.text = None if element == "skipped" else printable(entry["diff"])
+                outcome.text = None if element == "skipped" else printable(entry.diff)
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _counts(cases: list[tuple[Json, str]]) -> dict[str, str]:
+def _attributes(name: str, cases: list[tuple[Entry, str]]) -> dict[str, str]:
     found = collections.Counter(element for _, element in cases)
-    counts = {
-        "tests": len(cases),
-        "failures": found["failure"],
-        "errors": found["error"],
-        "skipped": found["skipped"],
-    }
-    return {name: str(number) for name, number in counts.items()}
+    counts = {"failures": found["failure"], "errors": found["error"], "skipped": found["skipped"]}
+    return {"name": printable(name), "tests": str(len(cases))} | {key: str(n) for key, n in counts.items()}

@@ -15,25 +15,15 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from mutkern.files import Json, read_text
-from mutkern.report import advice, comparison, scores, text
+from mutkern.files import read_text
+from mutkern.model import Status
+from mutkern.report import advice, comparison, scores, summary, text
 from mutkern.report.formats import charts
+from mutkern.report.schema import Comparison, Counts, Entry, Report
 from mutkern.words import count, printable, rate
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_FOR_THE_SCRIPT = (
-    "id",
-    "problem",
-    "file",
-    "line",
-    "family",
-    "status",
-    "diff",
-    "reason",
-    "cause",
-    "symptom",
-    "severity",
-)
+_SCRIPT_FIELDS = "id problem file line family status diff reason cause symptom severity"
 
 
 @functools.cache
@@ -48,22 +38,23 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         finalize=finalize,
     )
-    environment.globals.update(text=text, advice=advice, scores=scores, charts=charts, rate=rate, count=count)
+    environment.globals.update(text=text, summary=summary, advice=advice, scores=scores, charts=charts)
+    environment.globals.update(rate=rate, count=count)
     environment.filters["prose"] = _prose
     return environment.get_template(name)
 
 
 def _prose(words: str) -> Markup:
-    """A browser would break 2.1e-06 after its minus, and it would read as another number."""
+    """Escapes text, and stops a browser from breaking a line inside a number such as 2.1e-06."""
     html = str(escape(printable(words)))
     return Markup(re.sub(r"\d(?:\.\d+)?e-\d+", r'<span class="whole">\g<0></span>', html))
 
 
-def render(report: Json) -> Iterator[str]:
-    """In pieces: whole copies of a large page would be the peak of an audit's memory."""
+def render(report: Report | Comparison) -> Iterator[str]:
+    """Yields the page in pieces. A whole copy of a large page would be the peak of an audit's memory use."""
     style, script = (read_text(_TEMPLATES / name) for name in ("style.css", "script.js"))
-    if "checkers" in report:
-        ranked = sorted(report["checkers"], key=lambda checker: -scores.total(checker)["detected"])
+    if isinstance(report, Comparison):
+        ranked = sorted(report.checkers, key=lambda checker: -scores.overall(checker).detected)
         return template("comparison.html").generate(
             report=report, style=Markup(style), comparison=comparison, ranked=ranked
         )
@@ -78,30 +69,25 @@ def render(report: Json) -> Iterator[str]:
     )
 
 
-def _data(report: Json) -> Iterator[str]:
-    """One JSON object. Many faults have the same witness, so each is there once."""
-    witnesses: dict[str, int] = {}
-    findings = {
-        name: index for index, finding in enumerate(report["findings"]) for name in finding["mutants"]
-    }
+def _data(report: Report) -> Iterator[str]:
+    """Yields the JSON object that the script reads. A witness that faults share is stored once."""
+    fields, witnesses = _SCRIPT_FIELDS.split(), dict[str, int]()
+    findings = {id: index for index, finding in enumerate(report.findings) for id in finding.mutants}
 
-    def row(entry: Json) -> list[Any]:
-        witness = entry["witness"] and witnesses.setdefault(
-            text.recipe_lines(entry["witness"]), len(witnesses)
-        )
-        return [*map(entry.get, _FOR_THE_SCRIPT), text.change(entry), witness, findings.get(entry["id"])]
+    def row(entry: Entry) -> list[Any]:
+        witness = entry.witness and witnesses.setdefault(text.recipe_lines(entry.witness), len(witnesses))
+        return [*entry.values(fields), text.change(entry), witness, findings.get(entry.id)]
 
     yield '{"rows":['
-    for index, entry in enumerate(scores.entries_of(report)):
+    for index, entry in enumerate(report.entries):
         yield ("," if index else "") + _compact(row(entry))
-    columns = [*_FOR_THE_SCRIPT, "change", "witness", "finding"]
-    sources = list(report["sources"].items())
-    wrong = ["missed", *["undecided"] * ("tests" in report), "rejected"]
-    about = {
-        "wrong": wrong,
-        "corpus": (report["provenance"] or {}).get("folder") or report["settings"]["corpus"],
+    rest = {
+        "columns": [*fields, "change", "witness", "finding"],
+        "witnesses": list(witnesses),
+        "sources": list(report.sources.items()),
+        "wrong": [Status.MISSED, *[Status.UNDECIDED] * report.counts_undecided, Status.FALSE_KILL],
+        "corpus": report.provenance.folder or report.settings.corpus,
     }
-    rest = {"columns": columns, "witnesses": list(witnesses), "sources": sources, **about}
     yield "]," + _compact(rest).removeprefix("{")
 
 
@@ -109,20 +95,17 @@ def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _weakest_families(report: Json) -> list[tuple[str, collections.Counter[str], int]]:
-    """With how many faults got through."""
-    rows = [
-        (n, c, c["faults"] + c["undecided"] - c["detected"])
-        for n, c in scores.rows(report).items()
-        if n != "all"
-    ]
-    return sorted((row for row in rows if row[2]), key=lambda row: -row[2] / (row[2] + row[1]["detected"]))[
-        :3
-    ]
+def _weakest_families(report: Report) -> list[tuple[str, Counts]]:
+    """Returns the three families with the lowest detection rates, among those that have survivors."""
+    weak = {
+        name: counts for name, counts in report.families.items() if counts.detected < counts.possible_faults
+    }
+    return sorted(weak.items(), key=lambda item: item[1].detected / item[1].possible_faults)[:3]
 
 
-def _worst_line(report: Json) -> tuple[tuple[str, int], int] | None:
-    misses = (m for m in report["mutants"] if m["status"] == "missed" and m["family"] != "cheat")
-    return next(
-        iter(collections.Counter((miss["file"], miss["line"]) for miss in misses).most_common(1)), None
+def _worst_line(report: Report) -> tuple[str, int, int] | None:
+    """Returns the file and line that has the most misses, and their number, unless no line has several."""
+    misses = collections.Counter(
+        (m.file, m.line) for m in report.mutants if m.status is Status.MISSED and m.family != "cheat"
     )
+    return next(((file, line, number) for (file, line), number in misses.most_common(1) if number > 1), None)
