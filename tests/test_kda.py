@@ -8,6 +8,7 @@ import torch
 from conftest import ROOT
 
 import mutkern
+from mutkern.corpus.edges import ragged
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.recipe import TensorFill
 from mutkern.device import choose, open_device
@@ -15,7 +16,7 @@ from mutkern.device.base import RunOptions
 from mutkern.device.runner import Runner
 from mutkern.model import FAMILIES
 from mutkern.selection import Catalogue
-from mutkern.witness.candidates import ragged, shared_pool
+from mutkern.witness.candidates import shared_pool
 from mutkern.witness.judge import MARGIN
 from mutkern.witness.state import ProblemState
 

@@ -1,6 +1,7 @@
 """Declaring problems, and the inputs made for them."""
 
 import hashlib
+import json
 
 import pytest
 import torch
@@ -8,11 +9,12 @@ from conftest import edit
 
 import mutkern
 from mutkern import Custom, Dim, Implementation, Integers, Offsets, Problem, Range, Tensor
+from mutkern.corpus.edges import ragged
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.recipe import Recipe, TensorFill
-from mutkern.witness.candidates import ragged, shared_pool, vary
+from mutkern.witness.candidates import long_inputs, shared_pool, vary
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.words import VALUES
 
@@ -106,6 +108,14 @@ def test_recipes_give_the_same_tensors_on_every_machine():
             for tensor in ragged(problem).with_fills(dict.fromkeys(problem.inputs, fill)).build(problem):
                 digest.update(str(tensor.stride()).encode() + tensor.double().contiguous().numpy().tobytes())
     assert digest.hexdigest()[:16] == "c813086b66a07865"
+
+
+def test_the_search_tries_the_inputs_that_the_stored_searches_tried():
+    """witnesses.json records how many inputs were tried, so their order must not change."""
+    recipes = [*shared_pool(KDA), *shared_pool(AWKWARD), *long_inputs(KDA, 4)]
+    recipes += [vary(KDA, recipe, str(step)) for step, recipe in enumerate(shared_pool(KDA))]
+    text = json.dumps([recipe.to_json() for recipe in recipes], sort_keys=True)
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "5ea0bfd93c0dc795"
 
 
 def test_every_pattern_has_a_description():

@@ -17,6 +17,7 @@ from conftest import ROOT, edit
 
 import mutkern
 from mutkern.audit.coverage import Coverage
+from mutkern.corpus.edges import ragged
 from mutkern.corpus.loader import load_corpus
 from mutkern.corpus.modules import execute
 from mutkern.corpus.patterns import PATTERNS
@@ -27,7 +28,6 @@ from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
 from mutkern.suite.codegen import case_source
 from mutkern.suite.emit import emit_harness
-from mutkern.witness.candidates import ragged
 from mutkern.witness.measure import relative_errors
 
 EXAMPLE = ROOT / "examples" / "softmax"

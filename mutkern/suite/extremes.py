@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable
 
 from mutkern.corpus.domain import Dim
+from mutkern.corpus.edges import MAX_BLOCK_SIZE, RESIDENT_BLOCKS
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe, TensorFill
 
 MIXED = "mixed"  # a pattern that only suites have: many kinds of value in one tensor
-LONG = 1024  # a block has no more threads
-MANY_TILES = 128  # about as many as a GPU runs at once
 
 Extreme = tuple[str, str]  # a dimension or tensor, or "" for the whole input, and what it reaches
 
@@ -57,8 +56,8 @@ def _of_size(dim: Dim, size: int) -> list[str]:
         "ragged": size % tile != 0 and size > tile,
         "several": size > tile,
         "many": size > 2 * tile,
-        "long": size >= min(dim.high, LONG + 1 if dim.tile else 33),
-        "very long": size > min(dim.high - tile, MANY_TILES * tile),
+        "long": size >= min(dim.high, MAX_BLOCK_SIZE + 1 if dim.tile else 33),
+        "very long": size > min(dim.high - tile, RESIDENT_BLOCKS * tile),
     }
     return [trait for trait, holds in tests.items() if holds]
 

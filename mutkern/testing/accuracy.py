@@ -27,7 +27,7 @@ def assert_accurate(problem: Problem, inputs: Sequence[torch.Tensor], result: An
     Raises ValueError for inputs on which the reference is not finite, or does not fit the outputs' dtypes.
     """
     wide, outputs, specs = widened(list(inputs)), as_tuple(result), problem.outputs
-    if (exact := answers(problem, wide)) is None:
+    if (exact := reference_outputs(problem, wide)) is None:
         raise ValueError(f"the reference of {problem.name} has no finite answer for these inputs")
     require(len(outputs) == len(specs), f"it must return {', '.join(specs)}")
     for number, ((name, spec), output) in enumerate(zip(specs.items(), outputs, strict=True)):
@@ -51,7 +51,7 @@ def assert_accurate(problem: Problem, inputs: Sequence[torch.Tensor], result: An
             require(error <= limit, f"{name} of shape {shape}: {kind} error {error:.1e}, limit {limit:.1e}")
 
 
-def answers(problem: Problem, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...] | None:
+def reference_outputs(problem: Problem, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...] | None:
     """The reference's outputs, unless one is not finite in its dtype."""
     if problem.reference is None:
         raise ValueError(f"{problem.name} has no reference to compare with")
@@ -87,7 +87,7 @@ def _allowances(
     found: list[Errors] = [(WORKING_MARGIN * working,) * MEASURES]
     for margin, others in near:
         try:
-            moved = answers(problem, others)
+            moved = reference_outputs(problem, others)
         except RuntimeError:  # a reference need not work in float32
             continue
         if moved is not None:

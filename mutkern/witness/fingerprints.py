@@ -11,6 +11,7 @@ from typing import Any
 from mutkern import cache
 from mutkern.compile import nvrtc
 from mutkern.compile.kernel import CompileError, Kernel
+from mutkern.corpus.edges import aligned
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -20,7 +21,7 @@ from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.mutate.embedded import is_cuda
 from mutkern.ptx.extract import fingerprint
-from mutkern.witness.candidates import aligned, shared_pool
+from mutkern.witness.candidates import shared_pool
 
 
 @dataclass(frozen=True)

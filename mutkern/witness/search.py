@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
+from mutkern.corpus.edges import slimmed
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
 from mutkern.model import SEVERE
-from mutkern.witness.candidates import long_inputs, sequences, shared_pool, slimmed, vary
+from mutkern.witness.candidates import long_inputs, sequences, shared_pool, vary
 from mutkern.witness.judge import Judge, Judgement
 
 DEFAULT_BUDGET = 200

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mutkern import cache
+from mutkern.corpus.edges import ragged
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.files import file_digest
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
-from mutkern.witness.candidates import huge_stride_inputs, ragged
+from mutkern.witness.candidates import huge_stride_inputs
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import Judgement
 from mutkern.witness.search import Search
