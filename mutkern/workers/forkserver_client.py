@@ -115,6 +115,7 @@ os.register_at_fork(after_in_child=_spare.clear)
 
 
 def _environment() -> dict[str, str]:
+    """Returns the environment variables that a fork server starts with."""
     # Triton's interpreter would bypass the compiler, and it hides the faults that matter most.
     inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     home = str(Path(__file__).parents[2])
@@ -123,6 +124,6 @@ def _environment() -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(path if home in path else [*path, home]),
         "PYTHONHASHSEED": "0",
         "MUTKERN_CACHE": str(cache.root()),
-        # One thread each: the workers fill the cores, and a sum's order must not depend on -j.
+        # One thread each: the workers already use all cores, and the order of a sum must not depend on -j.
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     }
