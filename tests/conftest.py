@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import os
 import shutil
@@ -40,10 +41,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """All pytest processes share one cache. It starts empty, unless MUTKERN_TEST_CACHE names one to keep."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MUTKERN_CACHE", str(shared / "cache"))
+        cache = Path(os.environ.get("MUTKERN_TEST_CACHE") or shared / "cache")
+        patch.setenv("MUTKERN_CACHE", str(cache.absolute()))
         for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
             patch.delenv(name, raising=False)
         yield
@@ -72,16 +75,21 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def command(tmp_path):
-    """Runs the real command in the test's folder. Whatever happens, it must not show a traceback."""
+def command(tmp_path, cli):
+    """Runs `mutkern` in the test's folder. Whatever happens, it must not show a traceback.
+
+    With environment variables it starts a new process, because libraries read them as they are imported.
+    Without them it runs in this process, which saves two imports of torch.
+    """
 
     def command(*arguments, **environment):
+        words = [sys.executable, "-m", "mutkern", *map(str, arguments)]
+        if not environment:
+            with contextlib.chdir(tmp_path):
+                result = cli(*arguments)
+            return subprocess.CompletedProcess(words, result.exit_code, result.stdout, result.stderr)
         result = subprocess.run(
-            [sys.executable, "-m", "mutkern", *map(str, arguments)],
-            cwd=tmp_path,
-            env=os.environ | environment,
-            capture_output=True,
-            text=True,
+            words, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
         )
         assert "Traceback" not in result.stderr
         return result
@@ -122,8 +130,8 @@ def is_running(pid):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch):
-    """The command, in this process and its working folder. That spares each call two imports of torch."""
+def cli(monkeypatch):
+    """Runs `mutkern` in this process and in its current folder, and returns click's result."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def cli(*arguments, **environment):
