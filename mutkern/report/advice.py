@@ -14,6 +14,7 @@ from mutkern.words import count, listed, rate
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
 _SHOWN_TOLERANCES = [float(f"1e-{power}") for power in range(1, 9)]
 _WIDTH = 110
+VARYING_HEADERS = ["id", "kind", "rejected", "95% interval", "runs for 99%"]
 
 
 def findings(report: Report) -> str:
@@ -48,7 +49,7 @@ def wrapped(start: str, text: str) -> str:
 
 def coverage(report: Report) -> str:
     if len(report.coverage) > _MOST_PROBLEMS:
-        return ""
+        return f"The page has {len(report.coverage)} tables of input coverage."
     tables = []
     for entry in report.coverage:
         rows = [[name, sizes_reached(dim.reached), dim.legal] for name, dim in entry.dims.items()]
@@ -104,11 +105,9 @@ def window_line(window: Window) -> str:
     )
 
 
-def rare_rejections(report: Report) -> str:
-    """Lists the variants that the checker rejects in some runs and accepts in others, the rarest first."""
-    repeated = [(entry, entry.repeats) for entry in (*report.mutants, *report.controls) if entry.repeats]
-    if not repeated:
-        return ""
+def varying_verdicts(report: Report) -> tuple[str, list[list[str]]]:
+    """Returns a sentence on --repeats, and a row for each variant whose verdict varied, the rarest first."""
+    repeated = [(entry, entry.repeats) for entry in report.entries if entry.repeats]
     varied = [(entry, odds) for entry, odds in repeated if 0 < odds.probability < 1]
     rows = [
         [
@@ -121,8 +120,12 @@ def rare_rejections(report: Report) -> str:
         for entry, odds in sorted(varied, key=lambda pair: pair[1].probability)[:_MOST_ROWS]
     ]
     title = f"In {report.settings.repeats} runs each, {len(varied)} of {len(repeated)} verdicts varied."
-    headers = ["", "", "rejected", "95% interval", "runs for 99%"]
-    return f"{title}\n{tabulate(rows, headers, disable_numparse=True)}" if rows else title
+    return title if repeated else "", rows
+
+
+def repeats(report: Report) -> str:
+    title, rows = varying_verdicts(report)
+    return f"{title}\n{tabulate(rows, VARYING_HEADERS, disable_numparse=True)}" if rows else title
 
 
 def warnings(report: Report) -> list[str]:

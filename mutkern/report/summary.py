@@ -21,7 +21,7 @@ def audit_summary(report: Report, folder: Path) -> str:
     headers, rows = family_table(report)
     table = tabulate(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)], disable_numparse=True)
     parts = [
-        "\n".join([*heading(report), *tests_note(report)]),
+        "\n".join(heading(report)),
         "\n".join([table, *simulation_note(report), *intervals_note(report)]),
         f"Mutants outside the rates: {left_out}.\n"
         f"Controls outside the rates: {text.tally(report.excluded_controls)}.",
@@ -30,9 +30,7 @@ def audit_summary(report: Report, folder: Path) -> str:
     if unreached := report.unreached_kernels:
         places = [[text.place(kernel, folder), kernel.name] for kernel in unreached]
         parts.append(f"Kernels that no test reaches ({len(places)}):\n{tabulate(places, tablefmt='plain')}")
-    parts += [
-        part(report) for part in (advice.findings, advice.rare_rejections, advice.tolerance, advice.coverage)
-    ]
+    parts += [part(report) for part in (advice.findings, advice.repeats, advice.tolerance, advice.coverage)]
     for title, entries in sections(report).items():
         listing = text.variant_table(entries[:_MOST_LISTED], folder)
         rest = f"\nThe report has the other {len(entries) - _MOST_LISTED}." * (len(entries) > _MOST_LISTED)
@@ -55,18 +53,16 @@ def caveats(run: Run) -> list[str]:
     lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
     if run.since and run.since.everything:
         lines.append(f"Every line is audited: {run.since.everything} has changed since {settings.since}.")
+    if settings.precision:
+        lines.append(f"The kernels are held to the precision of {settings.precision}.")
     if settings.preset:
         lines.append(
             "A preset follows a protocol, on this corpus and at small sizes. It is not the upstream code."
         )
+    if isinstance(run, Report) and (tests := run.tests):
+        skipped = f"; {len(tests.skipped)} were skipped" if tests.skipped else ""
+        lines.append(f"Tests: {len(tests.reaching)} of {tests.collected} reach the mutated files{skipped}.")
     return lines + [f"Assumed for {line}." for line in run.assumptions]
-
-
-def tests_note(report: Report) -> list[str]:
-    if not (tests := report.tests):
-        return []
-    skipped = f"; {len(tests.skipped)} were skipped" if tests.skipped else ""
-    return [f"Tests: {len(tests.reaching)} of {tests.collected} reach the mutated files{skipped}."]
 
 
 def family_table(report: Report) -> tuple[list[str], list[list[object]]]:

@@ -40,7 +40,7 @@ def _comparison(report: Comparison) -> list[str]:
 
 def _audit(report: Report) -> list[str]:
     parts = [f"**{escaped(summary.headline(report))}**"]
-    parts += map(escaped, [*summary.heading(report), *summary.tests_note(report)])
+    parts += map(escaped, summary.heading(report))
     parts.append(_table(*summary.family_table(report)))
     parts += map(
         escaped, [*summary.simulation_note(report), *summary.intervals_note(report), *advice.warnings(report)]
@@ -50,6 +50,8 @@ def _audit(report: Report) -> list[str]:
             "### Findings",
             "\n".join(f"1. {escaped(f.text)} **Remedy:** {escaped(f.remedy)}" for f in findings),
         ]
+    title, rows = advice.varying_verdicts(report)
+    parts += [escaped(title), _table(advice.VARYING_HEADERS, rows) if rows else ""]
     for title, entries in summary.sections(report).items():
         rows = [[f"{e.file}:{e.line}", e.id, e.cause or "", text.change(e)] for e in entries[:_MOST_ROWS]]
         parts += [

@@ -23,7 +23,7 @@ from mutkern.report.schema import Comparison, Counts, Entry, Report
 from mutkern.words import count, printable, rate
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SCRIPT_FIELDS = "id problem file line family status diff reason cause symptom severity"
+_SCRIPT_FIELDS = "id problem file line family status diff reason cause symptom severity test"
 
 
 @functools.cache
@@ -86,7 +86,8 @@ def _data(report: Report) -> Iterator[str]:
         "witnesses": list(witnesses),
         "sources": list(report.sources.items()),
         "wrong": [Status.MISSED, *[Status.UNDECIDED] * report.counts_undecided, Status.FALSE_KILL],
-        "corpus": report.provenance.folder or report.settings.corpus,
+        # The witness of a library's mutant belongs to a mutant of the corpus, which has another id.
+        "corpus": None if report.settings.mutate else report.provenance.folder or report.settings.corpus,
     }
     yield "]," + _compact(rest).removeprefix("{")
 

@@ -59,12 +59,13 @@ function mutant(entry) {
   return folded("mutant", summary, () => {
     const parts = [diff(entry)];
     if (entry.reason) parts.push(element("p", "", entry.reason));
+    if (entry.test) parts.push(element("p", "", `Failing test: ${entry.test}`));
     if (entry.witness !== null) {
       const size = entry.severity && entry.severity < 1e29 ? `, by up to ${entry.severity.toExponential(1)}` : "";
       parts.push(element("p", "", `Witness (${entry.symptom}${size}):`), element("pre", "", data.witnesses[entry.witness]));
     }
     const links = element("p", "filters", link("In the source", { file: entry.file, line: entry.line }, "#source"));
-    if (entry.witness !== null) links.append(element("code", "", `mutkern replay ${entry.id} --corpus ${data.corpus}`));
+    if (entry.witness !== null && data.corpus) links.append(element("code", "", `mutkern replay ${entry.id} --corpus ${data.corpus}`));
     return [...parts, links];
   });
 }
