@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
     from mutkern.corpus.values import Custom, Integers, Offsets, Range, UnitRows
-    from mutkern.device.runner import launch
-    from mutkern.device.schedules import with_schedule
+    from mutkern.device.runner import launch, with_schedule
     from mutkern.errors import BaselineError, MutkernError
     from mutkern.imported.settings import Imported
 
@@ -78,8 +77,7 @@ _HOMES = {
     "build_suite": "api.suite",
     "Command": "command",
     "Imported": "imported.settings",
-    "launch": "device.runner",
-    "with_schedule": "device.schedules",
+    **dict.fromkeys(("launch", "with_schedule"), "device.runner"),
 }
 
 

@@ -1,6 +1,6 @@
 """The private and undocumented interfaces of torch, Triton, NumPy and CuPy that mutkern depends on.
 
-Any release of those packages may change them. They are therefore named only here, and
+Any release of those packages may change them. They are therefore named only here and in monkeypatches.py, and
 tests/test_private_api.py checks each one against the installed versions.
 
 Importing this module imports torch and Triton, so code that only reads reports must not import it.
@@ -8,10 +8,8 @@ Importing this module imports torch and Triton, so code that only reads reports 
 
 from __future__ import annotations
 
-import contextlib
 import random
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,8 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device, _python_dispatch, _pytree
 from triton.backends.nvidia.compiler import CUDABackend as CUDABackend
-from triton.runtime import driver
 from triton.runtime.cache import FileCacheManager as FileCacheManager
 from triton.runtime.cache import triton_key as triton_key
-
-from mutkern.patching import patched
 
 # torch
 
@@ -73,28 +68,10 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
         return False
 
 
-def without_importing_extensions() -> contextlib.AbstractContextManager[None]:
-    """A context in which `cpp_extension.load` and `load_inline` build a module, but do not import it."""
-    from torch.utils import cpp_extension
-
-    return patched(cpp_extension, _import_module_from_library=lambda *_: None)
-
-
 # Triton
 
 # Triton reports a failure in one of its MLIR passes as a plain RuntimeError with this text.
 TRITON_PASS_FAILURE = "PassManager::run failed"
-
-
-@contextlib.contextmanager
-def triton_driver(replacement: object) -> Iterator[None]:
-    """Makes Triton load and launch its kernels through another driver object."""
-    previous = driver._active  # the public `driver.active` would look for a GPU if no driver is set yet
-    driver.set_active(replacement)
-    try:
-        yield
-    finally:
-        driver.set_active(previous)
 
 
 # NumPy and CuPy

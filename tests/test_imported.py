@@ -141,7 +141,7 @@ def test_stored_tensors_pin_a_problem_to_its_workload(tmp_path):
             "solutions/rmsnorm_triton.json",
             '"triton"',
             '"tilelang"',
-            "rmsnorm_triton is left out, being tilelang",
+            "rmsnorm_triton is left out, because it is written in tilelang",
         ),
     ],
 )

@@ -22,7 +22,7 @@ from torch.utils import cpp_extension
 from triton.runtime.autotuner import Autotuner
 
 import mutkern
-from mutkern import private_api
+from mutkern import monkeypatches, private_api
 from mutkern.compile import triton as triton_compiler
 from mutkern.device.interop import fake_cuda
 from mutkern.patching import patched
@@ -114,7 +114,7 @@ def test_the_small_helpers_of_torch():
 
 def test_an_extension_is_imported_by_the_function_that_we_replace():
     assert "_import_module_from_library(" in inspect.getsource(cpp_extension._jit_compile)
-    with private_api.without_importing_extensions():
+    with monkeypatches.without_importing_extensions():
         assert cpp_extension._import_module_from_library("absent", "/absent", True) is None
 
 
@@ -146,14 +146,14 @@ def fill(x, value, BLOCK: tl.constexpr):
 
 def test_triton_compiles_and_launches_through_our_driver():
     """This covers make_cubin, the cache manager, load_binary's result and the launcher's arguments."""
-    before, launches, x = private_api.driver._active, [], torch.zeros(32)
+    before, launches, x = triton.runtime.driver._active, [], torch.zeros(32)
     with triton_compiler.routed(89, 2**16, lambda *launch: launches.append(launch)):
         fill[(3,)](x, 2.5, BLOCK=32, num_warps=2)
     ((kernel, grid, threads, _, arguments),) = launches
     assert (grid, threads, arguments[1:]) == ((3, 1, 1), 64, [2.5, None, None]) and arguments[0] is x
     # Triton adds two pointers to scratch memory after the kernel's parameters.
     assert len(re.findall(r"[(,]\s*\.param ", kernel.ptx)) == len(kernel.parameters) == 4
-    assert private_api.driver._active is before
+    assert triton.runtime.driver._active is before
     assert triton.__version__ in private_api.triton_key()
 
 
@@ -221,4 +221,19 @@ def test_no_other_module_names_a_private_interface():
         if (names := private_names(path.read_text()))
     }
     assert {"torch._C", "torch.utils._pytree", "cupy.random._generator"} <= set(found.pop("private_api.py"))
-    assert found == {}
+    assert found == {"monkeypatches.py": ["driver._active"]}
+
+
+def test_no_other_module_patches_torch_triton_or_cupy():
+    patch = re.compile(r"\bpatched\(\s*(torch|triton|cupy|cpp_extension|[A-Z]\w+(?<!SourceFileLoader))\b")
+    found = {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if path.relative_to(PACKAGE).parts[0] not in NOT_YET_CHECKED and patch.search(path.read_text())
+    }
+    assert found == {"monkeypatches.py"}
+
+
+def test_the_launch_of_a_triton_kernel_can_be_replaced():
+    with monkeypatches.triton_launch(lambda kernel, *args, grid, warmup: (kernel, args, grid)):
+        assert fill[(3,)](1, 2) == (fill, (1, 2), (3,))

@@ -10,6 +10,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
+from mutkern import monkeypatches
 from mutkern.patching import patched
 
 _run = Autotuner.run
@@ -43,7 +44,7 @@ def frozen(
         on_choice(kernel, key, str(tuner.best_config))
         return result
 
-    with patched(Autotuner, run=run):
+    with monkeypatches.triton_autotuner(run):
         yield
 
 

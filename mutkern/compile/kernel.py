@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+Dim3 = tuple[int, int, int]
+
 
 class CompileError(Exception):
     """The source does not compile. The message is the compiler's first complaint."""

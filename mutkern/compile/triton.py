@@ -17,16 +17,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
 
-from mutkern import cache
-from mutkern.compile.kernel import CompileError, Kernel, Parameter
-from mutkern.patching import patched
-from mutkern.private_api import CUDABackend, FileCacheManager, triton_driver, triton_key
+from mutkern import cache, monkeypatches
+from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
+from mutkern.private_api import CUDABackend, FileCacheManager, triton_key
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
 
-Grid = tuple[int, int, int]
 # Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
-LaunchCallback = Callable[[Kernel, Grid, int, int, list[Any]], None]
+LaunchCallback = Callable[[Kernel, Dim3, int, int, list[Any]], None]
 
 _SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _PROPERTIES = {"multiprocessor_count": 16, "max_num_regs": 65536, "warpSize": 32}
@@ -46,8 +44,7 @@ def routed(arch: int, shared_limit: int, launcher: LaunchCallback) -> Iterator[N
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
         knobs.compilation.disable_line_info = True
         knobs.compilation.store_binary_only = True
-        replacement = _Driver(arch, shared_limit, launcher)
-        with patched(CUDABackend, make_cubin=_extract_instead_of_assembling), triton_driver(replacement):
+        with monkeypatches.triton_backend(_Driver(arch, shared_limit, launcher), _extract_ptx):
             yield
 
 
@@ -64,7 +61,7 @@ def _root_cause(error: BaseException) -> str:
     return str(getattr(error, "error_message", None) or error).strip().splitlines()[-1]
 
 
-def _extract_instead_of_assembling(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
+def _extract_ptx(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
     return extract(syntax.parse(ptx), metadata["name"]).encode()
 
 

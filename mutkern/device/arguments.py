@@ -49,9 +49,10 @@ def is_cupy(value: object) -> bool:
     return type(value).__module__.partition(".")[0] == "cupy"
 
 
-def storage_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """All the memory behind a tensor, including what lies between and around its elements."""
-    return torch.zeros(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+def storage_bytes(tensor: torch.Tensor | torch.UntypedStorage) -> torch.Tensor:
+    """A byte view of all the memory behind a tensor, including what lies between and around its elements."""
+    storage = tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else tensor
+    return torch.zeros(0, dtype=torch.uint8, device=tensor.device).set_(storage)
 
 
 def copy_of(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import errno
+import math
 import re
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from mutkern.compile.kernel import Dim3 as Dim3
 from mutkern.compile.kernel import Kernel
 from mutkern.errors import MachineError, is_disk_full
 from mutkern.ptx.syntax import PtxError
@@ -16,13 +18,11 @@ from mutkern.ptx.syntax import PtxError
 if TYPE_CHECKING:
     import torch
 
-Dim3 = tuple[int, int, int]
-
 SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
 SIMULATED_SHARED_LIMIT = 99 * 1024
 GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
 UNLIMITED = 2**31  # as a step limit: that of an original
-SHARED_GRANULE = 128  # a GPU allots shared memory in these units
+_SHARED_ALLOCATION_UNIT = 128
 
 
 class KernelCrash(RuntimeError):
@@ -134,6 +134,11 @@ class Launch:
     other_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
     may_race: bool = False
 
+    @property
+    def warps(self) -> int:
+        """The number of warps in each block."""
+        return round_up(math.prod(self.block), 32) // 32
+
     def pack(self, addresses: list[int]) -> list[bytes]:
         return [
             (addresses[a.buffer] + a.offset).to_bytes(8, "little") if isinstance(a, Pointer) else a
@@ -158,6 +163,17 @@ class Device(Protocol):
         """
 
     def load(self, kernel: Kernel) -> LoadedKernel: ...
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def allocated_shared_bytes(requested: int, limit: int) -> int:
+    """The shared memory that a GPU allocates for a block. Raises KernelCrash if that exceeds the limit."""
+    if (total := round_up(requested, _SHARED_ALLOCATION_UNIT)) > limit:
+        raise KernelCrash(f"{total} bytes of shared memory exceed the limit of {limit}")
+    return total
 
 
 def guard_before(buffer: torch.Tensor) -> int:

@@ -12,13 +12,9 @@ from torch.overrides import TorchFunctionMode
 from mutkern.device.arguments import storage_bytes
 from mutkern.private_api import active_torch_modes, deterministic_mode_fills_memory, set_active_torch_modes
 
-_UNINITIALISED = (
-    torch.empty,
-    torch.empty_like,
-    torch.empty_strided,
-    torch.Tensor.new_empty,
-    torch.Tensor.new_empty_strided,
-)
+# The operators of torch that allocate a tensor without writing to it.
+UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_ALLOCATORS = [getattr(torch.Tensor if name.startswith("new_") else torch, name) for name in UNINITIALISED]
 
 
 class FreshMemory(TorchFunctionMode):
@@ -28,7 +24,7 @@ class FreshMemory(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _UNINITIALISED:
+        if func in _ALLOCATORS:
             fill_fresh(result, self.fill)
         return result
 

@@ -7,6 +7,7 @@ import math
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ import torch
 from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
 from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import SCHEDULES
+from mutkern.device import choose, open_device
 from mutkern.device.arguments import as_dim3, bind
 from mutkern.device.base import Device, Dim3, LoadedKernel, RunOptions, StepLimitReached, Trace
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
@@ -67,6 +70,25 @@ def launch(
     )
     unit = nvrtc.Unit(file, sources[file], kernel, call.runner.device.arch, headers)
     call.runner.launch_cuda(unit, as_dim3("grid", grid), as_dim3("block", block), shared, args)
+
+
+def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., Any]:
+    """The kernel with its warps held back, in a "forward", "reverse" or "shuffled" order, to show races.
+
+    Outside an audit it reaches the Triton kernels that `kernel` launches, and leaves any others as they are.
+    """
+    if schedule not in SCHEDULES:
+        raise MutkernError(f"there is no schedule {schedule!r}; there are: {', '.join(SCHEDULES)}")
+    if (method := getattr(kernel, "with_schedule", None)) is not None:
+        rescheduled: Callable[..., Any] = method(schedule)
+        return rescheduled
+
+    def run_with_schedule(*inputs: Any) -> Any:
+        on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
+        device = open_device(choose("cuda" if on_gpu else "cpu"))
+        return Runner(Program(Path(), ()), device, function=kernel)(inputs, RunOptions(schedule=schedule))[0]
+
+    return run_with_schedule
 
 
 class Runner:
@@ -164,7 +186,7 @@ class Runner:
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
             self._loaded[kernel.ptx](bound, call.run_options, call.trace)
-            call.trace.cost += call.trace.steps * math.prod(grid) * -(-math.prod(block) // 32)
+            call.trace.cost += call.trace.steps * math.prod(grid) * bound.warps
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

@@ -20,7 +20,7 @@ from mutkern.imported import flashinfer, kernelbench
 from mutkern.imported.declaration import Declaration, identifier, make_problem
 from mutkern.imported.settings import Imported
 
-_HEAD = "from mutkern.imported.convert import"
+_HEAD, _LOAD = "from mutkern.imported.convert import", "kernel = load_solution(__file__, "
 
 
 def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str]]:
@@ -43,10 +43,7 @@ def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str
     for name, text in files.items():
         if not (root / name).is_file() or (root / name).read_bytes() != text.encode():
             write_atomically(root / name, text.encode())
-    return root, [
-        *notes,
-        *(f"{problem.name}: {line}" for problem in declared for line in problem.assumptions),
-    ]
+    return root, notes + [f"{problem.name}: {line}" for problem in declared for line in problem.assumptions]
 
 
 def _files(declared: Declaration) -> dict[str, str]:
@@ -56,9 +53,7 @@ def _files(declared: Declaration) -> dict[str, str]:
         arguments = json.dumps([declared.format, declared.origin, details])
         # Inside a string, where no rule looks. CUDA's keywords are escaped for the same reason.
         arguments = arguments.replace("__", "\\u005f_")
-        files[f"{home}/{launch}"] = (
-            f"{_HEAD} load_solution\n\nkernel = load_solution(__file__, {arguments!r})\n"
-        )
+        files[f"{home}/{launch}"] = f"{_HEAD} load_solution\n\n{_LOAD}{arguments!r})\n"
         files |= sources
         implementations.append([launch, *(f"../{file}" for file in sources)])
     data = json.dumps([dataclasses.asdict(declared) | {"solutions": {}}, implementations])
@@ -88,7 +83,7 @@ def write_for_harness(program: Program, folder: Path) -> tuple[Program, dict[str
     (_, launch), *sources = program.sources
     if not launch.startswith(_HEAD):
         return None
-    *_, data = (node.value for node in ast.walk(ast.parse(launch)) if isinstance(node, ast.Constant))
+    *_, data = (n.value for n in ast.walk(ast.parse(launch)) if isinstance(n, ast.Constant))
     format, origin, details = json.loads(str(data))
     texts = {name.removeprefix("../"): text for name, text in sources}
     (solution, solution_text), (problem, problem_text) = _runtime(format).as_files(origin, details, texts)

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -23,20 +23,42 @@ _TILE = 32
 _BELOW_FLOAT64 = (torch.float32, torch.float16, torch.bfloat16)
 
 
+class TensorSpec(NamedTuple):
+    """An input or output of an imported problem. JSON stores it as a list."""
+
+    shape: str
+    dtype: str
+    kind: str = ""  # of an input's legal values: "range", "integers" or "stored"
+    values: Any = ()  # the lowest and highest value, or the file and key of a stored tensor
+
+    def to_tensor(self) -> Tensor:
+        if not self.kind:
+            return Tensor(self.shape, dtype=getattr(torch, self.dtype))
+        legal: Values = Custom(lambda _: stored_tensor(*self.values).clone())
+        if self.kind != "stored":
+            legal = Range(*self.values) if self.kind == "range" else Integers(*map(int, self.values))
+        return Tensor(self.shape, legal, dtype=getattr(torch, self.dtype), contiguous=True)
+
+
 @dataclass
 class Declaration:
     name: str
     format: str  # the module of this package that runs it
     origin: dict[str, Any]  # the problem as its own benchmark has it
     dims: dict[str, tuple[int, int]] = field(default_factory=dict)
-    # Shape, dtype, and for an input "range" or "integers" with two ends, or "stored" with a file and a key.
-    inputs: dict[str, tuple[Any, ...]] = field(default_factory=dict)
-    outputs: dict[str, tuple[str, str]] = field(default_factory=dict)
+    inputs: dict[str, TensorSpec] = field(default_factory=dict)
+    outputs: dict[str, TensorSpec] = field(default_factory=dict)
     # By name: what its launch code is told, and the text of each of its files, by path in the corpus.
     solutions: dict[str, tuple[dict[str, Any], dict[str, str]]] = field(default_factory=dict)
     tf32: bool = False
     max_elements: int = 0
     assumptions: list[str] = field(default_factory=list)
+
+    def describe_values(self) -> Iterator[str]:
+        """Yields a phrase for the legal values of each input, such as "x from -3 to 3"."""
+        for name, spec in self.inputs.items():
+            values = "as stored" if spec.kind == "stored" else "from {:.3g} to {:.3g}".format(*spec.values)
+            yield f"{name} {values}"
 
     def allow_tf32_if_used(self, texts: list[str], is_convolution: bool = False) -> None:
         """Triton's products and cuDNN's convolutions use it unless they are told not to."""
@@ -52,28 +74,16 @@ def identifier(name: str) -> str:
 
 def make_problem(declared: Declaration, reference: Callable[..., Any], files: list[list[str]]) -> Problem:
     dims = {n: Dim(a, b, tile=_TILE if a < b >= 2 * _TILE else None) for n, (a, b) in declared.dims.items()}
-    inputs = {
-        name: Tensor(shape, _values(*values), dtype=getattr(torch, dtype), contiguous=True)
-        for name, (shape, dtype, *values) in declared.inputs.items()
-    }
     return Problem(
         name=declared.name,
         dims=dims,
-        inputs=inputs,
-        outputs={
-            n: Tensor(shape, dtype=getattr(torch, dtype)) for n, (shape, dtype) in declared.outputs.items()
-        },
+        inputs={name: TensorSpec(*spec).to_tensor() for name, spec in declared.inputs.items()},
+        outputs={name: TensorSpec(*spec).to_tensor() for name, spec in declared.outputs.items()},
         reference=reference,
         implementations=[Implementation(*paths) for paths in files],
         precision=Precision(tf32=declared.tf32),
         max_work=max(4 * declared.max_elements, 8 * math.prod(dim.low for dim in dims.values())),
     )
-
-
-def _values(kind: str, first: Any, second: Any) -> Values:
-    if kind == "stored":
-        return Custom(lambda _: stored_tensor(first, second).clone())
-    return Range(first, second) if kind == "range" else Integers(int(first), int(second))
 
 
 @functools.lru_cache(maxsize=32)

@@ -13,7 +13,7 @@ import torch
 
 from mutkern.errors import MutkernError
 from mutkern.files import Json, read_text
-from mutkern.imported.declaration import Declaration, identifier, stored_tensor
+from mutkern.imported.declaration import Declaration, TensorSpec, identifier, stored_tensor
 from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
 from mutkern.words import count, listed
 
@@ -30,20 +30,20 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
     axes, inputs = list[str](), list[str]()
     for path, definition in _documents(root / "definitions"):
         try:
-            name, matching = definition["name"], []
-            for _, solution in solutions:
-                if solution.get("definition") == name:
-                    matching.append(solution)
+            name = definition["name"]
+            matching = [solution for _, solution in solutions if solution.get("definition") == name]
             if not matching:
                 continue
             axes += [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
             inputs += definition["inputs"]
-            usable = [solution for solution in matching if solution["spec"]["language"] in _LANGUAGES]
-            notes += [
-                f"{name}: {s['name']} is left out, being {s['spec']['language']}"
-                for s in matching
-                if s not in usable
-            ]
+            usable = []
+            for solution in matching:
+                if (language := solution["spec"]["language"]) in _LANGUAGES:
+                    usable.append(solution)
+                else:
+                    notes.append(
+                        f"{name}: {solution['name']} is left out, because it is written in {language}"
+                    )
             cases = [line["workload"] for _, line in workloads if line.get("definition") == name]
             cases = [case for case in cases if _is_within(case, settings)]
             if why := _why_unusable(definition, cases):
@@ -111,10 +111,8 @@ def _declare(
 ) -> Declaration:
     root, is_fixed = Path(settings.path).resolve(), _has_fixed_sizes(definition, workloads)
     name = identifier(definition["name"] + (f"_{workloads[0]['uuid'][:8]}" if is_fixed else ""))
-    declared = Declaration(
-        name, "flashinfer", {"definition": definition, "workloads": workloads, "root": str(root)}
-    )
-    declared.max_elements, axis_text = settings.max_elements, {}
+    origin = {"definition": definition, "workloads": workloads, "root": str(root)}
+    declared, axis_text = Declaration(name, "flashinfer", origin, max_elements=settings.max_elements), {}
     used = {axis for spec in definition["inputs"].values() for axis in spec["shape"] or ()}
     for axis, spec in definition["axes"].items():
         sizes = [spec["value"]] if spec["type"] == "const" else [w["axes"][axis] for w in workloads]
@@ -122,20 +120,18 @@ def _declare(
         axis_text[axis] = axis if axis in used else str(sizes[0])
         if axis in used:
             declared.dims[axis] = asked or (min(sizes), max(sizes))
-    stated = [f"{axis} from {low} to {high}" for axis, (low, high) in declared.dims.items() if low < high]
+
+    def tensor_spec(spec: Json, *values: Any) -> TensorSpec:
+        return TensorSpec(" ".join(axis_text[axis] for axis in spec["shape"] or ()), spec["dtype"], *values)
+
     for input, spec in definition["inputs"].items():
         given = [workload["inputs"].get(input, {"type": "random"}) for workload in workloads]
-        kind, *ends = values = _values(declared, spec["dtype"], given, root, input, settings)
-        declared.inputs[input] = (
-            " ".join(axis_text[axis] for axis in spec["shape"] or ()),
-            spec["dtype"],
-            *values,
+        declared.inputs[input] = tensor_spec(
+            spec, *_values(declared, spec["dtype"], given, root, input, settings)
         )
-        stated.append(
-            f"{input} as stored" if kind == "stored" else f"{input} from {ends[0]:.3g} to {ends[1]:.3g}"
-        )
-    for output, spec in definition["outputs"].items():
-        declared.outputs[output] = (" ".join(axis_text[axis] for axis in spec["shape"] or ()), spec["dtype"])
+    declared.outputs = {output: tensor_spec(spec) for output, spec in definition["outputs"].items()}
+    stated = [f"{axis} from {low} to {high}" for axis, (low, high) in declared.dims.items() if low < high]
+    stated += declared.describe_values()
     scope = "the sizes of this one workload" if is_fixed else count(len(workloads), "workload")
     declared.assumptions.append(f"going by {scope}, legal inputs are contiguous, with {listed(stated)}")
     for solution in solutions:
@@ -146,7 +142,7 @@ def _declare(
 
 def _values(
     declared: Declaration, dtype: str, given: list[Json], root: Path, name: str, settings: Imported
-) -> tuple[Any, ...]:
+) -> tuple[str, Any]:
     is_real = "float" in dtype
     kind, first = "range" if is_real else "integers", given[0]
     if first["type"] == "safetensors":
@@ -154,16 +150,16 @@ def _values(
         # So that a changed file makes another problem.
         content = tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
         declared.origin.setdefault("stored", []).append(hashlib.sha256(content).hexdigest())
-        return "stored", path, first["tensor_key"]
+        return "stored", (path, first["tensor_key"])
     if first["type"] == "scalar":
         numbers = torch.tensor([each["value"] for each in given]).to(getattr(torch, dtype)).double()
-        return kind, *(given_range(settings, name, False) or (float(numbers.min()), float(numbers.max())))
+        return kind, given_range(settings, name, False) or (float(numbers.min()), float(numbers.max()))
     drawn = (
         (_FP8_RANGE if "float8" in dtype else _NORMAL_RANGE)
         if is_real
         else _INTEGERS.get(dtype, (-1024, 1023))
     )
-    return kind, *(given_range(settings, name, is_real) or drawn)
+    return kind, given_range(settings, name, is_real) or drawn
 
 
 def _solution(solution: Json) -> tuple[Json, dict[str, str]]:

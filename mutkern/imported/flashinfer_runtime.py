@@ -15,6 +15,7 @@ import torch
 from mutkern import cache
 from mutkern.corpus.modules import execute
 from mutkern.device.interop.extensions import load_tvm_ffi
+from mutkern.device.interop.host_build import SOURCE_SUFFIXES
 from mutkern.files import Json
 from mutkern.imported.declaration import in_float64
 
@@ -70,7 +71,7 @@ def _entry_point(package: Path, solution: Json) -> Any:
         sys.path[:0] = [str(package.parent), str(package)]
         module = ".".join((package.name, *Path(file).with_suffix("").parts))
         return getattr(importlib.import_module(module), name)
-    sources = [package / path for path in solution["sources"] if path.endswith((".cu", ".cpp", ".cc", ".c"))]
+    sources = [package / path for path in solution["sources"] if path.endswith(SOURCE_SUFFIXES)]
     if solution["spec"].get("binding") != "torch":
         return getattr(load_tvm_ffi(sources), name)
     from torch.utils import cpp_extension

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
+from mutkern.device.runner import as_tuple
 from mutkern.errors import MutkernError, describe
 from mutkern.files import read_text
 from mutkern.imported.constants import constants, with_constants
-from mutkern.imported.declaration import Declaration, identifier
+from mutkern.imported.declaration import Declaration, TensorSpec, identifier
 from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.imported.kernelbench_sizes import Sample, describe_shapes, scaled_down
 from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
@@ -41,24 +42,23 @@ def is_kernelbench(settings: Imported) -> bool:
 
 def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
     texts = {file: read_text(file) for file in (*_python_files(settings), *map(Path, settings.solutions))}
-    for file in map(Path, settings.solutions):
-        if not _SOLUTION.search(texts[file]):
+    given = list(map(Path, settings.solutions))
+    solutions = [file for file, text in texts.items() if _SOLUTION.search(text)]
+    for file in given:
+        if file not in solutions:
             raise MutkernError(
-                f"{file}: a KernelBench solution defines the class ModelNew, and this does not"
+                f"{file}: a KernelBench solution defines the class ModelNew; this file does not"
             )
-    solutions = list(map(Path, settings.solutions)) or [
-        f for f, text in texts.items() if _SOLUTION.search(text)
-    ]
-    problems = [f for f, text in texts.items() if _PROBLEM.search(text) and not _SOLUTION.search(text)]
-    if not problems or not solutions:
-        missing = (
-            "solution, which defines ModelNew. Name one with --solution"
-            if problems
-            else "problem, with Model"
+    problems = [file for file, text in texts.items() if _PROBLEM.search(text) and file not in solutions]
+    if not problems:
+        raise MutkernError(f"{settings.path}: there is no KernelBench problem, which defines Model")
+    if not solutions:
+        hint = "Name one with --solution"
+        raise MutkernError(
+            f"{settings.path}: there is no KernelBench solution, which defines ModelNew. {hint}"
         )
-        raise MutkernError(f"{settings.path}: there is no KernelBench {missing}")
     pairs: dict[Path, list[Path]] = {}
-    for solution in solutions:
+    for solution in given or solutions:
         pairs.setdefault(_problem_of(solution, problems), []).append(solution)
     declared = []
     for problem, files in pairs.items():
@@ -120,14 +120,10 @@ def _declare(name: str, source: str, solutions: dict[str, str], settings: Import
     _declare_inputs(declared, sample, shapes, settings)
     outputs = zip(sample.outputs, shapes[len(declared.inputs) :], strict=True)
     for i, (output, shape) in enumerate(outputs):
-        declared.outputs[f"output{i or ''}"] = (shape, _dtype(output))
+        declared.outputs[f"output{i or ''}"] = TensorSpec(shape, _dtype(output))
     for file, text in solutions.items():
         # A solution may carry a copy of the problem's constants.
-        copied = {
-            constant: sizes[constant]
-            for constant, n in constants(text).items()
-            if published.get(constant) == n
-        }
+        copied = {key: sizes[key] for key, value in constants(text).items() if published.get(key) == value}
         declared.solutions[file.removesuffix(".py")] = ({"file": file}, {file: with_constants(text, copied)})
     convolves = any(isinstance(m, ConvolutionModule) for m in sample.model.modules())
     declared.allow_tf32_if_used(list(solutions.values()), convolves)
@@ -140,20 +136,21 @@ def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], se
     tensors = {n: x for n, x in zip(names, sample.arguments, strict=False) if isinstance(x, torch.Tensor)}
     # A logarithm, say, rules out the other sign.
     negated = [-_RANGE_FACTOR * x.double() if x.is_floating_point() else x for x in tensors.values()]
-    takes_both_signs = all(y.isfinite().all() for y in Reference(declared.origin).outputs(*negated))
-    stated = []
+    takes_both_signs = all(y.isfinite().all() for y in as_tuple(Reference(declared.origin)(*negated)))
     for (name, x), shape in zip(tensors.items(), shapes, strict=False):
         ends: Any = given_range(settings, name, x.is_floating_point())
         if ends is None and x.is_floating_point() and not torch.equal(x, x.round()):
             limit = _RANGE_FACTOR * float(f"{float(x.abs().max()):.1g}")
             ends = (-limit, limit) if takes_both_signs else tuple(float(end) for end in x.aminmax())
         ends = ends or (int(x.min()), int(x.max()))
-        declared.inputs[name] = (shape, _dtype(x), "range" if x.is_floating_point() else "integers", *ends)
-        stated.append(f"{name} from {ends[0]:.3g} to {ends[1]:.3g}")
-    fixed = (
-        "only these sizes" if all(low == high for low, high in declared.dims.values()) else "the sizes given"
+        kind = "range" if x.is_floating_point() else "integers"
+        declared.inputs[name] = TensorSpec(shape, _dtype(x), kind, ends)
+    is_fixed = all(low == high for low, high in declared.dims.values())
+    sizes, values = (
+        "only these sizes" if is_fixed else "the sizes given",
+        listed([*declared.describe_values()]),
     )
-    declared.assumptions.append(f"legal inputs are contiguous, of {fixed}, with {listed(stated)}")
+    declared.assumptions.append(f"legal inputs are contiguous, of {sizes}, with {values}")
 
 
 def _dtype(tensor: torch.Tensor) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from mutkern.corpus.modules import compile_as, execute
-from mutkern.device.runner import as_tuple
 from mutkern.imported.declaration import in_float64
 
 SEED = 42  # the evaluator's. No weights are copied: both models are built after it
@@ -48,9 +47,6 @@ class Reference:
     def _model(self) -> Any:
         problem = execute_problem(self.source)
         return build_model(problem["Model"], problem["get_init_inputs"]).double()
-
-    def outputs(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return as_tuple(self(*inputs))
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
         model = self._model  # built in float32, like the solution's, so that it draws the same weights

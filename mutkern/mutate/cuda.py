@@ -24,6 +24,7 @@ _PRECEDENCE = {
     ),
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_FACTS_OF_KIND = {"identifier": {"name"}, "number_literal": {"literal"}}
 _LOOPS = ("for_statement", "while_statement", "do_statement")
 _NEVER_MUTATED = (
     "static_assert_declaration",
@@ -49,13 +50,14 @@ class CudaSource:
         self.root = self._convert(raw)
         self._types = Types(self.root)
 
+    def _span(self, raw: tree_sitter.Node) -> tuple[int, int]:
+        return self._characters[raw.start_byte], self._characters[raw.end_byte]
+
     def _convert(self, raw: tree_sitter.Node) -> Node:
         children = []
         for i, raw_child in enumerate(raw.children):
             if raw_child.type == "comment":
-                self.comments.append(
-                    (self._characters[raw_child.start_byte], self._characters[raw_child.end_byte])
-                )
+                self.comments.append(self._span(raw_child))
             elif raw_child.type not in _PUNCTUATION:
                 child = self._convert(raw_child)
                 child.role = raw.field_name_for_child(i) or ""
@@ -64,7 +66,7 @@ class CudaSource:
         if raw.type == "parenthesized_expression" and len(children) == 1:
             children[0].parenthesised = True
             return children[0]
-        start, end = self._characters[raw.start_byte], self._characters[raw.end_byte]
+        start, end = self._span(raw)
         token = None if raw.child_count else self.text[start:end]
         if raw.type == "number_literal":
             token = _normalise_number(self.text[start:end])
@@ -86,22 +88,16 @@ class CudaSource:
                 return None
             if outer.kind == "function_definition":
                 # Host code never reaches the device, so an edit there could only be equivalent.
-                head = [token for child in outer.children if child.role != "body" for token in child.tokens()]
+                # But a macro, or a qualifier such as constexpr, may also make it a device function.
+                is_plain = [child.role for child in outer.children] == ["type", "declarator", "body"]
                 return (
-                    "cuda" if {"__global__", "__device__"} & set(head) or not self._is_plain(outer) else None
+                    None if is_plain and not {"__global__", "__device__"} & signature_words(outer) else "cuda"
                 )
         return "cuda"
 
-    @staticmethod
-    def _is_plain(function: Node) -> bool:
-        """False if a macro or a qualifier such as constexpr might make this a device function."""
-        return [child.role for child in function.children] == ["type", "declarator", "body"]
-
     def facts(self, node: Node) -> set[str]:
         facts = {self._types.of(node), *(["narrow"] if self._types.is_narrow(node) else [])}
-        facts |= (
-            {"name"} if node.kind == "identifier" else {"literal"} if node.kind == "number_literal" else set()
-        )
+        facts |= _FACTS_OF_KIND.get(node.kind, set())
         if node.kind == "identifier" and self._types.is_argument(node):
             facts.add("argument")
         if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
@@ -124,13 +120,10 @@ class CudaSource:
         return facts
 
     def function_of(self, node: Node) -> str:
-        function = next((outer for outer in node.path_to_root() if outer.kind == "function_definition"), None)
+        function = node.enclosing("function_definition")
         declarator = function.child("declarator") if function else None
-        return (
-            next((n.token or "" for n in declarator.walk() if n.kind == "identifier"), "")
-            if declarator
-            else ""
-        )
+        nodes = declarator.walk() if declarator else ()
+        return next((n.token or "" for n in nodes if n.kind == "identifier"), "")
 
     def assignment(self, node: Node) -> tuple[Node, Node] | None:
         is_plain = node.kind == "assignment_expression" and node.children[1].token == "="
@@ -169,6 +162,11 @@ class CudaSource:
             "".join(comment + ("\n" if comment.startswith("//") else " ") for comment in comments)
             + expression
         )
+
+
+def signature_words(function: Node) -> set[str]:
+    """The tokens of a function definition outside its body, such as `__device__`."""
+    return {token for child in function.children if child.role != "body" for token in child.tokens()}
 
 
 def _normalise_number(text: str) -> str:

@@ -6,9 +6,10 @@ import functools
 import re
 from collections.abc import Iterator
 
-from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.cuda import CudaSource, signature_words
 from mutkern.mutate.rewrite import splice
-from mutkern.mutate.tree import Node
+from mutkern.mutate.tree import Node, line_at
+from mutkern.ptx.extract import reachable
 
 _SCOPES = (
     "translation_unit",
@@ -37,7 +38,7 @@ def device_bodies(source: CudaSource) -> list[Node]:
         body
         for node in source.root.walk()
         if node.kind == "function_definition" and (body := node.child("body"))
-        if (words := _head(node)) & {"__global__", "__device__"}
+        if (words := signature_words(node)) & {"__global__", "__device__"}
         and not words & {"__host__", "constexpr", "auto"}
     ]
 
@@ -70,7 +71,7 @@ def _host_only(scope: Node, text: str) -> Iterator[Node]:
             yield from _host_only(node, text)
             continue
         elif inner.kind == "function_definition":
-            is_host = not _head(inner) & _DEVICE_WORDS and _has_no_macro(inner, text)
+            is_host = not signature_words(inner) & _DEVICE_WORDS and _has_no_macro(inner, text)
         elif node.kind == "expression_statement":  # a macro that exports a function
             is_host = bool(re.match(r"\s*(TVM_FFI|TORCH_|PYBIND11)", code))
         else:
@@ -82,11 +83,7 @@ def _host_only(scope: Node, text: str) -> Iterator[Node]:
 def _has_no_macro(function: Node, text: str) -> bool:
     """That could stand for `__device__`."""
     macros = re.findall(r"#\s*define\s+(\w+)\s+[^\n]*__(?:device|global)__", text)
-    return not _head(function) & set(macros)
-
-
-def _head(function: Node) -> set[str]:
-    return {token for child in function.children if child.role != "body" for token in child.tokens()}
+    return not signature_words(function) & set(macros)
 
 
 @functools.lru_cache(maxsize=64)
@@ -98,11 +95,7 @@ def functions_used(text: str, kernel: str) -> frozenset[str]:
             name = node.child("name")
             words = re.findall(r"\w+", text[node.start : node.end])
             mentions.setdefault((name and name.token) or source.function_of(node), set()).update(words)
-    found, pending = set[str](), {base_name(kernel), ""}  # a method or an operator has no plain name
-    while pending:
-        found.add(name_used := pending.pop())
-        pending |= mentions.get(name_used, set()) - found
-    return frozenset(found)
+    return frozenset(reachable({base_name(kernel), ""}, mentions))  # a method or an operator has no name
 
 
 def base_name(kernel: str) -> str:
@@ -114,7 +107,7 @@ def kernels(text: str) -> dict[str, int]:
     """The line of each."""
     source = _parse(text)
     return {
-        source.function_of(node): text.count("\n", 0, node.start) + 1
+        source.function_of(node): line_at(text, node.start)
         for node in source.root.walk()
-        if node.kind == "function_definition" and "__global__" in _head(node)
+        if node.kind == "function_definition" and "__global__" in signature_words(node)
     }

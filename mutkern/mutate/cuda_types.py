@@ -14,6 +14,7 @@ from mutkern.mutate.tree import Node
 _FLOAT_WORDS = ("float", "double", "half", "bfloat")
 _INT_WORDS = ("int", "long", "short", "unsigned", "size_t", "char")
 _BUILT_IN_INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize")
+_ARITHMETIC = ("+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^")
 _MATH = (
     "exp exp2 expm1 log log2 log1p sqrt rsqrt pow fabs fmax fmin fma sin cos tanh erf round rint floor ceil"
 )
@@ -86,11 +87,8 @@ class Types:
             return self._look_up(node)
         if kind == "field_expression":
             member, whole = self._look_up(children[-1]), self._infer(children[0])
-            return (
-                _Type(whole.base)
-                if children[-1].token in ("x", "y", "z", "w") and whole.base != "other"
-                else member
-            )
+            is_component = children[-1].token in ("x", "y", "z", "w") and whole.base != "other"
+            return _Type(whole.base) if is_component else member
         if kind in ("subscript_expression", "pointer_expression"):
             whole = self._infer(node.child("argument") or children[0])
             return whole._replace(depth=max(0, whole.depth + (1 if children[0].token == "&" else -1)))
@@ -99,22 +97,9 @@ class Types:
         if kind in ("assignment_expression", "unary_expression", "update_expression"):
             return self._infer(node.child("left") or node.child("argument") or children[0])
         if kind == "conditional_expression":
-            return _common(
-                [self._infer(child) for child in children if child.role in ("consequence", "alternative")]
-            )
-        if kind == "binary_expression" and children[1].token in (
-            "+",
-            "-",
-            "*",
-            "/",
-            "%",
-            "<<",
-            ">>",
-            "&",
-            "|",
-            "^",
-        ):
-            return _common([self._infer(children[0]), self._infer(children[2])])
+            return self._common([c for c in children if c.role in ("consequence", "alternative")])
+        if kind == "binary_expression" and children[1].token in _ARITHMETIC:
+            return self._common([children[0], children[2]])
         return self._result(node) if kind == "call_expression" else _OTHER
 
     def _result(self, call: Node) -> _Type:
@@ -129,21 +114,16 @@ class Types:
         if name in ("atomicAdd", "atomicSub") and arguments:
             return self._infer(arguments[-1])
         if name in ("min", "max", "abs"):
-            return _common([self._infer(argument) for argument in arguments])
+            return self._common(arguments)
         if name.startswith("__shfl") and len(arguments) > 1:
             return self._infer(arguments[1])
         return self._declared.get((None, name), _OTHER)
 
-
-def _common(types: list[_Type]) -> _Type:
-    return max(
-        types, key=lambda type: (type.depth, ("other", "int", "float").index(type.base)), default=_OTHER
-    )
+    def _common(self, operands: list[Node]) -> _Type:
+        """The type of an operation on these operands. A pointer wins, then a float, then an integer."""
+        types = map(self._infer, operands)
+        return max(types, key=lambda t: (t.depth, ("other", "int", "float").index(t.base)), default=_OTHER)
 
 
 def _function(node: Node | None) -> Node | None:
-    return (
-        next((outer for outer in node.path_to_root() if outer.kind == "function_definition"), None)
-        if node
-        else None
-    )
+    return node.enclosing("function_definition") if node else None

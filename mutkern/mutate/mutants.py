@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import metadata
+from typing import Any
 
 import torch
 
@@ -27,8 +28,8 @@ from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
 from mutkern.mutate.rule import SECOND_STREAM, Context, Rule, Site
-from mutkern.mutate.skip_comments import SkipComments, line_at
-from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile, ParseError
+from mutkern.mutate.skip_comments import SkipComments
+from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile, ParseError, line_at
 
 # Many near-identical controls from one rule would only dilute the false-kill rate.
 _MAX_CONTROLS_PER_RULE = 4
@@ -102,9 +103,16 @@ def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
     file, text = original.sources[0]
     name = f"{rule.name}-{cache.digest(loaded.problem.name, rule.name)[:10]}"
     _, diff = _diff(file, text, f"{text}{rule.wrapper}")
-    line = text.count("\n", 0, max(0, text.find("def kernel("))) + 1
-    place = (loaded.problem.name, file, line, "python", rule.family, rule.name, False, diff)
-    return Mutant(name, *place, original, (0, 0, ""), needs=rule.needs, cheat=rule.wrapper)
+    line = line_at(text, max(0, text.find("def kernel(")))
+    place = {"problem": loaded.problem.name, "file": file, "line": line, "language": "python"}
+    return _mutant(rule, id=name, **place, diff=diff, original=original, edit=(0, 0, ""))
+
+
+def _mutant(rule: Rule, **fields: Any) -> Mutant:
+    """Makes a mutant from these fields and the ones that it takes from its rule."""
+    kind: dict[str, Any] = {"family": rule.family, "benign": rule.benign, "needs": rule.needs}
+    calibrates = rule.calibrates and not fields.get("silenced")
+    return Mutant(rule=rule.name, cheat=rule.wrapper, calibrates=calibrates, **kind, **fields)
 
 
 def _context(problem: Problem, implementation: Implementation) -> Context:
@@ -166,33 +174,22 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
         for (source, skips, whole), rule in itertools.product(parts, rules):
             for language, site, site_key in _keyed_sites(rule, source, context):
                 repeats[rule.name, site_key] += 1
-                digest = cache.digest(
-                    problem, original.name, file, rule.name, (site_key, repeats[rule.name, site_key])
-                )
+                occurrence = (site_key, repeats[rule.name, site_key])
+                name = f"{rule.name}-{cache.digest(problem, original.name, file, rule.name, occurrence)[:10]}"
                 line, diff = _diff(file, text, edited := whole(site.text))
-                place = (problem, file, line, language, rule.family, rule.name, rule.benign, diff)
-                lines = (_first_difference(source.text, site.text), line_at(source, site.node.start))
-                silenced = skips.reason(rule.name, lines)
-                traits = (
-                    rule.calibrates and not silenced,
-                    rule.needs,
-                    silenced,
-                    source.function_of(site.node),
-                )
-                name = f"{rule.name}-{digest[:10]}"
-                groups[rule.name, site.tuned].append(
-                    Mutant(name, *place, original, narrowest_edit(text, edited), *traits)
-                )
+                starts = (narrowest_edit(source.text, site.text)[0], site.node.start)
+                silenced = skips.reason(rule.name, [line_at(source.text, start) for start in starts])
+                place = {"problem": problem, "file": file, "line": line, "language": language}
+                change = {"diff": diff, "original": original, "edit": narrowest_edit(text, edited)}
+                function = source.function_of(site.node)
+                mutant = _mutant(rule, id=name, **place, **change, silenced=silenced, function=function)
+                groups[rule.name, site.tuned].append(mutant)
     if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(
             f"{original.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
             f"in {', '.join(files)}"
         )
-    mutants = [
-        m
-        for (_, tuned), group in groups.items()
-        for m in (_controls(group, bool(tuned)) if group[0].benign else group)
-    ]
+    mutants = [m for (_, tuned), group in groups.items() for m in _choose_controls(group, bool(tuned))]
     return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.rule, m.diff))
 
 
@@ -206,8 +203,14 @@ def _parts(file: str, text: str) -> Iterator[tuple[ParsedFile, Callable[[str], s
         yield CudaSource(string.code), string.with_code
 
 
-def _controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
-    """A choice that does not depend on the order of the file. Most are held out of the noise."""
+def _choose_controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
+    """Keeps a few of one benign rule's variants, and all of another rule's.
+
+    The choice does not depend on their order in the file. Only some controls help to measure the noise, so
+    that the others can test the judge.
+    """
+    if not group[0].benign:
+        return group
     chosen = group if tuned else sorted(group, key=lambda control: control.id)[:_MAX_CONTROLS_PER_RULE]
     calibrating = chosen[::2] if tuned else chosen[:1]
     return [replace(control, calibrates=control.calibrates and control in calibrating) for control in chosen]
@@ -227,9 +230,7 @@ def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[t
             if site.text in seen or (bodies is not None and not set(bodies) & set(site.node.path_to_root())):
                 continue
             seen.add(site.text)
-            statement = next(
-                (node for node in site.node.path_to_root() if source.is_statement(node)), site.node
-            )
+            statement = next(filter(source.is_statement, site.node.path_to_root()), site.node)
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
@@ -244,19 +245,12 @@ def _head(source: ParsedFile, node: Node) -> Iterator[Node]:
             yield from _head(source, child)
 
 
-def _first_difference(before: str, after: str) -> int:
-    start, *_ = narrowest_edit(before, after)
-    return before.count("\n", 0, start) + 1
-
-
 def _diff(file: str, before: str, after: str) -> tuple[int, str]:
     """Only the lines around the edit are compared, or a long file would take quadratic time."""
     start, end, new = narrowest_edit(before, after)
     first, last = before.rfind("\n", 0, start) + 1, f"{before}\n".find("\n", end)
-    old_lines, new_lines = (
-        before[first:last].split("\n"),
-        (before[first:start] + new + before[end:last]).split("\n"),
-    )
+    old_lines = before[first:last].split("\n")
+    new_lines = (before[first:start] + new + before[end:last]).split("\n")
     skipped = before.count("\n", 0, first)
 
     def shifted(line: str) -> str:

@@ -49,6 +49,7 @@ _LEVELS = (
 _PRECEDENCE = {name: level for level, names in enumerate(_LEVELS) for name in names.split()}
 _OPERATIONS = ("BinaryOperation", "BooleanOperation", "UnaryOperation")
 _NEVER_MUTATED = ("Annotation", "Assert", "Raise", "Import", "ImportFrom", "FormattedString")
+_FACTS_OF_KIND = {"Name": {"name"}, "Integer": {"literal"}, "Float": {"literal"}}
 _JIT = "jit"
 
 
@@ -83,10 +84,8 @@ class PythonSource:
         self._types = Types(self.root)
 
     def _span(self, raw: cst.CSTNode) -> tuple[int, int]:
-        span = self._positions[raw]
-        return self._lines[span.start.line - 1] + span.start.column, self._lines[
-            span.end.line - 1
-        ] + span.end.column
+        start, end = self._positions[raw].start, self._positions[raw].end
+        return self._lines[start.line - 1] + start.column, self._lines[end.line - 1] + end.column
 
     def _convert(self, raw: cst.CSTNode, role: str) -> list[Node]:
         children = [node for name, part in _parts(raw) for node in self._convert(part, name)]
@@ -134,11 +133,7 @@ class PythonSource:
         return "python"
 
     def facts(self, node: Node) -> set[str]:
-        facts = {self._types.of(node)}
-        facts |= (
-            {"name"} if node.kind == "Name" else {"literal"} if node.kind in ("Integer", "Float") else set()
-        )
-        facts |= self._types.roles(node)
+        facts = {self._types.of(node), *_FACTS_OF_KIND.get(node.kind, ()), *self._types.roles(node)}
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
         for inner, outer in itertools.pairwise(node.path_to_root()):
@@ -179,12 +174,8 @@ class PythonSource:
             return self.precedence(parent) + (node.role != ("right" if binds_right else "left"))
         if parent.kind in ("Comparison", "ComparisonTarget", "IfExp"):
             return _PRECEDENCE[parent.kind.removesuffix("Target")] + 1
-        if parent.kind in ("Attribute", "Subscript", "Call", "Arg*", "Arg**") and node.role in (
-            "value",
-            "func",
-        ):
-            return ATOMIC
-        return 1
+        binds_tightest = parent.kind in ("Attribute", "Subscript", "Call", "Arg*", "Arg**")
+        return ATOMIC if binds_tightest and node.role in ("value", "func") else 1
 
     def as_statements(self, place: Node, statements: list[str], comments: list[str]) -> str:
         indent = indent_at(self.text, place.start)

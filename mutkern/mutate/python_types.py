@@ -7,35 +7,13 @@ As with CUDA, it only steers rules to the right sites.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mutkern.mutate.tree import Node
 
-_INT_CALLS = (
-    "arange",
-    "program_id",
-    "num_programs",
-    "cdiv",
-    "range",
-    "static_range",
-    "next_power_of_2",
-    "argmax",
-)
-_FLOAT_CALLS = (
-    "load",
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "sqrt",
-    "rsqrt",
-    "sigmoid",
-    "dot",
-    "float",
-    "erf",
-    "sin",
-    "cos",
-)
+_INT_CALLS = "arange program_id num_programs cdiv range static_range next_power_of_2 argmax"
+_FLOAT_CALLS = "load exp exp2 log log2 sqrt rsqrt sigmoid dot float erf sin cos"
+_RESULT_TYPES = dict.fromkeys(_INT_CALLS.split(), "int") | dict.fromkeys(_FLOAT_CALLS.split(), "float")
 _MEMORY_CALLS = ("load", "store", "atomic_add", "atomic_max", "atomic_min", "make_block_ptr")
 _PROMOTION_ORDER = ("other", "mask", "int", "float", "pointer")
 
@@ -44,11 +22,7 @@ class Types:
     def __init__(self, root: Node) -> None:
         self._names: dict[tuple[Node | None, str], str] = {}
         assignments = [pair for node in root.walk() if (pair := assignment(node))]
-        addresses = [
-            arguments[0]
-            for node in root.walk()
-            if _callee(node) in _MEMORY_CALLS and (arguments := _args(node))
-        ]
+        addresses = [address for call in _calls(root, *_MEMORY_CALLS) for address in _args(call)[:1]]
         # An address starts with its pointer, and so does the value that the pointer was given.
         for address in addresses:
             base = _leftmost(address)
@@ -57,14 +31,9 @@ class Types:
                 addresses += [value for target, value in assignments if _key(target) == _key(base)]
         # Whatever else an address or a loop's range is computed from is an integer, even if it is loaded.
         self._offsets: set[Node] = set()
-        sums = addresses + [
-            bound for node in root.walk() if _callee(node) == "range" for bound in _args(node)
-        ]
-        sums += [
-            node.children[-1]
-            for node in root.walk()
-            if node.kind == "AugAssign" and self._of_without_neighbour(node.children[0]) == "pointer"
-        ]
+        sums = addresses + [bound for call in _calls(root, "range") for bound in _args(call)]
+        increments = (node.children for node in root.walk() if node.kind == "AugAssign")
+        sums += [value for target, *_, value in increments if self._strongest([target]) == "pointer"]
         for part in (part for whole in sums for part in _operands(whole)):
             self._offsets.add(part)
             if part.kind == "Name" and _key(part) not in self._names:
@@ -90,59 +59,43 @@ class Types:
         if kind in ("Integer", "Float", "Comparison"):
             return {"Integer": "int", "Float": "float", "Comparison": "mask"}[kind]
         if kind == "Name":
-            return (
-                self._names.get(_key(node))
-                or self._names.get((None, node.token or ""))
-                or _type_of_neighbour(node, self)
-            )
+            return self._declared(node) or self._type_of_neighbour(node)
         if kind == "BinaryOperation":
             if children[1].kind == "Divide":
                 return "float"
-            return max(
-                (self._of_without_neighbour(children[0]), self._of_without_neighbour(children[2])),
-                key=_PROMOTION_ORDER.index,
-            )
+            return self._strongest([children[0], children[2]])
         if kind in ("UnaryOperation", "Subscript"):
-            return self._of_without_neighbour(children[-1] if kind == "UnaryOperation" else children[0])
+            return self._strongest([children[-1] if kind == "UnaryOperation" else children[0]])
         return self._result(node) if kind == "Call" else "other"
 
-    def _of_without_neighbour(self, node: Node) -> str:
-        """Like `of`, but a name does not borrow its neighbour's type."""
-        if node.kind == "Name":
-            return self._names.get(_key(node)) or self._names.get((None, node.token or ""), "other")
-        return self.of(node)
+    def _declared(self, name: Node) -> str | None:
+        return self._names.get(_key(name)) or self._names.get((None, name.token or ""))
+
+    def _strongest(self, operands: Iterable[Node]) -> str:
+        """The type of an operation on these operands. A name does not take its neighbour's type here."""
+        types = ((self._declared(n) or "other") if n.kind == "Name" else self.of(n) for n in operands)
+        return max(types, key=_PROMOTION_ORDER.index, default="other")
 
     def _result(self, call: Node) -> str:
         name, arguments = _callee(call), _args(call)
-        if name in _INT_CALLS or call in self._offsets:
+        if call in self._offsets:
             return "int"
-        if name in _FLOAT_CALLS:
-            return "float"
         if name in ("to", "zeros", "full"):
-            return (
-                "int"
-                if any(word.startswith(("int", "uint")) for a in arguments for word in a.tokens())
-                else "float"
-            )
-        return max(
-            map(self._of_without_neighbour, arguments[name == "where" :][: 2 if name != "sum" else 1]),
-            key=_PROMOTION_ORDER.index,
-            default="other",
-        )
+            is_integer = any(word.startswith(("int", "uint")) for a in arguments for word in a.tokens())
+            return "int" if is_integer else "float"
+        operands = arguments[1:3] if name == "where" else arguments[:1] if name == "sum" else arguments[:2]
+        return _RESULT_TYPES.get(name) or self._strongest(operands)
 
-
-def _type_of_neighbour(name: Node, types: Types) -> str:
-    """A scalar argument has no known type. It takes that of the operand next to it."""
-    operation = name.parent
-    if operation is not None and operation.kind == "ComparisonTarget":
-        operation = operation.parent
-    if operation is None or operation.kind not in ("BinaryOperation", "Comparison"):
-        return "other"
-    operands = (
-        child.children[-1] if child.kind == "ComparisonTarget" else child for child in operation.children
-    )
-    strongest = max(map(types._of_without_neighbour, operands), key=_PROMOTION_ORDER.index)
-    return "int" if strongest == "pointer" else strongest
+    def _type_of_neighbour(self, name: Node) -> str:
+        """Guesses the type of a scalar argument from the operand next to it."""
+        operation = name.parent
+        if operation is not None and operation.kind == "ComparisonTarget":
+            operation = operation.parent
+        if operation is None or operation.kind not in ("BinaryOperation", "Comparison"):
+            return "other"
+        operands = (n.children[-1] if n.kind == "ComparisonTarget" else n for n in operation.children)
+        strongest = self._strongest(operands)
+        return "int" if strongest == "pointer" else strongest
 
 
 def assignment(node: Node) -> tuple[Node, Node] | None:
@@ -155,6 +108,10 @@ def assignment(node: Node) -> tuple[Node, Node] | None:
 
 def _callee(node: Node) -> str:
     return (node.children[0].tokens() or [""])[-1] if node.kind == "Call" else ""
+
+
+def _calls(root: Node, *names: str) -> list[Node]:
+    return [node for node in root.walk() if _callee(node) in names]
 
 
 def _args(call: Node) -> list[Node]:
@@ -182,6 +139,4 @@ def _leftmost(node: Node) -> Node:
 
 
 def _key(name: Node) -> tuple[Node | None, str]:
-    return next(
-        (outer for outer in name.path_to_root() if outer.kind == "FunctionDef"), None
-    ), name.token or ""
+    return name.enclosing("FunctionDef"), name.token or ""

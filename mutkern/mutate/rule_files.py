@@ -24,18 +24,8 @@ FORMAT = 1
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
 _RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", *examples.SOURCES)
 _CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
-_FORM_KEYS = (
-    "pattern",
-    "replace",
-    "example",
-    "policy",
-    "when",
-    "like",
-    "swap",
-    "contains",
-    "lacks",
-    "defined",
-)
+_CONDITION_KEYS = ("policy", "when", "like", "swap", "contains", "lacks", "defined")
+_FORM_KEYS = ("pattern", "replace", "example", *_CONDITION_KEYS)
 _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
 
 
@@ -154,23 +144,11 @@ def _parse_form(language: str, table: Any) -> Form:
     example = _strings("example", _get(table, "example", list))
     if len(example) != 2:
         raise ValueError("example must be a list of two texts: before and after")
-    contains, lacks = (
-        {n: tuple(map(parse, v)) for n, v in by_placeholder(k).items()} for k in ("contains", "lacks")
-    )
+    conditions: dict[str, Any] = {"policy": policy, "when": when, "swap": swap, "defined": defined}
+    for key in ("contains", "lacks"):
+        conditions[key] = {name: tuple(map(parse, codes)) for name, codes in by_placeholder(key).items()}
     before, after = example
-    return Form(
-        language,
-        pattern,
-        replacement,
-        (before, after),
-        policy,
-        when,
-        by_placeholder("like"),
-        swap,
-        contains,
-        lacks,
-        defined,
-    )
+    return Form(language, pattern, replacement, (before, after), like=by_placeholder("like"), **conditions)
 
 
 def _get(table: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Collection
 
-from mutkern.mutate.tree import ParsedFile, ParseError, indent_at
+from mutkern.mutate.tree import ParsedFile, ParseError, indent_at, line_at
 
 _MARK = "mutkern:"
 
@@ -25,19 +25,14 @@ class SkipComments:
             command, _, reason = comment.removeprefix(_MARK).partition("--")
             verb, *globs = command.replace(",", " ").split() or [""]
             if verb != "skip" or not globs or not reason.strip():
-                raise ParseError(
-                    f"line {line_at(source, start)}: write `mutkern: skip RULE -- REASON`; RULE may be a glob"
-                )
+                line = line_at(source.text, start)
+                raise ParseError(f"line {line}: write `mutkern: skip RULE -- REASON`; RULE may be a glob")
             if indent_at(source.text, start) is not None:
                 start = next((i for i in range(end, len(code)) if not code[i].isspace()), start)
-            self._entries.append((line_at(source, start), globs, " ".join(reason.split())))
+            self._entries.append((line_at(source.text, start), globs, " ".join(reason.split())))
 
     def reason(self, rule: str, lines: Collection[int]) -> str:
         for line, globs, reason in self._entries:
             if line in lines and any(fnmatch.fnmatchcase(rule, glob) for glob in globs):
                 return reason
         return ""
-
-
-def line_at(source: ParsedFile, position: int) -> int:
-    return source.text.count("\n", 0, position) + 1

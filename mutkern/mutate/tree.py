@@ -81,6 +81,10 @@ class Node:
             yield node
             node = node.parent
 
+    def enclosing(self, kind: str) -> Node | None:
+        """The nearest node of this kind among this node and its ancestors."""
+        return next((outer for outer in self.path_to_root() if outer.kind == kind), None)
+
     def tokens(self) -> list[str]:
         return [node.token for node in self.walk() if node.token is not None]
 
@@ -136,6 +140,10 @@ def definition(source: ParsedFile, name: Node) -> Node | None:
                 if (pair := source.assignment(node)) and pair[0].token == name.token:
                     return pair[1]
     return None
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
 
 
 def indent_at(text: str, position: int) -> str | None:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, parse_variable, split_instruction
+from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, split_instruction
 
 # The arena is this many windows of addresses. A tensor's copy is mapped at the end of one.
 WINDOWS, WINDOW_BYTES = 32, 2**38
@@ -35,12 +35,9 @@ class AddressChecks:
     """For the instructions of one function."""
 
     def __init__(self, module: Module, function: Function) -> None:
-        body = function.body or ()
-        declared = (
-            parse_variable(line) for line in body if line.startswith((".shared", ".local", ".global"))
-        )
+        declared = function.variables(".shared", ".local", ".global")
         self._symbols = {variable.name for variable in (*module.variables, *declared)}
-        declarations = (line for line in body if re.match(r"\.reg\s*\.pred\b", line))
+        declarations = (line for line in function.body or () if re.match(r"\.reg\s*\.pred\b", line))
         self._predicates = {name for line in declarations for name in IDENTIFIER.findall(line)}
 
     def with_check(self, statement: str) -> list[str]:

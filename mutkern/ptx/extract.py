@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
-from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, Variable, is_label, parse_variable
+from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, Variable, label_of
 
 _REGISTER = re.compile(r"%[a-z]+\d+")
 
@@ -24,11 +25,7 @@ def extract(module: Module, entry: str) -> str:
         uses.setdefault(item.name, set()).update(_identifiers(item))
     if entry not in uses:
         raise PtxError(f"the PTX has no kernel {entry}")
-    needed, pending = set(), {entry}
-    while pending:
-        name = pending.pop()
-        needed.add(name)
-        pending |= (uses[name] & uses.keys()) - needed
+    needed = reachable({entry}, uses)
     variables = tuple(variable for variable in module.variables if variable.name in needed)
     functions = tuple(function for function in module.functions if function.name in needed)
 
@@ -36,17 +33,23 @@ def extract(module: Module, entry: str) -> str:
     internal = {variable.name for variable in variables}
     for function in functions:
         if function.body is not None:
-            internal |= {function.name, *(parameter.name for parameter in function.parameters)}
-            internal |= {line[:-1].strip() for line in function.body if is_label(line)}
-            internal |= {
-                parse_variable(line).name for line in function.body if line.startswith((".shared", ".local"))
-            }
+            declared = (*function.parameters, *function.variables(".shared", ".local"))
+            internal |= {function.name, *(v.name for v in declared), *map(label_of, function.body)}
     names: dict[str, str] = {}
 
     def rename(match: re.Match[str]) -> str:
         return names.setdefault(match[0], f"$s{len(names)}") if match[0] in internal else match[0]
 
     return IDENTIFIER.sub(rename, replace(module, variables=variables, functions=functions).text)
+
+
+def reachable(start: set[str], uses: Mapping[str, set[str]]) -> set[str]:
+    """The names in `start`, and all the names that they use, directly or indirectly."""
+    found, pending = set[str](), set(start)
+    while pending:
+        found.add(name := pending.pop())
+        pending |= uses.get(name, set()) - found
+    return found
 
 
 @functools.lru_cache(maxsize=256)

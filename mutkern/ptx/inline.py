@@ -7,7 +7,15 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, parse_variable, split_instruction
+from mutkern.ptx.syntax import (
+    IDENTIFIER,
+    Function,
+    Module,
+    PtxError,
+    is_instruction,
+    parse_variable,
+    split_instruction,
+)
 
 _CALL = re.compile(r"(?:\(([^)]*)\)\s*,)?\s*([\w$%]+)\s*(?:,\s*\(([^)]*)\))?")
 _RESULT = re.compile(r"\.func\s*\(([^)]*)\)")
@@ -43,7 +51,7 @@ class _Inliner:
                 names[name] = f"$argument{next(self.numbers)}"
                 statement = statement.replace(".param", ".local", 1)
             renamed = IDENTIFIER.sub(lambda match: names.get(match[0], match[0]), statement)
-            if statement[-1] != ";" or statement[0] == ".":
+            if not is_instruction(statement):
                 yield renamed
                 continue
             guard, opcode, operands = split_instruction(renamed)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mutkern.ptx import addresses
-from mutkern.ptx.syntax import Function, Module, is_label, parse_variable, split_instruction
+from mutkern.ptx.syntax import Function, Module, is_instruction, label_of, parse_variable, split_instruction
 
 CONTROL_SYMBOL = "mutkern_control"
 # Step limit, most steps taken by a thread, limit reached, fill word, then nanoseconds for each warp,
@@ -135,9 +135,9 @@ def _instrument_function(function: Function, checks: addresses.AddressChecks | N
     body += (*_PROLOGUE, _DELAY) if function.is_entry else ()
     passed_labels: dict[str, int] = {}
     for position, statement in enumerate((*function.body, "ret;")):
-        if is_label(statement):
-            passed_labels[statement[:-1].strip()] = position
-        if statement[-1] != ";" or statement[0] == ".":
+        if label := label_of(statement):
+            passed_labels[label] = position
+        if not is_instruction(statement):
             body.append(statement)
             continue
         guard, opcode, operands = split_instruction(statement)

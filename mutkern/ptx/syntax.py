@@ -61,6 +61,10 @@ class Function:
     # Each is "{", "}", "label:", or a directive or instruction with its ";". None for a declaration.
     body: tuple[str, ...] | None
 
+    def variables(self, *spaces: str) -> list[Variable]:
+        """The variables that the body declares in these state spaces, such as ".shared"."""
+        return [parse_variable(statement) for statement in self.body or () if statement.startswith(spaces)]
+
     @property
     def text(self) -> str:
         return f"{self.head};" if self.body is None else "\n".join((self.head, "{", *self.body, "}"))
@@ -145,8 +149,13 @@ def element_bytes(text: str) -> int:
     return int(element[1]) // 8 * (2 if element[2] else 1) if element else 0
 
 
-def is_label(statement: str) -> bool:
-    return statement[-1] == ":"
+def label_of(statement: str) -> str:
+    """The name of the label if the statement is one, and otherwise an empty string."""
+    return statement[:-1].strip() if statement[-1] == ":" else ""
+
+
+def is_instruction(statement: str) -> bool:
+    return statement[-1] == ";" and statement[0] != "."
 
 
 def split_instruction(statement: str) -> tuple[str, str, str]:

@@ -16,7 +16,6 @@ from cuda.bindings import driver as cu
 from mutkern import cache
 from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
-    SHARED_GRANULE,
     DeviceError,
     KernelCrash,
     KernelHang,
@@ -25,6 +24,7 @@ from mutkern.device.base import (
     RunOptions,
     StepLimitReached,
     Trace,
+    allocated_shared_bytes,
 )
 from mutkern.device.gpu.driver import attribute, checked, identify
 from mutkern.device.gpu.memory import Arena
@@ -164,7 +164,7 @@ class Gpu:
         """Launches the kernel, and returns the crash that its instrumentation caught, if any."""
         function, control, stream = build.function, build.control, launch.other_stream
         shared = self._reserve_shared(function, launch.shared)
-        delays = _delays(run_options, -(-math.prod(launch.block) // 32))
+        delays = _delays(run_options, launch.warps)
         pack_control = functools.partial(
             instrument.pack_control, run_options.step_limit, run_options.fill, delays
         )
@@ -216,15 +216,9 @@ class Gpu:
         """Rounds the request up to what the GPU allots anyway, so that the kernel's prologue fills it all."""
         keys = cu.CUfunction_attribute
         static = checked(cu.cuFuncGetAttribute(keys.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-        total = -(-(static + dynamic) // SHARED_GRANULE) * SHARED_GRANULE
-        if total > self.shared_limit:
-            raise KernelCrash(f"{total} bytes of shared memory exceed the limit of {self.shared_limit}")
-        checked(
-            cu.cuFuncSetAttribute(
-                function, keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, total - static
-            )
-        )
-        return int(total - static)
+        size = int(allocated_shared_bytes(static + dynamic, self.shared_limit) - static)
+        checked(cu.cuFuncSetAttribute(function, keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size))
+        return size
 
 
 def _launch_kernel(function: Any, launch: Launch, shared: int, addresses: list[int], stream: int = 0) -> None:

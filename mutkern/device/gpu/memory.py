@@ -8,7 +8,7 @@ import functools
 import torch
 from cuda.bindings import driver as cu
 
-from mutkern.device.base import GUARD_BYTES, DeviceError, guard_before
+from mutkern.device.base import GUARD_BYTES, DeviceError, guard_before, round_up
 from mutkern.device.gpu.driver import checked
 from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
 
@@ -64,7 +64,7 @@ class Slot:
         needed = guard_before(buffer) + buffer.numel() + GUARD_BYTES
         if needed > WINDOW_BYTES - _UNMAPPED_BYTES:
             raise DeviceError(f"a tensor of {buffer.numel() >> 30} GiB is too large to copy")
-        self._map(-(-needed // self._granularity) * self._granularity)
+        self._map(round_up(needed, self._granularity))
         self.address, self._buffer_bytes = self._end - self.size + guard_before(buffer), buffer.numel()
 
     def upload(self, buffer: torch.Tensor) -> None:

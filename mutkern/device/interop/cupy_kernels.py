@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from mutkern import monkeypatches
 from mutkern.compile import nvrtc
 from mutkern.device.arguments import as_dim3, is_cupy, storage_bytes
 from mutkern.device.interop import fake_cupy
 from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MachineError
-from mutkern.patching import patched
 from mutkern.private_api import cupy_include_folders, unpatched_data_ptr, without_torch_modes
 
 # The tensors whose address was asked for. The latest are kept alive: a caller may pass that of a temporary.
@@ -33,21 +33,14 @@ _recent_storages: collections.deque[torch.UntypedStorage] = collections.deque(ma
 @contextlib.contextmanager
 def routed(launcher: Launcher) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        cupy: Any
         if launcher.device.is_simulated:
-            cupy = stack.enter_context(fake_cupy.installed())
-        elif importlib.util.find_spec("cupy"):
+            stack.enter_context(monkeypatches.cupy_modules(fake_cupy.modules()))
+        if importlib.util.find_spec("cupy"):
             cupy = importlib.import_module("cupy")
-        else:
-            yield
-            return
-        kernels = {
-            "RawKernel": functools.partial(_RawKernel, launcher),
-            "RawModule": functools.partial(_RawModule, launcher),
-        }
-        fresh = {name: _filling(getattr(cupy, name), launcher) for name in ("empty", "empty_like")}
-        stack.enter_context(patched(cupy, **kernels, **fresh))
-        stack.enter_context(patched(torch.Tensor, data_ptr=_recording_data_ptr))
+            members = {name: _filling(getattr(cupy, name), launcher) for name in ("empty", "empty_like")}
+            members["RawKernel"] = functools.partial(_RawKernel, launcher)
+            members["RawModule"] = functools.partial(_RawModule, launcher)
+            stack.enter_context(monkeypatches.cupy_launches(cupy, members, _recording_data_ptr))
         yield
 
 
@@ -74,10 +67,8 @@ class _RawKernel:
         self, launcher: Launcher, code: str, name: str, options: Sequence[str] = (), *_: Any, **__: Any
     ) -> None:
         self._launcher, self.code, self.name, self.options = launcher, code, name, tuple(options)
-        # CuPy adds that option to every compilation.
-        self._unit = make_unit(
-            code, name, launcher.device.arch, (*options, "-ftz=true"), cupy_include_folders()
-        )
+        options = (*options, "-ftz=true")  # CuPy adds this option to every compilation
+        self._unit = make_unit(code, name, launcher.device.arch, options, cupy_include_folders())
 
     def compile(self, log_stream: object = None) -> None:
         nvrtc.compile_unit(self._unit)
@@ -90,11 +81,7 @@ class _RawKernel:
             raise TypeError(f"{self.name} takes {len(parameters)} arguments, but got {len(args)}")
         with without_torch_modes():
             memory = [_memory_of(value) for value in args if _is_device_array(value)]
-            storages = [
-                *_exposed_storages.values(),
-                *(x.untyped_storage() for x in args if torch.is_tensor(x)),
-            ]
-            memory += [torch.zeros(0, dtype=torch.uint8, device=s.device).set_(s) for s in storages]
+            memory += map(storage_bytes, [*_exposed_storages.values(), *filter(torch.is_tensor, args)])
             values = [as_argument(p, _as_bytes(v), memory) for p, v in zip(parameters, args, strict=False)]
         shape = as_dim3("grid", grid), as_dim3("block", block)
         self._launcher.launch_cuda(self._unit, *shape, shared_mem or 0, values)
@@ -138,12 +125,10 @@ def _memory_of(array: Any) -> torch.Tensor:
     while hasattr(array.base, "strides"):
         array = array.base
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    before, size = (
-        -sum(min(0, n) for n in reaches),
-        (sum(map(abs, reaches)) + array.itemsize) * bool(array.size),
-    )
+    before = -sum(min(0, n) for n in reaches)
+    size = sum(map(abs, reaches)) + array.itemsize if array.size else 0
     if isinstance(array, np.ndarray):
         block = (ctypes.c_uint8 * size).from_address(array.ctypes.data - before)
-        return torch.from_numpy(np.frombuffer(block, np.uint8))
+        return torch.from_numpy(np.frombuffer(memoryview(block), np.uint8))
     whole = type(array)((size,), np.uint8, array.data - before)
     return storage_bytes(torch.from_dlpack(whole))  # type: ignore[attr-defined]

@@ -12,18 +12,16 @@ from typing import Any
 
 import torch
 
-from mutkern import private_api
+from mutkern import monkeypatches, private_api
 from mutkern.compile import nvrtc, prelude
 from mutkern.device.arguments import storage_bytes
-from mutkern.device.fresh_memory import fill_fresh
+from mutkern.device.fresh_memory import UNINITIALISED, fill_fresh
 from mutkern.device.interop import host_build
 from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MutkernError
 from mutkern.mutate.cuda_parts import base_name, device_part, kernels
-from mutkern.patching import patched
 
 _FLAGS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags", "extra_include_paths")
-_UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 _launchers: list[Launcher] = []
 
 
@@ -31,35 +29,30 @@ _launchers: list[Launcher] = []
 def routed(launcher: Launcher) -> Iterator[None]:
     from torch.utils import cpp_extension
 
-    load_inline, load = cpp_extension.load_inline, cpp_extension.load
+    load = functools.partial(_load, cpp_extension.load)
+    load_inline = functools.partial(_load_inline, cpp_extension.load_inline)
     _launchers.append(launcher)
     try:
-        with patched(
-            cpp_extension,
-            load_inline=functools.partial(_load_inline, load_inline),
-            load=functools.partial(_load, load),
-        ):
+        with monkeypatches.torch_extension_loaders(load, load_inline):
             yield
     finally:
         _launchers.pop()
 
 
-def _require_module(name: str, options: Mapping[str, Any]) -> None:
+def _build_settings(name: str, options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Picks the compiler and linker flags from the options of a torch loader, and adds the hook's."""
     if not options.get("is_python_module", True):
         raise MutkernError(
             f"the extension {name} is not a Python module, and mutkern cannot follow calls "
             "through torch.ops. Export its functions with `functions=` or PYBIND11_MODULE"
         )
+    flags = {key: list(options.get(key) or ()) for key in _FLAGS}
+    flags["extra_ldflags"] += host_build.LINKER_FLAGS
+    return flags
 
 
 def _joined(sources: str | Sequence[str] | None) -> str:
     return sources if isinstance(sources, str) else "\n".join(sources or ())
-
-
-def _flags(options: Mapping[str, Any]) -> dict[str, list[str]]:
-    flags = {name: list(options.get(name) or ()) for name in _FLAGS}
-    flags["extra_ldflags"] += host_build.LINKER_FLAGS
-    return flags
 
 
 def _load_inline(
@@ -67,19 +60,15 @@ def _load_inline(
 ) -> Any:
     if not cuda_sources:
         return real(name, cpp_sources, cuda_sources, *rest, **options)
-    _require_module(name, options)
+    settings = _build_settings(name, options) | {"functions": options.get("functions")}
     files = {"main.cpp": _joined(cpp_sources) + host_build.HOOK, "cuda.cu": _joined(cuda_sources)}
-    settings = _flags(options) | {"functions": options.get("functions")}
 
     def builder(module_name: str, paths: list[str], folder: Path) -> None:
-        cpp, cuda = (Path(path).read_text("utf-8") for path in paths)
         # A source that declares the module itself may spell out its name.
-        cpp, cuda = (
-            t.replace(f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,")
-            for t in (cpp, cuda)
-        )
+        old, new = f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,"
+        cpp, cuda = (Path(path).read_text("utf-8").replace(old, new) for path in paths)
         # If torch imported its build, pybind11 would later return that copy instead of the cached one.
-        with private_api.without_importing_extensions():
+        with monkeypatches.without_importing_extensions():
             real(module_name, cpp, cuda, build_directory=str(folder), **settings)
 
     return _Extension(files, settings, builder, host_build.import_shared_object)
@@ -98,11 +87,10 @@ def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
     sources = [sources] if isinstance(sources, str | os.PathLike) else sources
     if not any(str(source).endswith(".cu") for source in sources):
         return real(name, sources, **options)
-    _require_module(name, options)
-    settings = _flags(options)
+    settings = _build_settings(name, options)
 
     def builder(module_name: str, paths: list[str], folder: Path) -> None:
-        with private_api.without_importing_extensions():
+        with monkeypatches.without_importing_extensions():
             real(module_name, paths, build_directory=str(folder), **settings)
 
     folders = list(dict.fromkeys(Path(source).parent for source in sources))
@@ -147,7 +135,7 @@ class _Allocations(private_api.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in _UNINITIALISED:
+        if func.overloadpacket.__name__ in UNINITIALISED:
             fill_fresh(result, self.fill)
         self.tensors += _tensors_in(result)
         return result

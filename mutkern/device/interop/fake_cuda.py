@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from mutkern import monkeypatches
 from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
-from mutkern.patching import patched
 from mutkern.private_api import active_torch_modes, default_device_of, parse_to_arguments, without_torch_modes
 
 # These would act on the claim, and start a CUDA that is not there.
@@ -195,12 +195,10 @@ def fake_cuda() -> Iterator[None]:
         name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in _fake_functions().items()
     }
     classes = {name: type(name, (NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
-    from_numpy = torch.from_numpy
+    generator, from_numpy = _GeneratorType("Generator", (), {}), torch.from_numpy
     is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
     with (
-        patched(torch.cuda, **functions, **classes),
-        patched(torch, Generator=_GeneratorType("Generator", (), {})),
-        patched(torch, from_numpy=lambda array: _mark_as_host(from_numpy(array))),
+        monkeypatches.torch_cuda(functions | classes, generator, lambda a: _mark_as_host(from_numpy(a))),
         contextlib.nullcontext() if is_nested else CudaOnCpu(),
     ):
         yield

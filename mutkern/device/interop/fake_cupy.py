@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from mutkern.device.base import SIMULATED_ARCH
 from mutkern.device.interop.fake_cuda import NoOp
 
 
@@ -34,7 +33,7 @@ class ndarray(np.ndarray[Any, Any]):
 
 class _Device(NoOp):
     id = 0
-    compute_capability = "89"
+    compute_capability = str(SIMULATED_ARCH)
 
 
 class _Stream(NoOp):
@@ -82,7 +81,7 @@ def _asarray(values: Any, dtype: Any = None, order: Any = None) -> Any:
 
 
 @functools.cache
-def _modules() -> dict[str, ModuleType]:
+def modules() -> dict[str, ModuleType]:
     runtime = _FakeModule("cupy.cuda.runtime", None, getDeviceCount=lambda: 1, deviceSynchronize=NoOp)
     streams: dict[str, Any] = {"Stream": _Stream, "ExternalStream": _Stream, "get_current_stream": _Stream}
     parts: dict[str, Any] = {
@@ -101,15 +100,3 @@ def _modules() -> dict[str, ModuleType]:
         get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,
     )
     return {module.__name__: module for module in (cupy, runtime, *parts.values())}
-
-
-@contextlib.contextmanager
-def installed() -> Iterator[ModuleType]:
-    real = {name: sys.modules[name] for name in _modules() if name in sys.modules}
-    sys.modules.update(_modules())
-    try:
-        yield _modules()["cupy"]
-    finally:
-        for name in _modules():
-            sys.modules.pop(name, None)
-        sys.modules.update(real)

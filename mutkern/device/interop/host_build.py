@@ -20,6 +20,7 @@ from mutkern.mutate.cuda_parts import host_part
 from mutkern.patching import patched
 
 HOOK = read_text(Path(__file__).with_name("hook.cpp"))
+SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".c")
 _WRAPPED = ("__cudaRegisterFunction", "__cudaGetKernel", "__cudaLaunchKernel", "cudaLaunchKernel")
 LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
 
@@ -56,11 +57,7 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
         with cache.scratch() as folder:
             for file, text in host_sources.items():
                 write_atomically(Path(folder, "sources", file), text.encode())
-            sources = [
-                str(Path(folder, "sources", f))
-                for f in host_sources
-                if f.endswith((".cu", ".cpp", ".cc", ".c"))
-            ]
+            sources = [str(Path(folder, "sources", f)) for f in host_sources if f.endswith(SOURCE_SUFFIXES)]
             targets = dict.fromkeys(("TORCH_CUDA_ARCH_LIST", "TVM_FFI_CUDA_ARCH_LIST"), f"{arch / 10:.1f}")
             try:
                 with patched(os, environ=os.environ | targets):

@@ -9,7 +9,19 @@ from llvmlite import ir
 
 from mutkern.device.simulator import layout
 from mutkern.device.simulator.instruction import Instruction
-from mutkern.device.simulator.lanes import PRED, S64, U32, U64, WARP, Lanes, Type, broadcast, intrinsic
+from mutkern.device.simulator.lanes import (
+    S64,
+    U32,
+    U64,
+    WARP,
+    Lanes,
+    Type,
+    broadcast,
+    first_lane,
+    from_ballot,
+    intrinsic,
+    loop_over_lanes,
+)
 
 SPACE_REGIONS = {
     "shared": layout.SHARED,
@@ -73,22 +85,17 @@ def checked_access(
     regions = address + (1 << layout.REGION_BITS - 1) >> layout.REGION_BITS
     op.fail_if((active & (regions >= layout.MAX_REGIONS)).any(), layout.ILLEGAL_ADDRESS)
     offsets = (address - (regions << layout.REGION_BITS)).to(S64)
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    all_active = active.ballot()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    waiting = builder.phi(U32.element)
-    # If no lane takes part, this is an unchecked one's. Its row must still lie in the table.
-    first = builder.and_(builder.cttz(waiting, ir.IntType(1)(0)), U32.element(WARP - 1))
-    region = builder.extract_element((regions & layout.MAX_REGIONS - 1).value, first)
-    remaining = Lanes(builder, PRED, builder.bitcast(waiting, PRED.vector))
-    lanes = remaining & regions.equals(broadcast(builder, U64, region))
-    _access_region(op, region, offsets, lanes, reach, access, writes)
-    remaining = remaining & ~lanes
-    waiting.add_incoming(all_active, before)
-    waiting.add_incoming(remaining.ballot(), builder.block)
-    builder.cbranch(remaining.any(), loop, after)
-    builder.position_at_end(after)
+
+    def access_one_region(waiting: Any) -> Any:
+        # If no lane is active, this is lane 0, whose address was not checked. Its row must still exist.
+        first = builder.and_(first_lane(builder, waiting), U32.element(WARP - 1))
+        region = builder.extract_element((regions & layout.MAX_REGIONS - 1).value, first)
+        remaining = from_ballot(builder, waiting)
+        lanes = remaining & regions.equals(broadcast(builder, U64, region))
+        _access_region(op, region, offsets, lanes, reach, access, writes)
+        return (remaining & ~lanes).ballot()
+
+    loop_over_lanes(active, access_one_region)
 
 
 def _access_region(

@@ -6,9 +6,8 @@ from typing import Any
 
 from numba import njit
 
-from mutkern.device.simulator.layout import PENDING_ADDRESS, SLOT_BYTES
+from mutkern.device.simulator.layout import PENDING_ADDRESS, SLOT_WORDS
 
-_WORDS = SLOT_BYTES // 4
 _CAPACITY = 128  # with more in flight, the oldest lands
 # A queue has a row for each copy: its lanes that have not landed, its size, the time at which it was
 # issued, and for each lane its group, address and four words. The last row holds the queue's two ends,
@@ -36,8 +35,8 @@ def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, time: 
     copy[_LANES], copy[_SIZE], copy[_ISSUED] = lanes, size, time
     for lane in range(32):
         copy[_GROUP + lane] = ends[_GROUP + lane]
-    for i in range(5 * _WORDS):
-        copy[_ADDRESS + i] = registers[PENDING_ADDRESS * _WORDS + i]
+    for i in range(5 * SLOT_WORDS):
+        copy[_ADDRESS + i] = registers[PENDING_ADDRESS * SLOT_WORDS + i]
 
 
 @njit(_nrt=False)

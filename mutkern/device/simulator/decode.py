@@ -64,9 +64,9 @@ def _relies_on_fences(body: tuple[str, ...]) -> bool:
     """True if it has global atomics, and neither orders stores by other means nor may poll for one."""
     opcodes, labels = list[str](), dict[str, int]()
     for statement in body:
-        if syntax.is_label(statement):
-            labels[statement[:-1].strip()] = len(opcodes)
-        elif statement[-1] == ";" and statement[0] != ".":
+        if label := syntax.label_of(statement):
+            labels[label] = len(opcodes)
+        elif syntax.is_instruction(statement):
             _, opcode, target = syntax.split_instruction(statement)
             opcodes.append("" if ".shared" in opcode else opcode)
             loop = opcodes[labels[target] :] if opcode.startswith("bra") and target in labels else ()
@@ -124,8 +124,8 @@ class _Decoder:
                 self.scope = _Scope(self.scope)
             elif statement == "}":
                 self.scope = self.scope.parent or self.scope
-            elif syntax.is_label(statement):
-                self.scope.labels[statement[:-1].strip()] = len(self.rows)
+            elif label := syntax.label_of(statement):
+                self.scope.labels[label] = len(self.rows)
             elif statement.startswith(".reg"):
                 self.scope.declare(statement)
             elif not statement.startswith((".shared", ".local", ".pragma")):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from mutkern.device.simulator.lanes import F32, F64, S64, U32, U64, Lanes, Type, where
 
 ROUNDERS = {"rn": "roundeven", "rna": "round", "rz": "trunc", "rm": "floor", "rp": "ceil"}
-INFINITY = float("inf")
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,21 @@ class Format:
         """Subnormals become zeros of the same sign."""
         return where(abs(value) < self.smallest_normal, value * 0.0, value)
 
+    def power_of_two(self, value: Lanes) -> Lanes:
+        """Two to the power of the exponent with which this format would store a float64 value."""
+        return (value.view(U64) & 0x7FF << 52).view(F64).at_least(self.smallest_normal)
+
     def round(self, value: Lanes, mode: str) -> Lanes:
         """The float64 that is `value` rounded to this format."""
         if self == SINGLE and mode == "rn":
             return value.to(F32).to(F64)
         value = value.to(F64)
-        power = (value.view(U64) & 0x7FF << 52).view(F64).at_least(self.smallest_normal)
+        power = self.power_of_two(value)
         spacing = power.at_most(2.0 ** (self.bias + 1)) * 2.0**-self.fraction_bits
         rounded = (value / spacing).call(ROUNDERS[mode]) * spacing
-        finite = abs(value) < INFINITY
-        above = self.largest if mode in ("rz", "rm") else INFINITY
-        below = -self.largest if mode in ("rz", "rp") else -INFINITY
+        finite = abs(value) < math.inf
+        above = self.largest if mode in ("rz", "rm") else math.inf
+        below = -self.largest if mode in ("rz", "rp") else -math.inf
         rounded = where(finite & (rounded > self.largest), above, rounded)
         return where(finite & (rounded < -self.largest), below, rounded)
 

@@ -11,13 +11,12 @@ from typing import Any
 from numba import njit, types
 from numba.extending import intrinsic
 
-from mutkern.device.simulator.layout import PENDING_DATA, SLOT_BYTES
+from mutkern.device.simulator.layout import PENDING_DATA, SLOT_WORDS
 
 # A log has a row for each stored word: its address on the host, and the value that is not in memory just now.
 # The last row counts those of ended blocks, and all. Stores beyond the capacity are simply visible.
 CAPACITY = 4096
 _ENDED, _ALL = range(2)
-_WORDS = SLOT_BYTES // 4
 
 
 @intrinsic
@@ -37,10 +36,10 @@ def record(log: Any, registers: Any, lanes: int) -> None:
     """The store's handler has staged the two halves of each checked address, and the old value."""
     for lane in range(32):
         if lanes >> lane & 1 and log[-1, _ALL] < len(log) - 1:
-            pending, row = PENDING_DATA * _WORDS + lane, log[-1, _ALL]
-            log[row, 0] = registers[pending + _WORDS]
+            pending, row = PENDING_DATA * SLOT_WORDS + lane, log[-1, _ALL]
+            log[row, 0] = registers[pending + SLOT_WORDS]
             log[row, 0] = log[row, 0] * 2**32 + registers[pending]
-            log[row, 1] = registers[pending + 2 * _WORDS]
+            log[row, 1] = registers[pending + 2 * SLOT_WORDS]
             log[-1, _ALL] += 1
 
 

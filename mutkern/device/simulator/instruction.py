@@ -7,8 +7,20 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from mutkern.device.simulator.formats import FORMATS
-from mutkern.device.simulator.lanes import F32, F64, PRED, U32, U64, WARP, Lanes, Type, broadcast
+from mutkern.device.simulator.formats import FORMATS, Format
+from mutkern.device.simulator.lanes import (
+    F32,
+    F64,
+    PRED,
+    U32,
+    U64,
+    WARP,
+    Lanes,
+    Type,
+    broadcast,
+    from_ballot,
+    where,
+)
 from mutkern.device.simulator.layout import SLOT_BYTES
 from mutkern.ptx.syntax import PtxError
 
@@ -19,6 +31,7 @@ Definition = Callable[["Instruction"], None]
 
 INTEGER_TYPES = {f"{k}{n}": Type("s" if k == "s" else "u", n) for k in "bsu" for n in (8, 16, 32, 64)}
 FLOAT_TYPES = (*FORMATS, "f16x2", "bf16x2", "e4m3x2", "e5m2x2")
+_REGISTER_TYPES = {"reg32": U32, "reg64": U64}
 _ALL_TYPES = {*INTEGER_TYPES, *FLOAT_TYPES, "pred"}
 
 DEFINITIONS: dict[tuple[str, bool], Definition] = {}
@@ -45,7 +58,7 @@ class Instruction:
         self.modifiers = [suffix for suffix in suffixes if suffix not in _ALL_TYPES]
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._registers, self._row, mask, self.regions = function.args
-        self.active = Lanes(self.builder, PRED, self.builder.bitcast(mask, PRED.vector))
+        self.active = from_ballot(self.builder, mask)
         self.lane = Lanes(self.builder, U32, ir.Constant(U32.vector, list(range(WARP))))
         self._operands: list[list[tuple[str, int]]] = []
         for operand_kind in operand_kinds:
@@ -77,6 +90,15 @@ class Instruction:
             raise self.unsupported()
         return taken
 
+    def require_all(self, *modifiers: str) -> None:
+        for modifier in modifiers:
+            self.require(modifier)
+
+    @property
+    def format(self) -> Format:
+        """The floating-point format of the opcode's first type. For a packed pair it is that of each half."""
+        return FORMATS[self.types[0].removesuffix("x2")]
+
     def bits_type(self, position: int = 0) -> Type:
         """The type at this position in the opcode; for a floating-point one, its bits."""
         if position >= len(self.types):
@@ -103,12 +125,10 @@ class Instruction:
         builder = self.builder
         operand_kind, field = self._field(operand, part)
         if operand_kind in ("pred", "!pred"):
-            word = builder.load(self._register(field, U32.element))
-            value = Lanes(builder, PRED, builder.bitcast(word, PRED.vector))
+            value = from_ballot(builder, builder.load(self._register(field, U32.element)))
             return ~value if operand_kind == "!pred" else value
         if operand_kind in ("reg32", "reg64"):
-            held = U32 if operand_kind == "reg32" else U64
-            return Lanes(builder, held, builder.load(self._register(field, held.vector), align=64)).to(type)
+            return self._load(field, _REGISTER_TYPES[operand_kind]).to(type)
         value = broadcast(builder, U64, field)
         if type == PRED:
             return value.compare("!=", 0)
@@ -131,24 +151,16 @@ class Instruction:
             kept = builder.and_(builder.load(address), (~mask).ballot())
             builder.store(builder.or_(kept, (value & mask).ballot()), address)
         elif operand_kind in ("reg32", "reg64"):
-            held = U32 if operand_kind == "reg32" else U64
-            address = self._register(field, held.vector)
-            old = builder.load(address, align=64)
-            builder.store(builder.select(mask.value, value.to(held).value, old), address, align=64)
+            self._store(field, value.to(_REGISTER_TYPES[operand_kind]), mask)
         elif operand_kind != "sink":
             raise self.unsupported()
 
     def write_internal(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
         """Sets one of the registers through which a handler talks to the scheduler."""
-        address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
-        old = self.builder.load(address, align=64)
-        self.builder.store(
-            self.builder.select((lanes or self.active).value, value.value, old), address, align=64
-        )
+        self._store(U64.element(slot * SLOT_BYTES), value, lanes or self.active)
 
     def read_internal(self, slot: int) -> Lanes:
-        address = self._register(U64.element(slot * SLOT_BYTES), U32.vector)
-        return Lanes(self.builder, U32, self.builder.load(address, align=64))
+        return self._load(U64.element(slot * SLOT_BYTES), U32)
 
     def fail_if(self, condition: Any, status: int) -> None:
         with self.builder.if_then(condition, likely=False):
@@ -159,6 +171,13 @@ class Instruction:
             raise self.unsupported()
         operand_kind, column = self._operands[operand][part]
         return operand_kind, self.builder.load(self.builder.gep(self._row, [U32.element(column)]))
+
+    def _load(self, offset: Any, type: Type) -> Lanes:
+        return Lanes(self.builder, type, self.builder.load(self._register(offset, type.vector), align=64))
+
+    def _store(self, offset: Any, value: Lanes, lanes: Lanes) -> None:
+        merged = where(lanes, value, self._load(offset, value.type))
+        self.builder.store(merged.value, self._register(offset, value.type.vector), align=64)
 
     def _register(self, offset: Any, type: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(self._registers, [offset]), type.as_pointer())

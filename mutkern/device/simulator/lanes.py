@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -95,6 +95,16 @@ def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
     )
 
 
+def _operator(unsigned: str, signed: str = "", floating: str = "") -> Callable[[Lanes, Operand], Lanes]:
+    """Makes a method of `Lanes` from the names of llvmlite's instruction for each kind of type."""
+    names = {"u": unsigned, "s": signed or unsigned, "f": floating}
+    return lambda a, b: a.wrap(getattr(a.builder, names[a.type.kind])(a.value, a.like(b).value))
+
+
+def _comparison(relation: str) -> Callable[[Lanes, Operand], Lanes]:
+    return lambda a, b: a.compare(relation, b)
+
+
 @dataclass(frozen=True, eq=False)
 class Lanes:
     """Integers wrap, and a Python number takes the type of the other operand.
@@ -112,37 +122,16 @@ class Lanes:
     def like(self, other: Operand) -> Lanes:
         return other if isinstance(other, Lanes) else constant(self.builder, self.type, other)
 
-    def _binary(self, other: Operand, unsigned: str, signed: str = "", floating: str = "") -> Lanes:
-        name = {"u": unsigned, "s": signed or unsigned, "f": floating}[self.type.kind]
-        return self.wrap(getattr(self.builder, name)(self.value, self.like(other).value))
-
-    def __add__(self, other: Operand) -> Lanes:
-        return self._binary(other, "add", floating="fadd")
-
-    def __sub__(self, other: Operand) -> Lanes:
-        return self._binary(other, "sub", floating="fsub")
-
-    def __mul__(self, other: Operand) -> Lanes:
-        return self._binary(other, "mul", floating="fmul")
-
-    def __truediv__(self, other: Operand) -> Lanes:
-        """For integers the quotient is cut towards zero, as in C."""
-        return self._binary(other, "udiv", "sdiv", "fdiv")
-
-    def __and__(self, other: Operand) -> Lanes:
-        return self._binary(other, "and_")
-
-    def __or__(self, other: Operand) -> Lanes:
-        return self._binary(other, "or_")
-
-    def __xor__(self, other: Operand) -> Lanes:
-        return self._binary(other, "xor")
-
-    def __lshift__(self, other: Operand) -> Lanes:
-        return self._binary(other, "shl")
-
-    def __rshift__(self, other: Operand) -> Lanes:
-        return self._binary(other, "lshr", "ashr")
+    __add__ = _operator("add", floating="fadd")
+    __sub__ = _operator("sub", floating="fsub")
+    __mul__ = _operator("mul", floating="fmul")
+    __truediv__ = _operator("udiv", "sdiv", "fdiv")  # an integer quotient is rounded towards zero, as in C
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("lshr", "ashr")
+    __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 
     def __invert__(self) -> Lanes:
         return self ^ -1
@@ -159,21 +148,6 @@ class Lanes:
         return Lanes(
             self.builder, PRED, getattr(self.builder, name)(relation, self.value, self.like(other).value)
         )
-
-    def __lt__(self, other: Operand) -> Lanes:
-        return self.compare("<", other)
-
-    def __le__(self, other: Operand) -> Lanes:
-        return self.compare("<=", other)
-
-    def __gt__(self, other: Operand) -> Lanes:
-        return self.compare(">", other)
-
-    def __ge__(self, other: Operand) -> Lanes:
-        return self.compare(">=", other)
-
-    def equals(self, other: Operand) -> Lanes:
-        return self.compare("==", other)
 
     def is_nan(self) -> Lanes:
         return ~self.equals(self)
@@ -223,3 +197,31 @@ class Lanes:
 
     def any(self) -> Any:
         return self.builder.icmp_unsigned("!=", self.ballot(), U32.element(0))
+
+
+def from_ballot(builder: Any, word: Any) -> Lanes:
+    """Makes a predicate from a 32-bit scalar that has one bit for each lane."""
+    return Lanes(builder, PRED, builder.bitcast(word, PRED.vector))
+
+
+def first_lane(builder: Any, ballot: Any) -> Any:
+    """The number of the lowest lane whose bit is set, or 32 if there is none."""
+    return builder.cttz(ballot, ir.IntType(1)(0))
+
+
+def loop_over_lanes(lanes: Lanes, body: Callable[[Any], Any]) -> None:
+    """Emits a loop that runs at least once, and until no lane is left.
+
+    `body` emits one pass. It takes the ballot of the lanes that are left, and returns the ballot of those
+    that are left after the pass.
+    """
+    builder, everyone = lanes.builder, lanes.ballot()
+    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    waiting = builder.phi(U32.element)
+    remaining = body(waiting)
+    waiting.add_incoming(everyone, before)
+    waiting.add_incoming(remaining, builder.block)
+    builder.cbranch(builder.icmp_unsigned("!=", remaining, U32.element(0)), loop, after)
+    builder.position_at_end(after)

@@ -15,7 +15,7 @@ HELD_STORE, FENCE = range(10, 12)
 OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE, TOO_LONG = range(8)
 
 # A register holds 32 lanes of 4 bytes, or of 8 in two such slots. A predicate uses one word, a bit a lane.
-SLOT_BYTES = 128
+SLOT_BYTES, SLOT_WORDS = 128, 32
 # The first slots of a warp's registers. The scheduler sets them for each block.
 SPECIAL_REGISTERS = (
     *(f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),

@@ -16,7 +16,6 @@ from mutkern import cache
 from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     GUARD_BYTES,
-    SHARED_GRANULE,
     SIMULATED_ARCH,
     SIMULATED_SHARED_LIMIT,
     UNLIMITED,
@@ -28,7 +27,9 @@ from mutkern.device.base import (
     StepLimitReached,
     TooLarge,
     Trace,
+    allocated_shared_bytes,
     guard_before,
+    round_up,
 )
 from mutkern.device.simulator import layout, scheduler
 from mutkern.device.simulator.decode import Decoded, decode
@@ -77,7 +78,7 @@ class Simulator:
     def _run(
         self, name: str, code: Decoded, module: Bytes, launch: Launch, run_options: RunOptions, trace: Trace
     ) -> None:
-        warps = -(-math.prod(launch.block) // 32)
+        warps = launch.warps
         _check_limits(name, launch, warps * len(code.table))
         order = "forward" if run_options.any_order else run_options.schedule
         resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
@@ -134,15 +135,14 @@ class Simulator:
     ) -> NDArray[np.uint32]:
         """For each resident block: shared memory, followed by each thread's local memory."""
         used = code.symbols.ends["shared"] + dynamic
-        allotted = -(-used // SHARED_GRANULE) * SHARED_GRANULE
-        if (asked := allotted - layout.RESERVED_SHARED_BYTES) > self.shared_limit:
-            raise KernelCrash(f"{asked} bytes of shared memory exceed the limit of {self.shared_limit}")
+        reserved = layout.RESERVED_SHARED_BYTES
+        allotted = reserved + allocated_shared_bytes(used - reserved, self.shared_limit)
         frame = code.symbols.ends["local"]
         if frame > _MAX_LOCAL_BYTES:
             raise KernelCrash(f"{frame} bytes of local memory exceed the limit of {_MAX_LOCAL_BYTES}")
         scratch = _aligned(resident * (allotted + 32 * warps * frame))
         _map(regions, layout.SHARED, scratch[:allotted], 0, used)
-        regions[layout.SHARED, layout.BEGIN] = layout.RESERVED_SHARED_BYTES
+        regions[layout.SHARED, layout.BEGIN] = reserved
         _map(regions, layout.LOCAL, scratch[allotted : allotted + frame], 0, frame)
         regions[layout.LOCAL, layout.LANE_STRIDE] = frame
         return scratch.view(np.uint32).reshape(resident, -1)
@@ -150,7 +150,7 @@ class Simulator:
     def _map_buffers(
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int
     ) -> tuple[Bytes, list[torch.Tensor]]:
-        sizes = [-(-(guard_before(buffer) + buffer.numel() + GUARD_BYTES) // 64) * 64 for buffer in buffers]
+        sizes = [round_up(guard_before(buffer) + buffer.numel() + GUARD_BYTES, 64) for buffer in buffers]
         if len(global_memory := self._clean.pop(fill, _aligned(0))) < sum(sizes):
             global_memory = _aligned(sum(sizes) * 9 // 8)
             global_memory[:] = fill

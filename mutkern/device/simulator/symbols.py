@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass, field
 
+from mutkern.device.base import round_up
 from mutkern.device.simulator import layout
-from mutkern.ptx.syntax import Module, PtxError, Variable, parse_variable
+from mutkern.ptx.syntax import Module, PtxError, Variable
 
 _MAX_BYTES = 2**26
 
@@ -41,7 +42,7 @@ class Symbols:
                 f"the simulator does not support over {_MAX_BYTES:,} bytes of .{variable.space} variables"
             )
         if variable.space in self.ends:
-            start = -(-self.ends[variable.space] // variable.align) * variable.align
+            start = round_up(used, variable.align)
             self.addresses[variable.name] = start
             self.ends[variable.space] = start + variable.size
             if variable.space == "param":
@@ -56,8 +57,7 @@ class Symbols:
 
 def place_symbols(module: Module) -> Symbols:
     entry = module.entry
-    inner = (parse_variable(line) for line in entry.body or () if line.startswith((".shared", ".local")))
-    variables = (*entry.parameters, *module.variables, *dict.fromkeys(inner))
+    variables = (*entry.parameters, *module.variables, *dict.fromkeys(entry.variables(".shared", ".local")))
     # Dynamic shared arrays have no size. They go last, strictest alignment first, so all start together.
     dynamic = sorted((variable for variable in variables if not variable.count), key=lambda v: -v.align)
     symbols = Symbols()

@@ -12,35 +12,8 @@ from typing import Any
 from numba import njit, types
 from numba.extending import intrinsic
 
-from mutkern.device.simulator import async_copies, held_stores
+from mutkern.device.simulator import async_copies, held_stores, layout
 from mutkern.device.simulator.handlers import SIGNATURE
-from mutkern.device.simulator.layout import (
-    ASYNC_COMMIT,
-    ASYNC_COPY,
-    ASYNC_WAIT,
-    BARRIER,
-    BRANCH,
-    DEADLOCK,
-    EXIT,
-    EXTRA,
-    FENCE,
-    GLOBAL_LOAD,
-    GUARD,
-    GUARD_FLIP,
-    HANDLER,
-    HELD_STORE,
-    KIND,
-    NO_REGISTER,
-    OK,
-    OPERANDS,
-    SHUFFLE_INPUT,
-    SHUFFLE_MODE,
-    SHUFFLED_REGISTER,
-    SLOT_BYTES,
-    SPLIT_EXCHANGE,
-    WARP_BARRIER,
-    WARP_EXCHANGE,
-)
 
 # A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes,
 ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(8)
@@ -49,7 +22,6 @@ ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(
 STEPS, CLOCK, _OVERLAP, _APART, _SHUFFLE_INPUT_SET, _PARKED = range(8, 14)
 STATE_SIZE = _PARKED + 32
 _NOWHERE = 2**62
-_WORDS = SLOT_BYTES // 4
 _OVERLAPPING_STEPS = 24
 
 
@@ -79,7 +51,7 @@ def _pick(state: Any) -> int:
     runnable = free & ~state[_STALLED]
     if runnable == 0 and free != 0:
         if state[_AWAITED] & state[_AT_BARRIER]:
-            return DEADLOCK
+            return layout.DEADLOCK
         # The lanes that they wait for have left, or wait at another warp instruction.
         runnable, state[_RELEASED], state[_STALLED], state[_AWAITED] = free, free, 0, 0
     direction, chosen = -1 if state[_APART] else 1, _NOWHERE
@@ -95,7 +67,7 @@ def _pick(state: Any) -> int:
     state[_STALLED] &= ~active
     if state[_STALLED] == 0:
         state[_AWAITED] = 0
-    return OK
+    return layout.OK
 
 
 @njit(_nrt=False)
@@ -114,12 +86,14 @@ def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) ->
     for lane in range(32):
         if state[_RELEASED] >> lane & 1:
             other = table[state[_PARKED + lane]]
-            if other[SHUFFLE_MODE] != table[row, SHUFFLE_MODE]:
-                return DEADLOCK  # a shuffle waits for one with the same qualifiers
-            if other[SHUFFLED_REGISTER] == NO_REGISTER:
-                return SPLIT_EXCHANGE
-            registers[SHUFFLE_INPUT * _WORDS + lane] = registers[other[SHUFFLED_REGISTER] // 4 + lane]
-    return OK
+            if other[layout.SHUFFLE_MODE] != table[row, layout.SHUFFLE_MODE]:
+                return layout.DEADLOCK  # a shuffle waits for one with the same qualifiers
+            if other[layout.SHUFFLED_REGISTER] == layout.NO_REGISTER:
+                return layout.SPLIT_EXCHANGE
+            registers[layout.SHUFFLE_INPUT * layout.SLOT_WORDS + lane] = registers[
+                other[layout.SHUFFLED_REGISTER] // 4 + lane
+            ]
+    return layout.OK
 
 
 @njit(_nrt=False)
@@ -137,40 +111,40 @@ def run_turn(
 ) -> int:
     """Runs until the warp's clock reaches `until`. Only global memory takes more than one tick."""
     row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
-    steps, clock, status = state[STEPS], state[CLOCK], OK
+    steps, clock, status = state[STEPS], state[CLOCK], layout.OK
     async_copies.land_issued_by(copies, shared, clock - copy_time)
-    while active != 0 and clock < until and status == OK:
+    while active != 0 and clock < until and status == layout.OK:
         clock += 1
         steps += 1
-        kind, lanes, regroup = table[row, KIND], active, False
-        if table[row, GUARD] != NO_REGISTER:
-            lanes &= registers[table[row, GUARD] // 4] ^ table[row, GUARD_FLIP]
+        kind, lanes, regroup = table[row, layout.KIND], active, False
+        if table[row, layout.GUARD] != layout.NO_REGISTER:
+            lanes &= registers[table[row, layout.GUARD] // 4] ^ table[row, layout.GUARD_FLIP]
         if lanes == 0:
             row += 1
-        elif kind == BRANCH and lanes == active:
-            row = table[row, EXTRA]
-        elif kind in (BRANCH, EXIT, BARRIER):
+        elif kind == layout.BRANCH and lanes == active:
+            row = table[row, layout.EXTRA]
+        elif kind in (layout.BRANCH, layout.EXIT, layout.BARRIER):
             _park(state, active, row + 1)
-            if kind == BRANCH:
-                _park(state, lanes, table[row, EXTRA])
-            elif kind == EXIT:
+            if kind == layout.BRANCH:
+                _park(state, lanes, table[row, layout.EXTRA])
+            elif kind == layout.EXIT:
                 state[ALIVE] &= ~lanes
             else:
                 state[_AT_BARRIER] |= lanes
             regroup = True
-        elif kind == ASYNC_COMMIT:
+        elif kind == layout.ASYNC_COMMIT:
             async_copies.commit(copies, lanes)
             row += 1
-        elif kind == ASYNC_WAIT:
-            async_copies.wait(copies, shared, lanes, table[row, EXTRA])
+        elif kind == layout.ASYNC_WAIT:
+            async_copies.wait(copies, shared, lanes, table[row, layout.EXTRA])
             row += 1
         else:
             missing = 0
-            if kind in (WARP_BARRIER, WARP_EXCHANGE):
+            if kind in (layout.WARP_BARRIER, layout.WARP_EXCHANGE):
                 if active != state[ALIVE]:
-                    missing = _missing_members(state, registers, table[row, EXTRA], lanes, active)
+                    missing = _missing_members(state, registers, table[row, layout.EXTRA], lanes, active)
                 if active & state[_RELEASED]:
-                    if missing and kind == WARP_EXCHANGE and not state[_SHUFFLE_INPUT_SET]:
+                    if missing and kind == layout.WARP_EXCHANGE and not state[_SHUFFLE_INPUT_SET]:
                         status = _collect_shuffle_inputs(table, state, registers, row)
                     state[_RELEASED] &= ~active
                     missing = 0
@@ -179,32 +153,32 @@ def run_turn(
                 state[_STALLED] |= active
                 state[_AWAITED] |= missing
                 regroup = True
-            elif status == OK:
-                if table[row, HANDLER] != 0:
-                    operands = table.ctypes.data + 8 * (row * table.shape[1] + OPERANDS)
+            elif status == layout.OK:
+                if table[row, layout.HANDLER] != 0:
+                    operands = table.ctypes.data + 8 * (row * table.shape[1] + layout.OPERANDS)
                     status = _call_handler(
-                        table[row, HANDLER], registers.ctypes.data, operands, lanes, regions
+                        table[row, layout.HANDLER], registers.ctypes.data, operands, lanes, regions
                     )
-                if kind == GLOBAL_LOAD and steps >= state[_OVERLAP]:
+                if kind == layout.GLOBAL_LOAD and steps >= state[_OVERLAP]:
                     clock, state[_OVERLAP] = clock + load_time, steps + _OVERLAPPING_STEPS
-                elif kind == ASYNC_COPY and status == OK:
-                    async_copies.issue(copies, shared, registers, lanes, table[row, EXTRA], clock)
+                elif kind == layout.ASYNC_COPY and status == layout.OK:
+                    async_copies.issue(copies, shared, registers, lanes, table[row, layout.EXTRA], clock)
                     async_copies.land_issued_by(copies, shared, clock - copy_time)
-                elif kind == HELD_STORE and status == OK:
+                elif kind == layout.HELD_STORE and status == layout.OK:
                     held_stores.record(log, registers, lanes)
-                elif kind == FENCE:
+                elif kind == layout.FENCE:
                     held_stores.publish(log)
                 elif state[_SHUFFLE_INPUT_SET] and state[_RELEASED] == 0:
                     state[_SHUFFLE_INPUT_SET] = 0
                     for lane in range(32):
-                        registers[SHUFFLE_INPUT * _WORDS + lane] = 0
-                row += status == OK
+                        registers[layout.SHUFFLE_INPUT * layout.SLOT_WORDS + lane] = 0
+                row += status == layout.OK
         if row >= rejoin and not regroup:
             _park(state, active, row)
             regroup = True
-        if regroup and status == OK:
+        if regroup and status == layout.OK:
             status = _pick(state)
-            if status == OK:
+            if status == layout.OK:
                 row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
     state[ROW], state[ACTIVE], state[_REJOIN] = row, active, rejoin
     state[STEPS], state[CLOCK] = steps, clock
@@ -226,7 +200,7 @@ def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: 
         tid = (thread % bx, thread // bx % by, thread // (bx * by))
         ctaid = (block % gx, block // gx % gy, block // (gx * gy))
         for slot, value in enumerate((*tid, bx, by, bz, *ctaid, gx, gy, gz, lane, warp, dynamic, -1)):
-            registers[slot * _WORDS + lane] = value
+            registers[slot * layout.SLOT_WORDS + lane] = value
     _pick(state)
 
 

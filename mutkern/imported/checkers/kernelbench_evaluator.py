@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mutkern import MutkernError, Problem
+from mutkern import MutkernError, Problem, monkeypatches
 from mutkern.device.interop.fake_cuda import real_or_fake_cuda
 from mutkern.imported.kernelbench_runtime import SEED, Reference
 
@@ -34,8 +34,7 @@ class ModelNew(torch.nn.Module):
 def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(problem.reference, Reference):
         raise MutkernError("this checker takes only KernelBench problems; `kernelbench` follows it on any")
-    vars(torch)["mutkern_variant"] = kernel  # the audit takes it away again
-    with real_or_fake_cuda():
+    with monkeypatches.torch_mutkern_variant(kernel), real_or_fake_cuda():
         result = eval_kernel_against_ref(
             problem.reference.source,
             SOLUTION,

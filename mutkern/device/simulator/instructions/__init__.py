@@ -1,15 +1,8 @@
 """The meaning of each instruction, a module for each group."""
 
-from mutkern.device.simulator.instructions import (
-    atomic,
-    bitwise,
-    compare,
-    convert,
-    floating,
-    integer,
-    matrix,
-    memory,
-    warp,
-)
+import importlib
+import pkgutil
 
-__all__ = ["atomic", "bitwise", "compare", "convert", "floating", "integer", "matrix", "memory", "warp"]
+# Importing a module registers its definitions, so a new module needs no entry here.
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

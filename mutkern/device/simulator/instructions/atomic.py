@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-
-from llvmlite import ir
+from typing import Any
 
 from mutkern.device.simulator import layout
 from mutkern.device.simulator.access import checked_access
-from mutkern.device.simulator.formats import DOUBLE, FORMATS, SINGLE, sum_for_rounding
+from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import FLOAT_TYPES, Instruction, defines
-from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, where
+from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, first_lane, loop_over_lanes, where
 
 # From the value in memory and the operand, the value to leave there.
 INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
@@ -33,22 +32,16 @@ def update_memory(op: Instruction) -> None:
     update = _choose_update(op, address)
 
     def access(lanes: Lanes, host: Lanes) -> None:
-        before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        everyone = lanes.ballot()
-        builder.branch(loop)
-        builder.position_at_end(loop)
-        waiting = builder.phi(U32.element)
-        lane = builder.cttz(waiting, ir.IntType(1)(0))
+        loop_over_lanes(lanes, lambda waiting: update_first_lane(waiting, host))
+
+    def update_first_lane(waiting: Any, host: Lanes) -> Any:
+        lane = first_lane(builder, waiting)
         pointer = builder.inttoptr(builder.extract_element(host.value, lane), type.element.as_pointer())
         old = broadcast(builder, type, builder.load(pointer, align=1))
         builder.store(builder.extract_element(update(old).value, lane), pointer, align=1)
         if op.name == "atom":
             op.write(old, lanes=op.lane.equals(broadcast(builder, U32, lane)))
-        others = builder.and_(waiting, builder.sub(waiting, U32.element(1)))
-        waiting.add_incoming(everyone, before)
-        waiting.add_incoming(others, builder.block)
-        builder.cbranch(builder.icmp_unsigned("!=", others, U32.element(0)), loop, after)
-        builder.position_at_end(after)
+        return builder.and_(waiting, builder.sub(waiting, U32.element(1)))
 
     checked_access(op, address, type.bits // 8, access, writes=True)
 
@@ -66,7 +59,7 @@ def _choose_update(op: Instruction, address: int) -> Callable[[Lanes], Lanes]:
 
 
 def _float_addition(op: Instruction, address: int, given: Lanes) -> Callable[[Lanes], Lanes]:
-    format = FORMATS[op.types[0].removesuffix("x2")]
+    format = op.format
     region = op.read(address, U64, 0) >> layout.REGION_BITS
     in_shared = region.equals(layout.SHARED) | any(m.startswith("shared") for m in op.modifiers)
 

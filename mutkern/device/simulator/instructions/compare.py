@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from mutkern.device.simulator.formats import FORMATS, INFINITY
+import math
+
+from mutkern.device.simulator.formats import FORMATS
 from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
 from mutkern.device.simulator.lanes import PRED, Lanes, where
 
@@ -51,11 +53,11 @@ def classify(op: Instruction) -> None:
     size = abs(format.decode(op.read(1, format.storage)))
     subnormal = (size > 0.0) & (size < format.smallest_normal)
     classes = {
-        "finite": size < INFINITY,
-        "infinite": size.equals(INFINITY),
+        "finite": size < math.inf,
+        "infinite": size.equals(math.inf),
         "number": ~size.is_nan(),
         "notanumber": size.is_nan(),
-        "normal": (size < INFINITY) & ~subnormal,  # PTX counts zero as normal
+        "normal": (size < math.inf) & ~subnormal,  # PTX counts zero as normal
         "subnormal": subnormal,
     }
     op.write(classes[op.require(*classes)])

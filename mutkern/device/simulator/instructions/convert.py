@@ -60,7 +60,7 @@ def _float_to_integer(value: Lanes, target: Type, source: str) -> Lanes:
 
 def _to_floats(op: Instruction, values: list[Lanes], flushes: bool) -> Lanes:
     """For an x2 target, the first source goes to the upper half."""
-    format, packed = FORMATS[op.types[0].removesuffix("x2")], op.bits_type(0)
+    format, packed = op.format, op.bits_type(0)
     mode = op.take(*ROUNDERS) or "rn"
     if format == DOUBLE and mode != "rn" and op.types[1] in ("s64", "u64"):
         raise op.unsupported()

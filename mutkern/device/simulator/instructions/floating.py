@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from mutkern.device.simulator.formats import DOUBLE, FORMATS, SINGLE, Format, sum_for_rounding
+from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import F64, S32, U32, U64, Lanes, Type, where
 
@@ -20,7 +20,7 @@ def saturate(value: Lanes) -> Lanes:
 
 def _elementwise(op: Instruction, compute: Callable[..., Lanes], *, mode: str | None = None) -> None:
     """Applies `compute`, to both halves of an x2 type. With `mode` it works in float64, then rounds."""
-    format = FORMATS[op.types[0].removesuffix("x2")]
+    format = op.format
     flushes, saturates, relu = op.take("ftz"), op.take("sat"), op.take("relu")
     packed, width = op.bits_type(), format.storage.bits
     sources = op.sources(packed)
@@ -40,7 +40,7 @@ def _elementwise(op: Instruction, compute: Callable[..., Lanes], *, mode: str | 
 
 def _rounding(op: Instruction) -> str | None:
     """The mode in which to round a float64 result, or None if the host's own arithmetic is the same."""
-    format: Format = FORMATS[op.types[0].removesuffix("x2")]
+    format = op.format
     mode = op.take("rn", "rz", "rm", "rp") or "rn"
     if format == DOUBLE and mode != "rn":
         raise op.unsupported()

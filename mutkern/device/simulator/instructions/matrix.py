@@ -6,21 +6,14 @@ A row of a fragment lies in four neighbouring lanes, with as many elements in ea
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
 from mutkern.device.simulator.access import checked_access, gather
-from mutkern.device.simulator.formats import (
-    FORMATS,
-    HALF,
-    INFINITY,
-    SINGLE,
-    TENSOR_FLOAT,
-    Format,
-    sum_for_rounding,
-)
+from mutkern.device.simulator.formats import FORMATS, HALF, SINGLE, TENSOR_FLOAT, Format, sum_for_rounding
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, U64, WARP, Lanes, Type, where
+from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, WARP, Lanes, Type, where
 
 _LANES = range(WARP)
 # An H100 lines the terms of a sum up with the largest, and cuts each off this many bits below it.
@@ -29,8 +22,7 @@ _KEPT_BITS = 25
 
 @defines("ldmatrix", floating=False)
 def load_matrices(op: Instruction) -> None:
-    for modifier in ("sync", "aligned", "m8n8"):
-        op.require(modifier)
+    op.require_all("sync", "aligned", "m8n8")
     count, transposed = int(op.require("x1", "x2", "x4")[1]), op.take("trans")
     if op.types != ["b16"]:
         raise op.unsupported()
@@ -54,8 +46,7 @@ def load_matrices(op: Instruction) -> None:
 
 @defines("movmatrix", floating=False)
 def transpose_matrix(op: Instruction) -> None:
-    for modifier in ("sync", "aligned", "m8n8", "trans"):
-        op.require(modifier)
+    op.require_all("sync", "aligned", "m8n8", "trans")
     pairs, shift = op.read(1, U32), (op.lane >> 2 & 1) * 16
     low, high = (
         pairs.from_lanes([(lane % 4 * 2 + row) * 4 + lane // 8 for lane in _LANES]) >> shift
@@ -66,8 +57,7 @@ def transpose_matrix(op: Instruction) -> None:
 
 @defines("mma")
 def multiply_accumulate(op: Instruction) -> None:
-    for modifier in ("sync", "aligned", "row", "col"):
-        op.require(modifier)
+    op.require_all("sync", "aligned", "row", "col")
     depth = int(op.require("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32").rpartition("k")[2])
     if len(op.types) != 4 or op.types[0] not in ("f32", "f16", "s32") or op.types[0] != op.types[3]:
         raise op.unsupported()
@@ -126,8 +116,7 @@ def _elements(op: Instruction, operand: int) -> list[Lanes]:
 
 def _power(value: Lanes, format: Format) -> Lanes:
     """Two to the exponent that the value is stored with; zero for zero."""
-    power = (value.view(U64) & 0x7FF << 52).view(F64).at_least(format.smallest_normal).at_most(2.0**200)
-    return where(value.equals(0.0), 0.0, power)
+    return where(value.equals(0.0), 0.0, format.power_of_two(value).at_most(2.0**200))
 
 
 def _aligned_sum(
@@ -139,4 +128,4 @@ def _aligned_sum(
     total = functools.reduce(operator.add, terms, start.like(0.0)) / scale
     if target != SINGLE:
         return target.round(total, "rn") + 0.0
-    return where(abs(total) >= 2.0**128, total * INFINITY, target.round(total, "rz")) + 0.0
+    return where(abs(total) >= 2.0**128, total * math.inf, target.round(total, "rz")) + 0.0

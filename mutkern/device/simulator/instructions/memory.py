@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from llvmlite import ir
-
 from mutkern.device.simulator import layout
 from mutkern.device.simulator.access import ABSOLUTE_SPACES, SPACE_REGIONS, checked_access, gather, scatter
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcast, constant, where
+from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcast, constant, first_lane, where
 
 
 def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
     """A gather is slow on the host, so the two commonest patterns avoid it: one address, and a row."""
     builder = op.builder
     result = builder.alloca(type.vector)
-    first = builder.extract_element(addresses.value, builder.cttz(lanes.ballot(), ir.IntType(1)(0)))
+    first = builder.extract_element(addresses.value, first_lane(builder, lanes.ballot()))
     distances = addresses - broadcast(builder, addresses.type, first)
     with builder.if_else((lanes & distances.compare("!=", 0)).any()) as (differ, same):
         with same:
@@ -24,9 +22,8 @@ def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
             in_row = lanes & distances.equals((op.lane * (type.bits // 8)).to(addresses.type))
             with builder.if_else((~in_row).any()) as (scattered, whole_row):
                 with whole_row:
-                    builder.store(
-                        builder.load(builder.inttoptr(first, type.vector.as_pointer()), align=1), result
-                    )
+                    row = builder.inttoptr(first, type.vector.as_pointer())
+                    builder.store(builder.load(row, align=1), result)
                 with scattered:
                     builder.store(gather(addresses, type, lanes).value, result)
     return Lanes(builder, type, builder.load(result))

@@ -1,0 +1,89 @@
+"""Every monkeypatch that mutkern applies to torch, Triton and CuPy.
+
+Each function returns a context manager that installs the caller's replacement, and restores the original
+when the block ends. tests/test_private_api.py checks that no other module patches these packages.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+from triton.runtime import Autotuner, JITFunction, driver
+
+from mutkern.patching import patched
+from mutkern.private_api import CUDABackend
+
+Patch = contextlib.AbstractContextManager[None]
+
+
+@contextlib.contextmanager
+def triton_backend(replacement_driver: object, make_cubin: Callable[..., bytes]) -> Iterator[None]:
+    """Replaces Triton's last compilation step, and the driver object that loads and launches its kernels."""
+    previous = driver._active  # the public `driver.active` would look for a GPU if no driver is set yet
+    driver.set_active(replacement_driver)
+    try:
+        with patched(CUDABackend, make_cubin=make_cubin):
+            yield
+    finally:
+        driver.set_active(previous)
+
+
+def triton_autotuner(run: Callable[..., Any]) -> Patch:
+    """Replaces the method that chooses a configuration for an autotuned kernel and launches it."""
+    return patched(Autotuner, run=run)
+
+
+def triton_launch(run: Callable[..., Any]) -> Patch:
+    """Replaces the method that `kernel[grid](...)` calls."""
+    return patched(JITFunction, run=run)
+
+
+@contextlib.contextmanager
+def torch_cuda(members: Mapping[str, Any], generator: type, from_numpy: Callable[..., Any]) -> Iterator[None]:
+    """Replaces members of `torch.cuda`, and the two constructors that a TorchFunctionMode does not see."""
+    with patched(torch.cuda, **members), patched(torch, Generator=generator, from_numpy=from_numpy):
+        yield
+
+
+def torch_extension_loaders(load: Callable[..., Any], load_inline: Callable[..., Any]) -> Patch:
+    """Replaces the two functions that build a C++ extension."""
+    from torch.utils import cpp_extension
+
+    return patched(cpp_extension, load=load, load_inline=load_inline)
+
+
+def without_importing_extensions() -> Patch:
+    """Makes `cpp_extension.load` and `load_inline` build a module without importing it."""
+    from torch.utils import cpp_extension
+
+    return patched(cpp_extension, _import_module_from_library=lambda *_: None)
+
+
+def torch_mutkern_variant(kernel: Callable[..., Any]) -> Patch:
+    """Adds `torch.mutkern_variant`, so that source text which an evaluator executes can call `kernel`."""
+    return patched(torch, mutkern_variant=kernel)
+
+
+@contextlib.contextmanager
+def cupy_launches(cupy: Any, members: Mapping[str, Any], data_ptr: Callable[..., int]) -> Iterator[None]:
+    """Replaces members of CuPy, and `Tensor.data_ptr`, through which CuPy kernels receive torch tensors."""
+    with patched(cupy, **members), patched(torch.Tensor, data_ptr=data_ptr):
+        yield
+
+
+@contextlib.contextmanager
+def cupy_modules(modules: Mapping[str, ModuleType]) -> Iterator[None]:
+    """Makes `import cupy` and the imports of its submodules give these modules."""
+    real = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in modules:
+            sys.modules.pop(name, None)
+        sys.modules.update(real)
