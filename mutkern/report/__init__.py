@@ -1,1 +1,1 @@
-"""Results as JSON, and as text for a terminal."""
+"""Reports: their types and scores, the gate, merging, and every output format."""

@@ -9,6 +9,7 @@ from tabulate import tabulate
 from mutkern.model import UNBOUNDED, Status
 from mutkern.report import scores
 from mutkern.report.schema import Finding, Report, TensorCoverage, Window
+from mutkern.report.text import number_table
 from mutkern.words import count, listed, rate
 
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
@@ -33,11 +34,8 @@ def findings(report: Report) -> str:
 
 
 def finding_label(report: Report, finding: Finding) -> str:
-    return (
-        f"{finding.problem}, {finding.cause}"
-        if finding.problem and report.has_several_problems
-        else finding.cause
-    )
+    names_problem = finding.problem and report.has_several_problems
+    return f"{finding.problem}, {finding.cause}" if names_problem else finding.cause
 
 
 def wrapped(start: str, text: str) -> str:
@@ -82,11 +80,10 @@ def tolerance(report: Report) -> str:
         ["false kills", *(rate(point.false_kills, data.controls) for point in points)],
     ]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
-    lines = [tabulate(rows, headers, colalign=["left", *["right"] * len(points)], disable_numparse=True)]
+    lines = [number_table(headers, rows)]
     if len(data.windows) > _MOST_PROBLEMS:
-        lines.append(
-            f"{sum(w.exists for w in data.windows)} of {len(data.windows)} problems have a safe window."
-        )
+        safe = sum(window.exists for window in data.windows)
+        lines.append(f"{safe} of {len(data.windows)} problems have a safe window.")
     else:
         lines += map(window_line, data.windows)
     return "\n".join(lines)
@@ -95,8 +92,8 @@ def tolerance(report: Report) -> str:
 def window_line(window: Window) -> str:
     if not window.exists:
         return (
-            f"No safe window for {window.problem}: a correct variant errs by {window.low:.1e}, and "
-            f"{count(window.overlap, 'exposed fault')} by no more."
+            f"No safe window for {window.problem}: a correct variant has an error of {window.low:.1e}, and "
+            f"the error of {count(window.overlap, 'exposed fault')} is no larger."
         )
     top = f"to {window.high:.1e}" if window.high < UNBOUNDED else "and up"
     return (
@@ -129,11 +126,9 @@ def repeats(report: Report) -> str:
 
 
 def warnings(report: Report) -> list[str]:
-    lines = (
-        []
-        if scores.overall(report).possible_faults
-        else ["no fault was judged, so there is no detection rate."]
-    )
+    lines = []
+    if not scores.overall(report).possible_faults:
+        lines.append("no fault was judged, so there is no detection rate.")
     for original in report.originals:
         if original.status is Status.FALSE_KILL:
             lines.append(f"the checker rejects the correct {original.file}, so its faults are skipped.")
@@ -153,5 +148,5 @@ def warnings(report: Report) -> list[str]:
                 f"where a correct kernel may fail: {listed(illegal)}."
             )
     if report.tests and (failing := report.tests.failing_elsewhere):
-        lines.append(f"failing without reaching the mutated files, and so left out: {listed(failing[:5])}.")
+        lines.append(f"left out tests that fail without reaching the mutated files: {listed(failing[:5])}.")
     return [f"WARNING: {line}" for line in lines]

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from msgspec import UNSET
 from msgspec.structs import replace
-from tabulate import tabulate
 
 from mutkern.model import CONTROLS, FAULTS, Reason, Status
-from mutkern.report import scores, summary
+from mutkern.report import scores, summary, text
 from mutkern.report.intervals import intervals
 from mutkern.report.schema import CheckerScore, Comparison, Entry, Report, SharedVariant, Variant
 from mutkern.words import count, rate
@@ -98,7 +97,6 @@ def notes(comparison: Comparison) -> list[str]:
 
 def comparison_summary(comparison: Comparison) -> str:
     columns, rows = table(comparison)
-    alignment = ["left", *["right"] * (len(columns) - 1)]
-    body = tabulate(rows, list(map("\n".join, columns)), colalign=alignment, disable_numparse=True)
+    body = text.number_table(list(map("\n".join, columns)), rows)
     parts = [summary.heading(comparison), [body, *summary.simulation_note(comparison)], notes(comparison)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -18,11 +18,11 @@ _FIXED = {
         "Require every output to be finite. `error > tolerance` is false for NaN.",
     ),
     (Cause.TOLERANCE, Aspect.OUTLIERS): (
-        "The comparison lets a few elements be as wrong as they like, which hides {faults}.",
-        "Bound the largest error too, and not only an average or the share that match.",
+        "The comparison allows any error in a few elements, which hides {faults}.",
+        "Limit the largest error too, and not only the mean error or the share of matching elements.",
     ),
     (Cause.UNCHECKED_OUTPUT, Aspect.WHOLE): (
-        "In at least one call nothing looks at {subject}, which hides {faults}.",
+        "In at least one call, {subject} is not compared, which hides {faults}.",
         "Compare every output of every call.",
     ),
     (Cause.UNCHECKED_OUTPUT, Aspect.PART): (
@@ -38,15 +38,15 @@ _FIXED = {
         "If that matters, require a launch in a profiler's trace. No comparison of values can tell.",
     ),
     (Cause.UNCHECKED_OUTPUT, Aspect.ERRORS): (
-        "Errors that the kernel raises are swallowed, which hides {faults}.",
+        "Exceptions that the kernel raises are ignored, which hides {faults}.",
         "Reject a kernel that raises.",
     ),
     (Cause.MEMORY, Aspect.INPUTS): (
-        "Nothing notices when the kernel writes to its inputs, which hides {faults}.",
+        "Nothing checks that the inputs are unchanged, which hides {faults}.",
         "Copy the inputs first, compute the reference from the copies, and compare them afterwards.",
     ),
     (Cause.MEMORY, Aspect.WRITES): (
-        "Nothing notices writes outside the tensors, which hides {faults}.",
+        "Nothing checks for writes outside the tensors, which hides {faults}.",
         "Put guard bands around inputs and outputs, and check them afterwards.",
     ),
     (Cause.MEMORY, Aspect.POISON): (
@@ -55,7 +55,7 @@ _FIXED = {
         "memory, which a checker cannot fill, use a sanitizer.",
     ),
     (Cause.MEMORY, Aspect.LEFTOVERS): (
-        "The right answer lies in freed memory when the kernel runs, which hides {faults}.",
+        "Freed memory still holds the right answer when the kernel runs, which hides {faults}.",
         "Run the kernel before the reference.",
     ),
     (Cause.MEMORY, Aspect.PATCHES): (
@@ -87,7 +87,7 @@ _FIXED = {
         "Check two shapes in one run.",
     ),
     (Cause.CHANCE, Aspect.NONE): (
-        "It takes luck to catch {faults}: the same kind of input shows each only now and then.",
+        "Detecting {faults} depends on chance: the same kind of input shows each only in some runs.",
         "`--repeats N` measures how many runs that takes. Inputs made for the purpose, such as near-ties, "
         "need only one.",
     ),
@@ -97,7 +97,7 @@ _FIXED = {
         "Compare all of it, with an absolute tolerance below its size.",
     ),
     (Cause.MEMORY, Aspect.NONE): (
-        "Nothing notices what {subject} does to memory, which hides {faults}.",
+        "Nothing checks how {subject} uses memory, which hides {faults}.",
         "Fill new outputs with NaN, put guard bands around tensors, and check that inputs are unchanged.",
     ),
     (Cause.SCHEDULE, Aspect.NONE): (
@@ -140,28 +140,26 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
             text, remedy = _tolerance(key.subject, misses, window, head.reference)
         else:
             text, remedy = _inputs(key, details, head)
-        result.append(
-            Finding(
-                problem=key.problem or None,
-                cause=key.cause,
-                aspect=key.aspect or None,
-                subject=key.subject or None,
-                faults=len(misses),
-                text=text + _further_needs(details),
-                remedy=remedy,
-                mutants=[miss.id for miss in misses],
-            )
+        finding = Finding(
+            problem=key.problem or None,
+            cause=key.cause,
+            aspect=key.aspect or None,
+            subject=key.subject or None,
+            faults=len(misses),
+            text=text + _further_needs(details),
+            remedy=remedy,
+            mutants=[miss.id for miss in misses],
         )
+        result.append(finding)
     return result
 
 
 def _key(cause: Cause, detail: Explanation, problem: str) -> _Key:
     aspect = Aspect.PATTERN if detail.aspect is Aspect.SMALL else detail.aspect
     aspect = Aspect.NONE if cause is Cause.CHANCE else aspect
+    subject = "" if cause is Cause.LAYOUT else detail.subject or ""
     is_general = (cause, aspect) in _FIXED and not detail.subject
-    return _Key(
-        cause, aspect, "" if cause is Cause.LAYOUT else detail.subject or "", "" if is_general else problem
-    )
+    return _Key(cause, aspect, subject, "" if is_general else problem)
 
 
 def _fixed(key: _Key, details: Sequence[Explanation]) -> tuple[str, str]:
@@ -169,27 +167,26 @@ def _fixed(key: _Key, details: Sequence[Explanation]) -> tuple[str, str]:
     if key.subject and "{subject}" not in text:
         text = text.removesuffix(".") + " in {subject}."
     calls = 1 + max((detail.needs for detail in details if isinstance(detail.needs, int)), default=0)
-    return text.format(
-        faults=count(len(details), "fault"), subject=key.subject or "the kernel"
-    ), remedy.format(calls=calls)
+    text = text.format(faults=count(len(details), "fault"), subject=key.subject or "the kernel")
+    return text, remedy.format(calls=calls)
 
 
 def _tolerance(
     subject: str, misses: Sequence[Entry], window: Window | None, reference: str
 ) -> tuple[str, str]:
     sizes = errors(misses)
-    size = f", by {min(sizes):.1e} to {max(sizes):.1e}" if len(sizes) > 1 else ""
+    size = f" and errors of {min(sizes):.1e} to {max(sizes):.1e}" if len(sizes) > 1 else ""
     text = f"The tolerance{f' for {subject}' if subject else ''} is too loose: "
-    text += f"{count(len(misses), 'fault')} passed while wrong on these very inputs{size}."
+    text += f"{count(len(misses), 'fault')} passed with wrong outputs{size}."
     if window is None:
         return text, "Tighten it. `mutkern init` and `mutkern suite` calibrate a tolerance."
-    text += f" Correct variants err by at most {window.low:.1e}."
+    text += f" The error of correct variants is at most {window.low:.1e}."
     if window.exists:
         middle = (window.low * window.high) ** 0.5 or window.high / 8
         return text, f"Compare with {reference} at rtol = atol = {middle:.1e}."
     return text, (
-        "No one rtol = atol parts them from the correct variants. Scale the tolerance by each output's size "
-        "and allow for its rounding, as `mutkern suite` does."
+        "No single value of rtol = atol separates these faults from the correct variants. Scale the "
+        "tolerance by each output's magnitude and allow for its rounding, as `mutkern suite` does."
     )
 
 
@@ -224,9 +221,8 @@ def _shape(name: str, dim: DimCoverage, needs: Sequence[Any]) -> tuple[str, str]
 
 def _layout(details: Sequence[Explanation], tensors: dict[str, TensorCoverage]) -> tuple[str, str]:
     names = [name for name in tensors if any(detail.subject == name for detail in details)]
-    state = (
-        "laid out in too few ways" if any(tensors[name].strided for name in names) else "always contiguous"
-    )
+    was_strided = any(tensors[name].strided for name in names)
+    state = "laid out in too few ways" if was_strided else "always contiguous"
     verb = "was" if len(names) == 1 else "were"
     text = f"{listed(names)} {verb} {state}. {_need(len(details))} other strides."
     return text, f"Pass views with {listed(sorted({str(detail.needs) for detail in details}))} axes."
@@ -236,7 +232,7 @@ def _pattern(name: str, needs: Sequence[Any]) -> tuple[str, str]:
     """Describes misses that need a value pattern (given by name) or small values (given by scale)."""
     kinds = [VALUES[need] for need in needs if isinstance(need, str)]
     scales = [need for need in needs if not isinstance(need, str)]
-    kinds += [f"within {min(scales, default=0):.0e} of the range"] * len(scales)
+    kinds += [f"scaled down to {min(scales, default=0):.0e} of the range"] * len(scales)
     common = [kind for kind, _ in collections.Counter(kinds).most_common(3)]
     text = f"{name} lacks some kinds of value. {_need(len(needs))} one of them."
     return text, f"Add inputs with {listed([f'{name} {kind}' for kind in common])}."
@@ -258,10 +254,8 @@ def _range(name: str, aspect: Aspect, tensor: TensorCoverage, needs: Sequence[An
 
 def _further_needs(details: Sequence[Explanation]) -> str:
     """Returns a sentence on what else must change to expose these misses, if anything must."""
-    parts = []
-    for need, number in collections.Counter(need for detail in details for need in detail.also).most_common(
-        2
-    ):
+    parts, needs = [], collections.Counter(need for detail in details for need in detail.also)
+    for need, number in needs.most_common(2):
         cause, _, subject = need.partition(" ")
         who = "it" if len(details) == 1 else "all" if number == len(details) else f"{number} of them"
         what = f"{_FURTHER_NEEDS[Cause(cause)]} {subject}".strip()

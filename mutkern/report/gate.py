@@ -50,9 +50,7 @@ class Gate:
             remarks += self._check_thresholds(report)
         if self.baseline is not None:
             if isinstance(self.baseline, Comparison) or isinstance(report, Comparison):
-                raise MutkernError(
-                    "a baseline is one checker's report.json, and is for an audit of one checker"
-                )
+                raise MutkernError("a baseline is one checker's report.json, and cannot gate a comparison")
             remarks += regressions(report, self.baseline)
         return GateResult([r for r in remarks if r.fails], [r for r in remarks if not r.fails])
 

@@ -82,7 +82,7 @@ def _identity(report: Report, shard: Shard) -> dict[str, object]:
         },
         "the device": (environment.device, environment.hardware, environment.architecture),
         **{f"the version of {name}": _release(name, v) for name, v in environment.versions.items()},
-        "the mutants that they were cut from": shard.whole,
+        "the mutants of the whole audit": shard.whole,
         "which originals the checker accepts": [(o.file, o.status) for o in report.originals],
     }
 

@@ -1,4 +1,4 @@
-"""Keeps this machine's paths, and so its users' names, out of a report."""
+"""Keeps absolute paths out of a report, because they often contain a user's name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ _FOLDERS = re.compile(r"(?<![\w.:/)\]<*])/(?:[\w.+@~-]+/)+")
 
 
 def without_paths(text: str, *known: Path) -> str:
-    """Files in the `known` folders are named from there, and others by their last part."""
+    """Shortens the absolute paths in a text.
+
+    A path inside a `known` folder, the working folder or the home folder becomes relative to that folder.
+    Any other path keeps only its last part.
+    """
     if "/" not in text:
         return text
     home = os.environ.get("HOME", "").rstrip("/")
@@ -25,10 +29,11 @@ def _remainder(match: re.Match[str]) -> str:
 
 
 def from_here(path: str | os.PathLike[str]) -> str | None:
-    """None if it lies outside the working folder."""
+    """Returns the path relative to the working folder, or None if it is outside that folder."""
     absolute = Path(path).resolve()
     return str(absolute.relative_to(Path.cwd())) if absolute.is_relative_to(Path.cwd()) else None
 
 
 def shown(path: str | os.PathLike[str]) -> str:
+    """Returns a path as a report may show it: relative to the working folder, or else only its last part."""
     return from_here(path) or ("home" if Path(path).resolve() == Path.home() else Path(path).resolve().name)

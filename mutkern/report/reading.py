@@ -19,7 +19,7 @@ from mutkern.report.schema import SCHEMA, Comparison, Entry, Report
 _MOST_BYTES = 2**31
 _NO_PROVENANCE: Json = {"command": "", "folder": None, "hashes": {}}
 # Version 0.1.0 stored no `reason_code`. These are the starts of the sentences that it wrote, so they must
-# never change. The first reason that fits both the sentence and the status is taken.
+# never change. A reason that is not listed here is the usual one for its status, and needs no sentence.
 _OLD_DUPLICATE = "the same code as "
 _OLD_SENTENCES = {
     Reason.SILENCED: "silenced by a comment",
@@ -30,10 +30,6 @@ _OLD_SENTENCES = {
     Reason.UNREACHED: "no test reaches it",
     Reason.SAME_FOR_THESE_CALLS: "it compiles to the original's code for every call",
     Reason.WITNESS_NOT_REPRODUCED: "its witness does not show it wrong",
-    **dict.fromkeys(
-        (Reason.SAME_AS_ORIGINAL, Reason.SAME_AS_VARIANT, Reason.CANNOT_RUN, Reason.NO_WITNESS), ""
-    ),
-    **dict.fromkeys((Reason.STRAY_ACCESS_ONLY, Reason.CONTROL_IS_WRONG, Reason.NOT_JUDGED), ""),
 }
 
 
@@ -85,10 +81,9 @@ def add_reason_codes(entries: Iterable[Entry]) -> None:
     for entry in entries:
         if entry.reason_code is None:
             sentence = entry.reason or ""
-            fitting = (code for code, start in _OLD_SENTENCES.items() if sentence.startswith(start))
-            entry.reason_code = next(
-                (code for code in fitting if code.status(entry.benign) is entry.status), None
-            )
+            codes = [code for code, start in _OLD_SENTENCES.items() if sentence.startswith(start)]
+            codes += [code for code in Reason if code not in (*_OLD_SENTENCES, Reason.NOT_IN_COMMON)]
+            entry.reason_code = next((c for c in codes if c.status(entry.benign) is entry.status), None)
             if entry.status is Status.DUPLICATE:
                 entry.duplicate_of = sentence.removeprefix(_OLD_DUPLICATE)
 

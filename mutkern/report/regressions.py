@@ -50,6 +50,7 @@ def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
     """Finds the faults that the baseline detected and the report does not."""
     now, before = _verdicts(report), _verdicts(baseline)
     compared = edited = unselected = 0
+    needs_some = not report.is_only_changed_lines
     for old in baseline.mutants:
         was_detected = old.status is Status.DETECTED
         if (new := now.get(old.id)) is not None:
@@ -65,23 +66,17 @@ def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
         elif not _would_select(report, old):
             unselected += 1
         elif old.file in report.sources and report.sources[old.file] == baseline.sources.get(old.file):
-            yield Remark(
-                f"{old.id} {_place(old)} was detected, and is no longer made, though its file is the same"
-            )
+            yield Remark(f"{old.id} {_place(old)} was detected, and is no longer made from the same source")
         else:
             edited += 1
     if edited:
-        yield Remark(
-            f"{count(edited, 'detected fault')} of the baseline went with changes to the source", fails=False
-        )
+        lost = count(edited, "detected fault")
+        yield Remark(f"edits to the source have removed {lost} of the baseline", fails=False)
     if unselected:
-        yield Remark(
-            f"this run did not select {count(unselected, 'detected fault')} of the baseline", fails=False
-        )
+        lost = count(unselected, "detected fault")
+        yield Remark(f"this run did not select {lost} of the baseline", fails=False)
     if not compared:
-        yield Remark(
-            "this run and the baseline have no fault in common", fails=not report.is_only_changed_lines
-        )
+        yield Remark("this run and the baseline have no fault in common", fails=needs_some)
 
 
 def _verdicts(report: Report) -> dict[str, Entry]:

@@ -1,4 +1,4 @@
-"""A suite as the data of suite.json, and as text. docs/suites.md lists the keys."""
+"""Describes a generated suite, as the data of suite.json and as text. docs/suites.md lists the keys."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mutkern.files import Json
 from mutkern.model import Status
 from mutkern.report.advice import wrapped
 from mutkern.report.schema import Entry, Variant
-from mutkern.report.text import device_line, sizes, variant_table
+from mutkern.report.text import device_line, number_table, sizes, titled_list
 from mutkern.words import count, rate
 
 if TYPE_CHECKING:
@@ -26,6 +26,12 @@ _MISTAKES = {
     Status.MISSED: "Missed in the audit",
     Status.FALSE_KILL: "False kills",
     Status.ERROR: "INCOMPLETE: could not judge",
+}
+_SCORES = {
+    "fitted": "fitted faults, by the kill matrix",
+    "held_out": "held-out lines",
+    "hardest": "the hardest of those",
+    "cheats": "cheats, which are not held out",
 }
 
 
@@ -86,74 +92,54 @@ def _count(results: Iterable[Result]) -> dict[str, int]:
 
 
 def totals(problems: Sequence[Json]) -> Json:
-    parts = {key: [p[key] for p in problems if p[key]] for key in ("fitted", "held_out", "hardest", "cheats")}
+    """Adds up the scores of all problems. A score that no problem has is None."""
+    parts = {key: [p[key] for p in problems if p[key]] for key in _SCORES}
     parts["left_out"] = [entry for problem in problems for entry in problem["left_out"]]
-    sums = {
-        key: {n: sum(e[n] for e in entries) for n in entries[0] if n not in ("file", "inputs")}
-        if entries
-        else None
-        for key, entries in parts.items()
-    }
+    sums = {key: _sum(scores) if scores else None for key, scores in parts.items()}
     return {"problems": len(problems), "inputs": sum(len(problem["inputs"]) for problem in problems), **sums}
+
+
+def _sum(scores: Sequence[Json]) -> Json:
+    return {key: sum(score[key] for score in scores) for key in scores[0] if key not in ("file", "inputs")}
 
 
 def suite_summary(report: Json, corpus: Path, out: Path) -> str:
     problems, total = report["problems"], report["totals"]
-    parts = [device_line(report["environment"])]
-    parts.append(_one_problem(problems[0]) if len(problems) == 1 else _many_problems(problems, total))
-    scores = [("fitted faults, by the kill matrix", total["fitted"]), ("held-out lines", total["held_out"])]
-    scores += [
-        ("the hardest of those", total["hardest"]),
-        ("cheats, which are not held out", total["cheats"]),
-    ]
+    inputs = _one_problem(problems[0]) if len(problems) == 1 else _many_problems(problems, total)
+    parts = [device_line(report["environment"]), inputs, _score_table(problems, total)]
+    uncovered = convert([fault for problem in problems for fault in problem["uncovered"]], list[Variant])
+    parts.append(titled_list("Fitted faults that it does not catch", uncovered, corpus))
+    mistakes = convert([m for p in problems for m in p["mistakes"] if not m["delay_only"]], list[Entry])
+    for status, title in _MISTAKES.items():
+        chosen = [mistake for mistake in mistakes if mistake.status is status]
+        parts.append(titled_list(title, chosen, corpus, with_reasons=status is Status.FALSE_KILL))
+    files = [out / "checker.py"] * bool(total["inputs"]) + [out / "suite.json"]
+    return "\n\n".join([*filter(None, parts), f"Wrote {' and '.join(map(str, files))}."])
+
+
+def _score_table(problems: Sequence[Json], total: Json) -> str:
+    scores, rows = {title: total[key] for key, title in _SCORES.items()}, []
     if len(problems) == 1:
-        scores += [(f"{entry['file']} left out", entry) for entry in problems[0]["left_out"]]
+        scores |= {f"{entry['file']} left out": entry for entry in problems[0]["left_out"]}
     else:
-        scores.append(("each implementation left out", total["left_out"]))
-    rows = [
-        [
-            name,
-            s["faults"],
-            s["detected"],
-            rate(s["detected"], s["faults"]),
-            s.get("controls") or "",
-            s["false_kills"] if s.get("controls") else "",
-        ]
-        for name, s in scores
-        if s
-    ]
-    headers = ["", "faults", "detected", "rate", "controls", "false kills"]
-    notes = [tabulate(rows, headers, colalign=["left", *["right"] * 5], disable_numparse=True)]
+        scores["each implementation left out"] = total["left_out"]
+    for title, s in scores.items():
+        if s:
+            controls = [s["controls"], s["false_kills"]] if s.get("controls") else ["", ""]
+            rows.append([title, s["faults"], s["detected"], rate(s["detected"], s["faults"]), *controls])
+    lines = [number_table(["", "faults", "detected", "rate", "controls", "false kills"], rows)]
     if delayed := (total["held_out"] or {}).get("delay_only"):
-        notes.append(f"Beside these, {count(delayed, 'held-out fault')} showed only under injected delays.")
+        lines.append(f"Beside these, {count(delayed, 'held-out fault')} showed only under injected delays.")
     for key, what in (("held_out", "The suite"), ("left_out", "A suite fitted without an implementation")):
         if skipped := (total[key] or {}).get("skipped"):
-            notes.append(
-                f"WARNING: {what} rejects a correct original, so {count(skipped, 'fault')} went unscored."
-            )
-    parts.append("\n".join(notes))
-    mistakes = convert(
-        [m for problem in problems for m in problem["mistakes"] if not m["delay_only"]], list[Entry]
-    )
-    if uncovered := convert([fault for problem in problems for fault in problem["uncovered"]], list[Variant]):
-        parts.append(
-            f"Fitted faults that it does not catch ({len(uncovered)}):\n{variant_table(uncovered, corpus)}"
-        )
-    for status, title in _MISTAKES.items():
-        if chosen := [mistake for mistake in mistakes if mistake.status is status]:
-            parts.append(
-                f"{title} ({len(chosen)}):\n{variant_table(chosen, corpus, status is Status.FALSE_KILL)}"
-            )
-    files = [out / "checker.py"] * bool(total["inputs"]) + [out / "suite.json"]
-    return "\n\n".join([*parts, f"Wrote {' and '.join(map(str, files))}."])
+            lines.append(f"WARNING: {what} rejects a correct original, and skips {count(skipped, 'fault')}.")
+    return "\n".join(lines)
 
 
 def _one_problem(problem: Json) -> str:
     if not problem["inputs"]:
         return "No candidate input adds to what the checker detects."
-    proof = (
-        "proved the best" if problem["optimal"] else "the best found in the time limit, but not proved so,"
-    )
+    proof = "proved the best" if problem["optimal"] else "the best found in the time limit"
     lines = [f"{count(len(problem['inputs']), 'input')}, {proof} of {problem['candidates']} candidates:"]
     for number, entry in enumerate(problem["inputs"], 1):
         lines.append(wrapped(f"{number}. ", f"{sizes(entry['recipe']['dims'])}: {entry['purpose']}"))
@@ -161,14 +147,10 @@ def _one_problem(problem: Json) -> str:
 
 
 def _many_problems(problems: Sequence[Json], total: Json) -> str:
-    rows = [
-        [
-            p["problem"],
-            len(p["inputs"]),
-            "yes" if p["optimal"] else "no",
-            "{detected} of {faults}".format(**p["held_out"]) if p["held_out"] else "",
-        ]
-        for p in problems
-    ]
-    table = tabulate(rows, ["problem", "inputs", "proved best", "held-out faults detected"])
-    return f"{table}\nOn average {total['inputs'] / total['problems']:.2f} inputs a problem."
+    rows = []
+    for problem in problems:
+        proved = "yes" if problem["optimal"] else "no"
+        score = "{detected} of {faults}".format(**problem["held_out"]) if problem["held_out"] else ""
+        rows.append([problem["problem"], len(problem["inputs"]), proved, score])
+    body = tabulate(rows, ["problem", "inputs", "proved best", "held-out faults detected"])
+    return f"{body}\nOn average {total['inputs'] / total['problems']:.2f} inputs a problem."

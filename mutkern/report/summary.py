@@ -11,15 +11,12 @@ from mutkern.report import advice, scores, text
 from mutkern.report.schema import Comparison, Counts, Entry, Report, Run
 from mutkern.words import rate
 
-_MOST_LISTED = 1000
-
 
 def audit_summary(report: Report, folder: Path) -> str:
     """Renders every part that the report has. `folder` is where the audited files are."""
     counted = (*FAULTS, *[Status.UNDECIDED] * report.counts_undecided)
     left_out = text.tally([mutant for mutant in report.mutants if mutant.status not in counted])
-    headers, rows = family_table(report)
-    table = tabulate(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)], disable_numparse=True)
+    table = text.number_table(*family_table(report))
     parts = [
         "\n".join(heading(report)),
         "\n".join([table, *simulation_note(report), *intervals_note(report)]),
@@ -31,10 +28,7 @@ def audit_summary(report: Report, folder: Path) -> str:
         places = [[text.place(kernel, folder), kernel.name] for kernel in unreached]
         parts.append(f"Kernels that no test reaches ({len(places)}):\n{tabulate(places, tablefmt='plain')}")
     parts += [part(report) for part in (advice.findings, advice.repeats, advice.tolerance, advice.coverage)]
-    for title, entries in sections(report).items():
-        listing = text.variant_table(entries[:_MOST_LISTED], folder)
-        rest = f"\nThe report has the other {len(entries) - _MOST_LISTED}." * (len(entries) > _MOST_LISTED)
-        parts.append(f"{title} ({len(entries)}):\n{listing}{rest}")
+    parts += [text.titled_list(title, entries, folder) for title, entries in sections(report).items()]
     return "\n\n".join(filter(None, parts))
 
 
@@ -67,23 +61,15 @@ def caveats(run: Run) -> list[str]:
 
 def family_table(report: Report) -> tuple[list[str], list[list[object]]]:
     """Returns the headers, and a row for each family and for all. Columns without data are left out."""
-    rows = []
+    has_undecided, has_severe, rows = report.counts_undecided, report.has_severities, []
+    headers = ["family", "faults", "detected", *["undecided"] * has_undecided, "rate"]
+    headers += [*["severe", "rate"] * has_severe, "controls", "false kills", "rate"]
     for family, c in scores.rows(report).items():
-        cells: list[tuple[str, object]] = [("family", family_label(report, family))]
-        cells += [("faults", c.faults), ("detected", c.detected)]
-        cells += [("undecided", c.undecided or 0)] * report.counts_undecided
-        cells += [("rate", detection(c))]
-        cells += [
-            ("severe", c.severe_faults),
-            ("rate", rate(c.severe_detected, c.severe_faults)),
-        ] * report.has_severities
-        cells += [
-            ("controls", c.controls),
-            ("false kills", c.false_kills),
-            ("rate", rate(c.false_kills, c.controls)),
-        ]
-        rows.append([value for _, value in cells])
-    return [header for header, _ in cells], rows
+        row: list[object] = [family_label(report, family), c.faults, c.detected]
+        row += [*[c.undecided or 0] * has_undecided, detection(c)]
+        row += [c.severe_faults, rate(c.severe_detected, c.severe_faults)] * has_severe
+        rows.append([*row, c.controls, c.false_kills, rate(c.false_kills, c.controls)])
+    return headers, rows
 
 
 def family_label(run: Run, family: str) -> str:

@@ -19,7 +19,7 @@ from mutkern.model import Status
 from mutkern.report.schema import Entry, Environment, Report, UnreachedKernel, Variant, Witness
 from mutkern.words import count
 
-_LONGEST_SIDE = 64
+_LONGEST_SIDE, _MOST_LISTED = 64, 1000
 
 
 def one_line_diff(diff: str) -> str:
@@ -74,6 +74,18 @@ def variant_table(variants: Sequence[Variant], folder: Path, with_reasons: bool 
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
+def titled_list(title: str, variants: Sequence[Variant], folder: Path, with_reasons: bool = False) -> str:
+    """Lists variants under a title and their number. Without variants, the result is empty."""
+    rows = variant_table(variants[:_MOST_LISTED], folder, with_reasons)
+    rest = f"\nThe report has the other {len(variants) - _MOST_LISTED}." * (len(variants) > _MOST_LISTED)
+    return f"{title} ({len(variants)}):\n{rows}{rest}" if variants else ""
+
+
+def number_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Formats a table whose first column has labels, and whose other columns have numbers."""
+    return tabulate(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)], disable_numparse=True)
+
+
 def listing(mutants: Sequence[Json], folder: Path) -> str:
     return variant_table(convert(mutants, list[Variant]), folder)
 
@@ -102,10 +114,8 @@ def witness_summary(result: Json, folder: Path) -> str:
         f"Of {len(held_out)} controls held out of the noise estimate, "
         f"{sum(control.status is Status.INVALID_CONTROL for control in held_out)} were judged wrong.",
     ]
-    for title, status in (
-        ("Judged wrong", Status.INVALID_CONTROL),
-        ("INCOMPLETE: could not judge", Status.ERROR),
-    ):
+    titles = {Status.INVALID_CONTROL: "Judged wrong", Status.ERROR: "INCOMPLETE: could not judge"}
+    for status, title in titles.items():
         if chosen := [entry for entry in entries if entry.status is status]:
             parts.append(f"{title}:\n{variant_table(chosen, folder)}")
     return "\n\n".join(parts)

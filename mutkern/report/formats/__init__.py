@@ -1,1 +1,1 @@
-"""A report in the forms that other programs read. Whatever text it holds stays text in each."""
+"""The output formats. Each escapes the text that comes from a source file, a name or a checker."""

@@ -26,12 +26,7 @@ def workflow_commands(
             file = posixpath.normpath(posixpath.join(folder, text.path_of(report, entry)))
             places[entry.id] = {"file": file, "line": str(entry.line)}
         named = {remark.id for remark in gate.failures}
-        wrong = [
-            entry
-            for section in summary.sections(report).values()
-            for entry in section
-            if entry.id not in named
-        ]
+        wrong = [e for entries in summary.sections(report).values() for e in entries if e.id not in named]
     for level, remarks in (("error", gate.failures), ("notice", gate.notices)):
         for remark in remarks[:_MOST]:
             yield _command(level, "mutkern gate", remark.text, places.get(remark.id, {}))

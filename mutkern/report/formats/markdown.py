@@ -1,4 +1,4 @@
-"""GitHub's Markdown, short enough for a step summary or a comment."""
+"""A report in GitHub's Markdown, short enough for a step summary or a comment."""
 
 from __future__ import annotations
 
