@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import msgspec
 import psutil
 import pytest
+import torch
 from click.testing import CliRunner
 from hypothesis import settings
 
@@ -28,8 +30,23 @@ TOOLS = ROOT / ".venv" / "tools"
 # Ray reads these as it is imported. The first keeps it on 127.0.0.1.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
+torch.set_num_threads(1)  # the tensors are small, and idle threads would spin on cores that workers need
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Gives all pytest processes one cache. It starts empty, unless MUTKERN_TEST_CACHE names one to keep.
+
+    A fixture would be too late: the simulator chooses its folder when a test module imports it.
+    """
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
+        os.environ.pop(name, None)
+    if not os.environ.get("MUTKERN_TEST_CACHE"):  # the processes of pytest-xdist inherit it
+        os.environ["MUTKERN_TEST_CACHE"] = folder = tempfile.mkdtemp(prefix="mutkern-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["MUTKERN_CACHE"] = str(Path(os.environ["MUTKERN_TEST_CACHE"]).absolute())
 
 
 def pytest_collection_modifyitems(items):
@@ -37,19 +54,6 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """All pytest processes share one cache. It starts empty, unless MUTKERN_TEST_CACHE names one to keep."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    with pytest.MonkeyPatch.context() as patch:
-        cache = Path(os.environ.get("MUTKERN_TEST_CACHE") or shared / "cache")
-        patch.setenv("MUTKERN_CACHE", str(cache.absolute()))
-        for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE"):
-            patch.delenv(name, raising=False)
-        yield
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -143,7 +147,7 @@ def cli(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def weak_report(private_cache):
+def weak_report():
     """A real report with misses, false kills and mutants outside the rates. Copy it to change it."""
     rules = ["*-bound", "half-*", "drop-barrier", "double-barrier", "wide-exp", "cleared-output", "drop-term"]
     return mutkern.run_audit(
