@@ -102,7 +102,7 @@ def patterns(out):
     return digests
 
 
-def _verdicts(report):
+def verdicts(report):
     """A line for each variant, since the whole report would take megabytes."""
     entries = (*report["mutants"], *report["controls"], *report["excluded_controls"])
     keys = ("status", "how", "symptom", "exposed", "cause")
@@ -111,11 +111,11 @@ def _verdicts(report):
 
 
 def whole_library(out):
-    return _verdicts(library(out, rule=()))
+    return verdicts(library(out, rule=()))
 
 
 def demo(out):
-    return _verdicts(mutkern.run_audit(EXAMPLES / "kda" / "checker.py", "kda", device="cpu", out=out))
+    return verdicts(mutkern.run_audit(EXAMPLES / "kda" / "checker.py", "kda", device="cpu", out=out))
 
 
 QUICK = (corpus, merge, comparison, kernelbench, flashinfer, command, library, suite, patterns)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import pins
 import pytest
 import torch
 from conftest import ROOT
@@ -39,16 +40,25 @@ def test_only_strong_decay_exposes_the_split_exponential(write, device, decay, s
     assert [mutant["status"] for mutant in report["mutants"]] == [status] * 2
 
 
-def test_the_demo(command, tmp_path, device):
-    options = ("--device", device, *(("--sample", 110) if device == "cpu" else ()))
+@pytest.mark.parametrize(
+    ("target", "sample"),
+    [
+        ("cpu", ("--sample", 48, "--stratify")),
+        pytest.param("cpu", (), marks=pytest.mark.slow),
+        pytest.param("cuda", (), marks=pytest.mark.gpu),
+    ],
+    ids=["sample", "cpu", "cuda"],
+)
+def test_the_demo(command, tmp_path, target, sample):
+    options = ("--device", target, *sample)
     result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", *options)
     assert result.returncode == 0
     report = json.loads((tmp_path / "mutkern.out" / "report.json").read_text())
-    assert (report["schema"], report["complete"], report["environment"]["device"]) == (1, True, device)
-    assert ("simulated" in result.stdout) == (device == "cpu")
+    assert (report["schema"], report["complete"], report["environment"]["device"]) == (1, True, target)
+    assert ("simulated" in result.stdout) == (target == "cpu")
 
     faults = [mutant for mutant in report["mutants"] if mutant["status"] in ("detected", "missed")]
-    assert len(faults) >= (90 if device == "cpu" else 400)
+    assert len(faults) >= (36 if sample else 400)
     assert {fault["language"] for fault in faults} == {"cuda", "triton", "python"}
     assert all(
         f["witness"] and f["severity"] > 0 and bool(f["how"]) == (f["status"] == "detected") for f in faults
@@ -66,6 +76,9 @@ def test_the_demo(command, tmp_path, device):
     assert {fault["status"] for fault in faults} == {"detected", "missed"}
     assert "convicted" not in {control["status"] for control in report["excluded_controls"]}
     assert str(ROOT) not in json.dumps(report)
+    if target == "cpu":  # on a GPU, the verdict on a race can vary
+        found, pinned = pins.verdicts(report)["verdicts"], pins.pinned("demo")["verdicts"]
+        assert found == {name: pinned[name] for name in found}
 
 
 def test_both_implementations_are_right_on_the_whole_pool(state):

@@ -1,4 +1,4 @@
-"""The emitted KDA checker that the walk-through shows. benchmarks/kda_checker.py tries every kernel here."""
+"""The emitted KDA checker that the walk-through shows."""
 
 import runpy
 
@@ -7,6 +7,11 @@ from conftest import ROOT
 from kda_in_pytorch import RIGHT, WRONG
 
 CHECKER = ROOT / "examples" / "kda" / "strong" / "checker.py"
+KNOWN_MISSES = {
+    "output buffer shared between calls": pytest.mark.xfail(
+        reason="its values are correct until the next call reuses the buffer", strict=True
+    )
+}
 
 
 @pytest.fixture(scope="module")
@@ -14,12 +19,16 @@ def check():
     return runpy.run_path(str(CHECKER))["check"]
 
 
-@pytest.mark.parametrize("name", list(RIGHT)[3::4])
+# A right kernel runs on every input, which takes seconds, so `make test` tries one in four.
+@pytest.mark.parametrize(
+    "name",
+    [name if name in list(RIGHT)[3::4] else pytest.param(name, marks=pytest.mark.slow) for name in RIGHT],
+)
 def test_it_accepts_a_right_pytorch_kernel(check, name):
-    check(RIGHT[name], "cpu")
+    assert check(RIGHT[name], "cpu") is not False
 
 
-@pytest.mark.parametrize("name", list(WRONG)[::3])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=KNOWN_MISSES.get(name, ())) for name in WRONG])
 def test_it_rejects_a_wrong_pytorch_kernel(check, name):
     with pytest.raises(AssertionError):
         check(WRONG[name], "cpu")
