@@ -1,4 +1,4 @@
-"""Numbers, lists and patterns as words."""
+"""Formats numbers, lists and value patterns for messages and reports."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-# How to say that a tensor has each pattern.
+# A description of each pattern in corpus/patterns.py, to complete "the values are ...".
 VALUES = {
     "uniform": "spread over the whole range",
     "bell": "bell-shaped",
@@ -35,7 +35,7 @@ _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "s": 1}
 
 
 def rate(part: int, total: int) -> str:
-    """Rounding never turns "all but one" into 100% or "one" into 0%."""
+    """Formats a percentage. Rounding never turns "all but one" into 100%, or "one" into 0%."""
     if total == 0:
         return "-"
     share = 100 * part / total
@@ -43,11 +43,12 @@ def rate(part: int, total: int) -> str:
 
 
 def roughly(number: float) -> str:
-    """To two digits, without an exponent for 160."""
+    """Formats a number with two significant digits, such as 160 rather than 1.6e+02."""
     return f"{float(f'{number:.2g}'):g}"
 
 
 def duration(seconds: float) -> str:
+    """Formats a time with two significant digits, such as "3 minutes"."""
     unit, size = next((u, s) for u, s in _UNITS.items() if seconds >= 2 * s or s == 1)
     return f"{float(f'{seconds / size:.2g}'):,.0f} {unit}"
 
@@ -57,11 +58,12 @@ def same_code_as(name: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the characters that a terminal would act on, or that XML or UTF-8 cannot hold."""
+    """Replaces the characters that a terminal would act on, or that XML or UTF-8 cannot hold."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def require_known(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raises ValueError for a name that is not known, and suggests the closest known one."""
     for name in sorted(set(given) - set(known)):
         close = difflib.get_close_matches(name, known, 1)
         hint = f"did you mean `{close[0]}`?" if close else f"there are: {', '.join(sorted(known)) or 'none'}"
@@ -69,9 +71,11 @@ def require_known(what: str, given: Iterable[str], known: Collection[str]) -> No
 
 
 def count(number: int, noun: str) -> str:
+    """Formats a number with its noun, such as "1 fault" or "2 faults"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: Sequence[object], last: str = "and") -> str:
+    """Joins items as in "a, b and c"."""
     words = [str(item) for item in items]
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)

@@ -13,25 +13,25 @@ def matrix(seed):
     columns = range(chance.randint(3, 9))
     rows = [frozenset(c for c in columns if chance.random() < 0.3) for _ in range(chance.randint(1, 16))]
     costs = [chance.choice((1.0, 1.0, 2.5, 7.0)) if seed % 2 else 1.0 for _ in columns]
-    wishes = {frozenset(chance.sample(columns, 2)): chance.randint(1, 3) for _ in range(4)}
-    return rows, costs, wishes
+    bonuses = {frozenset(chance.sample(columns, 2)): chance.randint(1, 3) for _ in range(4)}
+    return rows, costs, bonuses
 
 
 @pytest.mark.parametrize("budget", [None, 1, 2])
 def test_the_answer_equals_brute_force(budget):
     for seed in range(40):
-        rows, costs, wishes = matrix(seed)
+        rows, costs, bonuses = matrix(seed)
 
-        def quality(columns, rows=rows, costs=costs, wishes=wishes):
+        def quality(columns, rows=rows, costs=costs, bonuses=bonuses):
             covered = sum(not row.isdisjoint(columns) for row in rows)
-            wished = sum(weight for row, weight in wishes.items() if not row.isdisjoint(columns))
-            return covered, 0 if budget else -sum(costs[column] for column in columns), wished
+            bonus = sum(weight for row, weight in bonuses.items() if not row.isdisjoint(columns))
+            return covered, 0 if budget else -sum(costs[column] for column in columns), bonus
 
         sizes = range((budget or len(costs)) + 1)
         best = max(
             quality(subset) for size in sizes for subset in itertools.combinations(range(len(costs)), size)
         )
-        answer = solve(rows, costs, budget, wishes)
+        answer = solve(rows, costs, budget, bonuses)
         assert answer.optimal and quality(answer.columns) == best, seed
 
 

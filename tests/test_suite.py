@@ -64,9 +64,14 @@ def test_the_scores_are_those_of_an_audit_of_the_emitted_file(emitted, device):
     audit = mutkern.run_audit(out / "checker.py", EXAMPLE, device=device, explain=False)
     assert {control["status"] for control in audit["controls"]} == {"accepted"}
     assert not any(part["outside"] for part in audit["coverage"][0]["tensors"].values())
-    # A race may go either way from one run to the next.
-    missed = {m["id"] for m in audit["mutants"] if m["status"] == "missed" and m["family"] != "sync"}
-    assert missed == {m["id"] for m in (*suite["uncovered"], *suite["mistakes"]) if m["family"] != "sync"}
+    missed = {m["id"] for m in audit["mutants"] if m["status"] == "missed"}
+    scored = {m.id for m in Catalogue.load(EXAMPLE, ()).select([], []) if m.cheat or is_held_out(m, 0)}
+    assert missed & scored == {m["id"] for m in suite["mistakes"]}
+    # On the other lines, only the races that need injected delays are outside the kill matrix.
+    uncovered = {m["id"] for m in suite["uncovered"]}
+    assert uncovered <= missed
+    for name in missed - scored - uncovered:
+        assert mutkern.show_mutant(name, EXAMPLE)["witnesses"][0]["schedule"] != "ordinary", name
     assert {m["rule"] for m in suite["mistakes"] if m["family"] == "cheat"} == {"decoy-kernel"}
     held_out, hardest = suite["held_out"], suite["hardest"]
     assert held_out["faults"] > hardest["faults"] > 0 and held_out["controls"] > 0

@@ -14,7 +14,10 @@ from mutkern.errors import MutkernError
 
 @dataclass(frozen=True)
 class Dim:
-    """Any integer from `low` to `high` that `multiple_of` divides. The search aims at the edges of `tile`."""
+    """A dimension, whose size is any multiple of `multiple_of` from `low` to `high`.
+
+    `tile` is the kernels' tile size along it. The witness search tries sizes around its multiples.
+    """
 
     low: int
     high: int
@@ -30,18 +33,19 @@ class Dim:
             raise MutkernError(f"{self}: low and high must be multiples of {self.multiple_of}")
 
     def nearest(self, size: int) -> int:
-        """The legal size at or just above `size`, or the largest."""
+        """Rounds `size` up to a legal size, or down to the largest one."""
         return min(max(-(-size // self.multiple_of) * self.multiple_of, self.low), self.high)
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """An input or output. `shape` is dimension names, sizes or formulas, as in "B T+1 4".
+    """An input or output of a problem. `shape` lists dimension names, sizes or formulas, as in "B T+1 4".
 
-    An input needs `values`, and may have any strides unless it is `contiguous`. An integer output is
-    exact, unless it is `quantised`: a rounding of the reference's real number. `compare_by(output, *inputs)`
-    maps an output in which ties are free, such as the indices of the largest scores, to real numbers
-    that are compared in its place.
+    An input needs `values`, and may have any strides unless it is `contiguous`. An integer output must be
+    exact, unless it is `quantised`, which means that it is the reference's real number after rounding.
+
+    Some outputs have several correct values, such as the indices of the largest scores if there are ties.
+    Then `compare_by(output, *inputs)` maps the output to real numbers, which are compared instead.
     """
 
     shape: str
@@ -77,10 +81,9 @@ class Tensor:
 
     @property
     def dims(self) -> list[str]:
-        """Those that its shape and its legal values depend on."""
-        return [
-            name for formula in (*self.axes, *formulas_of(self.values)) for name in sizes.names_in(formula)
-        ]
+        """The dimensions on which the shape and the legal values depend."""
+        formulas = (*self.axes, *formulas_of(self.values))
+        return [name for formula in formulas for name in sizes.names_in(formula)]
 
     def sizes(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(sizes.evaluate(axis, dims) for axis in self.axes)

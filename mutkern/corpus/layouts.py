@@ -1,16 +1,16 @@
-"""Ways to lay a tensor out in memory."""
+"""The memory layouts of input tensors."""
 
 from __future__ import annotations
 
 import torch
 
 LAYOUTS = ("contiguous", "reversed", "swapped", "padded", "stepped", "offset", "broadcast")
-# One axis has so long a stride that its last slice starts past 2^31 elements. It takes a GPU's memory.
+# One axis has so long a stride that its last slice starts past 2^31 elements. Only a GPU has room for it.
 HUGE_STRIDE = "distant"
 
 
 def lay_out(values: torch.Tensor, layout: str, axis: int, fill: int) -> torch.Tensor:
-    """A copy of `values` in new memory, whose gaps hold the byte `fill`.
+    """Returns a copy of `values` in new memory, whose gaps hold the byte `fill`.
 
     "broadcast" repeats the first slice along `axis` with a stride of zero, so it changes the values too.
     """

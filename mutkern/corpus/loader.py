@@ -20,16 +20,18 @@ PROBLEM_FILE = "problem.py"
 
 @dataclass(frozen=True)
 class LoadedProblem:
+    """A problem, with the source text of its implementations."""
+
     folder: Path
     problem: Problem
     originals: tuple[Program, ...]  # in the order of problem.implementations
     digest: str  # of problem.py, and of the local modules that it and the launch code import
-    attached: tuple[Path, ...] = ()
-    helpers: tuple[Path, ...] = ()  # those modules
+    attached: tuple[Path, ...] = ()  # files of a library that are part of every implementation
+    helpers: tuple[Path, ...] = ()  # the local modules that `digest` covers
 
 
 def find_corpus(corpus: str | os.PathLike[str]) -> Path:
-    """`corpus` is a folder with one problem or with folders of problems, or the name of a bundled one."""
+    """Returns the folder of a corpus, given its path or the name of a bundled one."""
     folder = Path(corpus)
     if str(corpus).isidentifier() and (bundled("corpora") / folder).is_dir() and not _problem_files(folder):
         folder = bundled("corpora") / folder
@@ -41,12 +43,13 @@ def find_corpus(corpus: str | os.PathLike[str]) -> Path:
 
 
 def load_corpus(corpus: str | os.PathLike[str], attached: tuple[Path, ...] = ()) -> list[LoadedProblem]:
+    """Loads the problem in a folder, or else all problems below it."""
     problems = [load_problem(path.parent, attached) for path in _problem_files(find_corpus(corpus))]
     if not problems:
         raise MutkernError(f"{corpus}: no {PROBLEM_FILE} in this folder or below it")
-    homes: dict[str, Path] = {}
+    folders: dict[str, Path] = {}
     for loaded in problems:
-        if (first := homes.setdefault(loaded.problem.name, loaded.folder)) != loaded.folder:
+        if (first := folders.setdefault(loaded.problem.name, loaded.folder)) != loaded.folder:
             raise MutkernError(
                 f"{loaded.folder / PROBLEM_FILE}: the name {loaded.problem.name} is taken by {first}"
             )
@@ -63,7 +66,7 @@ def _problem_files(folder: Path) -> list[Path]:
 
 
 def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem:
-    """`attached` are files of a library, which become part of every implementation."""
+    """Executes a problem.py and reads its files. The `attached` files are added to every implementation."""
     path = folder / PROBLEM_FILE
     text = read_text(path)
     try:
@@ -89,9 +92,9 @@ def _read_program(folder: Path, names: tuple[str, ...], attached: tuple[Path, ..
 
 
 def local_modules(files: list[Path], strict: bool = True) -> list[Path]:
-    """The files that these import from their own folders, directly or not.
+    """Returns the files that these files import from their own folders, directly or indirectly.
 
-    Unless it is `strict`, a file that cannot be parsed imports nothing.
+    A file that cannot be parsed raises MutkernError if `strict` is set, and is otherwise skipped.
     """
     found = list(files)
     for file in found:
@@ -101,10 +104,9 @@ def local_modules(files: list[Path], strict: bool = True) -> list[Path]:
             if not strict:
                 continue
             raise error if isinstance(error, MutkernError) else MutkernError(describe(error, file)) from None
-        names = [
-            alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names
-        ]
-        names += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        nodes = list(ast.walk(tree))
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
         for name in sorted({name.partition(".")[0] for name in names if name}):
             candidates = (file.parent / f"{name}.py", *sorted((file.parent / name).rglob("*.py")))
             found += [candidate for candidate in candidates if candidate.is_file() and candidate not in found]

@@ -11,12 +11,13 @@ from types import CodeType, ModuleType
 
 
 def compile_as(text: str, filename: str) -> CodeType:
-    """Triton and tracebacks then find that text under `filename`."""
+    """Compiles source text, so that Triton and tracebacks find that text under `filename`."""
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     return compile(text, filename, "exec", dont_inherit=True)
 
 
 def execute(text: str, filename: str, name: str) -> ModuleType:
+    """Runs source text as a new module."""
     module = ModuleType(name)
     module.__file__ = filename
     sys.modules[name] = module  # dataclasses and inspect look a module up by name
@@ -26,7 +27,7 @@ def execute(text: str, filename: str, name: str) -> ModuleType:
 
 @contextlib.contextmanager
 def local_imports(folder: Path) -> Iterator[None]:
-    """Makes `folder` importable, then forgets what came from it or from folders added meanwhile."""
+    """Makes `folder` importable. Afterwards, unloads the modules from it and from folders added meanwhile."""
     path, known, writes_no_bytecode = sys.path[:], set(sys.modules), sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True

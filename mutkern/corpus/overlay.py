@@ -21,7 +21,10 @@ from mutkern.patching import patched
 def overlaid(
     texts: Mapping[Path, str], on_read: Callable[[Path], None] = lambda path: None
 ) -> Iterator[None]:
-    """For imports, and for open(), which is how libraries read their CUDA files. The paths are resolved."""
+    """Makes imports and open() read `texts` instead of the files at these resolved paths.
+
+    open() is how libraries read their CUDA files. `on_read` is called with each such path that is read.
+    """
     names, get_code, open_file = {path.name for path in texts}, SourceFileLoader.get_code, io.open
 
     def find(file: object) -> str | None:
@@ -49,7 +52,7 @@ def overlaid(
 
 
 def home_of(file: Path) -> Path:
-    """The top-level package that holds the file, or else its folder."""
+    """Returns the top-level package that holds a file, or else the file's folder."""
     packages = [folder for folder in file.parents if (folder / "__init__.py").is_file()]
     home = next((folder for folder in file.parents[:3] if folder in packages), file.parent)
     while home.parent in packages:
@@ -58,24 +61,23 @@ def home_of(file: Path) -> Path:
 
 
 def modules_in(home: Path) -> list[Path]:
+    """Returns the Python files of a package with its subpackages, or of a plain folder."""
     return sorted(home.rglob("*.py") if (home / "__init__.py").is_file() else home.glob("*.py"))
 
 
 class PrivateLibrary:
-    """A copy of a library of its own, for one variant. Several can live in a process, and take turns."""
+    """One variant's copy of the modules of a library. A process can hold several, and uses one at a time."""
 
     def __init__(self, texts: Mapping[Path, str]) -> None:
         self._texts = texts
-        homes = {home_of(path) for path in texts}
-        self._names = {home.name for home in homes}
-        for home in homes:
-            if not (home / "__init__.py").is_file():
-                self._names |= {path.stem for path in modules_in(home)}
-        self._homes = homes
+        self._homes = {home_of(path) for path in texts}
+        plain = [home for home in self._homes if not (home / "__init__.py").is_file()]
+        self._names = {home.name for home in self._homes} | {p.stem for h in plain for p in modules_in(h)}
         self._modules: dict[str, ModuleType] = {}
 
     @contextlib.contextmanager
     def importable(self) -> Iterator[None]:
+        """Puts these modules into `sys.modules`, in the place of any other copy of the library."""
         others = self._take_modules()
         sys.modules.update(self._modules)
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Any
@@ -43,7 +43,7 @@ class Precision:
 class Implementation:
     """A Python file that defines `kernel`, followed by the CUDA sources and headers that it launches.
 
-    They may instead be files of a library that it imports, Python files among them.
+    The further files may instead belong to a library that the first one imports, and may be Python files.
 
     `tunable` maps a constant or keyword argument in these files to other values with which the
     implementation is still correct, such as other tile sizes. Each becomes a control.
@@ -70,7 +70,7 @@ class Problem:
     """An operator. `reference` and each `kernel` take `inputs` and return `outputs`, in order.
 
     The reference gets floating-point inputs as float64, on the CPU. If it is None, the first implementation
-    stands in for it. The witness search keeps the product of all dimensions at or below `max_work`.
+    is used as the reference. The witness search keeps the product of all dimensions at or below `max_work`.
     """
 
     name: str
@@ -87,9 +87,7 @@ class Problem:
             raise MutkernError(f"a problem's name takes letters, digits, - and _; got {self.name!r}")
         for field, kind in (("dims", Dim), ("inputs", Tensor), ("outputs", Tensor)):
             table = getattr(self, field)
-            if not (
-                isinstance(table, Mapping) and table and all(isinstance(v, kind) for v in table.values())
-            ):
+            if not (isinstance(table, Mapping) and _holds_only(table.values(), kind)):
                 raise MutkernError(
                     f"{field} must be a dict from names to {kind.__name__}(...), and not empty"
                 )
@@ -105,9 +103,7 @@ class Problem:
         if unused := [dim for dim in self.dims if not any(dim in t.dims for t in self.inputs.values())]:
             raise MutkernError(f"no input's shape uses the dimension {unused[0]}")
         listed = self.implementations
-        if not (
-            isinstance(listed, Sequence) and listed and all(isinstance(i, Implementation) for i in listed)
-        ):
+        if not (isinstance(listed, Sequence) and _holds_only(listed, Implementation)):
             raise MutkernError("implementations must be a list of Implementation(...), and not empty")
         if len({implementation.files[0] for implementation in listed}) < len(listed):
             raise MutkernError("each implementation needs launch code of its own")
@@ -121,15 +117,19 @@ class Problem:
         object.__setattr__(self, "implementations", tuple(listed))
 
     def sample(self, seed: int = 0, **dims: int) -> list[torch.Tensor]:
-        """Inputs drawn uniformly from the legal values. A dimension that is not given is a tile and a bit."""
+        """Returns uniformly random legal inputs. A dimension that is not given is a little over one tile."""
         recipe = Recipe(tuple((ragged_dims(self) | dims).items()), seed=seed)
         if not recipe.is_legal(self):
             raise MutkernError(f"{dims} is outside the legal domain of {self.name}")
         return recipe.build(self)
 
 
+def _holds_only(items: Collection[object], kind: type) -> bool:
+    return len(items) > 0 and all(isinstance(item, kind) for item in items)
+
+
 def ragged_dims(problem: Problem) -> dict[str, int]:
-    """Small sizes, unlike each other where that is cheap, and just past a tile's edge."""
+    """Returns small sizes that are just past the edge of a tile, and that differ where that is cheap."""
     dims = problem.dims.items()
     return {
         name: dim.nearest(dim.tile + 3 + 2 * i if dim.tile else 2 + i // 2 % 2)

@@ -10,16 +10,18 @@ from typing import Any
 from mutkern.corpus.modules import execute, local_imports
 from mutkern.errors import MutkernError
 
-# The name among the sources of code that wraps the kernel.
+# A cheat is code that wraps the kernel. It has this name among the sources.
 CHEAT_FILE = "<cheat>.py"
 
 
 @dataclass(frozen=True)
 class Program:
+    """The source files of one variant."""
+
     folder: Path
     sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
     is_external: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
-    may_race: bool = False  # so its timing decides its result, and a device should disturb that little
+    may_race: bool = False  # its result depends on timing, so the device should disturb the timing little
 
     @property
     def name(self) -> str:
@@ -39,17 +41,20 @@ class Program:
 
     @property
     def library(self) -> dict[Path, str]:
+        """The text of each file, by its resolved path."""
         return {(self.folder / name).resolve(): text for name, text in self.sources if name != CHEAT_FILE}
 
     def wrapped(self, cheat: str) -> Program:
+        """Returns this program with the source of a cheat around its kernel."""
         return replace(self, sources=(*self.sources, (CHEAT_FILE, cheat)))
 
     def edited(self, file: str, text: str, may_race: bool = False) -> Program:
+        """Returns this program with other text in one file."""
         sources = tuple((name, text if name == file else old) for name, old in self.sources)
         return replace(self, sources=sources, may_race=may_race)
 
     def load(self) -> Callable[..., Any]:
-        """The launch code's `kernel` function."""
+        """Executes the launch code, and returns its `kernel` function."""
         with local_imports(self.path.parent):
             module = execute(self.sources[0][1], str(self.path), "mutkern_implementation")
         function: Callable[..., Any] | None = getattr(module, "kernel", None)

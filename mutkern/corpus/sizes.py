@@ -25,7 +25,7 @@ def _parse(formula: str) -> ast.expr:
 
 @functools.cache
 def names_in(formula: str | int) -> tuple[str, ...]:
-    """The dimensions that it uses, from left to right. Raises if it is no formula."""
+    """Returns the dimensions in a formula, from left to right. Raises MutkernError for an invalid formula."""
     names: dict[str, None] = {}
     try:
         _evaluate(_parse(str(formula)), lambda name: names.setdefault(name) or 2**20 + 3 ** len(names))
@@ -38,6 +38,7 @@ def names_in(formula: str | int) -> tuple[str, ...]:
 
 
 def evaluate(formula: str | int, dims: Mapping[str, int]) -> int:
+    """Returns the value of a formula for these sizes of the dimensions."""
     return _evaluate(_parse(str(formula)), dims.__getitem__)
 
 

@@ -1,1 +1,1 @@
-"""Builds the smallest checker that detects the faults, and scores it on others."""
+"""Builds a checker with the fewest inputs that detect a problem's faults, and scores it on other faults."""

@@ -9,27 +9,29 @@ from typing import Any
 import highspy
 import pulp
 
-Row = frozenset[int]  # the columns that cover it
+Row = frozenset[int]  # the columns that cover this row
 
 
 @dataclass(frozen=True)
 class Cover:
+    """The chosen columns."""
+
     columns: tuple[int, ...]
-    optimal: bool  # proved so
+    optimal: bool  # the solver proved that no other choice is better
 
 
 def solve(
     rows: Sequence[Row],
     costs: Sequence[float],
     budget: int | None = None,
-    wishes: Mapping[Row, float] | None = None,
-    dislikes: Sequence[float] = (),
+    bonuses: Mapping[Row, float] = {},
+    penalties: Sequence[float] = (),
     seconds: float = 60.0,
 ) -> Cover:
-    """The cheapest columns that cover every row that any does, or as many rows as `budget` columns can.
+    """Returns the cheapest columns that cover all coverable rows, or the most rows within `budget` columns.
 
-    Among those, the ones with the most in covered `wishes`, less their `dislikes`. What a budget leaves
-    over is spent on those too.
+    Ties go to the highest score: the `bonuses` of further rows that are covered, minus the `penalties` of the
+    chosen columns. Any part of the budget that is left over is used to raise that score.
     """
     rows = [row for row in rows if row]
     if not rows:
@@ -43,18 +45,18 @@ def solve(
     found, optimal = model.minimise(model.cost - (sum(costs) + 1) * model.covered)
     if found is not None and quality(found) >= quality(best):
         best = found
-    if optimal and (wishes or any(dislikes)):
+    if optimal and (bonuses or any(penalties)):
         covered, saving = quality(best)
         model.require(model.cost <= -saving + 1e-6 if budget is None else model.covered >= covered)
-        liking = pulp.lpSum(weight * model.meets(row) for row, weight in (wishes or {}).items())
-        found, _ = model.minimise(
-            pulp.lpSum(d * x for d, x in zip(dislikes, model.chosen, strict=False)) - liking
-        )
+        bonus = pulp.lpSum(weight * model.meets(row) for row, weight in bonuses.items())
+        penalty = pulp.lpSum(weight * x for weight, x in zip(penalties, model.chosen, strict=False))
+        found, _ = model.minimise(penalty - bonus)
         best = best if found is None else found
     return Cover(tuple(sorted(best)), optimal)
 
 
 def _greedy(rows: Sequence[Row], costs: Sequence[float], budget: int | None) -> list[int]:
+    """Returns a quick answer, for the case that the solver runs out of time."""
     chosen, left = list[int](), list(rows)
     while left and len(chosen) != budget:
         gains = [
@@ -66,7 +68,7 @@ def _greedy(rows: Sequence[Row], costs: Sequence[float], budget: int | None) -> 
 
 
 class _Model:
-    """Uses only what PuLP 3 and 4 have in common."""
+    """The integer program of a cover. It uses only what PuLP 3 and 4 have in common."""
 
     def __init__(
         self, rows: Sequence[Row], costs: Sequence[float], budget: int | None, seconds: float
@@ -90,14 +92,14 @@ class _Model:
         self._problem += constraint
 
     def meets(self, row: Row) -> Any:
-        """A variable that can be 1 only if a chosen column covers the row."""
+        """Returns a variable that can be 1 only if a chosen column covers the row."""
         self._indicators += 1
         variable = self._problem.add_variable(f"y{self._indicators}", 0, 1, "Integer")
         self.require(variable <= self._count(row))
         return variable
 
     def minimise(self, objective: Any) -> tuple[list[int] | None, bool]:
-        """The best columns found, if any, and whether no others are better."""
+        """Returns the best columns that were found, if any, and whether they are proved optimal."""
         self._problem.setObjective(objective)
         self._problem.solve(pulp.HiGHS(msg=False, timeLimit=self._seconds, gapRel=0, gapAbs=0, threads=1))
         solver = self._problem.solverModel

@@ -1,4 +1,4 @@
-"""The parts of the legal domain that an input reaches. Among equal covers, more of them win."""
+"""The extremes of the legal domain that an input reaches. Of two equal suites, the one with more wins."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Extreme = tuple[str, str]  # a dimension or tensor, or "" for the whole input, a
 
 
 def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
-    """With a weight for each. The tensors together count as much as two dimensions with a tile."""
+    """Returns an input's extremes with their weights. All tensors together weigh as two tiled dimensions."""
     found: dict[Extreme, float] = {}
     for name, size in case.dims:
         dim = problem.dims[name]
@@ -25,7 +25,7 @@ def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
     for (a, first), (b, second) in itertools.permutations(case.dims, 2):
         if first > second and problem.dims[a] == problem.dims[b]:
             found[a, f"above {b}"] = 1.0
-    # Values and strides can show little where a row has next to no elements.
+    # Values and strides can show little where a row has very few elements.
     if any(size < min(4, problem.dims[name].tile or 0) for name, size in case.dims):
         return found
     for name, spec in problem.inputs.items():
@@ -45,6 +45,7 @@ def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
 
 
 def reach(problem: Problem, cases: Iterable[Recipe]) -> float:
+    """Returns the total weight of the extremes that any of these inputs reaches."""
     return sum({key: weight for case in cases for key, weight in extremes(problem, case).items()}.values())
 
 

@@ -1,8 +1,8 @@
 """Chooses the inputs of a suite.
 
-Most faults fall to almost any input, so the kill matrix is filled lazily: solve for the faults whose
-rows are known, try the answer on the others, and measure the rows of those that survive. An answer that
-is best for some of the faults and detects the rest is best for all of them.
+Almost any input detects most faults, so the kill matrix is filled lazily. We solve for the faults whose rows
+are known, try that solution on the others, and measure the rows of those that survive. A solution that is
+optimal for some of the faults and detects the rest is optimal for all of them.
 """
 
 from __future__ import annotations
@@ -14,34 +14,38 @@ from dataclasses import dataclass
 
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
+from mutkern.model import Status
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.suite import cases as candidates
 from mutkern.suite import cover
 from mutkern.suite.cover import Row
 from mutkern.suite.extremes import extremes
 from mutkern.suite.matrix import Matrix
-from mutkern.suite.noise import Noise
+from mutkern.suite.noise import CandidateNoise
+from mutkern.witness.measure import ratio_to
 from mutkern.witness.state import Classification
 
-# A limit is this many times the noise while inputs are chosen, and may then be loosened up to the most.
-LEAST_HEADROOM, _MOST_HEADROOM = 4.0, 32.0
+# Inputs are chosen with limits of the first number times the noise. A limit may then rise to the second.
+_MIN_HEADROOM, _MAX_HEADROOM = 4.0, 32.0
 _NEW_ROWS, _FAULTS_AT_ONCE = 8, 64
-# A fault that fewer candidates than this detect brings those made from its witness.
-_FEW = 3
-_IMPROVEMENTS = 2
-_STEPS_OF_A_CALL = 2**14  # what one costs apart from its kernel
+# If fewer candidates than this detect a fault, further ones are made from its witness.
+_MIN_DETECTIONS = 3
+_IMPROVEMENT_ROUNDS = 2
+_STEPS_OF_A_CALL = 2**14  # the cost of a call apart from its kernel
 
 
 @dataclass(frozen=True)
 class Goal:
-    by_time: bool = False
-    budget: int | None = None
-    seconds: float = 60.0
+    """What to optimise."""
+
+    by_time: bool = False  # the run time instead of the number of inputs
+    budget: int | None = None  # the most inputs
+    seconds: float = 60.0  # the solver's time limit
     may_be_empty: bool = False
 
 
 class Fit:
-    """Nothing but these faults, originals and controls has any bearing on the result."""
+    """The inputs chosen for some faults. Only the given variants have any influence on the choice."""
 
     def __init__(
         self,
@@ -51,13 +55,13 @@ class Fit:
         goal: Goal,
     ) -> None:
         self.matrix, self._problem, self._goal = matrix, matrix.problem, goal
-        controls = [s.mutant.program for s in classifications if s.status == "control" and s.changes_bits]
-        self.noise = Noise(matrix, originals, controls)
-        faults = [s for s in classifications if s.status == "fault"]
-        self._histories = {s.witness.history for s in faults if s.witness} - {""}
-        self.faults = _rarest_first([s for s in faults if one_call_can_show(s)])
+        controls = [c for c in classifications if c.status == Status.CONTROL and c.changes_bits]
+        self.noise = CandidateNoise(matrix, originals, [control.mutant.program for control in controls])
+        faults = [c for c in classifications if c.status == Status.FAULT]
+        self._histories = {fault.witness.history for fault in faults if fault.witness} - {""}
+        self.faults = _rarest_first([fault for fault in faults if one_call_can_show(fault)])
         self.cases: list[Recipe] = []
-        self._hard: list[Classification] = []
+        self._hard = _one_of_each_rule(self.faults)[:_NEW_ROWS]  # the faults whose rows the solver gets
         self._add_cases(candidates.from_domain(self._problem))
         self.chosen, self.optimal = self._choose()
 
@@ -67,25 +71,25 @@ class Fit:
         return {i: case for i, case in enumerate(self.cases) if self.noise.is_usable(case)}
 
     def rows(self, faults: Sequence[Classification]) -> list[Row]:
+        """Returns the columns of the candidates that detect each fault."""
         usable = self.usable
-        self.matrix.fill(
-            "Filling the kill matrix", {fault.mutant.program: list(usable.values()) for fault in faults}
-        )
+        self.matrix.fill("Filling the kill matrix", {f.mutant.program: [*usable.values()] for f in faults})
         return [frozenset(i for i, case in usable.items() if self.kills(case, fault)) for fault in faults]
 
-    def kills(self, case: Recipe, fault: Classification, headroom: float = LEAST_HEADROOM) -> bool:
-        """As far as is known."""
+    def kills(self, case: Recipe, fault: Classification, headroom: float = _MIN_HEADROOM) -> bool:
+        """Tells whether an input detects a fault. It is False if that has not been measured."""
         return self._margin(case, fault) > headroom
 
     def _margin(self, case: Recipe, fault: Classification) -> float:
         cell = self.matrix.cells.get((fault.mutant.program, case))
-        return cell.exceeds(self.noise.times(1, case)) if cell else 0.0
+        return ratio_to(cell.errors, self.noise.times(1, case)) if cell else 0.0
 
     def try_on(
-        self, faults: Sequence[Classification], cases: Sequence[Recipe], factor: float = LEAST_HEADROOM
+        self, faults: Sequence[Classification], cases: Sequence[Recipe], factor: float = _MIN_HEADROOM
     ) -> None:
-        enough = {case: self.noise.times(factor, case) for case in cases}
-        self.matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, enough)
+        """Runs each fault on these inputs, until its error on one is above `factor` times the noise."""
+        limits = {case: self.noise.times(factor, case) for case in cases}
+        self.matrix.fill("Trying inputs", {fault.mutant.program: cases for fault in faults}, limits)
 
     def _add_cases(self, cases: Sequence[Recipe]) -> bool:
         new = [case for case in dict.fromkeys(cases) if case not in self.cases]
@@ -94,24 +98,21 @@ class Fit:
         return bool(new)
 
     def _choose(self) -> tuple[list[Recipe], bool]:
-        self._hard = _unlike(self.faults)[:_NEW_ROWS]
+        """Returns the inputs, with the strongest first, and whether they are proved optimal."""
         improved = 0
         while True:
             rows = self.rows(self._hard)
-            scarce = [
-                f.witness for f, row in zip(self._hard, rows, strict=True) if len(row) < _FEW and f.witness
-            ]
-            if self._add_cases(
-                [c for witness in scarce for c in candidates.from_witness(self._problem, witness)]
-            ):
+            rare = [f for f, row in zip(self._hard, rows, strict=True) if len(row) < _MIN_DETECTIONS]
+            made = [c for f in rare if f.witness for c in candidates.from_witness(self._problem, f.witness)]
+            if self._add_cases(made):
                 continue
             answer = self._solve(rows)
             chosen = [self.cases[column] for column in answer.columns]
             chosen.sort(key=lambda case: -sum(self.kills(case, fault) for fault in self._hard))
             # The cheap checks come first, since any of them may change the answer.
-            if survivors := self._survivors(chosen, thorough=improved == _IMPROVEMENTS):
-                self._hard += _unlike(survivors)[:_NEW_ROWS]
-            elif improved < _IMPROVEMENTS:
+            if survivors := self._survivors(chosen, thorough=improved == _IMPROVEMENT_ROUNDS):
+                self._hard += _one_of_each_rule(survivors)[:_NEW_ROWS]
+            elif improved < _IMPROVEMENT_ROUNDS:
                 improved += 1
                 self._add_cases(candidates.improvements(self._problem, chosen))
             elif not self.noise.refine(chosen):
@@ -119,7 +120,7 @@ class Fit:
 
     def _solve(self, rows: list[Row]) -> cover.Cover:
         usable = self.usable
-        # Faults that take several calls have no row of their own. These stand for what they need.
+        # A fault that takes several calls has no row. These extra rows ask for what such faults need.
         needs = [] if self._goal.may_be_empty else [frozenset(usable)]
         if self._histories:
             needs.append(frozenset(i for i, case in usable.items() if self.noise.answer_varies(case)))
@@ -130,19 +131,19 @@ class Fit:
         for i, case in usable.items():
             for extreme in extremes(self._problem, case).items():
                 reaching[extreme].add(i)
-        wishes: dict[Row, float] = collections.defaultdict(float)
+        bonuses: dict[Row, float] = collections.defaultdict(float)
         for (_, weight), columns in sorted(reaching.items()):
-            wishes[frozenset(columns)] += weight
+            bonuses[frozenset(columns)] += weight
         times = [1 + self.noise.steps(case) / _STEPS_OF_A_CALL for case in self.cases]
-        # After the extremes: an input that detects more of the hard faults, and then a quicker one.
+        # Extremes count most. Then we prefer an input that detects more hard faults, and then a quicker one.
         misses = [sum(i not in row for row in rows) / max(len(rows), 1) for i in range(len(times))]
         weight = 1 if self._goal.by_time else 1 / 8
-        dislikes = [(miss + weight * time / max(times)) / 4 for miss, time in zip(misses, times, strict=True)]
+        penalties = [(miss + weight * t / max(times)) / 4 for miss, t in zip(misses, times, strict=True)]
         costs = times if self._goal.by_time else [1.0] * len(times)
-        return cover.solve([*rows, *needs], costs, self._goal.budget, wishes, dislikes, self._goal.seconds)
+        return cover.solve([*rows, *needs], costs, self._goal.budget, bonuses, penalties, self._goal.seconds)
 
     def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Classification]:
-        """Some, if there are any. Those that have survived an input before are tried first."""
+        """Returns a few faults that these inputs miss. Faults that another input missed are tried first."""
         hard = {fault.mutant.id for fault in self._hard}
         escaped = {
             fault.mutant.id
@@ -150,9 +151,8 @@ class Fit:
             for case in self.cases
             if (fault.mutant.program, case) in self.matrix.cells and not self.kills(case, fault)
         }
-        others = sorted(
-            (f for f in self.faults if f.mutant.id not in hard), key=lambda f: f.mutant.id not in escaped
-        )
+        others = [fault for fault in self.faults if fault.mutant.id not in hard]
+        others.sort(key=lambda fault: fault.mutant.id not in escaped)
         survivors = []
         for start in range(0, len(others) if thorough else 1, _FAULTS_AT_ONCE):
             self.try_on(batch := others[start : start + _FAULTS_AT_ONCE], chosen)
@@ -162,29 +162,34 @@ class Fit:
         return survivors
 
     def headrooms(self) -> dict[Recipe, float]:
-        """For each input: halfway, as a ratio, from the noise to the mildest fault that it shows best."""
-        self.try_on(self.faults, self.chosen, _MOST_HEADROOM**2)
-        mildest = dict.fromkeys(self.chosen, _MOST_HEADROOM**2)
+        """Returns each chosen input's limit, as a multiple of its noise.
+
+        Each fault is assigned to the input on which it exceeds the noise most. The limit is the geometric
+        mean of the noise and the smallest error among the faults of that input.
+        """
+        self.try_on(self.faults, self.chosen, _MAX_HEADROOM**2)
+        mildest = dict.fromkeys(self.chosen, _MAX_HEADROOM**2)
         for fault in self.faults if self.chosen else ():
             margins = {case: self._margin(case, fault) for case in self.chosen}
-            if margins[best := max(margins, key=margins.__getitem__)] > LEAST_HEADROOM:
+            if margins[best := max(margins, key=margins.__getitem__)] > _MIN_HEADROOM:
                 mildest[best] = min(mildest[best], margins[best])
-        return {case: max(math.floor(math.sqrt(margin)), LEAST_HEADROOM) for case, margin in mildest.items()}
+        return {case: max(math.floor(math.sqrt(margin)), _MIN_HEADROOM) for case, margin in mildest.items()}
 
 
 def one_call_can_show(fault: Classification) -> bool:
+    """Tells whether a single ordinary call, on any device, can detect this fault."""
     assert fault.witness is not None
     return not (fault.witness.history or fault.witness.needs_gpu or fault.mutant.needs == SECOND_STREAM)
 
 
 def _rarest_first(faults: Sequence[Classification]) -> list[Classification]:
-    """A fault whose witness few others share is likely to be hard."""
+    """Sorts faults by how many share their witness. One with a rare witness is likely to be hard."""
     shared = collections.Counter(fault.witness for fault in faults)
     return sorted(faults, key=lambda fault: (shared[fault.witness], fault.mutant.id))
 
 
-def _unlike(faults: Sequence[Classification]) -> list[Classification]:
-    """One for each rule, since a row that is like another teaches the solver nothing."""
+def _one_of_each_rule(faults: Sequence[Classification]) -> list[Classification]:
+    """Returns the first fault of each rule, since similar rows tell the solver nothing new."""
     first: dict[str, Classification] = {}
     for fault in faults:
         first.setdefault(fault.mutant.rule, fault)

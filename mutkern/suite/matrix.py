@@ -1,16 +1,29 @@
-"""The errors of variants on candidate inputs, measured only when they are asked for."""
+"""The kill matrix: the errors of variants on candidate inputs, measured only when they are needed.
+
+A worker measures each cell with the same code that the emitted checker will hold.
+"""
 
 from __future__ import annotations
 
+import functools
+import json
+import math
 from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from mutkern import cache
+from mutkern.corpus.modules import execute, local_imports
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import any_broken
+from mutkern.device.base import KernelHang, RunOptions, cannot_judge
+from mutkern.device.runner import Runner
 from mutkern.errors import IncompleteError
-from mutkern.suite.cells import Cell, fill_cells
+from mutkern.suite.codegen import case_source
 from mutkern.suite.emit import emit_harness
-from mutkern.witness.measure import Errors
+from mutkern.witness.context import ProblemContext
+from mutkern.witness.measure import MEASURES, Errors, ratio_to
 from mutkern.witness.state import ProblemState
 from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Failure
@@ -18,30 +31,98 @@ from mutkern.workers.pool import Failure
 _CASES_IN_A_JOB = 12
 
 
+class Cell(NamedTuple):
+    """The result of one variant on one input."""
+
+    errors: Errors  # infinite if the checker rejects the variant at any tolerance
+    steps: int = 0
+    checksum: float = 0.0  # of the expected output, to tell whether it changes with the seed
+
+
 class Matrix:
+    """The cells that have been measured for one problem."""
+
     def __init__(self, state: ProblemState) -> None:
         self.problem, self._state = state.loaded.problem, state
         self._harness = emit_harness(state.loaded)
         self.cells: dict[tuple[Program, Recipe], Cell] = {}
 
     def fill(
-        self,
-        stage: str,
-        wanted: Mapping[Program, Sequence[Recipe]],
-        enough: Mapping[Recipe, Errors] | None = None,
+        self, label: str, wanted: Mapping[Program, Sequence[Recipe]], limits: Mapping[Recipe, Errors] = {}
     ) -> None:
-        """A variant needs no more cases once its errors on one are above `enough`."""
+        """Measures the wanted cells. With `limits`, a variant stops at the first input where it fails."""
         work = []
         for program, cases in wanted.items():
             known = {case: self.cells[program, case] for case in cases if (program, case) in self.cells}
-            if enough and any(cell.exceeds(enough[case]) > 1 for case, cell in known.items()):
+            if any(_fails(cell, limits.get(case)) for case, cell in known.items()):
                 continue
             missing = [case for case in dict.fromkeys(cases) if case not in known]
-            size = len(missing) + 1 if enough else _CASES_IN_A_JOB
+            size = len(missing) + 1 if limits else _CASES_IN_A_JOB
             work += [(program, missing[start : start + size]) for start in range(0, len(missing), size)]
-        jobs = [(fill_cells, self._state.context, self._harness, *item, enough or {}) for item in work]
-        results = self._state.pool.map(stage, Checkpoint(any_broken).step, jobs)
+        jobs = [(_measure_cells, self._state.context, self._harness, *item, limits) for item in work]
+        results = self._state.pool.map(label, Checkpoint(any_broken).step, jobs)
         for (program, _), result in zip(work, results, strict=True):
             if isinstance(result, Failure):
                 raise IncompleteError(f"{program.path}: cannot run a variant of it: {result.reason}")
             self.cells |= {(program, case): cell for case, cell in result.items()}
+
+
+def _fails(cell: Cell, limits: Errors | None) -> bool:
+    return limits is not None and ratio_to(cell.errors, limits) > 1
+
+
+def _measure_cells(
+    checkpoint: Checkpoint,
+    context: ProblemContext,
+    harness: str,
+    program: Program,
+    cases: Sequence[Recipe],
+    limits: Mapping[Recipe, Errors],
+) -> dict[Recipe, Cell]:
+    """Runs one variant on some inputs, in a worker. Results are kept in the cache."""
+    judge = context.judge()
+    runner = judge.runner(program)
+    prefix, cells = cache.digest(context.cache_key, harness, program.sources), {}
+
+    def cached(case: Recipe) -> Cell:
+        key = cache.digest(prefix, text := case_source(judge.problem, case, {}))
+        if (data := cache.get("cells", key)) is not None:
+            errors, *rest = json.loads(data)
+            return Cell(tuple(errors), *rest)
+        cell = _run(_load(context, harness), runner, text, MEASURES * len(judge.problem.outputs))
+        cache.put("cells", key, json.dumps(cell).encode())
+        return cell
+
+    for case in cases:
+        cells[case] = checkpoint.get_or_run(case, functools.partial(cached, case))
+        if _fails(cells[case], limits.get(case)):
+            break
+    return cells
+
+
+@functools.lru_cache(maxsize=1)
+def _load(context: ProblemContext, harness: str) -> ModuleType:
+    with local_imports(context.folder):
+        module = execute(harness, "<suite>", "mutkern_suite")
+    # The harness caches inputs by the identity of the case, so equal texts must give one object.
+    vars(module)["parse_case"] = functools.cache(lambda text: eval(text.strip(), vars(module)))
+    return module
+
+
+def _run(module: ModuleType, runner: Runner, text: str, measures: int) -> Cell:
+    case, steps = module.parse_case(text), []
+
+    def kernel(*inputs: Any) -> Any:
+        result, trace = runner(inputs, RunOptions(seed=1))
+        steps.append(trace.cost)
+        return result
+
+    try:
+        checksum = sum(float(y.double().flatten()[::2].abs().sum()) for y in module.expected(case, 0))
+        with runner.session():
+            errors = [error for _, found in module.measure(kernel, case, [0], "cpu") for error in found]
+    except (Exception, KernelHang) as error:
+        if cannot_judge(error):
+            raise
+        return Cell((math.inf,) * measures)
+    return Cell(tuple(math.inf if math.isnan(error) else error for error in errors), sum(steps), checksum)

@@ -1,4 +1,4 @@
-"""The comment that says what an input of a suite is for."""
+"""Writes the comment that explains one input of an emitted checker."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _SIZES = {
 
 
 def purpose(problem: Problem, case: Recipe, caught: Sequence[Classification], is_first: bool) -> str:
+    """Describes an input, and the faults that it detects and no earlier input does."""
     reached, traits = extremes(problem, case), collections.defaultdict(list)
     for name in problem.dims:
         if kind := next((kind for kind in _SIZES if (name, kind) in reached), None):
@@ -31,26 +32,23 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Classification], is
             traits[values].append(name)
     if strided := [name for name in problem.inputs if _is_strided(problem, case, name)]:
         traits["not contiguous"] = strided
-    said = (
-        "; ".join(f"{_named(problem, names)} {trait}" for trait, names in traits.items())
-        or "Whole tiles of uniform values"
-    )
-    said = said.replace("every", "Every", 1) if said.startswith("every ") else said
+    parts = [f"{_named(problem, names, i == 0)} {trait}" for i, (trait, names) in enumerate(traits.items())]
+    said = "; ".join(parts) or "Whole tiles of uniform values"
     if not caught:
-        return f"{said}. It is for what no injected fault stands for, or for a second shape."
+        return f"{said}. Catches no further injected fault, but covers another shape or extreme."
     rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]
     faults = count(len(caught), "injected fault") + ("" if is_first else " that the inputs above miss")
     return f"{said}. Catches {faults}, such as {listed(rules)}."
 
 
-def _named(problem: Problem, names: list[str]) -> str:
-    return "every tensor" if len(names) > 2 and names == list(problem.inputs) else listed(names)
+def _named(problem: Problem, names: list[str], starts_sentence: bool) -> str:
+    every = "Every tensor" if starts_sentence else "every tensor"
+    return every if len(names) > 2 and names == list(problem.inputs) else listed(names)
 
 
 def _is_strided(problem: Problem, case: Recipe, name: str) -> bool:
-    return (
-        case.fill(name).layout != "contiguous" and math.prod(problem.inputs[name].sizes(dict(case.dims))) > 1
-    )
+    elements = math.prod(problem.inputs[name].sizes(dict(case.dims)))
+    return elements > 1 and case.fill(name).layout != "contiguous"
 
 
 def _values(fill: TensorFill) -> str:

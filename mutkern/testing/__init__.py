@@ -1,4 +1,4 @@
-"""Parts for a strict checker of any problem. See docs/oracles.md."""
+"""Functions from which to build a strict checker for any problem. See docs/oracles.md."""
 
 from mutkern.testing.accuracy import assert_accurate
 from mutkern.testing.guards import guarded

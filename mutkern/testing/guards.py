@@ -1,4 +1,4 @@
-"""Catches what a kernel does to memory, apart from its answer."""
+"""Detects a kernel's stray writes, unwritten outputs and changes to its inputs."""
 
 from __future__ import annotations
 
@@ -8,40 +8,39 @@ from typing import Any
 
 import torch
 
-from mutkern.device.runner import as_tuple
-from mutkern.suite.template import GuardedMemory, require, same_bytes
+from mutkern.suite.template import GuardedMemory, as_tuple, require, same_bytes
 
 
 def guarded(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """The kernel, called on copies of its tensors that lie between guard bands.
+    """Returns a function that calls the kernel on copies of its inputs, which lie between guard bands.
 
-    It raises AssertionError if the kernel changes an input, writes beside a tensor, or returns anything
-    but plain tensors. What the kernel allocates through torch starts as NaN, or as a huge integer, so an
-    unwritten output is wrong. Inputs of one layout always get the same addresses, so a replayed answer
-    is wrong too.
+    That function raises AssertionError if the kernel changes an input, writes beside a tensor, or returns
+    anything but plain tensors. What the kernel allocates through torch starts as NaN, or as a huge integer,
+    so an unwritten output is wrong. Inputs of one layout always get the same addresses, so a result that the
+    kernel has cached by address is wrong too.
     """
-    homes: dict[object, tuple[torch.Tensor, GuardedMemory]] = {}
+    buffers: dict[object, tuple[torch.Tensor, GuardedMemory]] = {}
 
     def call(*inputs: torch.Tensor) -> Any:
         arguments, watched = [], []
         for number, x in enumerate(inputs):
-            # The whole storage goes along, with whatever lies between a strided tensor's elements.
+            # The whole storage is copied, with whatever lies between a strided tensor's elements.
             whole = x.new_empty(0).set_(x.untyped_storage())
             key = number, x.dtype, x.device, whole.numel()
-            if key not in homes:
+            if key not in buffers:
                 memory = GuardedMemory()
-                homes[key] = memory.place(whole, (1,), math.inf), memory
-            home, memory = homes[key]
-            home.copy_(whole)
-            arguments.append(home.as_strided(x.shape, x.stride(), memory.BAND + x.storage_offset()))
-            watched.append((home, whole, memory))
+                buffers[key] = memory.place(whole, (1,), math.inf), memory
+            buffer, memory = buffers[key]
+            buffer.copy_(whole)
+            arguments.append(buffer.as_strided(x.shape, x.stride(), memory.BAND + x.storage_offset()))
+            watched.append((buffer, whole, memory))
         with GuardedMemory() as fresh:
             result = kernel(*arguments)
         outputs = as_tuple(result)
         require(all(type(y) is torch.Tensor for y in outputs), "it must return plain tensors")
-        for number, (home, whole, memory) in enumerate(watched):
-            if not all(same_bytes(*pair) for pair in ((home, whole), *memory.bands)):
-                homes.clear()  # the next call must not be blamed for these bands
+        for number, (buffer, whole, memory) in enumerate(watched):
+            if not all(same_bytes(*pair) for pair in ((buffer, whole), *memory.bands)):
+                buffers.clear()  # the next call must not be blamed for these bands
                 raise AssertionError(f"it writes to or around input {number}")
         require(all(same_bytes(*pair) for pair in fresh.bands), "it writes outside its tensors")
         # An output may be a view of an input, which the next call would overwrite.

@@ -13,13 +13,14 @@ import torch
 
 from mutkern import cache
 from mutkern.compile import triton, versions
+from mutkern.corpus.edges import aligned, ragged
 from mutkern.corpus.loader import PROBLEM_FILE, load_problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target, open_device
 from mutkern.device.gpu.queues import use_one_queue
 from mutkern.errors import MutkernError
-from mutkern.witness import candidates, fingerprints
+from mutkern.witness import fingerprints
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Judgement
 from mutkern.witness.search import Budget, Search, search
@@ -60,9 +61,7 @@ class ProblemContext:
     def validate_originals(self) -> None:
         """Raises unless the originals agree with the reference on ordinary inputs."""
         judge = self.judge()
-        ordinary = [
-            judge.validate_originals(make(judge.problem)) for make in (candidates.ragged, candidates.aligned)
-        ]
+        ordinary = [judge.validate_originals(make(judge.problem)) for make in (ragged, aligned)]
         if not any(ordinary):
             raise MutkernError(
                 f"{self.folder / PROBLEM_FILE}: on uniform legal inputs the reference is not finite, "

@@ -99,6 +99,11 @@ def is_low_precision(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize <= 2
 
 
+def is_exact(spec: Tensor) -> bool:
+    """Tells whether an output holds integers that must equal the reference's."""
+    return not (spec.dtype.is_floating_point or spec.quantised or spec.compare_by)
+
+
 def forgives_rounding(spec: Tensor) -> bool:
     """Tells whether an output is rounded so coarsely that the rounding would hide errors of arithmetic."""
     return not spec.compare_by and (spec.quantised or is_low_precision(spec.dtype))

@@ -1,8 +1,8 @@
-"""Inputs like a given one, on which the noise is measured too.
+"""The neighbours of an input: similar inputs on which the noise is measured too.
 
-A correct kernel's error on one input is partly luck: a band that lines up with its tiles, a last tile
-that is nearly empty, a constant whose multiples happen to be exact. The search seeks out inputs on
-which the originals were lucky, so the noise must not rest on that luck.
+A correct kernel's error on one input is partly luck. A band of values may line up with its tiles, its last
+tile may be nearly empty, or the multiples of a constant may be exact. The search favours inputs on which
+the originals were lucky, so noise that is measured on that input alone would be too low.
 """
 
 from __future__ import annotations
@@ -20,34 +20,33 @@ _KINDS = ((False, 0), (False, 0), (True, 0), (True, 2), (True, 4), (True, 6))
 
 
 def redrawn(problem: Problem, recipe: Recipe, count: int) -> list[Recipe]:
-    """The same character with other draws, shifted bands and slightly other values."""
+    """Returns inputs of the same kind, with other seeds, shifted bands and slightly smaller values."""
     return [
         replace(recipe, seed=recipe.seed + 7919 * step)
-        .with_fills({name: _nudged(recipe.fill(name), step, dither) for name in problem.inputs})
+        .with_fills({name: _perturbed(recipe.fill(name), step, dither) for name in problem.inputs})
         .with_dims({name: _shortened(problem.dims[name], size, eighths) for name, size in recipe.dims})
         for step, (dither, eighths) in zip(range(1, count + 1), itertools.cycle(_KINDS))
     ]
 
 
 def realigned(problem: Problem, recipe: Recipe) -> list[Recipe]:
-    """The same values with the start of one dimension cut off, so that tile edges fall elsewhere in them.
+    """Returns the same values with the start of one dimension cut off, so that tile edges fall elsewhere.
 
-    An original then meets these very values as a kernel with another tile size would.
+    An original then sees these values as a kernel with another tile size would.
     """
     return [
         replace(recipe, cut=(name, size - shorter)).with_dims({name: shorter})
         for name, size in recipe.dims
-        for shorter in sorted(
-            {_shortened(problem.dims[name], size, eighths) for eighths in range(8)} - {size}
-        )
+        for shorter in sorted({_shortened(problem.dims[name], size, eighths) for eighths in range(8)})
+        if shorter != size
     ]
 
 
 def _shortened(dim: Dim, size: int, eighths: int) -> int:
-    """Never longer, since a longer sum would be noisier than the input itself."""
+    """Takes eighths of a tile off a size. It is never made longer, because a longer sum has more noise."""
     return dim.nearest(size - dim.tile * eighths // 8) if dim.tile and size > dim.tile else size
 
 
-def _nudged(fill: TensorFill, step: int, dither: bool) -> TensorFill:
+def _perturbed(fill: TensorFill, step: int, dither: bool) -> TensorFill:
     shift = step + fill.period * step // 7 if fill.pattern in ALONG_AN_AXIS else 0
     return replace(fill, scale=fill.scale * (1 - step / 389), phase=fill.phase + shift, dither=dither)
