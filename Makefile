@@ -3,6 +3,8 @@ VENV ?= .venv
 # The release that the tests run against. Any that pyproject.toml allows will do: make demo TORCH=torch
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+# The tests start many processes, and without bytecode files each of them would compile mutkern again.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 20
 PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))))
 
 .PHONY: demo test test-all lint reports
@@ -11,10 +13,10 @@ demo: $(VENV)/installed
 	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -22,7 +24,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# It goes on where it stopped. To start again, delete reports/presets/verdicts.jsonl.
+# This continues an interrupted run. To start again, delete reports/presets/verdicts.jsonl.
 reports: $(VENV)/installed
 	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --format markdown --out reports/presets
 
