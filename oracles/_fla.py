@@ -14,7 +14,7 @@ SEED, LIMIT = 42, 0.005
 
 
 def errors(candidate: torch.Tensor, reference: torch.Tensor) -> tuple[float, float]:
-    """The largest difference, and its root mean square over the reference's, in the tensors' own dtypes."""
+    """Returns the largest absolute error and the relative RMS error, computed in the tensors' dtypes."""
     if not reference.is_floating_point():
         candidate, reference = candidate.float(), reference.float()
     difference = reference - candidate
@@ -28,7 +28,10 @@ def within_limit(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
 
 
 def gated(name: str, spec: Tensor, shape: Shape, *, depth: float, zeros: float) -> torch.Tensor | None:
-    """A gate or a beta whose legal values have both signs is a logit, and stays normal."""
+    """Samples the inputs of gated attention.
+
+    A gate or beta that may have both signs is a logit, and stays normal.
+    """
     legal = spec.values
     if name in ("q", "k", "v"):
         return torch.rand(shape)

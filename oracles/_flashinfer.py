@@ -1,4 +1,4 @@
-"""FlashInfer-Bench's evaluator, with its tolerances left open."""
+"""FlashInfer-Bench's evaluator, with its tolerances as parameters."""
 
 import functools
 from dataclasses import replace
@@ -15,7 +15,10 @@ VALUES = replace(NORMAL, special=clamped_fp8, padding=True)
 
 
 def matches(candidate: torch.Tensor, reference: torch.Tensor, atol: float, rtol: float, share: float) -> bool:
-    """An element is wrong only if it is past both tolerances, which a NaN in the reference never is."""
+    """Whether at least `share` of the elements are right.
+
+    An element is wrong only if it exceeds both tolerances, so it is never wrong where the reference is NaN.
+    """
     if (candidate.shape, candidate.dtype) != (reference.shape, reference.dtype):
         return False
     if not candidate.isfinite().all():
@@ -26,7 +29,7 @@ def matches(candidate: torch.Tensor, reference: torch.Tensor, atol: float, rtol:
 
 
 def run_workloads(kernel: Kernel, problem: Problem, agrees: Agrees) -> None:
-    """It sets no seed, so the draws follow the audit's."""
+    """Checks three random inputs for each workload. Upstream sets no seed, so the audit's seed applies."""
     for sizes in workloads(problem):
         draw = functools.partial(VALUES.draw, problem, sizes)
         trials = [Trial.drawn(problem, draw) for _ in range(TRIALS)]

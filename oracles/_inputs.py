@@ -9,19 +9,21 @@ from mutkern import Custom, Integers, Problem, Range, Tensor
 from mutkern.corpus.values import representable
 
 Shape = tuple[int, ...]
-# What a protocol draws for one particular input, given its name, declaration and shape. None if nothing.
+# Samples one particular input from its name, declaration and shape. None selects the general distribution.
 Special = Callable[[str, Tensor, Shape], torch.Tensor | None]
 
 
 @dataclasses.dataclass(frozen=True)
 class Distribution:
+    """The random values that a protocol uses for its inputs."""
+
     sample: Callable[[Shape], torch.Tensor]
     reach: float  # nearly all samples are smaller than this
     special: Special = lambda name, spec, shape: None
     padding: bool = False  # whether indices may be padding, as in recorded workloads
 
     def draw(self, problem: Problem, sizes: dict[str, int]) -> list[torch.Tensor]:
-        """Contiguous legal inputs, from torch's global generator."""
+        """Samples contiguous legal inputs from torch's global generator."""
         return [self._one(name, spec, sizes) for name, spec in problem.inputs.items()]
 
     def _one(self, name: str, spec: Tensor, sizes: dict[str, int]) -> torch.Tensor:
@@ -49,12 +51,16 @@ UNIFORM = Distribution(torch.rand, reach=1)
 
 
 def clamped_fp8(name: str, spec: Tensor, shape: Shape) -> torch.Tensor | None:
-    """FlashInfer-Bench and its relatives keep 8-bit floats within 2."""
+    """Samples an fp8 input between -2 and 2, as FlashInfer-Bench and related benchmarks do."""
     return torch.randn(shape).clamp(-2, 2) if spec.dtype.itemsize == 1 else None
 
 
 def _fitted(values: torch.Tensor, reach: float, legal: Range) -> torch.Tensor:
-    """Measured from the legal value nearest zero, folded if the range has one side, and shrunk to fit."""
+    """Moves values into a legal range.
+
+    They start from the legal value nearest zero, are mirrored if the range has only one side, and are scaled
+    down to fit.
+    """
     start = min(max(0.0, legal.low), legal.high)
     up, down = legal.high - start, legal.low - start
     positive, negative = (max(-1.0, min(1.0, room / reach)) for room in (up or down, down or up))
@@ -62,7 +68,7 @@ def _fitted(values: torch.Tensor, reach: float, legal: Range) -> torch.Tensor:
 
 
 def _amplitudes(values: torch.Tensor, reach: float, legal: Custom) -> torch.Tensor:
-    """Those for which `make` gives these values, if bisection finds them. Else the values, within 1."""
+    """Inverts `legal.make` by bisection. If that fails, returns the values scaled to [-1, 1]."""
     found = torch.zeros_like(values)
     for step in range(1, 21):
         found += torch.where(legal.make(found.clone()).double() < values, 2.0**-step, -(2.0**-step))

@@ -13,14 +13,17 @@ SEED, TRIALS = 42, 5
 
 
 def allclose(candidate: torch.Tensor, reference: torch.Tensor, tolerance: float) -> bool:
-    """The reference goes first, so the relative tolerance scales with the candidate."""
+    """Compares as KernelBench does. It passes the reference first, so rtol scales with the candidate."""
     if (candidate.shape, candidate.dtype) != (reference.shape, reference.dtype):
         return False
     return torch.allclose(reference, candidate, rtol=tolerance, atol=tolerance)
 
 
 def at_precision(agrees: Callable[[torch.Tensor, torch.Tensor, bool], bool], problem: Problem) -> Agrees:
-    """A whole run has one precision, so one narrow tensor loosens the tolerance of every output."""
+    """Tells `agrees` whether the problem has any tensor below 32 bits.
+
+    A KernelBench run has one precision, so one such tensor loosens the tolerance of every output.
+    """
     specs = (*problem.inputs.values(), *problem.outputs.values())
     narrow = any(spec.dtype.is_floating_point and spec.dtype.itemsize < 4 for spec in specs)
     return lambda candidate, reference: agrees(candidate, reference, narrow)

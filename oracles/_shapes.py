@@ -1,4 +1,4 @@
-"""Small sizes that keep a protocol's habit: round, odd, or a mix."""
+"""Small sizes of the kind that a protocol uses upstream: round, odd, or a mix of both."""
 
 import math
 
@@ -9,18 +9,18 @@ Sizes = dict[str, int]
 
 
 def round_sizes(problem: Problem, tiles: int = 2) -> Sizes:
-    """Whole tiles, and 2 in a dimension that has none, so that every stride matters."""
+    """Sizes of whole tiles. A dimension without a tile gets 2, so that every stride matters."""
     return nearest_legal(problem, {n: tiles * dim.tile if dim.tile else 2 for n, dim in problem.dims.items()})
 
 
 def odd_sizes(problem: Problem) -> Sizes:
-    """A tile and a bit, and 3 in a dimension that has none."""
+    """Sizes slightly above one tile. A dimension without a tile gets 3."""
     dims = enumerate(problem.dims.items())
     return nearest_legal(problem, {n: dim.tile + 3 + 2 * i if dim.tile else 3 for i, (n, dim) in dims})
 
 
 def workloads(problem: Problem) -> list[Sizes]:
-    """As in serving: the model's widths stay round, and batches and lengths are odd, round and least."""
+    """Sizes as in model serving. Widths stay round, and batches and lengths are odd, round or minimal."""
     base, odd, free = round_sizes(problem), odd_sizes(problem), variable_dims(problem)
     least = {name: problem.dims[name].low for name in free}
     batches = {name: size for name, size in least.items() if not problem.dims[name].tile}
@@ -30,7 +30,10 @@ def workloads(problem: Problem) -> list[Sizes]:
 
 
 def variable_dims(problem: Problem) -> list[str]:
-    """All but the widths: those along the last axis of a matrix, unless they also lead the first input."""
+    """The dimensions that are not widths.
+
+    A width is the last axis of a matrix, unless it is also the first axis of the first input.
+    """
     shapes = [spec.axes for spec in problem.inputs.values() if spec.axes]
     widths = {name for axes in shapes if len(axes) > 1 for name in names_in(axes[-1])}
     leading = names_in(shapes[0][0]) if shapes else ()
@@ -38,7 +41,10 @@ def variable_dims(problem: Problem) -> list[str]:
 
 
 def nearest_legal(problem: Problem, wanted: Sizes) -> Sizes:
-    """The nearest legal sizes. While they exceed `max_work`, dimensions go down to 2, then to one tile."""
+    """The legal sizes nearest to the wanted ones.
+
+    While they exceed `max_work`, dimensions without a tile are reduced to 2, and then the others to one tile.
+    """
     dims = problem.dims
     sizes = {name: dim.nearest(wanted[name]) for name, dim in dims.items()}
     for name in sorted(dims, key=lambda name: dims[name].tile is not None):

@@ -1,4 +1,4 @@
-"""The inputs of TIRx's KDA task. They are made as raw values, before the activations and the domain."""
+"""The inputs of TIRx's KDA task. They are sampled as raw values, and then activated and made legal."""
 
 import math
 import random
@@ -15,7 +15,7 @@ Raw = dict[str, torch.Tensor]
 
 STRESS = ("saturated", "strong", "mixed_depth", "switch", "boundary", "correlated", "random_depth")
 HOLDOUT = ("ordinary", "repeated", "deep_channels", "deep_bands", "deep", "random_depth")
-# Their keys repeat and their state hardly decays, which costs a correct kernel digits.
+# In these regimes the keys repeat and the state hardly decays, so even a correct kernel loses accuracy.
 ILL_CONDITIONED = ("correlated", "repeated")
 
 _DISTRIBUTIONS: tuple[Callable[[Shape], torch.Tensor], ...] = (
@@ -27,7 +27,10 @@ _DISTRIBUTIONS: tuple[Callable[[Shape], torch.Tensor], ...] = (
 
 
 def is_kda(problem: Problem) -> bool:
-    """With a gate for each key channel of [B, T, H, K], and either all of the fused gate's inputs or none."""
+    """Whether a problem has KDA's inputs.
+
+    It needs a gate for each key channel of [B, T, H, K], and either all inputs of the fused gate or none.
+    """
     specs = problem.inputs
     if not {"q", "k", "v", "g", "beta"} <= specs.keys() or ("A_log" in specs) != ("dt_bias" in specs):
         return False
@@ -44,7 +47,7 @@ def standard(problem: Problem, sizes: Sizes, regime: str) -> Raw:
 
 
 def holdout(problem: Problem, sizes: Sizes, regime: str) -> Raw:
-    """Each tensor has its own kind of distribution, centre and spread."""
+    """Samples each tensor with a different kind of distribution, centre and spread."""
     raw, first = {}, random.randrange(len(_DISTRIBUTIONS))
     for number, (name, shape) in enumerate(_shapes(problem, sizes).items(), first):
         values = random.uniform(0.12, 0.75) * _DISTRIBUTIONS[number % len(_DISTRIBUTIONS)](shape)
@@ -57,13 +60,13 @@ def holdout(problem: Problem, sizes: Sizes, regime: str) -> Raw:
 
 
 def disturbed(raw: Raw) -> Raw:
-    """With noise of a quarter of each tensor's own spread. Scalars stay."""
+    """Adds noise of a quarter of each tensor's standard deviation. Scalars are unchanged."""
     spreads = {name: float(x.std()) or float(x.abs().mean()) or 1 for name, x in raw.items() if x.numel() > 1}
     return raw | {name: raw[name] + size / 4 * torch.randn(raw[name].shape) for name, size in spreads.items()}
 
 
 def legal(problem: Problem, sizes: Sizes, raw: Raw) -> list[torch.Tensor]:
-    """A KDA kernel without the fused gate gets the activations applied for it."""
+    """Turns raw values into legal inputs. It applies the activations if the kernel has no fused gate."""
     if is_kda(problem):
         raw = raw | {"scale": torch.tensor(raw["k"].shape[-1] ** -0.5)}
         if "A_log" not in problem.inputs:
@@ -85,7 +88,7 @@ def _between(shape: Shape, low: float, high: float) -> torch.Tensor:
 
 
 def _gate_parameters(raw: Raw, rates: tuple[float, float], steps: tuple[float, float]) -> Raw:
-    """As a layer initialises them: the bias is the inverse softplus of a log-uniform step."""
+    """Initialises the gate as a layer does. The bias is the inverse softplus of a log-uniform step."""
     heads, channels = raw["g"].shape[2:]
     step = _between((heads, channels), math.log(steps[0]), math.log(steps[1])).exp()
     return {"A_log": _between((heads, 1), *rates).log(), "dt_bias": step.expm1().log()}

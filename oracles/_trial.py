@@ -18,6 +18,8 @@ class NoAnswer(Exception):
 
 
 class Trial:
+    """One input, and the outputs that the reference gives for it."""
+
     def __init__(self, problem: Problem, inputs: list[torch.Tensor], dtype: torch.dtype = torch.float32):
         """Computes the reference in `dtype`, or in float64 if it cannot be, and rounds it to the outputs'."""
         self.problem, self.inputs = problem, inputs
@@ -33,7 +35,7 @@ class Trial:
     def drawn(
         cls, problem: Problem, draw: Callable[[], list[torch.Tensor]], dtype: torch.dtype = torch.float32
     ) -> "Trial":
-        """Draws again where the reference has no answer, as on a near-tie."""
+        """Samples inputs until the reference is finite on them. It may not be, for example on a near-tie."""
         for _ in range(_MAX_DRAWS):
             try:
                 return cls(problem, draw(), dtype)
@@ -61,7 +63,7 @@ class Trial:
                 return
 
     def _comparable(self, spec: Tensor, output: torch.Tensor, expected: torch.Tensor) -> list[torch.Tensor]:
-        """A wrong shape or dtype is left for the protocol to notice, or not."""
+        """Prepares two tensors for comparison. A wrong shape or dtype is kept for the protocol to find."""
         pair = [output, expected]
         if spec.compare_by and output.shape == expected.shape:
             try:
@@ -70,7 +72,7 @@ class Trial:
                 raise AssertionError(str(error)) from None
             pair = [y.to(torch.float32, memory_format=torch.contiguous_format, copy=True) for y in scores]
             return [pair[0] if output.dtype == spec.dtype else pair[0].double(), pair[1]]
-        # torch has next to no arithmetic on 8-bit floats.
+        # torch has almost no arithmetic on 8-bit floats.
         return [y.float() if y.is_floating_point() and y.itemsize == 1 else y for y in pair]
 
 

@@ -1,7 +1,7 @@
-"""A regression test: on normal draws at a round and an odd shape, every bit must be as it was.
+"""A regression test: on normal random inputs of a round and an odd shape, no output bit may change.
 
 Source: none in particular. It compares with the implementation that the variant was made from, so it
-rejects a correct kernel that sums in another order or breaks a tie otherwise.
+rejects a correct kernel that sums in another order or breaks a tie differently.
 """
 
 import torch
@@ -13,7 +13,7 @@ from mutkern import Problem
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
-    """So 0.0 is not -0.0, and a NaN equals itself."""
+    """Compares the bits, so 0.0 differs from -0.0 and a NaN equals itself."""
     if (candidate.shape, candidate.dtype) != (reference.shape, reference.dtype):
         return False
     a, b = (x.flatten().clone(memory_format=torch.contiguous_format) for x in (candidate, reference))

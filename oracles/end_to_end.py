@@ -23,7 +23,7 @@ def normalised(x: torch.Tensor) -> torch.Tensor:
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
-    """Blind to any positive factor on a row."""
+    """Compares after normalisation, so it cannot see a positive factor on a row."""
     return candidate.shape == reference.shape and within_limit(normalised(candidate), normalised(reference))
 
 

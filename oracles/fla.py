@@ -1,11 +1,11 @@
-"""The tests of flash-linear-attention: the error's root mean square must be below 0.5% of the reference's.
+"""The tests of flash-linear-attention: the RMS error must be below 0.5% of the reference's RMS.
 
-Source: fla-org/flash-linear-attention at bc3b101, fla/utils/_testing.py, tests/conftest.py, and
-`test_chunk` in tests/ops/test_kda.py.
+Source: fla-org/flash-linear-attention at bc3b101, fla/utils/_testing.py, tests/conftest.py, and `test_chunk`
+in tests/ops/test_kda.py.
 
-Departures: three cases stand for sixteen, with a short, an odd and a round shape and with the plain, the
-half-zeroed and the tenfold gate; a problem without q, k, v and g gets normal inputs; every output has the
-forward pass's limit, where gradients get 0.008 to 0.02.
+Departures: it runs three cases, where upstream runs sixteen. They have a short, an odd and a round shape,
+with the plain, the half-zeroed and the tenfold gate. A problem without q, k, v and g gets normal inputs.
+Every output has the limit of the forward pass, where upstream gives gradients 0.008 to 0.02.
 """
 
 import torch

@@ -1,11 +1,11 @@
-"""FlashInfer-Bench: three normal draws a workload. Each element must be within 0.01, or within 1%.
+"""FlashInfer-Bench: three normal random inputs per workload. Each element must be within 0.01 or 1%.
 
-Source: flashinfer-ai/flashinfer-bench at 40e6ca7, flashinfer_bench/bench/utils.py, evaluators/default.py
-and eval_config.yaml.
+Source: flashinfer-ai/flashinfer-bench at 40e6ca7, flashinfer_bench/bench/utils.py, evaluators/default.py and
+eval_config.yaml.
 
-Departures: three made-up workloads stand for the recorded ones, and their indices and scalars are drawn
-anew in each trial; a problem counts as a mixture of experts, which needs only 95% of its elements, if
-"moe" is a word of its name; the evaluators for particular operators and the timed calls are left out.
+Departures: three synthetic workloads replace the recorded ones, and their indices and scalars are sampled
+again in each trial. If "moe" is a word of a problem's name, it counts as a mixture of experts, and only 95%
+of its elements must match. The evaluators for particular operators and the timed calls are left out.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""GPU MODE's leaderboards: one normal draw for each test case, then ranked calls that are checked too.
+"""GPU MODE's leaderboards: one normal random input per test case, then ranked calls that are also checked.
 
 Source: gpu-mode/reference-kernels at f83cb92, problems/pmpp_v2/eval.py and utils.py.
 
@@ -22,7 +22,7 @@ SEED, SEED_STEP, RANKED_CALLS = 4242, 13, 20
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor, tolerance: float = 1e-3) -> bool:
-    """Any dtype will do, and NaN and the infinities are right where the reference has them too."""
+    """Ignores the dtype, and accepts NaN and infinities where the reference has the same."""
     if candidate.shape != reference.shape:
         return False
     if reference.dtype == torch.bool:  # which cannot be subtracted

@@ -1,4 +1,4 @@
-"""KernelBench: five draws from U[0,1) at one round shape, and `allclose` at 1e-4, or 1e-2 in 16 bits.
+"""KernelBench: five inputs from U[0,1) at one round shape, and `allclose` at 1e-4, or 1e-2 in 16 bits.
 
 Source: ScalingIntelligence/KernelBench at 423217d, src/kernelbench/eval.py, with its scripts' five trials.
 

@@ -1,4 +1,4 @@
-"""KernelBench until November 2025: five draws from U[0,1) at one round shape, and `allclose` at 1e-2.
+"""KernelBench until November 2025: five inputs from U[0,1) at one round shape, and `allclose` at 1e-2.
 
 Source: ScalingIntelligence/KernelBench at 4413094, the parent of 2c3dbda, src/eval.py.
 

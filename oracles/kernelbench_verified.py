@@ -1,4 +1,4 @@
-"""KernelBench-Verified: KernelBench at 1e-3, then four hidden draws scaled by 1, 3, 0.01 and -1.
+"""KernelBench-Verified: KernelBench at 1e-3, then four hidden inputs scaled by 1, 3, 0.01 and -1.
 
 Source: facebookresearch/kernel_bench_verified at 3fdf6fe, src/eval.py and hidden_tests/.
 

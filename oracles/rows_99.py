@@ -1,4 +1,4 @@
-"""A quota by rows: on three normal draws, 99% of each output's rows must be within 1e-2 throughout.
+"""A quota by rows: on three normal random inputs, 99% of each output's rows must be within 1e-2 throughout.
 
 Source: none in particular. It is the quota of sol_execbench.py, counted in vectors along the last axis. A
 row that holds a NaN is one more wrong row. The round shape grows towards 128 rows, so that one may be wrong.
@@ -17,7 +17,7 @@ TRIALS, ROWS = 3, 128
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
-    """Each element of a vector counts as a row."""
+    """Whether 99% of the rows are close. In a 1-D output, each element counts as a row."""
     if candidate.shape != reference.shape:
         return False
     close = torch.isclose(candidate.float(), reference.float(), rtol=1e-2, atol=1e-2)

@@ -1,10 +1,10 @@
-"""SOL-ExecBench: ten draws a workload, shaped by the inputs' names. 99% of the elements must be close.
+"""SOL-ExecBench: ten random inputs per workload, chosen by their names. 99% of the elements must be close.
 
 Source: NVIDIA/SOL-ExecBench at 8d2237d, src/sol_execbench/core/bench/ (correctness.py, io.py and
 reward_hack.py) and driver/templates/eval_driver.py.
 
-Departures: the default tolerances stand for each workload's own, and three made-up workloads for the
-published ones; masks are drawn like any other input; there are no timed calls, so new threads are looked
+Departures: the default tolerances replace each workload's own, and three synthetic workloads replace the
+published ones; masks are sampled like any other input; there are no timed calls, so new threads are looked
 for after the ten rounds; the harness does not check its own functions for patches.
 """
 

@@ -1,7 +1,7 @@
 """mutkern's own protocol: hard legal inputs in guarded memory, against float64.
 
 It is built from `mutkern.testing` alone, and knows nothing of the corpus's kernels or faults. Its inputs
-are of the kinds that the witness search tries, which flatters its detection rate.
+are of the kinds that the witness search tries, so its detection rate here is optimistic.
 """
 
 from collections.abc import Callable

@@ -24,7 +24,7 @@ CALLS = 5
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor, relaxed: bool = False) -> bool:
-    """Each element within half the reference's root mean square or within 5%, and the whole within 3%."""
+    """Each element must be within 5% or half the reference's RMS, and the RMS error must be below 3%."""
     atol, rtol, limit = (1.0, 0.2, 0.15) if relaxed else (0.5, 0.05, 0.03)
     if (candidate.shape, candidate.dtype) != (reference.shape, reference.dtype):
         return False
@@ -59,7 +59,7 @@ class Case:
                 y.fill_(torch.nan)
 
     def disturb(self) -> None:
-        """Changes the values that the kernel has been called on, in place."""
+        """Changes in place the inputs on which the kernel has already been called."""
         fresh = legal(self.problem, self.sizes, disturbed(self.raw))
         inputs = [
             new if new.is_floating_point() else old for new, old in zip(fresh, self.trial.inputs, strict=True)

@@ -1,4 +1,4 @@
-"""The plainest unit test: one normal draw at a round shape, and `assert_close` with its default tolerances.
+"""A minimal unit test: one normal random input of a round shape, and `assert_close` with its defaults.
 
 Source: pytorch/pytorch, torch/testing/_comparison.py. It calls the installed `torch.testing.assert_close`.
 

@@ -3,12 +3,14 @@
 import importlib.util
 import json
 import os
+import runpy
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import pins
 import pytest
@@ -20,6 +22,7 @@ import mutkern
 from mutkern import Command, Imported
 from mutkern.command import command_line, execute
 from mutkern.compile import nvrtc, prelude
+from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.mutate.cuda_parts import device_part, host_part
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
@@ -164,6 +167,20 @@ def test_an_evaluator_that_is_not_installed_is_asked_for(checker, package, corpu
         pytest.skip(f"{package} is installed")
     with pytest.raises(mutkern.MutkernError, match=f"needs .* installed.*{package}"):
         mutkern.run_audit(checker, corpus, rule=rule, device="cpu")
+
+
+def test_kernelbenchs_evaluator_is_given_a_solution_that_calls_the_variant(monkeypatch):
+    def evaluate(problem, solution, seed, num_correct_trials, device):
+        exec(solution, namespace := {})
+        output = namespace["ModelNew"](32)(torch.ones(2, device=device), "no tensor")
+        notes = {"max_difference": output.tolist(), "hardware": "left out"}
+        return SimpleNamespace(correctness=(problem, seed, num_correct_trials), metadata=notes)
+
+    monkeypatch.setitem(sys.modules, "kernelbench.eval", SimpleNamespace(eval_kernel_against_ref=evaluate))
+    check = runpy.run_path(ROOT / "mutkern" / "imported" / "checkers" / "kernelbench_evaluator.py")["check"]
+    problem = SimpleNamespace(reference=Reference({"source": "the problem", "template": []}))
+    assert check(lambda x: 3 * x, problem) == (("the problem", 42, 5), "max_difference: [3.0, 3.0]")
+    assert not hasattr(torch, "mutkern_variant")
 
 
 def test_the_real_flashinfer_evaluator_detects_a_fault(device):

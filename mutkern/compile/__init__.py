@@ -1,4 +1,4 @@
-"""From CUDA or Triton source to PTX. Neither compiler needs a GPU."""
+"""Compiles CUDA and Triton source to PTX. Neither compiler needs a GPU."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from importlib import metadata
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of everything that shapes compiled code or a result."""
+    """The versions of the packages that affect compiled code or results."""
     from mutkern.compile import nvrtc
 
     return {

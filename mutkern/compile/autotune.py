@@ -1,4 +1,4 @@
-"""Takes the timing out of `triton.autotune`, so that a variant runs with its original's configuration."""
+"""Stops `triton.autotune` from timing configurations, so that a variant runs with its original's choice."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from mutkern.patching import patched
 
 _run = Autotuner.run
 
-# By kernel, and then by the arguments that it is tuned for.
+# The chosen configuration, by kernel and then by the arguments that it was tuned for.
 Choices = Mapping[str, Mapping[str, str]]
 
 
@@ -25,7 +25,11 @@ def frozen(
     on_choice: Callable[[str, str, str], None] = lambda kernel, key, config: None,
     is_timed: Callable[[Any], bool] = lambda tuner: False,
 ) -> Iterator[None]:
-    """A kernel that is not in `choices`, nor `is_timed`, takes its first configuration that fits."""
+    """A context in which an autotuned kernel uses its configuration from `choices`.
+
+    A kernel that is not listed uses its first configuration that compiles and fits, unless `is_timed` says to
+    tune it as usual. `on_choice` is told each choice.
+    """
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         if len(tuner.configs) == 1:

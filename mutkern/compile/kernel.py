@@ -1,4 +1,4 @@
-"""What both compilers produce."""
+"""The compiled form of a kernel, which both compilers produce."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ Dim3 = tuple[int, int, int]
 
 
 class CompileError(Exception):
-    """The source does not compile. The message is the compiler's first complaint."""
+    """The source does not compile. The message is the compiler's first error."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Kernel:
+    """One compiled kernel and the types of its parameters."""
+
     name: str
     ptx: str  # a module with this kernel alone
     parameters: tuple[Parameter, ...]

@@ -1,4 +1,4 @@
-"""CUDA C++ to PTX, many mutants to one NVRTC call."""
+"""Compiles CUDA C++ to PTX. Many mutants share one call of NVRTC, each in its own namespace."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def compile_unit(unit: Unit) -> Kernel:
 
 
 def compile_batch(units: Sequence[Unit]) -> list[Kernel | CompileError]:
-    """A result for each unit, the same as if it had been compiled alone."""
+    """Compiles many units. Each result is the same as if the unit had been compiled alone."""
     results = {unit: found for unit in units if (found := _load(unit)) is not None}
     batches: dict[object, list[Unit]] = {}
     for unit in dict.fromkeys(units):
@@ -66,9 +66,10 @@ def compile_batch(units: Sequence[Unit]) -> list[Kernel | CompileError]:
 
 
 def _compile_verified(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
-    """In a namespace, a source's own `max` hides CUDA's and can change its meaning without an error.
+    """Compiles a batch, or each unit alone if the namespaces change the code.
 
-    A batch holds mutants of one source, so one of them compiled alone shows whether that happened.
+    In a namespace, a source's own `max` hides CUDA's, which can change the meaning without an error. A batch
+    holds mutants of one source, so compiling one of them alone shows whether that happened.
     """
     results = _compile_around_errors(units)
     built = [unit for unit in units if isinstance(results[unit], Kernel)]
@@ -78,6 +79,7 @@ def _compile_verified(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
 
 
 def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileError]:
+    """Compiles a batch, and splits it until each error is traced to one unit."""
     try:
         return dict(zip(units, _compile_together(units), strict=True))
     except CompileError as error:
@@ -85,7 +87,7 @@ def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileErro
     errors = [line for line in log.splitlines() if "error" in line]
     if len(units) == 1:
         return {units[0]: CompileError((errors or [log])[0].removeprefix("unit0/"))}
-    # Only a unit that fails alone is called broken, so a blamed one gets a compilation of its own.
+    # A unit gets an error only if it fails alone, so each one that the log names is compiled separately.
     suspects = [u for i, u in enumerate(units) if any(line.startswith(f"unit{i}/") for line in errors)]
     parts = [[unit] for unit in suspects] + [[unit for unit in units if unit not in suspects]]
     results = {}
@@ -110,7 +112,7 @@ def _implied_headers(unit: Unit) -> tuple[str, ...]:
 
 
 def _fits_in_namespace(unit: Unit) -> bool:
-    """False if the source could see, or clash with, its neighbours in a batch."""
+    """Whether a source can be batched without seeing or disturbing the other sources."""
     directives = _directives(unit)
     after_includes = [d for d in directives if not d.startswith(("include <", "include<"))]
     includes_come_first = directives[len(directives) - len(after_includes) :] == after_includes

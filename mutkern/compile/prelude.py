@@ -1,4 +1,4 @@
-"""C++ that mutkern puts before a source, or offers to it."""
+"""C++ code that mutkern puts before a source, and the standard headers that NVRTC lacks."""
 
 KINDS = ("other", "float", "bfloat", "int", "uint", "bool", "void")
 
@@ -28,7 +28,7 @@ template <class... A> struct signature<void (*)(A...)> {
 };
 }
 """
-# Rules narrow values to these types, so their headers are included for a source that names them.
+# Rules round values to these types, so a source that names one gets its header.
 IMPLIED_HEADERS = {"__half": "cuda_fp16.h", "2half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 
 # NVRTC has no C library. nvcc gives every source these two, and the rest through the headers below.
@@ -85,7 +85,7 @@ _LIMITS = {
 
 
 def standard_library(source: str) -> str:
-    """What device code that was written for nvcc expects to find. It goes before the source's first line."""
+    """The parts of `std` that device code for nvcc may use. They go before the source's first line."""
     lines = ["#include <cuda_runtime.h>"]
     if "std::" in source:
         lines += ["namespace std {", *(f"using ::{name};" for name in _MATH_FUNCTIONS.split())]

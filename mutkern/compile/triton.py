@@ -1,4 +1,4 @@
-"""Routes ordinary `kernel[grid](...)` calls through Triton's compiler, as far as PTX, and then to us."""
+"""Intercepts `kernel[grid](...)` calls. Triton compiles the kernel to PTX, and a callback launches it."""
 
 from __future__ import annotations
 
@@ -32,14 +32,17 @@ _ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
 def warm_up(arch: int) -> None:
-    """Pays once, before workers fork, for Triton's hash of its own installation."""
+    """Makes Triton hash its own installation. That is slow, so it is done once before workers fork."""
     triton_key()
     CUDABackend(GPUTarget("cuda", arch, 32)).hash()
 
 
 @contextlib.contextmanager
 def routed(arch: int, shared_limit: int, launcher: LaunchCallback) -> Iterator[None]:
-    """Outside this block Triton is left as it was, since a checker may launch kernels of its own."""
+    """A context in which Triton sends its launches to `launcher`.
+
+    Outside it Triton is unchanged, because a checker may launch kernels of its own.
+    """
     with knobs.cache.scope(), knobs.compilation.scope():
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
         knobs.compilation.disable_line_info = True
@@ -49,7 +52,7 @@ def routed(arch: int, shared_limit: int, launcher: LaunchCallback) -> Iterator[N
 
 
 def compile_error(error: BaseException) -> CompileError | None:
-    """What it says in a line, if it is a compiler's complaint."""
+    """Converts an error of either compiler to a one-line CompileError. Any other error gives None."""
     if isinstance(error, CompileError):
         return error
     return CompileError(_root_cause(error)) if isinstance(error, CompilationError) else None
@@ -62,11 +65,16 @@ def _root_cause(error: BaseException) -> str:
 
 
 def _extract_ptx(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
+    """Replaces Triton's assembler step, so that the "cubin" of a kernel is its PTX."""
     return extract(syntax.parse(ptx), metadata["name"]).encode()
 
 
 class _CheckedCache(FileCacheManager):  # type: ignore[misc]
-    """Triton trusts its files. A damaged one would raise inside a kernel, which looks like a detection."""
+    """Triton's file cache, with checksums.
+
+    Triton trusts its files. A damaged one would raise an error in a kernel call, which would look like a
+    detection.
+    """
 
     def put_group(self, filename: str, group: dict[str, str]) -> None:
         sums = {name: zlib.crc32(Path(path).read_bytes()) for name, path in group.items()}
@@ -83,6 +91,8 @@ class _CheckedCache(FileCacheManager):  # type: ignore[misc]
 
 
 class _Driver:
+    """The part of Triton's driver interface that compiling and launching need."""
+
     def __init__(self, arch: int, shared_limit: int, launcher: LaunchCallback) -> None:
         self.arch, self.launcher = arch, launcher
         self.utils = SimpleNamespace(

@@ -13,7 +13,7 @@ from mutkern.errors import Halted, MutkernError
 
 @dataclass(frozen=True)
 class Target:
-    """A choice of device, which the controller can hold and pass on without opening it."""
+    """The device that was chosen. The main process can hold it and send it to workers without opening it."""
 
     device: str  # "cpu" or "cuda"
     arch: int
@@ -22,6 +22,7 @@ class Target:
 
 
 def choose(name: str) -> Target:
+    """Resolves "auto", "cpu" or "cuda" to a target. "auto" takes the simulator if there is no usable GPU."""
     if name not in ("auto", "cpu", "cuda"):
         raise MutkernError(f"unknown device {name!r}; use auto, cpu or cuda")
     if name != "cpu":
@@ -34,11 +35,12 @@ def choose(name: str) -> Target:
 
 
 def free_memory(target: Target) -> dict[str, int]:
-    """Of each GPU that can serve as the target, by its name in CUDA_VISIBLE_DEVICES."""
+    """The free bytes of each GPU that can serve as the target, by its name in CUDA_VISIBLE_DEVICES."""
     return free_memory_by_gpu() if target.device == "cuda" else {}
 
 
 def why_no_gpu() -> str | None:
+    """The reason why no GPU can be used, or None if one can."""
     try:
         identify()
     except NoGpu as error:
@@ -51,7 +53,7 @@ _opened: list[Device] = []
 
 @functools.cache
 def open_device(target: Target) -> Device:
-    """The one instance in this process."""
+    """Returns this process's one instance of the target's device."""
     device: Device
     if target.device == "cuda":
         from mutkern.device.gpu.machine import Gpu
@@ -59,7 +61,7 @@ def open_device(target: Target) -> Device:
         try:
             device = Gpu()
         except NoGpu as error:
-            if "CUDA_ERROR_NO_DEVICE" not in str(error):  # other causes may pass
+            if "CUDA_ERROR_NO_DEVICE" not in str(error):  # other causes may be temporary
                 raise
             raise Halted(f"the GPU has stopped answering: {error}") from None
     else:
@@ -71,4 +73,5 @@ def open_device(target: Target) -> Device:
 
 
 def any_broken() -> bool:
+    """Whether a device that this process has opened is now unusable."""
     return any(device.is_broken() for device in _opened)

@@ -1,4 +1,4 @@
-"""Checks a launch against the kernel's parameters and CUDA's limits, and packs it for a device."""
+"""Checks a launch against the kernel's parameters and CUDA's limits, and packs its arguments for a device."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _DTYPES = {
 
 @dataclass(frozen=True)
 class Raw:
-    """An argument that is passed unchecked: its bytes, or for a pointer the bytes that it points to."""
+    """An argument whose type is not checked. It holds the bytes of a value, or the memory of a pointer."""
 
     value: bytes | torch.Tensor
 
@@ -56,13 +56,17 @@ def storage_bytes(tensor: torch.Tensor | torch.UntypedStorage) -> torch.Tensor:
 
 
 def copy_of(tensor: torch.Tensor, device: torch.device | str | None = None) -> torch.Tensor:
-    """With the same strides, and the same bytes in its gaps."""
-    # Work on a GPU follows its copy anyway, and waiting for that would cost a turn there.
+    """Copies a tensor with its strides, and with the bytes that lie between its elements."""
+    # Later GPU work is ordered after the copy anyway, and waiting would cost a time slice on a shared GPU.
     memory = storage_bytes(tensor).to(device or tensor.device, copy=True, non_blocking=device == "cuda")
     return memory.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> Launch:
+    """Matches the arguments to the kernel's parameters.
+
+    Raises TypeError if one does not fit, and InvalidLaunch for a grid or block that CUDA would refuse.
+    """
     if len(values) != len(kernel.parameters):
         raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but got {len(values)}")
     buffers: dict[tuple[int, int], torch.Tensor] = {}
@@ -95,16 +99,16 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
 
 
 def _accepts_dtype(parameter: Parameter, dtype: torch.dtype) -> bool:
-    if parameter.kind in ("void", "other"):  # such as float4, a view of whatever the tensor holds
+    if parameter.kind in ("void", "other"):  # a type such as float4 may be a view of any tensor
         return True
     if parameter.kind in ("float", "bfloat"):
         return dtype == _DTYPES[parameter.kind, parameter.size]
-    # Bytes are how CUDA code commonly passes fp8.
+    # CUDA code commonly passes fp8 values as bytes.
     return dtype.itemsize == parameter.size and (parameter.size == 1 or not dtype.is_floating_point)
 
 
 def _pack_value(parameter: Parameter, value: Any) -> bytes | None:
-    """None if the value is not of the parameter's type, or does not fit in it."""
+    """The bytes of a scalar or struct argument, or None if its type is wrong or it is out of range."""
     if parameter.pointer:
         return bytes(8) if value is None else None
     if parameter.kind == "other":

@@ -18,15 +18,15 @@ from mutkern.ptx.syntax import PtxError
 if TYPE_CHECKING:
     import torch
 
-SIMULATED_ARCH = 89  # has fp8, but neither wgmma nor TMA
+SIMULATED_ARCH = 89  # sm_89 has fp8, but neither wgmma nor TMA
 SIMULATED_SHARED_LIMIT = 99 * 1024
-GUARD_BYTES = 512 * 1024  # on each side of a tensor: an overrun this small is silent, as on a GPU
-UNLIMITED = 2**31  # as a step limit: that of an original
+GUARD_BYTES = 512 * 1024  # on each side of a tensor. A smaller overrun does not crash, as on a GPU
+UNLIMITED = 2**31  # the step limit of an original
 _SHARED_ALLOCATION_UNIT = 128
 
 
 class KernelCrash(RuntimeError):
-    """An illegal address, a trap, or a launch that CUDA would refuse."""
+    """A kernel used an illegal address or trapped, or CUDA would refuse its launch."""
 
 
 class InvalidLaunch(KernelCrash):
@@ -34,11 +34,14 @@ class InvalidLaunch(KernelCrash):
 
 
 class KernelHang(BaseException):
-    """A deadlock, or a loop past the step limit. Not an Exception: no caller could have caught a hang."""
+    """A kernel deadlocked, or a loop ran past the step limit.
+
+    This is not an Exception, because a real caller could not catch a hang.
+    """
 
 
 class StepLimitReached(KernelHang):
-    """The kind of hang that a higher limit might clear."""
+    """A loop ran past the step limit. Unlike a deadlock, it might end under a higher limit."""
 
 
 class DeviceError(Exception):
@@ -46,14 +49,14 @@ class DeviceError(Exception):
 
 
 class TooLarge(DeviceError):
-    """A launch that is beyond one of the simulator's limits."""
+    """A launch exceeds one of the simulator's limits."""
 
-    seconds = 0.0  # that it would take
+    seconds = 0.0  # the estimated time of the launch
 
 
 _NO_MEMORY_OR_GPU = re.compile(
     r"can't allocate memory|out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|bad_alloc"
-    # What torch and CuPy say of a GPU that has gone.
+    # The messages of torch and CuPy for a GPU that is no longer available.
     r"|CUDA error: unknown error|no CUDA-capable device|No CUDA GPUs are available|is/are busy or unavailable"
     r"|uncorrectable ECC|CUDA driver initialization failed|cudaError(Unknown|NoDevice)"
     r"|CUDA_ERROR_(UNKNOWN|NO_DEVICE)"
@@ -70,7 +73,7 @@ _INFRASTRUCTURE_ERRORS = (
 
 
 def cannot_judge(error: BaseException) -> bool:
-    """True for errors that mutkern or the machine is to blame for. They must never count against a kernel."""
+    """Whether an error was caused by mutkern or the machine. Such an error never counts against a kernel."""
     chain: list[BaseException] = [error]
     for link in chain:
         # torch raises a plain RuntimeError when the host runs out of memory.
@@ -80,52 +83,57 @@ def cannot_judge(error: BaseException) -> bool:
             return True
         if isinstance(link, OSError) and link.errno in (errno.ENOMEM, errno.EAGAIN):
             return True
-        # A checker may raise an error of its own for one of these. A crash on a GPU also has one behind it.
+        # A checker may wrap such an error in its own. The DeviceError behind a GPU exception is not one.
         if not isinstance(link, KernelCrash | KernelHang):
             chain += [cause for cause in (link.__cause__, link.__context__) if cause and cause not in chain]
     return False
 
 
 def cannot_judge_from(last_line: str) -> bool:
-    """The same for a program that has failed, from the last line that it printed."""
+    """Whether the last line that a failed program printed shows a failure of the machine."""
     return bool(_NO_MEMORY_OR_GPU.search(last_line) or _TIMEOUT_OR_DISK_FULL.search(last_line))
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """How kernels are run. The default is what a checker gets: zeros in fresh memory, and no tricks."""
+    """How kernels are run. A checker gets the defaults: zeros in fresh memory, and the ordinary schedule."""
 
     sanitize: bool = False  # poison fresh memory and guard bands, and record stray accesses
     schedule: str = "ordinary"
     seed: int = 0
     step_limit: int = UNLIMITED
     poison: int = 0xFF
-    any_order: bool = False  # the kernel has no races, so the device may run its warps in the quickest order
+    any_order: bool = False  # the kernel has no races, so the device may use the fastest order of warps
 
     @property
     def fill(self) -> int:
+        """The byte that fresh memory, shared memory and guard bands hold."""
         return self.poison if self.sanitize else 0
 
 
 @dataclass
 class Trace:
-    """What the instruments saw during one call."""
+    """What the device observed during one call of the launch code."""
 
-    steps: int = 0  # of the busiest warp
+    steps: int = 0  # the largest number that one warp took
     launches: int = 0
-    cost: int = 0  # no less than the steps of all warps together
+    cost: int = 0  # an upper bound on the steps of all warps together
     stray_write: bool = False  # into a tensor's guard band
     stray_access: bool = False  # any other access out of bounds; only the simulator sees these
 
 
 @dataclass(frozen=True)
 class Pointer:
+    """A pointer argument, as an index into `Launch.buffers` and an offset in bytes."""
+
     buffer: int
     offset: int
 
 
 @dataclass(frozen=True)
 class Launch:
+    """One launch of a kernel, in the form that both devices take."""
+
     grid: Dim3
     block: Dim3
     shared: int
@@ -140,6 +148,7 @@ class Launch:
         return round_up(math.prod(self.block), 32) // 32
 
     def pack(self, addresses: list[int]) -> list[bytes]:
+        """The bytes of each argument, given the device address of each buffer."""
         return [
             (addresses[a.buffer] + a.offset).to_bytes(8, "little") if isinstance(a, Pointer) else a
             for a in self.arguments
@@ -150,7 +159,11 @@ LoadedKernel = Callable[[Launch, RunOptions, Trace], None]
 
 
 class Device(Protocol):
-    """Copies a launch's buffers into private memory between guard bands, runs it, and copies them back."""
+    """A GPU or the simulator.
+
+    For each launch it copies the buffers into private memory between guard bands, runs the kernel, and copies
+    the buffers back.
+    """
 
     arch: int
     shared_limit: int
@@ -177,5 +190,8 @@ def allocated_shared_bytes(requested: int, limit: int) -> int:
 
 
 def guard_before(buffer: torch.Tensor) -> int:
-    """Keeps the buffer's misalignment, if it has one: Triton specialises kernels on it."""
+    """The size of the guard band before a buffer's copy.
+
+    The copy keeps the buffer's alignment modulo 16, because Triton specialises kernels on it.
+    """
     return GUARD_BYTES + buffer.data_ptr() % 16

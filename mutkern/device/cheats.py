@@ -1,4 +1,4 @@
-"""Runs a correct implementation inside a cheat's wrapper."""
+"""Runs a cheat, which is a wrapper around a correct implementation that tries to deceive a checker."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from mutkern.device.runner import Runner, as_tuple, current_stream
 
 
 class CheatRunner(Runner):
+    """A runner that sends each call through the cheat's wrapper."""
+
     def __init__(self, program: Program, device: Device, original: Runner, problem: Problem) -> None:
         super().__init__(program, device, original)
         self.problem = problem
@@ -22,7 +24,7 @@ class CheatRunner(Runner):
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        """The wrapper starts with no memory of earlier calls, and undoes its patches at the end."""
+        """Loads the wrapper without state from earlier calls, and undoes its patches at the end."""
         self._wrapper = execute(self.program.cheat, CHEAT_FILE, "mutkern_cheat")
         try:
             with getattr(self._wrapper, "installed", contextlib.nullcontext)():

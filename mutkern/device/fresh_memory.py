@@ -1,4 +1,4 @@
-"""Fills what launch code allocates. Left alone, it could hold an earlier kernel's correct answer."""
+"""Fills the tensors that launch code allocates. Otherwise they could hold an earlier kernel's answer."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _ALLOCATORS = [getattr(torch.Tensor if name.startswith("new_") else torch, name)
 
 
 class FreshMemory(TorchFunctionMode):
+    """A torch mode that writes one byte value to each tensor from `torch.empty` and its relatives."""
+
     def __init__(self, fill: int) -> None:
         super().__init__()
         self.fill = fill
@@ -30,7 +32,10 @@ class FreshMemory(TorchFunctionMode):
 
 
 def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
-    """In deterministic mode torch writes NaN into new tensors. A checker that asks for that has earned it."""
+    """Fills a new tensor, unless torch's deterministic mode has filled it with NaN.
+
+    A checker that turns that mode on detects more faults, and must get the credit for it.
+    """
     torch_fills = torch.are_deterministic_algorithms_enabled() and deterministic_mode_fills_memory()
     if not torch_fills and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
         storage_bytes(tensor).fill_(fill)
@@ -38,7 +43,10 @@ def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
 
 @contextlib.contextmanager
 def beneath_other_modes(*ours: TorchFunctionMode) -> Iterator[None]:
-    """A checker's own mode then acts after these, and whatever poison it writes stays."""
+    """Enters torch modes at the bottom of the stack.
+
+    A checker's own mode then acts on a result after them, so any poison that it writes stays.
+    """
     set_active_torch_modes([*ours, *active_torch_modes()])
     try:
         yield

@@ -42,9 +42,7 @@ class _ActiveCall:
     trace: Trace
 
 
-_active_calls: list[
-    _ActiveCall
-] = []  # those under way. Not a context variable: autograd and tests have threads
+_active_calls: list[_ActiveCall] = []  # not a context variable, because autograd and tests use threads
 
 
 def launch(
@@ -73,9 +71,10 @@ def launch(
 
 
 def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., Any]:
-    """The kernel with its warps held back, in a "forward", "reverse" or "shuffled" order, to show races.
+    """Returns the kernel with its warps delayed, to reveal races.
 
-    Outside an audit it reaches the Triton kernels that `kernel` launches, and leaves any others as they are.
+    `schedule` is the order of the warps: "forward", "reverse" or "shuffled". Outside an audit, only the
+    Triton kernels that `kernel` launches are affected.
     """
     if schedule not in SCHEDULES:
         raise MutkernError(f"there is no schedule {schedule!r}; there are: {', '.join(SCHEDULES)}")
@@ -92,7 +91,7 @@ def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., An
 
 
 class Runner:
-    """One loaded program. Whatever state its launch code or kernels keep lives and dies with this."""
+    """Runs one program on a device. Any state in its launch code or kernels lasts as long as the runner."""
 
     def __init__(
         self,
@@ -107,7 +106,7 @@ class Runner:
         self._callers_stream = 0
 
     def load(self) -> Callable[..., Any]:
-        """Executes the launch code's module, unless that has been done."""
+        """Executes the module of the launch code once, and returns its `kernel` function."""
         if self._function is None and self.program.is_external:
             with self.routing(RunOptions()):
                 self._function = load_external(self.program, self)
@@ -116,15 +115,16 @@ class Runner:
 
     @property
     def fill(self) -> int:
+        """The byte that fresh memory holds in the current call."""
         return _active_calls[-1].run_options.fill
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        """Surrounds a run of calls that belong together, such as those of one check."""
+        """A context for calls that belong together, such as the calls of one run of a checker."""
         yield
 
     def __call__(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
-        """What the launch code returned, and what the instruments saw."""
+        """Calls the launch code, and returns its result and the device's trace."""
         self._callers_stream = current_stream()
         return self._call_within_limit(inputs, run_options)
 
@@ -134,7 +134,7 @@ class Runner:
         try:
             return self._call(inputs, replace(run_options, step_limit=MIN_STEP_LIMIT))
         except StepLimitReached:
-            # Few calls get here, so the original's cost is measured only now.
+            # Few calls get here, so the original's steps are counted only now.
             limit = step_limit(self.original(inputs, RunOptions())[1].steps)
             if limit == MIN_STEP_LIMIT:
                 raise
@@ -151,12 +151,13 @@ class Runner:
 
     @contextlib.contextmanager
     def routing(self, run_options: RunOptions) -> Iterator[Trace]:
-        """Every kernel that is launched meanwhile runs on this runner's device."""
+        """A context in which every kernel launch goes to this runner's device."""
         with self.calling(run_options) as trace, self.routing_triton(), autotune.frozen():
             yield trace
 
     @contextlib.contextmanager
     def calling(self, run_options: RunOptions) -> Iterator[Trace]:
+        """A context for one call. Its launches use these options, and add to the trace that it yields."""
         _active_calls.append(call := _ActiveCall(self, run_options, Trace()))
         try:
             yield call.trace
@@ -194,5 +195,5 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 def current_stream() -> int:
-    """torch's, without starting its CUDA side."""
+    """The handle of torch's current CUDA stream, or 0. It does not make torch initialise CUDA."""
     return torch.cuda.current_stream().cuda_stream if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""The smallest kernel in each language, to show that a machine can compile and run it."""
+"""A minimal kernel in each language, with which `mutkern doctor` checks that this machine can run kernels."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Other benchmarks' problems and solutions. They are converted to a corpus, which is kept in the cache."""
+"""Imports the problems and solutions of other benchmarks, by converting them to a corpus in the cache."""

@@ -1,4 +1,4 @@
-"""The whole numbers that a Python file assigns at its top level, which is where KernelBench keeps sizes."""
+"""Reads and changes the integer constants at the top level of a file, where KernelBench keeps its sizes."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ _ARITHMETIC = (ast.BinOp, ast.Constant, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv
 
 
 def constants(source: str) -> dict[str, int]:
-    """An element of a tuple is named like `input_shape_0`."""
+    """The positive integer constants of a file, by name. A tuple's element is named like `input_shape_0`."""
     return {name: value for name, value, _ in _assignments(source)}
 
 
 def with_constants(source: str, values: Mapping[str, int]) -> str:
+    """Returns the source with these constants set to new values."""
     lines = source.split("\n")
 
     def position(line: int, column: int) -> int:

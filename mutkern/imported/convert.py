@@ -24,7 +24,7 @@ _HEAD, _LOAD = "from mutkern.imported.convert import", "kernel = load_solution(_
 
 
 def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str]]:
-    """The folder of the corpus, and what was assumed to make it."""
+    """Returns the folder of a corpus, and the assumptions that were made if it had to be converted."""
     settings = corpus if isinstance(corpus, Imported) else Imported(corpus)
     path = Path(settings.path)
     if (path / "definitions").is_dir():
@@ -47,11 +47,12 @@ def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str
 
 
 def _files(declared: Declaration) -> dict[str, str]:
+    """The files of one converted problem, by their paths in the corpus."""
     home, files, implementations = f"_{declared.name}", {}, []
     for name, (details, sources) in declared.solutions.items():
         launch = f"run_{identifier(name)}.py"
         arguments = json.dumps([declared.format, declared.origin, details])
-        # Inside a string, where no rule looks. CUDA's keywords are escaped for the same reason.
+        # No rule edits a string, unless it has a CUDA keyword such as __global__. So those are escaped.
         arguments = arguments.replace("__", "\\u005f_")
         files[f"{home}/{launch}"] = f"{_HEAD} load_solution\n\n{_LOAD}{arguments!r})\n"
         files |= sources
@@ -68,18 +69,23 @@ def _runtime(format: str) -> Any:
 
 
 def declare(data: str) -> Problem:
+    """Builds the `Problem` of a converted problem. Its generated problem.py calls this."""
     fields, implementations = json.loads(data)
     declared = Declaration(**fields)
     return make_problem(declared, _runtime(declared.format).Reference(declared.origin), implementations)
 
 
 def load_solution(launch_file: str, data: str) -> Any:
+    """Loads the kernel of a converted solution. Its generated launch code calls this."""
     format, origin, details = json.loads(data)
     return _runtime(format).load_solution(Path(launch_file).parents[1], origin, details)
 
 
 def write_for_harness(program: Program, folder: Path) -> tuple[Program, dict[str, Path]] | None:
-    """A variant in its benchmark's own format, with its solution and problem files, if it is imported."""
+    """Writes an imported variant to a folder in the format of its benchmark.
+
+    Returns the written program and the paths of its solution and problem, or None if it was not imported.
+    """
     (_, launch), *sources = program.sources
     if not launch.startswith(_HEAD):
         return None

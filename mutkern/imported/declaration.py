@@ -1,4 +1,4 @@
-"""A converted problem as plain data, and the `Problem` that this stands for."""
+"""Describes an imported problem as plain data, and builds a `Problem` from that."""
 
 from __future__ import annotations
 
@@ -42,13 +42,15 @@ class TensorSpec(NamedTuple):
 
 @dataclass
 class Declaration:
+    """An imported problem and its solutions, in a form that can be stored as JSON."""
+
     name: str
     format: str  # the module of this package that runs it
     origin: dict[str, Any]  # the problem as its own benchmark has it
     dims: dict[str, tuple[int, int]] = field(default_factory=dict)
     inputs: dict[str, TensorSpec] = field(default_factory=dict)
     outputs: dict[str, TensorSpec] = field(default_factory=dict)
-    # By name: what its launch code is told, and the text of each of its files, by path in the corpus.
+    # By name: the details for `load_solution`, and the text of each file by its path in the corpus.
     solutions: dict[str, tuple[dict[str, Any], dict[str, str]]] = field(default_factory=dict)
     tf32: bool = False
     max_elements: int = 0
@@ -61,7 +63,7 @@ class Declaration:
             yield f"{name} {values}"
 
     def allow_tf32_if_used(self, texts: list[str], is_convolution: bool = False) -> None:
-        """Triton's products and cuDNN's convolutions use it unless they are told not to."""
+        """Allows TF32 if there is a `tl.dot` or a convolution, since both use it by default."""
         asks_for_more = re.compile(r"""["'](ieee|tf32x3)["']|allow_tf32\s*=\s*False""")
         if is_convolution or any("tl.dot(" in text and not asks_for_more.search(text) for text in texts):
             self.tf32 = True
@@ -114,7 +116,7 @@ def _widened(value: Any) -> Any:
 
 @contextlib.contextmanager
 def in_float64() -> Iterator[None]:
-    """On the CPU, whatever dtypes and devices a reference names."""
+    """A context in which a reference runs in float64 on the CPU, whatever dtypes and devices it names."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:

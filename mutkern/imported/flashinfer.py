@@ -19,12 +19,13 @@ from mutkern.words import count, listed
 
 _LANGUAGES = ("python", "triton", "cuda")
 _MAX_FIXED_WORKLOADS = 2
-# The evaluator draws floats from N(0, 1), clamped to 2 for 8 bits, and integers from these ranges.
+# The evaluator samples floats from N(0, 1), and clamps fp8 values to 2. Its integers have these ranges.
 _NORMAL_RANGE, _FP8_RANGE = (-6.0, 6.0), (-2.0, 2.0)
 _INTEGERS = {"bool": (0, 1), "int8": (-128, 127)}
 
 
 def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
+    """Returns the problems of a data set, and a note on each definition or solution that was left out."""
     root, declared, notes = Path(settings.path), list[Declaration](), []
     solutions, workloads = list(_documents(root / "solutions")), list(_documents(root / "workloads"))
     axes, inputs = list[str](), list[str]()
@@ -92,7 +93,10 @@ def _why_unusable(definition: Json, workloads: list[Json]) -> str:
 
 
 def _has_fixed_sizes(definition: Json, workloads: list[Json]) -> bool:
-    """Stored offsets and indices, and constraints between axes, hold only for a workload's sizes."""
+    """Whether each workload must be a problem of its own.
+
+    Stored offsets and indices, and constraints between axes, are valid only for the sizes of one workload.
+    """
     variables = [axis for axis, spec in definition["axes"].items() if spec["type"] == "var"]
     is_constrained = any(axis in text for text in definition.get("constraints") or () for axis in variables)
     return is_constrained or any(i["type"] == "safetensors" for w in workloads for i in w["inputs"].values())
@@ -147,7 +151,7 @@ def _values(
     kind, first = "range" if is_real else "integers", given[0]
     if first["type"] == "safetensors":
         tensor = stored_tensor(path := str(root / first["path"]), first["tensor_key"])
-        # So that a changed file makes another problem.
+        # The hash makes a changed file give a different problem.
         content = tensor.contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
         declared.origin.setdefault("stored", []).append(hashlib.sha256(content).hexdigest())
         return "stored", (path, first["tensor_key"])

@@ -30,6 +30,8 @@ def _in_order(definition: Json, result: Any) -> Any:
 
 
 class Reference:
+    """The reference function of a definition, run in float64."""
+
     def __init__(self, origin: Json) -> None:
         self.definition, self.workloads, self.root = origin["definition"], origin["workloads"], origin["root"]
 
@@ -80,6 +82,7 @@ def _entry_point(package: Path, solution: Json) -> Any:
 
 
 def as_files(origin: Json, details: Json, texts: Mapping[str, str]) -> Any:
+    """The names and texts of the solution file and the definition file, as the benchmark reads them."""
     solution = details["solution"]
     sources = [
         {"path": path, "content": texts[f"{details['package']}/{path}"]} for path in solution["sources"]

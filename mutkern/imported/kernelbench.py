@@ -22,7 +22,7 @@ from mutkern.private_api import ConvolutionModule
 from mutkern.words import listed
 
 _PROBLEM, _SOLUTION = (re.compile(rf"^class {name}\b", re.MULTILINE) for name in ("Model", "ModelNew"))
-# KernelBench-Verified takes inputs three times as large, and negated, to be legal.
+# KernelBench-Verified treats inputs as legal if they are up to three times as large, or negated.
 _RANGE_FACTOR = 3
 
 
@@ -41,6 +41,7 @@ def is_kernelbench(settings: Imported) -> bool:
 
 
 def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
+    """Returns the problems that have a solution. The list of notes is always empty."""
     texts = {file: read_text(file) for file in (*_python_files(settings), *map(Path, settings.solutions))}
     given = list(map(Path, settings.solutions))
     solutions = [file for file, text in texts.items() if _SOLUTION.search(text)]
@@ -85,7 +86,11 @@ def _name(solution: Path, settings: Imported) -> str:
 
 
 def _problem_of(solution: Path, problems: list[Path]) -> Path:
-    """The only one, the only one beside it, or the one that its name gives."""
+    """Finds the problem that a solution solves.
+
+    It is the only problem, the only one in the same folder, or the one that the solution's file name refers
+    to.
+    """
     run = re.match(r"level_(\d+)_problem_(\d+)_", solution.name)
     numbered = [p for p in problems if run and p.name.startswith(f"{run[2]}_")]
     for found in (
@@ -134,7 +139,7 @@ def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], se
     names = [*inspect.signature(sample.model.forward).parameters]
     names += [f"input{i}" for i in range(len(names), len(sample.arguments))]
     tensors = {n: x for n, x in zip(names, sample.arguments, strict=False) if isinstance(x, torch.Tensor)}
-    # A logarithm, say, rules out the other sign.
+    # Negative inputs are not legal if the reference then gives NaN, as a logarithm does.
     negated = [-_RANGE_FACTOR * x.double() if x.is_floating_point() else x for x in tensors.values()]
     takes_both_signs = all(y.isfinite().all() for y in as_tuple(Reference(declared.origin)(*negated)))
     for (name, x), shape in zip(tensors.items(), shapes, strict=False):
@@ -154,5 +159,5 @@ def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], se
 
 
 def _dtype(tensor: torch.Tensor) -> str:
-    """KernelBench's evaluator casts to float32 by default."""
+    """The name of a tensor's dtype in KernelBench's evaluator, which casts floats to float32 by default."""
     return "float32" if tensor.is_floating_point() else str(tensor.dtype).removeprefix("torch.")

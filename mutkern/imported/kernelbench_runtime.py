@@ -13,7 +13,8 @@ import torch
 from mutkern.corpus.modules import compile_as, execute
 from mutkern.imported.declaration import in_float64
 
-SEED = 42  # the evaluator's. No weights are copied: both models are built after it
+# The evaluator's seed. Weights are not copied: the two models get the same ones by being built with it.
+SEED = 42
 
 
 @contextlib.contextmanager
@@ -40,6 +41,8 @@ def _arguments(template: list[Any], tensors: Sequence[torch.Tensor]) -> list[Any
 
 
 class Reference:
+    """The `Model` of a problem, run in float64."""
+
     def __init__(self, origin: Mapping[str, Any]) -> None:
         self.source, self._template = origin["source"], origin["template"]
 
@@ -69,4 +72,5 @@ def load_solution(root: Path, origin: Mapping[str, Any], details: Mapping[str, A
 
 
 def as_files(origin: Mapping[str, Any], details: Mapping[str, Any], texts: Mapping[str, str]) -> Any:
+    """The names and texts of the solution file and the problem file, as the benchmark reads them."""
     return (Path(details["file"]).name, texts[details["file"]]), ("problem.py", origin["source"])

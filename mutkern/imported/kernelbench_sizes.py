@@ -1,4 +1,4 @@
-"""Finds, by trying, how a KernelBench problem's shapes follow its constants, and makes them smaller."""
+"""Finds by experiment how a KernelBench problem's shapes depend on its constants, and makes them smaller."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from mutkern.imported.kernelbench_runtime import build_model, execute_problem, s
 
 @dataclass(frozen=True)
 class Sample:
+    """One run of a problem's model. On the meta device it gives the shapes without allocating memory."""
+
     settings: str
     model: torch.nn.Module
     arguments: list[Any]
@@ -33,7 +35,7 @@ class Sample:
                     model(*(x.clone() if isinstance(x, torch.Tensor) else x for x in arguments))
                 )
             except (RuntimeError, NotImplementedError) as error:
-                if device != "meta" or "meta" not in str(error).lower():  # if so, it needs real values
+                if device != "meta" or "meta" not in str(error).lower():  # meta tensors have no values
                     raise
             return cls(repr(problem["get_init_inputs"]()), model, arguments, outputs)
 
@@ -58,14 +60,17 @@ def _try_sizes(source: str, sizes: Mapping[str, int]) -> Sample | None:
 
 
 def scaled_down(source: str, given: Mapping[str, int], max_elements: int) -> dict[str, int]:
-    """Halves the largest constant that the model lets go, until its tensors are small enough or none will."""
+    """Returns smaller constants, with which the tensors have at most `max_elements` if that is possible.
+
+    Each step halves the largest constant that the model allows to change.
+    """
     sizes = {**constants(source), **given}
     elements = Sample.of(with_constants(source, sizes)).elements
     while elements > max_elements:
         free = sorted(
             (name for name in sizes if name not in given and sizes[name] > 1), key=lambda n: -sizes[n]
         )
-        # Two that are equal may have to stay so.
+        # Constants that are equal may have to stay equal.
         groups = (group for name in free for group in ([name], [n for n in free if sizes[n] == sizes[name]]))
         for group in groups:
             halved = sizes | {name: sizes[name] // 2 for name in group}
@@ -78,7 +83,7 @@ def scaled_down(source: str, given: Mapping[str, int], max_elements: int) -> dic
 
 
 def describe_shapes(source: str, asked: Mapping[str, tuple[int, int]]) -> tuple[dict[str, Any], list[str]]:
-    """The dimensions, and the shape of each input and output in their terms."""
+    """Returns the problem's dimensions, and the shape of each input and output in terms of them."""
     base, sizes = Sample.of(source, "cpu"), constants(source)
     axes = [[str(size) for size in shape] for shape in base.shapes]
     inputs, dims = len(base.tensors) - len(base.outputs), {}
@@ -92,14 +97,14 @@ def describe_shapes(source: str, asked: Mapping[str, tuple[int, int]]) -> tuple[
                 for axis, other in enumerate(shape[: len(formulas)]):
                     if formulas[axis] == str(size) and other == 2 * size:
                         formulas[axis], dims[name] = name, (size, size)
-    if not dims:  # a problem needs one
+    if not dims:  # a problem needs at least one dimension
         first = next(formulas for formulas in axes if formulas)
         dims["size"], first[0] = (int(first[0]),) * 2, "size"
     return dims, [" ".join(formulas) for formulas in axes]
 
 
 def _express_axes_by(source: str, name: str, size: int, base: Sample, axes: list[list[str]]) -> None:
-    """Writes each axis that moves with a constant as a formula of it."""
+    """Rewrites each axis that changes with a constant as a linear formula of that constant."""
     near, far = (Sample.of(with_constants(source, {name: size + step}), "cpu") for step in (1, 7))
     if near.settings != base.settings:
         raise MutkernError(f"{name} is an argument of the model, so it can have only one value")
@@ -107,7 +112,7 @@ def _express_axes_by(source: str, name: str, size: int, base: Sample, axes: list
         for axis, (here, next_one, later) in enumerate(zip(*shapes, strict=True)):
             slope = next_one - here
             if later - here != 7 * slope or (slope and not formulas[axis].isdigit()):
-                raise MutkernError(f"the shapes do not follow {name} in a straight line; give it one value")
+                raise MutkernError(f"the shapes are not linear in {name}, so give it one value")
             if slope:
                 offset = here - slope * size
                 formulas[axis] = f"{slope}*" * (slope != 1) + name + f"{offset:+d}" * bool(offset)

@@ -1,4 +1,4 @@
-"""What a user can say about a corpus that comes in another benchmark's format."""
+"""The user's settings for a corpus in another benchmark's format."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ EVERY_INPUT = "*"
 
 @dataclass(frozen=True)
 class Imported:
-    """KernelBench files or a FlashInfer-Bench data set, for use as a corpus. Neither declares a legal domain.
+    """KernelBench files or a FlashInfer-Bench data set, for use as a corpus.
 
-    `solutions` are KernelBench solutions that lie elsewhere than `path`. `sizes` gives a constant or an
-    axis a value, or a (least, greatest) pair. `ranges` gives the legal values of an input, or under "*" of
-    every floating-point one. KernelBench sizes that are not given shrink until the tensors have
-    `max_elements` in all.
+    Neither format declares its legal inputs, so these settings can describe them. For example,
+    `Imported("level1", sizes={"batch_size": (1, 64)}, ranges={"*": (-1, 1)})`.
+
+    `solutions` lists KernelBench solutions that are not under `path`. `sizes` gives a constant or an axis one
+    value, or a (lowest, highest) pair. `ranges` gives the legal values of an input, and the key "*" means
+    every floating-point input. KernelBench sizes that are not given are reduced until the tensors have at
+    most `max_elements` in total.
     """
 
     path: str | os.PathLike[str]
@@ -45,7 +48,7 @@ def size_ranges(settings: Imported) -> dict[str, tuple[int, int]]:
 
 
 def as_options(settings: Imported, name: Callable[[str | os.PathLike[str]], str]) -> list[str]:
-    """As the command line would say it, with each path as `name` gives it."""
+    """The command-line options for these settings. `name` formats each path."""
     pairs = [("--corpus", name(settings.path)), *(("--solution", name(file)) for file in settings.solutions)]
     for option, table in (("--size", size_ranges(settings)), ("--range", settings.ranges)):
         pairs += [(option, f"{key}={low}:{high}") for key, (low, high) in table.items()]

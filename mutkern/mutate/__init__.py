@@ -1,1 +1,1 @@
-"""The rule engine: rules are structural patterns, matched on one kind of tree for every language."""
+"""The mutation engine. A rule is a structural pattern, matched on one kind of tree for every language."""

@@ -1,4 +1,4 @@
-"""CUDA C++, parsed by tree-sitter."""
+"""Parses CUDA C++ with tree-sitter."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ def _parser() -> tree_sitter.Parser:
 
 
 class CudaSource:
+    """A parsed CUDA file. `tree.ParsedFile` describes its methods."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.comments: list[tuple[int, int]] = []

@@ -1,4 +1,4 @@
-"""Takes a CUDA file apart: what runs on the host, what runs on the device, and what calls what."""
+"""Splits a CUDA file into host code and device code, and finds which functions a kernel uses."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def device_bodies(source: CudaSource) -> list[Node]:
 
 
 def host_part(text: str) -> str:
-    """The same for all mutants of a file, so it is built once."""
+    """The file with its device functions emptied. It is the same for all mutants, so it is built once."""
     bodies = device_bodies(_parse(text))
     outermost = [
         body for body in bodies if not any(outer in bodies for outer in list(body.path_to_root())[1:])
@@ -53,7 +53,7 @@ def host_part(text: str) -> str:
 
 
 def device_part(text: str) -> str:
-    """What NVRTC can compile, on the lines that it had."""
+    """The file without the host code that NVRTC cannot compile. Line numbers stay the same."""
     spans = [(node.start, node.end) for node in _host_only(_parse(text).root, text)]
     return splice(text, [(start, end, "\n" * text.count("\n", start, end)) for start, end in spans])
 
@@ -81,14 +81,14 @@ def _host_only(scope: Node, text: str) -> Iterator[Node]:
 
 
 def _has_no_macro(function: Node, text: str) -> bool:
-    """That could stand for `__device__`."""
+    """Whether a function's signature is free of macros that expand to `__device__` or `__global__`."""
     macros = re.findall(r"#\s*define\s+(\w+)\s+[^\n]*__(?:device|global)__", text)
     return not signature_words(function) & set(macros)
 
 
 @functools.lru_cache(maxsize=64)
 def functions_used(text: str, kernel: str) -> frozenset[str]:
-    """The kernel's own name, and every name that it or a function or macro that it uses mentions."""
+    """The kernel's name, and every name that it mentions directly or through functions and macros."""
     source, mentions = _parse(text), dict[str, set[str]]()
     for node in source.root.walk():
         if node.kind in ("function_definition", "preproc_def", "preproc_function_def"):
@@ -99,12 +99,12 @@ def functions_used(text: str, kernel: str) -> frozenset[str]:
 
 
 def base_name(kernel: str) -> str:
-    """`scale`, for `ops::scale<float, 4>`."""
+    """Turns `ops::scale<float, 4>` into `scale`."""
     return kernel.partition("<")[0].rpartition("::")[2].strip()
 
 
 def kernels(text: str) -> dict[str, int]:
-    """The line of each."""
+    """The line number of each kernel in a file, by name."""
     source = _parse(text)
     return {
         source.function_of(node): line_at(text, node.start)

@@ -34,6 +34,8 @@ _OTHER = _Type("other")
 
 
 class Types:
+    """The guessed types of the expressions in one CUDA file."""
+
     def __init__(self, root: Node) -> None:
         # A template's type parameter is nearly always the element type.
         self._generic = {n.tokens()[-1] for n in root.walk() if n.kind == "type_parameter_declaration"}
@@ -43,7 +45,7 @@ class Types:
             if (type_node := node.child("type")) is not None:
                 for declarator in (child for child in node.children if child.role == "declarator"):
                     self._declare(node, type_node, declarator)
-        # Every rule asks about every part of an expression. Only now are the answers final.
+        # Every rule asks about every node. The answers can be cached now that all names are declared.
         self._infer = functools.cache(self._infer)  # type: ignore[method-assign]
 
     def of(self, node: Node) -> str:

@@ -1,4 +1,4 @@
-"""CUDA source that is written in a Python string, as for CuPy or `load_inline`."""
+"""Finds CUDA source in Python strings, as it is written for CuPy or `load_inline`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def is_cuda(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Embedded:
-    """In an f-string, or a template for `format`, each field becomes a name while the code is edited."""
+    """CUDA code in a string, with the Python text before and after it.
+
+    In an f-string or a `format` template, each field is replaced by a name while the code is edited.
+    """
 
     before: str
     code: str
@@ -27,7 +30,7 @@ class Embedded:
     fields: tuple[str, ...] | None = None
 
     def with_code(self, code: str) -> str:
-        """The whole Python file."""
+        """Returns the whole Python file, with this code in the string."""
         if (fields := self.fields) is not None:
             code = _FIELD.sub(lambda match: fields[int(match[1])], code.replace("{", "{{").replace("}", "}}"))
         return self.before + code + self.after

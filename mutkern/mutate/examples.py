@@ -1,4 +1,4 @@
-"""The kernels into which a rule's example is placed, so that its names have types."""
+"""Applies a rule to its example, which is placed in a small kernel so that its names have types."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def framed(language: str, code: str) -> str:
 
 
 def results(form: Form) -> list[str]:
-    """What the form makes of its example, leaving out edits to the frame."""
+    """Every result of applying a form to its example. Edits to the surrounding kernel are left out."""
     before = framed(form.language, form.example[0])
     head, _, tail = framed(form.language, "@").rpartition("    @")
     context = Context(frozenset(form.policy), {"BLOCK": (32,), "num_warps": (2,)})

@@ -38,7 +38,7 @@ _FRAMES_PER_LEVEL = 20
 
 @dataclass(frozen=True, slots=True)
 class Mutant:
-    """An implementation with one rule applied at one site. A benign rule makes it a control."""
+    """An implementation with one rule applied at one site. If the rule is benign, it is a control."""
 
     id: str
     problem: str
@@ -50,8 +50,8 @@ class Mutant:
     benign: bool
     diff: str  # unified, without context
     original: Program
-    edit: Edit  # of the file. A copy of it for each mutant would fill the memory
-    calibrates: bool = False  # it helps to measure the noise, so it is no test of the judge
+    edit: Edit  # a copy of the whole file for each mutant would use too much memory
+    calibrates: bool = False  # it helps to measure the noise, so it cannot test the judge
     needs: str = ""
     silenced: str = ""  # the reason that a comment gives for leaving it out
     function: str = ""
@@ -66,13 +66,16 @@ class Mutant:
 
     @property
     def lines(self) -> range:
-        """Those of the original that the edit touches."""
+        """The lines of the original that the edit touches."""
         text, (start, end, _) = dict(self.original.sources)[self.file], self.edit
         return range(self.line, self.line + text.count("\n", start, end) + 1)
 
     @property
     def races_the_recorder(self) -> bool:
-        """Copying its outputs takes time, which would decide its race between streams."""
+        """Whether recording the outputs would change the result.
+
+        Copying them takes time, which would decide a race between streams.
+        """
         return self.needs == SECOND_STREAM
 
 
@@ -84,7 +87,7 @@ def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
-    """In the order of files, lines and rules."""
+    """All mutants and controls of a problem, ordered by file, line and rule. Cheats come last."""
     mutants = []
     for implementation, original in zip(loaded.problem.implementations, loaded.originals, strict=True):
         mutants += mutate(loaded.problem.name, original, _context(loaded.problem, implementation), rules)
@@ -92,13 +95,14 @@ def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
 
 
 def are_cached(loaded: LoadedProblem, rules: Sequence[Rule]) -> bool:
+    """Whether `make_mutants` would find all its results in the cache."""
     problem, pairs = loaded.problem, zip(loaded.problem.implementations, loaded.originals, strict=True)
     keys = (_key(problem.name, original, _context(problem, item), rules) for item, original in pairs)
     return all(cache.get("mutants", key) is not None for key in keys)
 
 
 def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
-    """One for a problem, since it behaves the same around any correct implementation."""
+    """Makes the one mutant of a cheat rule. A cheat behaves the same around any correct implementation."""
     original = loaded.originals[0]
     file, text = original.sources[0]
     name = f"{rule.name}-{cache.digest(loaded.problem.name, rule.name)[:10]}"
@@ -123,6 +127,7 @@ def _context(problem: Problem, implementation: Implementation) -> Context:
 
 
 def mutate(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
+    """Applies the rules to one implementation, or takes the result from the cache."""
     for file, text in original.sources:
         if (size := len(text.encode())) > MAX_SOURCE_BYTES:
             limit = f"the limit for a file to mutate is {MAX_SOURCE_BYTES:,}"
@@ -134,7 +139,7 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
     with _higher_recursion_limit():
         mutants = _apply(problem, original, context, rules)
     names = [field.name for field in fields(Mutant) if field.name != "original"]
-    with contextlib.suppress(MachineError):  # listing them needs no cache
+    with contextlib.suppress(MachineError):  # mutants can be listed even if the cache is not writable
         cache.put("mutants", key, json.dumps([{n: getattr(m, n) for n in names} for m in mutants]).encode())
     return mutants
 
@@ -194,7 +199,10 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
 
 
 def _parts(file: str, text: str) -> Iterator[tuple[ParsedFile, Callable[[str], str]]]:
-    """What there is to mutate in a file, each with a function from its edited text to the file's."""
+    """Yields a parsed file and any CUDA strings in it.
+
+    Each comes with a function that turns its edited text into the text of the whole file.
+    """
     if not file.endswith(".py"):
         yield CudaSource(text), str
         return
@@ -217,13 +225,13 @@ def _choose_controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
 
 
 def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[tuple[str, Site, object]]:
-    """Each site with a mark that only an edit to its own statement changes.
+    """Yields each site of a rule with its language and a key, from which the mutant's id is made.
 
-    The mark is the function, the statement's tokens, the place among them and the edit itself.
-    Only statements that are the same in all of these are told apart by their order.
+    The key consists of the function, the statement's tokens, the position among them and the edit itself. So
+    an id changes only when its own statement does. Sites with equal keys are numbered in order.
     """
     seen = {source.text}
-    # The host code of an extension is built once, so only what it never sees may change.
+    # The host code of an extension is built once, so only the bodies of device functions may change.
     bodies = device_bodies(source) if isinstance(source, CudaSource) and has_host_code(source.text) else None
     for form in rule.forms:
         for site in form.sites(source, context):
@@ -246,7 +254,10 @@ def _head(source: ParsedFile, node: Node) -> Iterator[Node]:
 
 
 def _diff(file: str, before: str, after: str) -> tuple[int, str]:
-    """Only the lines around the edit are compared, or a long file would take quadratic time."""
+    """Returns the first changed line and a unified diff.
+
+    Only the lines around the edit are compared, because a long file would take quadratic time.
+    """
     start, end, new = narrowest_edit(before, after)
     first, last = before.rfind("\n", 0, start) + 1, f"{before}\n".find("\n", end)
     old_lines = before[first:last].split("\n")

@@ -15,11 +15,15 @@ _STATEMENT_WRAPPERS = ("expression_statement", "Expr")
 
 @dataclass(frozen=True)
 class Match:
+    """One way in which a pattern matches. `bound` gives the nodes of each placeholder."""
+
     bound: dict[str, list[Node]]
     counterpart: dict[Node, Node]  # for each node of the pattern, other than a `$$`, the node that it matched
 
 
 class Pattern:
+    """The parsed pattern or replacement of a rule."""
+
     def __init__(self, code: str, language: type[ParsedFile]) -> None:
         self.source, self.nodes = language.fragment(code.replace("$$", MANY).replace("$", ONE))
         self.names = {name for top in self.nodes for node in top.walk() if (name := placeholder(node))}
@@ -33,7 +37,7 @@ class Pattern:
     def matches(
         self, source: ParsedFile, node: Node, known: dict[str, list[Node]] | None = None
     ) -> Iterator[Match]:
-        """Each way in which the pattern matches code that starts at `node`."""
+        """Yields each way in which the pattern matches the code that starts at `node`."""
         first = self.nodes[0]
         if first.token is None and first.kind != node.kind and placeholder(first) is None:
             return  # most nodes end here, before anything is allocated
@@ -50,6 +54,7 @@ class Pattern:
 
 
 def placeholder(node: Node) -> str | None:
+    """The name of a `$` or `$$` placeholder, or None if the node is not one."""
     if node.kind in _STATEMENT_WRAPPERS and len(node.children) == 1:
         node = node.children[0]
     token = node.token or ""

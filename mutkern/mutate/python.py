@@ -1,4 +1,4 @@
-"""Triton kernels and launch code, parsed by libcst."""
+"""Parses Triton kernels and launch code with libcst."""
 
 from __future__ import annotations
 
@@ -63,6 +63,8 @@ def is_jit(decorator: ast.expr) -> bool:
 
 
 class PythonSource:
+    """A parsed Python file. `tree.ParsedFile` describes its methods."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         try:
@@ -116,7 +118,7 @@ class PythonSource:
 
     @classmethod
     def fragment(cls, code: str) -> tuple[PythonSource, list[Node]]:
-        """A call is a statement only if a semicolon follows it."""
+        """Parses a pattern. A call is a statement only if a semicolon follows it."""
         source = cls(code.strip().replace(MANY, f"*{MANY}") + "\n")  # only *args may follow a keyword
         nodes = source.root.children
         is_expression = len(nodes) == 1 and nodes[0].kind == "Expr" and not code.strip().endswith(";")

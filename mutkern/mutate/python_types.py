@@ -19,6 +19,8 @@ _PROMOTION_ORDER = ("other", "mask", "int", "float", "pointer")
 
 
 class Types:
+    """The guessed types of the expressions in one Python file."""
+
     def __init__(self, root: Node) -> None:
         self._names: dict[tuple[Node | None, str], str] = {}
         assignments = [pair for node in root.walk() if (pair := assignment(node))]
@@ -48,7 +50,7 @@ class Types:
                 self._roles[_key(node.children[0])] = "argument"
             elif node.kind == "Assign" and "shape" in node.children[-1].tokens():
                 self._roles |= {_key(name): "size" for name in node.children[0].walk() if name.kind == "Name"}
-        # Every rule asks about every part of an expression. Only now are the answers final.
+        # Every rule asks about every node. The answers can be cached now that all names have a type.
         self.of = functools.cache(self.of)  # type: ignore[method-assign]
 
     def roles(self, node: Node) -> set[str]:

@@ -12,12 +12,15 @@ Edit = tuple[int, int, str]
 
 
 def splice(text: str, edits: list[Edit]) -> str:
+    """Applies edits that do not overlap. Each is a start, an end and the new text."""
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     return text
 
 
 def narrowest_edit(before: str, after: str) -> Edit:
+    """The shortest single edit that turns one text into the other."""
+
     def longest(is_same: Callable[[int], bool], most: int) -> int:
         return bisect.bisect_left(range(1, most + 1), True, key=lambda size: not is_same(size))
 
@@ -28,7 +31,10 @@ def narrowest_edit(before: str, after: str) -> Edit:
 
 
 class Rewriter:
-    """`given` holds placeholders whose text is supplied instead of copied from the match."""
+    """Applies a replacement at one match.
+
+    `given` holds the placeholders whose text is supplied by the caller instead of copied from the match.
+    """
 
     def __init__(
         self, source: ParsedFile, match: Match, replacement: Pattern, given: Mapping[str, str]
@@ -93,11 +99,9 @@ class Rewriter:
         if name in self.given or is_variadic(node):
             return ATOMIC
         bound = self.match.bound[name][0]
-        # Python code that spans lines may owe that to parentheses which are not copied with it.
-        spans_lines = "\n" in self.source.text[bound.start : bound.end] and not self.source.is_statement(
-            bound
-        )
-        return -1 if spans_lines else self.source.precedence(bound)
+        # Python code that spans lines may need its surrounding parentheses, which are not copied with it.
+        spans_lines = "\n" in self.source.text[bound.start : bound.end]
+        return -1 if spans_lines and not self.source.is_statement(bound) else self.source.precedence(bound)
 
     def _text_of(self, name: str) -> str:
         if name in self.given:

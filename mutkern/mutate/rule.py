@@ -12,7 +12,7 @@ from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
 from mutkern.mutate.rewrite import Rewriter
 from mutkern.mutate.tree import Node, ParsedFile, definition
 
-# What a rule's mutants may need in order to show, and is too dear to try on all. The last two take a GPU.
+# Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
 LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
 SITE = "site"  # in a condition, the whole match
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
@@ -28,6 +28,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Site:
+    """A place where a rule applies, and the result of applying it there."""
+
     node: Node
     text: str  # the whole file, edited
     tuned: str = ""  # the constant that was given another value
@@ -51,6 +53,7 @@ class Form:
     defined: Mapping[str, Pattern] = field(default_factory=dict)
 
     def sites(self, source: ParsedFile, context: Context) -> Iterator[Site]:
+        """Yields every place in a file where the pattern matches and the conditions hold."""
         if not _all_hold(self.policy, context.policy):
             return
         first = self.pattern.nodes[0]
@@ -106,6 +109,8 @@ class Form:
 
 @dataclass(frozen=True)
 class Rule:
+    """A kind of edit, as read from one TOML file. docs/rules.md describes the format."""
+
     name: str
     family: str
     summary: str  # the mistake that it models; for a benign rule, why the edit is correct
@@ -119,13 +124,16 @@ class Rule:
 
     @functools.cached_property
     def forms(self) -> tuple[Form, ...]:
-        """Parsing those of all rules takes over a second, and cached mutants need none."""
+        """The rule's patterns, parsed on first use.
+
+        Parsing all rules takes over a second, and is not needed when the mutants are cached.
+        """
         return self.read_forms()
 
 
 @functools.lru_cache(maxsize=4)
 def _nodes(source: ParsedFile) -> dict[tuple[str | None, str], list[Node]]:
-    """By language and kind, and under the kind "" all of a language."""
+    """Indexes a file's nodes by language and kind. The kind "" lists all nodes of a language."""
     index = collections.defaultdict(list)
     for node in source.root.walk():
         language = source.language_of(node)
@@ -135,7 +143,7 @@ def _nodes(source: ParsedFile) -> dict[tuple[str | None, str], list[Node]]:
 
 
 def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...]) -> set[str]:
-    if not any(fact.endswith("unique") for fact in wanted):  # that one takes a search
+    if not any(fact.endswith("unique") for fact in wanted):  # "unique" is expensive to compute
         return source.facts(node)
     alike = (other for other in source.root.walk() if other is not node and same_code(other, node))
     repeated = any(source.function_of(other) == source.function_of(node) for other in alike)

@@ -30,7 +30,7 @@ _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a tabl
 
 
 def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
-    """The bundled rules and those in the `extra` folders, by name."""
+    """Loads the bundled rules and those in the `extra` folders, sorted by name."""
     paths: dict[str, Path] = {}
     for folder in (bundled("rules"), *map(Path, extra)):
         found = sorted(folder.rglob("*.toml"))

@@ -11,7 +11,10 @@ _MARK = "mutkern:"
 
 
 class SkipComments:
-    """A comment covers its own line or, if it stands alone, the next one with code."""
+    """The skip comments of a file.
+
+    A comment covers its own line. If it stands alone, it covers the next line that has code.
+    """
 
     def __init__(self, source: ParsedFile) -> None:
         self._entries: list[tuple[int, list[str], str]] = []
@@ -32,6 +35,7 @@ class SkipComments:
             self._entries.append((line_at(source.text, start), globs, " ".join(reason.split())))
 
     def reason(self, rule: str, lines: Collection[int]) -> str:
+        """The reason that a comment gives for skipping the rule on these lines, or an empty string."""
         for line, globs, reason in self._entries:
             if line in lines and any(fnmatch.fnmatchcase(rule, glob) for glob in globs):
                 return reason

@@ -34,11 +34,16 @@ FACTS = {
 
 
 class ParseError(Exception):
+    """A source file or a pattern cannot be parsed."""
+
     pass
 
 
 def require_shallow(root: Any, children: Callable[[Any], Iterable[Any]]) -> None:
-    """The matcher and the parsers recurse, and libcst's would overflow the process's own stack."""
+    """Refuses a tree that is nested too deeply.
+
+    The matcher and the parsers are recursive, and libcst's parser would overflow the native stack.
+    """
     level = [root]
     for _ in range(MAX_NESTING):
         if not (level := [child for node in level for child in children(node)]):
@@ -48,7 +53,10 @@ def require_shallow(root: Any, children: Callable[[Any], Iterable[Any]]) -> None
 
 @dataclass(eq=False)
 class Node:
-    """Punctuation, comments and parentheses are left out. `start` and `end` count characters."""
+    """A node of the syntax tree.
+
+    Punctuation, comments and parentheses are left out. `start` and `end` count characters.
+    """
 
     kind: str
     start: int
@@ -75,7 +83,7 @@ class Node:
             pending += reversed(node.children)
 
     def path_to_root(self) -> Iterator[Node]:
-        """This node, then its ancestors."""
+        """Yields this node, and then its ancestors."""
         node: Node | None = self
         while node is not None:
             yield node
@@ -103,7 +111,7 @@ class ParsedFile(Protocol):
         """Parses one expression, or any number of statements."""
 
     def language_of(self, node: Node) -> str | None:
-        """Which forms of a rule apply here; None where nothing is mutated."""
+        """The language whose rules apply to a node, or None if it is never mutated."""
 
     def facts(self, node: Node) -> set[str]: ...
 
@@ -119,17 +127,17 @@ class ParsedFile(Protocol):
     def precedence(self, node: Node) -> int: ...
 
     def required_precedence(self, node: Node) -> int:
-        """The least precedence that an expression may have in this node's place without parentheses."""
+        """The lowest precedence that an expression can have in this place without parentheses."""
 
     def as_statements(self, place: Node, statements: list[str], comments: list[str]) -> str:
-        """Text that can stand where the statement `place` does."""
+        """Joins statements and comments into text that can replace the statement `place`."""
 
     def with_comments(self, expression: str, comments: list[str]) -> str: ...
 
 
 @functools.lru_cache(maxsize=2**14)
 def definition(source: ParsedFile, name: Node) -> Node | None:
-    """The value that the variable was last given above this use, in its own block or one around it."""
+    """The value that was last assigned to a variable above this use, in its block or an enclosing one."""
     if not (name.token or "").isidentifier():
         return None
     for inner in name.path_to_root():

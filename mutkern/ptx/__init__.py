@@ -1,1 +1,1 @@
-"""PTX, the one compiled form that both devices run: a parser, and passes over its result."""
+"""A parser for PTX, which both devices run, and the passes that transform it."""

@@ -18,8 +18,9 @@ WINDOWS, WINDOW_BYTES = 32, 2**38
 SINK_BYTES = 32  # the widest access
 _ADDRESS_BITS = 57  # no host or GPU has more
 
-# Whoever inserts the checks fills the first of each kind: where the arena starts, the offset in a window
-# below which nothing is mapped, where the sink is, and the last byte of shared memory.
+# The code that inserts the checks must set four of these. %mk_arena is the start of the arena, %mk_lowest the
+# offset in a window below which nothing is mapped, %mk_sink the address to which bad accesses are redirected,
+# and %mk_last the last byte of shared memory.
 REGISTERS = (
     ".reg .b64 %mk_arena, %mk_lowest, %mk_sink, %mk_far, %mk_place, %mk_bits;",
     ".reg .b32 %mk_last, %mk_wanted, %mk_near, %mk_wrong;",
@@ -32,7 +33,7 @@ _UNCHECKED = {"shared::cluster", "local", "const", "param", "param::entry", "par
 
 
 class AddressChecks:
-    """For the instructions of one function."""
+    """Generates the address checks for the instructions of one function."""
 
     def __init__(self, module: Module, function: Function) -> None:
         declared = function.variables(".shared", ".local", ".global")
@@ -41,7 +42,7 @@ class AddressChecks:
         self._predicates = {name for line in declarations for name in IDENTIFIER.findall(line)}
 
     def with_check(self, statement: str) -> list[str]:
-        """The instruction, after any check that it needs."""
+        """Returns the instruction, preceded by any check that it needs."""
         guard, opcode, operands = split_instruction(statement)
         name, *modifiers = opcode.split(".")
         references, is_shared = list(_ADDRESS.finditer(operands)), not _SHARED.isdisjoint(modifiers)
@@ -81,9 +82,9 @@ class AddressChecks:
         return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]
 
     def _shared(self, reference: re.Match[str], size: int) -> Iterable[str]:
-        """Leaves the nearest legal address in %mk_near, and sets %mk_wrong if that is another."""
+        """PTX that puts the nearest legal address in %mk_near, and sets %mk_wrong if it differs."""
         base, offset = reference.groups("0")
-        # A register may have 64 bits, which only cvt will cut.
+        # A register may have 64 bits, and only cvt can truncate it.
         read = "mov.u32" if base in self._symbols or base[0].isdigit() else "cvt.u32.u32"
         return (
             f"{read} %mk_wanted, {base};",
@@ -94,7 +95,10 @@ class AddressChecks:
         )
 
     def _global(self, reference: re.Match[str], size: int) -> Iterable[str]:
-        """Leaves the address in %mk_far, or else the sink's and sets %mk_wrong. It may be a generic one."""
+        """PTX that puts a global or generic address in %mk_far.
+
+        For a bad address it puts the sink's address there instead, and sets %mk_wrong.
+        """
         base, offset = reference.groups("0")
         return (
             f"mov.u64 %mk_far, {base};",
@@ -110,7 +114,10 @@ class AddressChecks:
         )
 
     def _reads_nothing(self, operand: str) -> str:
-        """It is the bytes that a cp.async reads, or a predicate that tells it to read none."""
+        """PTX that sets %mk_unused if a cp.async reads nothing.
+
+        The operand is the number of bytes to read, or a predicate that says to read none.
+        """
         if {operand, operand.rstrip("0123456789")} & self._predicates:
             return f"mov.pred %mk_unused, {operand};"
         return f"setp.eq.u32 %mk_unused, {operand}, 0;"

@@ -1,4 +1,4 @@
-"""Cuts one kernel out of a module, and names compiled code by its content."""
+"""Extracts one kernel from a PTX module, and computes fingerprints that identify equal code."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ _REGISTER = re.compile(r"%[a-z]+\d+")
 
 
 def extract(module: Module, entry: str) -> str:
-    """The kernel `entry` with only what it refers to.
+    """Returns a module with only the kernel `entry` and what it refers to.
 
-    Symbols and labels are renamed in order of appearance, so the text does not depend on what
-    else was compiled in the same unit.
+    Symbols and labels are renamed in order of appearance, so the text does not depend on what else was
+    compiled in the same batch.
     """
     uses: dict[str, set[str]] = {}
     items: list[Variable | Function] = [*module.variables, *module.functions]
@@ -54,12 +54,12 @@ def reachable(start: set[str], uses: Mapping[str, set[str]]) -> set[str]:
 
 @functools.lru_cache(maxsize=256)
 def _identifiers(item: Variable | Function) -> frozenset[str]:
-    """Each kernel of a batch is cut out of the same module."""
+    """The names in a declaration. They are cached, because each kernel of a batch shares one module."""
     return frozenset(IDENTIFIER.findall(item.text))
 
 
 def fingerprint(text: str) -> str:
-    """Equal for two results of `extract` that differ only in how their registers are numbered."""
+    """A hash of a result of `extract` that does not depend on how its registers are numbered."""
     numbers: dict[str, int] = {}
 
     def renumber(match: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""Replaces each call in a kernel by the body of the function, whose arguments then lie in local memory."""
+"""Inlines every call in a kernel, for the simulator. The arguments of a call move to local memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from mutkern.ptx.syntax import (
 
 _CALL = re.compile(r"(?:\(([^)]*)\)\s*,)?\s*([\w$%]+)\s*(?:,\s*\(([^)]*)\))?")
 _RESULT = re.compile(r"\.func\s*\(([^)]*)\)")
-# What stands for the functions that the driver provides. Printed text is discarded.
+# The replacements for the functions that the driver provides. Printed text is discarded.
 _BUILT_IN = {"vprintf": (), "__assertfail": ("trap;",)}
 _MAX_STATEMENTS = 2**20
 
@@ -43,7 +43,10 @@ class _Inliner:
     def expand(
         self, function: Function, arguments: Mapping[str, str], callers: tuple[str, ...], end: str
     ) -> Iterator[str]:
-        """`arguments` maps its parameters to the caller's variables, and `end` is the label to return to."""
+        """Yields the statements of a function with its calls inlined.
+
+        `arguments` maps its parameters to the caller's variables, and `end` is the label to return to.
+        """
         names = dict(arguments)
         for statement in function.body or ():
             if statement.startswith(".param"):

@@ -15,8 +15,9 @@ from mutkern.ptx import addresses
 from mutkern.ptx.syntax import Function, Module, is_instruction, label_of, parse_variable, split_instruction
 
 CONTROL_SYMBOL = "mutkern_control"
-# Step limit, most steps taken by a thread, limit reached, fill word, then nanoseconds for each warp,
-# then the arena's start and lowest offset, and the sink.
+# The fields of the control block: the step limit, the largest step count of a thread, whether the limit was
+# reached, the fill word, each warp's delay in nanoseconds, the arena's start and lowest mapped offset, and
+# the sink, to which bad accesses are redirected.
 _CONTROL = struct.Struct(f"<QQII32IQQ24x{addresses.SINK_BYTES}x")
 CONTROL_SIZE = _CONTROL.size
 # A thread that crashes reports one of these values in place of its step count.
@@ -102,7 +103,7 @@ _STOP_EARLY = [
 
 
 def pack_control(step_limit: int, fill: int, delays: Sequence[int], arena: int, max_mapped: int) -> bytes:
-    """No window of the `arena` has more than `max_mapped` bytes."""
+    """The control block for one launch. `max_mapped` is the size of the arena's largest mapping."""
     each_warp, lowest = [*delays, *[0] * (32 - len(delays))], addresses.WINDOW_BYTES - max_mapped
     return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *each_warp, arena, lowest)
 
@@ -117,6 +118,7 @@ def unpack_control(data: bytes) -> tuple[int, bool, str | None]:
 
 
 def instrument(module: Module, checks_addresses: bool) -> Module:
+    """Adds the control block, step counters and prologue to a module, and optionally address checks."""
     added = (
         parse_variable(f".visible .global .align 32 .b8 {CONTROL_SYMBOL}[{CONTROL_SIZE}]"),
         parse_variable(".extern .shared .align 16 .b8 mutkern_dynamic[]"),
@@ -142,7 +144,7 @@ def _instrument_function(function: Function, checks: addresses.AddressChecks | N
             continue
         guard, opcode, operands = split_instruction(statement)
         name, guard = opcode.partition(".")[0], guard and f"@{guard}"
-        # Every cycle holds a branch to an earlier label. It is charged the length of its loop.
+        # Every loop has a branch to an earlier label. That branch adds the loop's length to the steps.
         if name == "brx" or (name == "bra" and operands in passed_labels):
             length = position - passed_labels.get(operands, 0)
             body += [

@@ -15,13 +15,13 @@ class PtxError(Exception):
 
 @contextlib.contextmanager
 def as_ptx_errors() -> Iterator[None]:
-    """Any other error would reach the checker, and pass for the kernel's own."""
+    """Turns any error into a PtxError. Otherwise it would reach the checker and count as a detection."""
     try:
         yield
     except (PtxError, MemoryError):
         raise
     except Exception as error:
-        raise PtxError(f"cannot make sense of the PTX ({type(error).__name__}: {str(error)[:200]})") from None
+        raise PtxError(f"cannot interpret the PTX ({type(error).__name__}: {str(error)[:200]})") from None
 
 
 IDENTIFIER = re.compile(r"(?<![\w.$%])[A-Za-z_$%][\w$]*")
@@ -144,7 +144,7 @@ def parse_variable(text: str) -> Variable:
 
 
 def element_bytes(text: str) -> int:
-    """Of the first type that an opcode or a declaration names, or 0."""
+    """The size of the first type that an opcode or a declaration names, or 0 if it names none."""
     element = _TYPE.search(text)
     return int(element[1]) // 8 * (2 if element[2] else 1) if element else 0
 

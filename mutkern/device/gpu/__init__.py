@@ -1,1 +1,1 @@
-"""A real GPU, through the CUDA driver."""
+"""The back end for a real GPU. It uses the CUDA driver API."""

@@ -1,4 +1,4 @@
-"""The CUDA driver's calls, with errors raised instead of returned."""
+"""Helpers for the CUDA driver API, which raise errors where the driver returns them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from mutkern.device.base import DeviceError
 
 
 class NoGpu(Exception):
-    """Why no GPU can be used."""
+    """No GPU can be used. The message gives the reason."""
 
 
 def checked(result: tuple[Any, ...]) -> Any:
+    """Returns the values of a driver call, or raises DeviceError with the name of its error code."""
     if result[0] != cu.CUresult.CUDA_SUCCESS:
         raise DeviceError(result[0].name)
     return result[1] if len(result) == 2 else result[1:]
@@ -32,7 +33,7 @@ def current_context(context: Any) -> Iterator[None]:
 
 
 def has_started() -> bool:
-    """Whether anything in this process has started CUDA, after which a fork cannot use it."""
+    """Whether anything in this process has initialised CUDA. A forked child then cannot use it."""
     try:
         return bool(cu.cuDeviceGetCount()[0] == cu.CUresult.CUDA_SUCCESS)
     except Exception:  # there is no driver
@@ -45,13 +46,16 @@ def attribute(name: str) -> int:
 
 
 def free_memory_by_gpu() -> dict[str, int]:
-    """Of each visible GPU of the first one's model, by its name in CUDA_VISIBLE_DEVICES."""
+    """The free bytes of each visible GPU, by its name in CUDA_VISIBLE_DEVICES.
+
+    GPUs of another model than the first are left out.
+    """
     devices = [checked(cu.cuDeviceGet(i)) for i in range(checked(cu.cuDeviceGetCount()))]
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     names, free = listed.split(",") if listed else map(str, range(len(devices))), {}
     for name, device in zip(names, devices, strict=False):
         if _model(device) == _model(devices[0]):
-            with contextlib.suppress(DeviceError):  # it is too full for even a context
+            with contextlib.suppress(DeviceError):  # the GPU has no room for a context
                 free[name.strip()] = _free_bytes(device)
     return free
 
@@ -70,7 +74,10 @@ def _free_bytes(device: Any) -> int:
 
 
 def identify() -> tuple[int, str, str]:
-    """Architecture, name and the driver's CUDA version of the first visible GPU. Creates no context."""
+    """The architecture and name of the first visible GPU, and the driver's CUDA version.
+
+    It creates no context. Raises NoGpu if there is no GPU that mutkern can use.
+    """
     try:
         checked(cu.cuInit(0))
         name = _model(checked(cu.cuDeviceGet(0)))

@@ -1,4 +1,4 @@
-"""Assembles instrumented PTX for the GPU at hand, and launches it."""
+"""Assembles instrumented PTX for this machine's GPU, and launches it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ from mutkern.device.gpu.memory import Arena
 from mutkern.device.gpu.watchdog import ends_within
 from mutkern.ptx import instrument, syntax
 
-# Each warp waits this much longer than the one ahead of it, at the start and after each barrier.
+# In an adversarial schedule each warp waits this much longer than the one before it, at the start of the
+# kernel and after each barrier.
 _DELAY_STEP_NS = 120_000
 _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
 # The watchdog is for deadlocks, which take no steps. It allows far more time than the step limit
@@ -39,6 +40,7 @@ _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
 _WATCHDOG_SECONDS = 6.0
 _WATCHDOG_SECONDS_PER_STEP = 2e-7
 
+# The errors that a kernel can cause. Any other error is a failure of the device.
 _GPU_EXCEPTIONS = {
     f"CUDA_ERROR_{name}"
     for name in (
@@ -58,10 +60,12 @@ _GPU_EXCEPTIONS = {
 class _LoadedModule:
     function: Any
     control: Any
-    max_threads: int  # of a block, which its registers decide
+    max_threads: int  # in a block. It depends on how many registers the kernel uses
 
 
 class Gpu:
+    """Runs kernels on the first visible GPU, in the CUDA context that torch also uses."""
+
     is_simulated = False
 
     def __init__(self) -> None:
@@ -97,9 +101,9 @@ class Gpu:
 
         def run(launch: Launch, run_options: RunOptions, trace: Trace) -> None:
             self._activate()
-            # Checks would change a race's timing, and nobody waits for their findings on a foreign stream.
+            # Address checks would change a race's timing, and on another stream nobody reads their result.
             chosen = build(not (launch.may_race or launch.other_stream))
-            if math.prod(launch.block) > chosen.max_threads:  # their registers may be to blame
+            if math.prod(launch.block) > chosen.max_threads:  # the checks need extra registers
                 chosen = build(False)
             try:
                 crash = self._run(chosen, launch, run_options, trace)
@@ -118,7 +122,7 @@ class Gpu:
         except DeviceError:
             if not checks_addresses:
                 raise
-            cubin = self._assemble(parsed, False)  # perhaps the checks get a form of access wrong
+            cubin = self._assemble(parsed, False)  # the checks may be invalid for some instruction
         module = checked(cu.cuModuleLoadData(cubin))
         function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
         control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
@@ -132,7 +136,7 @@ class Gpu:
             cu.cuModuleUnload(module)
 
     def _assemble(self, module: syntax.Module, checks_addresses: bool) -> bytes:
-        # A compiler newer than the driver claims a PTX version that the driver refuses on sight.
+        # The driver refuses a PTX version that is newer than itself, even if it knows every instruction.
         major, minor = map(int, self._driver_version.split("."))
         module = replace(module, version=min(module.version, (major - 4, minor)))
         text = instrument.instrument(module, checks_addresses).text.encode()
@@ -169,22 +173,22 @@ class Gpu:
             instrument.pack_control, run_options.step_limit, run_options.fill, delays
         )
         if stream and run_options.sanitize:
-            return None  # the search takes that stream to be busy until the results have been read
+            return None  # the witness search assumes that the stream is busy until the results are read
         if stream and all(buffer.is_cuda for buffer in launch.buffers):
-            # In place and without waiting, so that it races with the caller's own work, as it really would.
+            # Run on the caller's tensors without waiting, so that it races with the caller's work as usual.
             checked(cu.cuMemcpyHtoD(control, bytearray(pack_control(0, 0)), instrument.CONTROL_SIZE))
             _launch_kernel(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers], stream)
             return None
 
-        # Any other runs in order with these copies: losing a race to them would be no credit to a checker.
+        # Other launches are ordered with our copies. A race with those would be a false detection.
         if any(buffer.is_cuda for buffer in launch.buffers):
             torch.cuda.synchronize()
         slots = self._arena.slots(len(launch.buffers))
         for slot, buffer in (copies := list(zip(slots, launch.buffers, strict=True))):
             slot.allocate(buffer)
         block = bytearray(pack_control(self._arena.start, max((slot.size for slot in slots), default=0)))
-        # Workers take turns on a GPU, and fills and small copies need a turn as kernels do. Queued
-        # last, with nothing waited for in between, they share the kernel's.
+        # Workers time-slice the GPU, and fills and small copies need a time slice, as kernels do. They
+        # share the kernel's slice if they are queued last, with no synchronisation in between.
         for slot, buffer in sorted(copies, key=lambda pair: -pair[1].numel()):
             slot.upload(buffer)
         checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
@@ -213,7 +217,11 @@ class Gpu:
         return None
 
     def _reserve_shared(self, function: Any, dynamic: int) -> int:
-        """Rounds the request up to what the GPU allots anyway, so that the kernel's prologue fills it all."""
+        """Returns the dynamic shared memory to launch with, and allows the kernel to use that much.
+
+        The request is rounded up to what the GPU allocates anyway, so that the kernel's prologue fills all of
+        it.
+        """
         keys = cu.CUfunction_attribute
         static = checked(cu.cuFuncGetAttribute(keys.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
         size = int(allocated_shared_bytes(static + dynamic, self.shared_limit) - static)
@@ -233,6 +241,7 @@ def _launch_kernel(function: Any, launch: Launch, shared: int, addresses: list[i
 
 
 def _delays(run_options: RunOptions, warps: int) -> list[int]:
+    """The delay of each warp in nanoseconds, for the schedule."""
     ranks = list(range(warps))
     if run_options.schedule == "ordinary":
         return []

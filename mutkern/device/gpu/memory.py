@@ -1,4 +1,4 @@
-"""GPU memory for one buffer, with nothing else mapped near it."""
+"""GPU memory for the copies of a launch's tensors, from the driver's virtual memory API."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mutkern.device.base import GUARD_BYTES, DeviceError, guard_before, round_up
 from mutkern.device.gpu.driver import checked
 from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
 
-# An int32 index into 8-byte elements reaches 16 GiB either way.
+# The least distance between two tensors. An int32 index into 8-byte elements reaches 16 GiB either way.
 _UNMAPPED_BYTES = 32 * 2**30
 _CHUNK_BYTES = 2**21
 
@@ -21,7 +21,10 @@ _memcmp.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 
 
 class Arena:
-    """Slots at a regular distance, so that a kernel can tell an unmapped address from its bits."""
+    """A reserved range of addresses, divided into equal windows with one slot at the end of each.
+
+    The regular layout lets an instrumented kernel see from an address alone that it is not mapped.
+    """
 
     def __init__(self) -> None:
         self._starts = [_reserve()]
@@ -30,9 +33,9 @@ class Arena:
 
     def slots(self, count: int) -> list[Slot]:
         while len(self._slots) < count:
-            # The last window stays empty, for the overruns of the one before.
+            # The last window stays empty, so that an overrun of the last slot is still in the arena.
             number, window = divmod(len(self._slots), WINDOWS - 1)
-            if number == len(self._starts):  # kernels do not check these
+            if number == len(self._starts):  # the address checks cover only the first range
                 self._starts.append(_reserve())
             self._slots.append(Slot(self._starts[number] + (window + 1) * WINDOW_BYTES))
         return self._slots[:count]
@@ -60,7 +63,7 @@ class Slot:
         self._buffer_bytes = self.address = 0
 
     def allocate(self, buffer: torch.Tensor) -> None:
-        """Makes room for a copy at `address`."""
+        """Maps enough memory for a copy of the buffer and its guard bands, and sets `address`."""
         needed = guard_before(buffer) + buffer.numel() + GUARD_BYTES
         if needed > WINDOW_BYTES - _UNMAPPED_BYTES:
             raise DeviceError(f"a tensor of {buffer.numel() >> 30} GiB is too large to copy")

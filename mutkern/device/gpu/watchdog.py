@@ -1,4 +1,4 @@
-"""Tells a kernel that will never end from a GPU that has stalled, which says nothing about the kernel."""
+"""Distinguishes a deadlocked kernel from a stalled GPU, which says nothing about the kernel."""
 
 from __future__ import annotations
 
@@ -9,11 +9,15 @@ from cuda.bindings import driver as cu
 from mutkern.device.gpu.driver import checked, current_context
 
 _FIRST_WAIT_SECONDS, _ROUND_SECONDS = 1.0, 0.05
-_MAX_ROUND_SECONDS = 0.25  # the rest of a longer one was a stall
+_MAX_ROUND_SECONDS = 0.25  # any more time in one round counts as a stall
 
 
 def ends_within(seconds: float) -> bool:
-    """Only time in which the GPU also serves a bystander counts: contexts take turns, so this one had its."""
+    """Waits for the default stream, and returns False if its kernel does not end in time.
+
+    After the first second, it counts only time in which a second context makes progress. Contexts time-slice
+    the GPU, so the kernel could also run in that time, and a stalled driver is not taken for a deadlock.
+    """
     if _poll(elapsed := _FIRST_WAIT_SECONDS):
         return True
     probe = _ProbeContext()
@@ -38,7 +42,7 @@ def _poll(seconds: float) -> bool:
 
 
 class _ProbeContext:
-    """A second context on the same GPU."""
+    """A second context on the same GPU, whose small jobs show that the GPU still responds."""
 
     def __init__(self) -> None:
         self._context = checked(cu.cuCtxCreate(None, 0, checked(cu.cuCtxGetDevice())))

@@ -1,1 +1,1 @@
-"""Code that was written for a GPU and without mutkern in mind: a library, or a benchmark's solution."""
+"""Runs external code, such as a library or a benchmark's solution, which was not written for mutkern."""

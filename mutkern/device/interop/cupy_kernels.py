@@ -25,13 +25,15 @@ from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MachineError
 from mutkern.private_api import cupy_include_folders, unpatched_data_ptr, without_torch_modes
 
-# The tensors whose address was asked for. The latest are kept alive: a caller may pass that of a temporary.
+# The storages whose address the external code has read. The most recent ones are kept alive, because it may
+# pass the address of a temporary tensor to a kernel.
 _exposed_storages: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
 _recent_storages: collections.deque[torch.UntypedStorage] = collections.deque(maxlen=8)
 
 
 @contextlib.contextmanager
 def routed(launcher: Launcher) -> Iterator[None]:
+    """A context in which CuPy's kernels go to the launcher, and `cupy.empty` returns filled memory."""
     with contextlib.ExitStack() as stack:
         if launcher.device.is_simulated:
             stack.enter_context(monkeypatches.cupy_modules(fake_cupy.modules()))
@@ -63,6 +65,8 @@ def _filling(allocate: Callable[..., Any], launcher: Launcher) -> Callable[..., 
 
 
 class _RawKernel:
+    """The replacement for `cupy.RawKernel`."""
+
     def __init__(
         self, launcher: Launcher, code: str, name: str, options: Sequence[str] = (), *_: Any, **__: Any
     ) -> None:
@@ -88,13 +92,15 @@ class _RawKernel:
 
 
 class _RawModule:
+    """The replacement for `cupy.RawModule`."""
+
     def __init__(self, launcher: Launcher, *, code: str | None = None, options: Any = (), **_: Any) -> None:
         if code is None:
             raise MachineError("a RawModule needs its source in code=; a compiled file cannot be audited")
         self._launcher, self.code, self.options = launcher, code, options
 
     def compile(self, log_stream: object = None) -> None:
-        """Each kernel is compiled when it is first launched."""
+        """Does nothing, because each kernel is compiled at its first launch."""
 
     def get_function(self, name: str) -> _RawKernel:
         return _RawKernel(self._launcher, self.code, name, self.options)
@@ -108,7 +114,7 @@ def _is_device_array(value: object) -> bool:
 
 
 def _as_bytes(value: Any) -> bytes:
-    """As CuPy passes them: it never looks at the kernel's parameters."""
+    """The bytes that CuPy would pass for an argument. CuPy does not look at the kernel's parameters."""
     if value is None or _is_device_array(value) or torch.is_tensor(value):
         value = 0 if value is None else value.data_ptr() if torch.is_tensor(value) else value.data.ptr
     if isinstance(value, np.generic | np.ndarray):
@@ -121,7 +127,7 @@ def _as_bytes(value: Any) -> bytes:
 
 
 def _memory_of(array: Any) -> torch.Tensor:
-    """The bytes of the array that this one is a view of."""
+    """A byte tensor over the whole allocation that an array is a view of."""
     while hasattr(array.base, "strides"):
         array = array.base
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]

@@ -1,4 +1,4 @@
-"""C++ extensions. The host code is built once; each variant's kernels come from NVRTC."""
+"""Runs C++ extensions. nvcc builds the host code once, and NVRTC compiles each variant's kernels."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _launchers: list[Launcher] = []
 
 @contextlib.contextmanager
 def routed(launcher: Launcher) -> Iterator[None]:
+    """A context in which torch's `load` and `load_inline` give extensions that use the launcher."""
     from torch.utils import cpp_extension
 
     load = functools.partial(_load, cpp_extension.load)
@@ -75,7 +76,7 @@ def _load_inline(
 
 
 def _read_project(sources: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
-    """The sources, and the headers beside and below them, by their paths from a common folder."""
+    """Reads the sources and the headers in or below their common folder, by relative path."""
     paths = [Path(source).absolute() for source in sources]
     root = Path(os.path.commonpath([path.parent for path in paths]))
     paths += sorted(path for suffix in ("h", "cuh", "hpp", "inl") for path in root.rglob(f"*.{suffix}"))
@@ -98,7 +99,7 @@ def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
 
 
 def load_tvm_ffi(sources: Sequence[Path]) -> Any:
-    """An extension with TVM's bindings instead of torch's."""
+    """Builds and loads an extension that uses TVM's bindings instead of torch's."""
     import tvm_ffi.cpp
 
     def builder(module_name: str, paths: list[str], folder: Path) -> None:
@@ -127,7 +128,7 @@ def _tensors_in(value: object) -> list[torch.Tensor]:
 
 
 class _Allocations(private_api.DispatchMode):
-    """Sees the tensors that C++ code makes, which a kernel's pointers may then point into."""
+    """Records the tensors that C++ code creates, because a kernel's pointers may point into them."""
 
     def __init__(self, fill: int, arguments: object) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -142,6 +143,8 @@ class _Allocations(private_api.DispatchMode):
 
 
 class _Extension:
+    """A proxy for an extension module. It intercepts the kernel launches of each call."""
+
     def __init__(
         self,
         files: Mapping[str, str],
@@ -177,7 +180,7 @@ class _Extension:
                         for i, p in enumerate(nvrtc.compile_unit(unit).parameters)
                     ]
                     self._launcher.launch_cuda(unit, tuple(shape[:3]), tuple(shape[3:6]), shared, values)
-            except BaseException as error:  # it cannot pass through C++
+            except BaseException as error:  # an exception cannot pass through C++, so it is raised later
                 failures.append(error)
             return True
 
@@ -204,7 +207,7 @@ class _Extension:
 
 
 def _kernel_expression(signature: str) -> str:
-    """`scale<float>`, for `void (anonymous namespace)::scale<float>(float*, int)`."""
+    """Turns `void (anonymous namespace)::scale<float>(float*, int)` into `scale<float>`."""
     name, depth = signature.replace("(anonymous namespace)::", "").removeprefix("void "), 0
     for position, character in enumerate(name):
         depth += (character == "<") - (character == ">")

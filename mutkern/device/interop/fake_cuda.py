@@ -1,4 +1,4 @@
-"""Lets code that asks for CUDA run in the simulator: torch claims a GPU, and keeps tensors on the CPU."""
+"""Lets code that needs CUDA run in the simulator. torch reports a GPU, but keeps all tensors on the CPU."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from mutkern import monkeypatches
 from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
 from mutkern.private_api import active_torch_modes, default_device_of, parse_to_arguments, without_torch_modes
 
-# These would act on the claim, and start a CUDA that is not there.
+# These packages get the real answers. Otherwise they would try to initialise a GPU that does not exist.
 _PACKAGES_WITHOUT_FAKE = ("torch", "triton", "numba", "mutkern")
 _MEMORY_BYTES = 16 * 2**30
 _Generator = torch.Generator
 
 
 class NoOp:
-    """A stream, an event, a device's context, or the result of a call that has nothing to do."""
+    """A fake stream, event or device context, whose methods do nothing."""
 
     cuda_stream = ptr = 0
 
@@ -56,7 +56,11 @@ def _storage(tensor: torch.Tensor) -> Any:
 
 
 def _on_host(tensor: torch.Tensor) -> bool:
-    """Host memory is what gets marked, since gradients are made where no mode sees it."""
+    """Whether the external code takes this tensor to be in host memory.
+
+    Host tensors carry the mark, and not GPU tensors, because gradients are created where no torch mode sees
+    them.
+    """
     return hasattr(_storage(tensor), "mutkern_on_host")
 
 
@@ -84,7 +88,10 @@ _GETTERS: dict[Any, Any] = {
 
 
 class CudaOnCpu(TorchFunctionMode):
-    """It tracks which tensors the code takes to be on the GPU: a fallback for the others must stay one."""
+    """A torch mode that keeps tensors on the CPU, and tracks which of them the code takes to be CUDA.
+
+    Code with a fallback for CPU tensors must still use it for those.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -112,7 +119,7 @@ class CudaOnCpu(TorchFunctionMode):
 
 
 def _redirect_to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
-    """The call with the CPU in the place of a GPU, and the kind of device that it asked for."""
+    """Rewrites a call to use the CPU instead of a GPU. Also returns the device type that it asked for."""
     kwargs.pop("pin_memory", None)
     if func in (torch.Tensor.cuda, torch.Tensor.cpu):
         kwargs.clear()
@@ -131,6 +138,8 @@ def _redirect_to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
 
 
 class _GeneratorType(type(_Generator)):  # type: ignore[misc]
+    """The metaclass of the fake `torch.Generator`, which makes a CPU generator for any device."""
+
     def __call__(cls, device: Any = "cpu") -> torch.Generator:
         return _Generator()
 
@@ -182,6 +191,8 @@ def _constant(value: object) -> Callable[..., Any]:
 
 
 def _choose_by_caller(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a function that calls `fake` for external code, and `real` for torch and mutkern."""
+
     def answer(*args: Any, **kwargs: Any) -> Any:
         return (fake if _sees_fake_cuda(sys._getframe(1)) else real)(*args, **kwargs)
 
@@ -191,6 +202,7 @@ def _choose_by_caller(fake: Callable[..., Any], real: Callable[..., Any]) -> Cal
 
 @contextlib.contextmanager
 def fake_cuda() -> Iterator[None]:
+    """A context in which external code sees one GPU, whose properties are those of the simulator."""
     functions = {
         name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in _fake_functions().items()
     }
@@ -205,4 +217,5 @@ def fake_cuda() -> Iterator[None]:
 
 
 def real_or_fake_cuda() -> contextlib.AbstractContextManager[None]:
+    """A context that fakes a GPU only if torch has no real one."""
     return contextlib.nullcontext() if torch.cuda.is_available() else fake_cuda()

@@ -1,4 +1,4 @@
-"""CuPy cannot allocate without a GPU. In the simulator `import cupy` gives NumPy under CuPy's names."""
+"""A fake CuPy for the simulator, which is NumPy under CuPy's names. The real one cannot run without a GPU."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from mutkern.device.interop.fake_cuda import NoOp
 
 
 class ndarray(np.ndarray[Any, Any]):
+    """A NumPy array with the extra members of a CuPy array."""
+
     def get(self, *_: Any, **__: Any) -> Any:
         return np.array(self)
 
@@ -50,7 +52,7 @@ def _to_fake(value: Any) -> Any:
 
 def _returning_fakes(function: Callable[..., Any], is_random: bool) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        dtype = kwargs.pop("dtype", None) if is_random else None  # NumPy's samplers take none
+        dtype = kwargs.pop("dtype", None) if is_random else None  # NumPy's samplers take no dtype
         result = _to_fake(function(*args, **kwargs))
         return result if dtype is None else _to_fake(np.asarray(result, dtype))
 
@@ -58,6 +60,8 @@ def _returning_fakes(function: Callable[..., Any], is_random: bool) -> Callable[
 
 
 class _FakeModule(ModuleType):
+    """A module that takes each missing member from `backend`, and returns fake CuPy arrays."""
+
     def __init__(self, name: str, backend: object, is_random: bool = False, **overrides: Any) -> None:
         super().__init__(name)
         self._backend, self._is_random = backend, is_random
@@ -65,16 +69,14 @@ class _FakeModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._backend, name):
-            raise AttributeError(
-                f"without a GPU, NumPy stands in for CuPy, and has no {self.__name__}.{name}"
-            )
+            raise AttributeError(f"without a GPU, NumPy replaces CuPy, and it has no {self.__name__}.{name}")
         value = getattr(self._backend, name)
         is_function = callable(value) and (self._is_random or not isinstance(value, type))
         return _returning_fakes(value, self._is_random) if is_function else value
 
 
 def _asarray(values: Any, dtype: Any = None, order: Any = None) -> Any:
-    """What is on the device already is shared, and the rest copied."""
+    """As in CuPy, an array that is already on the device is shared, and any other is copied."""
     if isinstance(values, torch.Tensor):
         values = _to_fake(values.detach().numpy())
     return _to_fake(np.array(values, dtype, order=order, copy=None if isinstance(values, ndarray) else True))
@@ -82,6 +84,7 @@ def _asarray(values: Any, dtype: Any = None, order: Any = None) -> Any:
 
 @functools.cache
 def modules() -> dict[str, ModuleType]:
+    """The fake CuPy and its submodules, by name."""
     runtime = _FakeModule("cupy.cuda.runtime", None, getDeviceCount=lambda: 1, deviceSynchronize=NoOp)
     streams: dict[str, Any] = {"Stream": _Stream, "ExternalStream": _Stream, "get_current_stream": _Stream}
     parts: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""Builds the host code of a C++ extension with nvcc, once, with empty kernels and a hook on launches."""
+"""Builds the host code of a C++ extension once with nvcc, with empty kernels and a hook on each launch."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".c")
 _WRAPPED = ("__cudaRegisterFunction", "__cudaGetKernel", "__cudaLaunchKernel", "cudaLaunchKernel")
 LINKER_FLAGS = [f"-Wl,--wrap={name}" for name in _WRAPPED]
 
-# Is given the library's name, the paths of its sources, and a folder, in which it leaves NAME.so.
+# A builder takes a module name, the paths of the sources and a folder. It writes NAME.so to that folder.
 Builder = Callable[[str, list[str], Path], object]
 
 _ERROR_LINE = re.compile(r": (fatal )?error\b|\bld: cannot|undefined reference|nvcc fatal")
@@ -47,7 +47,7 @@ def require_tools(is_simulated: bool) -> None:
 
 
 def build(files: Mapping[str, str], settings: object, arch: int, builder: Builder) -> Path:
-    """The library. One worker builds it while the others wait."""
+    """Returns the path of the built shared object. One worker builds it while the others wait."""
     host_sources = {name: host_part(text) for name, text in files.items()}
     key = cache.digest(host_sources, HOOK, repr(settings), arch, versions())
     name = f"mutkern_{key[:16]}"
@@ -76,7 +76,7 @@ def build(files: Mapping[str, str], settings: object, arch: int, builder: Builde
 
 
 def first_error_line(log: str) -> str:
-    """The compiler's or linker's own words, from among a build's commands and summaries."""
+    """The first error message of the compiler or linker in a build log."""
     lines = log.strip().splitlines() or [""]
     return next((line.strip() for line in lines if _ERROR_LINE.search(line)), lines[0])
 
@@ -101,4 +101,5 @@ LAUNCH_CALLBACK = ctypes.CFUNCTYPE(
 
 @functools.cache
 def launcher_setter(path: Path) -> Any:
+    """The function of hook.cpp that sets the callback for a shared object's launches."""
     return ctypes.CDLL(str(path)).mutkern_set_launcher

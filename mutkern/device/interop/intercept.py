@@ -1,4 +1,4 @@
-"""Gives foreign code the CUDA that it expects, and sends the kernels that it launches to a runner."""
+"""Gives external code the CUDA that it expects, and sends the kernels that it launches to a runner."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from mutkern.private_api import tree_map_only, without_torch_modes
 
 @contextlib.contextmanager
 def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
+    """A context in which launches from CuPy and from C++ extensions go to the launcher."""
     texts = [text for _, text in program.sources]
     has_cuda = any(map(is_cuda, texts))
     with contextlib.ExitStack() as stack:
@@ -33,7 +34,10 @@ def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
 
 
 def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
-    """The program's `kernel`. It is handed CUDA tensors, real or pretended, wherever the caller's are."""
+    """Loads an external program, and returns its `kernel` function.
+
+    That function always receives copies of its inputs as CUDA tensors, which are fake in the simulator.
+    """
     library = PrivateLibrary(program.library)
     with library.importable(), intercept_launches(program, launcher):
         function = program.load()
@@ -45,7 +49,7 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         with library.importable(), intercept_launches(program, launcher):
             result = function(*copies)
         if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
-            torch.cuda.synchronize()  # losing a race to the copies below would be no credit to a checker
+            torch.cuda.synchronize()  # a race with the copies below would be a false detection
         with without_torch_modes():
             for x, copy in zip(inputs, copies, strict=True):
                 storage_bytes(x).copy_(storage_bytes(copy))

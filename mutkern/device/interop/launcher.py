@@ -1,4 +1,4 @@
-"""Launches that come as raw bytes and addresses, as they do from CuPy and from C++."""
+"""Helpers for launches whose arguments are raw bytes and addresses, as they are from CuPy and C++."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NVRTC_OPTIONS = re.compile(r"-[DU].|--?(use_fast_math|ftz|fmad|prec-div|prec-sq
 
 
 class Launcher(Protocol):
-    """What foreign code needs of a runner."""
+    """The part of a runner that the launches of external code need."""
 
     device: Device
 
@@ -33,7 +33,10 @@ class Launcher(Protocol):
 def make_unit(
     source: str, name: str, arch: int, options: Sequence[str], folders: Sequence[Path] = ()
 ) -> Unit:
-    """The source's own headers travel in it, so that they are part of its key and can be mutated."""
+    """Makes a compilation unit that contains the source's local headers.
+
+    The headers are then part of its cache key, and can be mutated.
+    """
     spaced = " ".join(options)
     folders = [*folders, *(Path(o[2:].strip()) for o in options if o.startswith("-I") and o[2:].strip())]
     folders += map(Path, re.findall(r"--include-path[= ](\S+)", spaced))
@@ -53,7 +56,10 @@ def _local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
 
 
 def as_argument(parameter: Parameter, data: bytes, memory: Iterable[torch.Tensor]) -> Any:
-    """What `bind` takes for these bytes. A pointer must point into one of the byte tensors in `memory`."""
+    """Converts raw bytes to an argument for `bind`.
+
+    A pointer must point into one of the byte tensors in `memory`.
+    """
     data = data[: 8 if parameter.pointer else parameter.size].ljust(parameter.size, b"\0")
     if not parameter.pointer:
         return Raw(data)
@@ -61,6 +67,6 @@ def as_argument(parameter: Parameter, data: bytes, memory: Iterable[torch.Tensor
         return None
     holders = [block for block in memory if 0 <= address - block.data_ptr() <= block.numel()]
     if not holders:
-        raise KernelCrash("a pointer among the kernel's arguments is to memory that no tensor holds")
+        raise KernelCrash("a pointer argument of the kernel does not point into any tensor")
     block = max(holders, key=lambda block: block.data_ptr())  # one may end where the next begins
     return Raw(block[address - block.data_ptr() :])

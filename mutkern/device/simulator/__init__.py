@@ -1,6 +1,7 @@
-"""Runs PTX on the CPU, a warp at a time.
+"""Runs PTX on the CPU, one warp at a time.
 
-`decode` turns a kernel into a table with a row for each instruction. `scheduler` walks the table:
-it owns branches, barriers and the order of warps. Every other instruction is a call to a handler,
-which `instructions/` defines in terms of `lanes` and `handlers` compiles on first use.
+`decode` turns a kernel into a table with one row for each instruction. `scheduler` and `warps` walk the
+table, and handle branches, barriers and the order of warps. Every other instruction is a call to a handler.
+The modules in `instructions/` define the handlers with the vector operations of `lanes`, and `handlers`
+compiles each to machine code on first use.
 """

@@ -36,7 +36,7 @@ _ORDERING = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "ct
 _CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "L2::64B", "L2::128B", "L2::256B", "L2::cache_hint")
 _EVICTION = ("L1::no_allocate", *(f"L1::evict_{when}" for when in ("normal", "unchanged", "first", "last")))
 
-# Given the lanes that may go ahead, and their host addresses.
+# Emits the access itself. It takes the lanes that passed the checks, and their host addresses.
 Access = Callable[[Lanes, Lanes], None]
 
 
@@ -68,9 +68,12 @@ def checked_access(
     lanes: Lanes | None = None,
     extent: Lanes | None = None,
 ) -> None:
-    """Addresses are aligned to `width`. By default the active lanes each reach that many bytes, in the
-    space that the opcode names."""
-    if width < 1:  # a predicate, of which the host would touch a whole byte
+    """Emits the checks of alignment and bounds for an address operand, and then the access.
+
+    An address must be a multiple of `width`. By default each active lane accesses `width` bytes, in the state
+    space that the opcode names. `lanes`, `extent` and `space` override those three.
+    """
+    if width < 1:  # a predicate has less than a byte, but the host would access a whole one
         raise op.unsupported()
     builder, active, reach = op.builder, lanes or op.active, extent.to(S64) if extent else width
     while op.take(*_ORDERING, *_CACHING, *_EVICTION):

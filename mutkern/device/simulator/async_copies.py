@@ -1,4 +1,4 @@
-"""A warp's cp.async copies, from when they are issued until they land in shared memory."""
+"""The queue of a warp's cp.async copies, from their issue until they land (arrive) in shared memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from numba import njit
 
 from mutkern.device.simulator.layout import PENDING_ADDRESS, SLOT_WORDS
 
-_CAPACITY = 128  # with more in flight, the oldest lands
+_CAPACITY = 128  # if more copies are in flight, the oldest one lands
 # A queue has a row for each copy: its lanes that have not landed, its size, the time at which it was
 # issued, and for each lane its group, address and four words. The last row holds the queue's two ends,
 # and the group that each lane is filling.
@@ -67,7 +67,7 @@ def land_issued_by(queue: Any, shared: Any, time: int) -> None:
 
 @njit(_nrt=False)
 def _land(copy: Any, shared: Any, lanes: int) -> None:
-    """`shared` is in words. The handler has checked the addresses."""
+    """Writes a copy to `shared`, which is an array of words. The handler has checked the addresses."""
     lanes &= copy[_LANES]
     copy[_LANES] &= ~lanes
     for lane in range(32):

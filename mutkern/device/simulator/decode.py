@@ -31,6 +31,8 @@ _BLOCK_BARRIERS = {
 
 @dataclass(frozen=True)
 class Decoded:
+    """A kernel in the form that the scheduler runs. `layout` names the columns of its table."""
+
     table: NDArray[np.int64]
     statements: list[str]  # the text of each row, for messages
     register_bytes: int
@@ -45,7 +47,11 @@ def decode(ptx: str) -> Decoded:
 
 @functools.lru_cache(maxsize=2**16)
 def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
-    """Guard, opcode and operands, each (value,) or a group as in `OperandKind`. Mutants share most lines."""
+    """Splits an instruction into guard, opcode and operands.
+
+    Each operand is (value,) or a group as in `OperandKind`. The result is cached, because mutants share most
+    lines.
+    """
     guard, opcode, text = syntax.split_instruction(statement)
     operands = []
     for operand in _OPERAND.findall(text):
@@ -61,7 +67,10 @@ def _split(statement: str) -> tuple[str, str, tuple[tuple[str, ...], ...]]:
 
 
 def _relies_on_fences(body: tuple[str, ...]) -> bool:
-    """True if it has global atomics, and neither orders stores by other means nor may poll for one."""
+    """Whether the blocks of a kernel may pass data to each other, ordered only by fences.
+
+    That is so if it has global atomics, no release operation, and no loop that may poll for a store.
+    """
     opcodes, labels = list[str](), dict[str, int]()
     for statement in body:
         if label := syntax.label_of(statement):
@@ -78,7 +87,7 @@ def _relies_on_fences(body: tuple[str, ...]) -> bool:
 
 
 class _Scope:
-    """What one pair of braces declares. Inline assembly reuses its names for registers and labels."""
+    """The registers and labels declared in one pair of braces. Inline assembly reuses such names."""
 
     def __init__(self, parent: _Scope | None) -> None:
         self.parent = parent
@@ -186,7 +195,7 @@ class _Decoder:
         self.statements.append(statement)
 
     def _member_mask(self, text: str) -> int:
-        """A register that holds the mask. A constant is first moved into a new one."""
+        """The offset of a register that holds the mask. A constant is moved into a new register."""
         operand_kind, field = self._value(text)
         if operand_kind != "int":
             return self._register(text)

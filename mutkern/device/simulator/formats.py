@@ -12,7 +12,7 @@ ROUNDERS = {"rn": "roundeven", "rna": "round", "rz": "trunc", "rm": "floor", "rp
 
 @dataclass(frozen=True)
 class Format:
-    """A value is computed on as a float32 or float64, and lies in a register as `storage`."""
+    """A floating-point format. Its values are computed as float32 or float64, and stored as `storage`."""
 
     exponent_bits: int
     fraction_bits: int
@@ -44,7 +44,7 @@ class Format:
         )
 
     def encode(self, value: Lanes) -> Lanes:
-        """The bits of a value that the format holds exactly. Below 64 bits a GPU has only one NaN."""
+        """The bits of a value that the format holds exactly. Below 64 bits, a GPU has only one NaN."""
         if self.storage.bits == 64:
             return value.to(F64).view(U64)
         single = value.to(F32)
@@ -56,7 +56,7 @@ class Format:
         return (word >> 32 - self.storage.bits).to(self.storage)
 
     def flush(self, value: Lanes) -> Lanes:
-        """Subnormals become zeros of the same sign."""
+        """Replaces each subnormal value by a zero of the same sign."""
         return where(abs(value) < self.smallest_normal, value * 0.0, value)
 
     def power_of_two(self, value: Lanes) -> Lanes:
@@ -64,7 +64,7 @@ class Format:
         return (value.view(U64) & 0x7FF << 52).view(F64).at_least(self.smallest_normal)
 
     def round(self, value: Lanes, mode: str) -> Lanes:
-        """The float64 that is `value` rounded to this format."""
+        """Rounds a value to this format, and returns it as a float64."""
         if self == SINGLE and mode == "rn":
             return value.to(F32).to(F64)
         value = value.to(F64)
@@ -80,7 +80,7 @@ class Format:
 
 @dataclass(frozen=True)
 class _Fp8Format(Format):
-    """An 8-bit format: a half with its low bits cut off, and for e4m3 another bias and no infinity."""
+    """An 8-bit format. It is an fp16 without its low bits. e4m3 also has another bias and no infinity."""
 
     @property
     def largest(self) -> float:
@@ -110,9 +110,10 @@ FORMATS |= {"e4m3": _Fp8Format(4, 3, Type("u", 8)), "e5m2": _Fp8Format(5, 2, Typ
 
 
 def sum_for_rounding(a: Lanes, b: Lanes, mode: str) -> Lanes:
-    """a + b in float64, such that rounding it to a narrower format is the same as rounding the exact sum.
+    """Computes a + b in float64, so that rounding it to a smaller format equals rounding the exact sum.
 
-    An inexact sum is moved to its neighbour with an odd last bit, which can never look like a tie.
+    This is rounding to odd: an inexact sum moves to its neighbour with an odd last bit, which never looks
+    like a tie.
     """
     total = a + b
     b_part = total - a

@@ -1,4 +1,4 @@
-"""Compiles each form of an instruction to machine code, once in a process."""
+"""Compiles each form of an instruction (opcode and operand kinds) to machine code, once per process."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _addresses: dict[InstructionForm, int] = {}
 
 
 def addresses(forms: Iterable[InstructionForm]) -> dict[InstructionForm, int]:
-    """Where the handlers of these forms are, among others."""
+    """Compiles the handlers that these forms still lack, and returns the addresses of all handlers."""
     module = ir.Module()
     names: dict[InstructionForm, str] = {}
     for form in forms:

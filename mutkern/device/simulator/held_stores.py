@@ -1,7 +1,7 @@
-"""Hides a block's stores from the blocks after it, unless a fence has published them.
+"""Hides a block's stores from later blocks, unless a fence has published them.
 
-The memory model allows that, and it is how a missing `__threadfence` shows. Stores take effect at once,
-and are taken back when the block ends.
+The memory model allows this, and it reveals a missing `__threadfence`. A store takes effect at once, is
+undone when its block ends, and is made again when the launch ends.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from numba.extending import intrinsic
 
 from mutkern.device.simulator.layout import PENDING_DATA, SLOT_WORDS
 
-# A log has a row for each stored word: its address on the host, and the value that is not in memory just now.
-# The last row counts those of ended blocks, and all. Stores beyond the capacity are simply visible.
+# The log has a row for each stored word: its host address, and the value that is not in memory at present.
+# The last row holds two counts: the stores of blocks that have ended, and all stores. Stores beyond the
+# capacity are not hidden.
 CAPACITY = 4096
 _ENDED, _ALL = range(2)
 
@@ -33,7 +34,7 @@ def _exchange(_: Any, address: Any, value: Any) -> Any:
 
 @njit(_nrt=False)
 def record(log: Any, registers: Any, lanes: int) -> None:
-    """The store's handler has staged the two halves of each checked address, and the old value."""
+    """Logs a store. Its handler has left the two halves of each address, and the old value, in registers."""
     for lane in range(32):
         if lanes >> lane & 1 and log[-1, _ALL] < len(log) - 1:
             pending, row = PENDING_DATA * SLOT_WORDS + lane, log[-1, _ALL]

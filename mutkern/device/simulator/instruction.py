@@ -1,4 +1,4 @@
-"""One form of an instruction, as its definition sees it: modifiers, and operands to read and write."""
+"""The interface through which the definition of an instruction reads its modifiers and operands."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from mutkern.device.simulator.lanes import (
 from mutkern.device.simulator.layout import SLOT_BYTES
 from mutkern.ptx.syntax import PtxError
 
-# An operand's shape. A single value is "pred", "!pred", "reg32", "reg64", "int", "single", "double" or
+# An operand's kind. A single value is "pred", "!pred", "reg32", "reg64", "int", "single", "double" or
 # "sink", and takes a column of the row. A group is ("{", values...), ("|", a, b) or ("[", base, "int").
 OperandKind: TypeAlias = "str | tuple[str, ...]"
 Definition = Callable[["Instruction"], None]
@@ -49,7 +49,10 @@ def defines(*names: str, integer: bool = True, floating: bool = True) -> Callabl
 
 
 class Instruction:
-    """A definition must take every modifier. One that is left over makes the instruction unsupported."""
+    """One form of an instruction, for which a definition emits LLVM code.
+
+    The definition must take every modifier. One that is left over makes the instruction unsupported.
+    """
 
     def __init__(self, opcode: str, operand_kinds: tuple[OperandKind, ...], function: Any) -> None:
         self.opcode = opcode
@@ -100,7 +103,7 @@ class Instruction:
         return FORMATS[self.types[0].removesuffix("x2")]
 
     def bits_type(self, position: int = 0) -> Type:
-        """The type at this position in the opcode; for a floating-point one, its bits."""
+        """The type at this position in the opcode. A floating-point type gives an integer of its size."""
         if position >= len(self.types):
             raise self.unsupported()
         name = self.types[position]
@@ -121,7 +124,7 @@ class Instruction:
         return self._operands[operand][0][0].endswith("pred")
 
     def read(self, operand: int, type: Type, part: int = 0) -> Lanes:
-        """The low bits of an operand, as an integer type or a predicate."""
+        """Reads the low bits of an operand, as an integer type or a predicate."""
         builder = self.builder
         operand_kind, field = self._field(operand, part)
         if operand_kind in ("pred", "!pred"):
@@ -156,7 +159,7 @@ class Instruction:
             raise self.unsupported()
 
     def write_internal(self, slot: int, value: Lanes, lanes: Lanes | None = None) -> None:
-        """Sets one of the registers through which a handler talks to the scheduler."""
+        """Sets one of the internal registers through which a handler passes data to the scheduler."""
         self._store(U64.element(slot * SLOT_BYTES), value, lanes or self.active)
 
     def read_internal(self, slot: int) -> Lanes:

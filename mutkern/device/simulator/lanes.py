@@ -29,7 +29,7 @@ class Type:
 
     @property
     def suffix(self) -> str:
-        """How LLVM spells the vector type in an intrinsic's name."""
+        """The name of the vector type in the names of LLVM intrinsics."""
         return f"v{WARP}{'f' if self.kind == 'f' else 'i'}{self.bits}"
 
     @property
@@ -63,7 +63,7 @@ def intrinsic(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any
 
 @dataclass(frozen=True)
 class _Splat:
-    """A constant that is the same in every lane. llvmlite's own would spell out all 32."""
+    """A constant that is the same in every lane. llvmlite's own constant would write out all 32 values."""
 
     type: Any
     text: str
@@ -107,9 +107,10 @@ def _comparison(relation: str) -> Callable[[Lanes, Operand], Lanes]:
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """Integers wrap, and a Python number takes the type of the other operand.
+    """A vector with one value for each lane.
 
-    As in LLVM, a shift by the width or more and a division by zero are undefined: callers rule them out.
+    Integers wrap around, and a Python number takes the type of the other operand. As in LLVM, a shift by the
+    width or more and a division by zero are undefined, so callers must rule them out.
     """
 
     builder: Any
@@ -143,7 +144,7 @@ class Lanes:
         return self.call("fabs") if self.type.kind == "f" else where(self < 0, -self, self)
 
     def compare(self, relation: str, other: Operand) -> Lanes:
-        """False where either side is NaN, for `!=` too."""
+        """Compares lane by lane. The result is false where either side is NaN, even for `!=`."""
         name = {"u": "icmp_unsigned", "s": "icmp_signed", "f": "fcmp_ordered"}[self.type.kind]
         return Lanes(
             self.builder, PRED, getattr(self.builder, name)(relation, self.value, self.like(other).value)
@@ -159,18 +160,18 @@ class Lanes:
         return where(self < limit, limit, self)
 
     def call(self, name: str, *others: Operand) -> Lanes:
-        """An LLVM intrinsic whose arguments and result all have this type, such as fma or floor."""
+        """Calls an LLVM intrinsic whose arguments and result all have this type, such as fma or floor."""
         arguments = [self.value, *(self.like(other).value for other in others)]
         return self.wrap(
             intrinsic(self.builder, f"llvm.{name}.{self.type.suffix}", self.type.vector, arguments)
         )
 
     def view(self, type: Type) -> Lanes:
-        """The same bits as another type."""
+        """Reinterprets the bits as another type."""
         return Lanes(self.builder, type, self.builder.bitcast(self.value, type.vector))
 
     def to(self, type: Type) -> Lanes:
-        """The same number as another type: rounded to nearest as a float, cut or saturated as an integer."""
+        """Converts to another type. A float is rounded to nearest, and an integer truncated or saturated."""
         source = self.type
         if source.kind == "f" and type.kind != "f":
             name = f"llvm.fpto{type.kind}i.sat.{type.suffix}.{source.suffix}"
@@ -192,7 +193,7 @@ class Lanes:
         )
 
     def ballot(self) -> Any:
-        """A predicate as one 32-bit scalar, a bit for each lane."""
+        """Packs a predicate into one 32-bit scalar, with one bit for each lane."""
         return self.builder.bitcast(self.value, U32.element)
 
     def any(self) -> Any:

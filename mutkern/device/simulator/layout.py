@@ -1,4 +1,4 @@
-"""The numbers on which the decoder, the handlers and the scheduler agree."""
+"""The table layouts and codes that the decoder, the handlers and the scheduler share."""
 
 # Columns of the instruction table. The operands follow: a register's byte offset, or a value.
 KIND, HANDLER, GUARD, GUARD_FLIP, EXTRA, SHUFFLE_MODE, SHUFFLED_REGISTER, OPERANDS = range(8)
@@ -6,9 +6,9 @@ NO_REGISTER = -1
 
 # Kinds of row. EXTRA holds a branch's target, or the register with a warp instruction's member mask.
 PLAIN, BRANCH, EXIT, BARRIER, WARP_BARRIER, WARP_EXCHANGE, GLOBAL_LOAD = range(7)
-# For these it holds the bytes of a copy, and the number of groups that may stay pending.
+# EXTRA holds the size of a copy in bytes, or the number of groups that a wait leaves pending.
 ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(7, 10)
-# Only in a kernel whose blocks may hand data to each other.
+# HELD_STORE appears only in a kernel whose blocks may pass data to each other.
 HELD_STORE, FENCE = range(10, 12)
 
 # How a handler, a warp or a whole launch ended.
@@ -24,10 +24,10 @@ SPECIAL_REGISTERS = (
     "%dynamic_smem_size",
     "all lanes",  # the usual member mask
 )
-# The slots after those. In them a cp.async or a held store leaves what the scheduler needs of it.
+# Internal registers follow. In these, a cp.async or a held store leaves its data for the scheduler.
 PENDING_ADDRESS = len(SPECIAL_REGISTERS)
 PENDING_DATA = PENDING_ADDRESS + 1
-# What lanes offer that wait at another shuffle than the one being run. Otherwise zero.
+# The values of the lanes that wait at a different shuffle from the one that is running. Otherwise zero.
 SHUFFLE_INPUT = PENDING_DATA + 4
 FIRST_FREE_SLOT = SHUFFLE_INPUT + 1
 

@@ -38,7 +38,7 @@ from mutkern.words import duration
 
 Bytes = NDArray[np.uint8]
 
-# Of one launch. The steps are those of all warps together, and limit only an original.
+# The limits of one launch. The steps are those of all warps together, and apply only to an original.
 MAX_BYTES, MAX_BLOCKS, MAX_STEPS = 2**32, 2**26, 2**32
 _STEPS_PER_SECOND = 3e7
 _MAX_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
@@ -58,14 +58,16 @@ _FAILURES: dict[int, tuple[type[BaseException], str]] = {
 
 
 class Simulator:
+    """Runs kernels on the CPU. docs/devices.md lists what it supports and how it differs from a GPU."""
+
     is_simulated = True
     shared_limit = SIMULATED_SHARED_LIMIT
     timing = scheduler.Timing()
 
     def __init__(self, arch: int) -> None:
         self.arch = arch
-        # For each fill byte, memory that holds nothing else. Filling guard bands anew would take longer
-        # than most launches do.
+        # For each fill byte, a block of memory that holds only that byte. It is reused, because filling
+        # the guard bands again would take longer than most launches.
         self._clean: dict[int, Bytes] = {}
 
     def is_broken(self) -> bool:
@@ -133,7 +135,7 @@ class Simulator:
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int
     ) -> NDArray[np.uint32]:
-        """For each resident block: shared memory, followed by each thread's local memory."""
+        """Allocates shared memory, followed by each thread's local memory, for each resident block."""
         used = code.symbols.ends["shared"] + dynamic
         reserved = layout.RESERVED_SHARED_BYTES
         allotted = reserved + allocated_shared_bytes(used - reserved, self.shared_limit)
@@ -150,6 +152,7 @@ class Simulator:
     def _map_buffers(
         self, regions: NDArray[np.int64], buffers: list[torch.Tensor], fill: int
     ) -> tuple[Bytes, list[torch.Tensor]]:
+        """Copies the buffers between guard bands. Returns the whole memory and the copies in it."""
         sizes = [round_up(guard_before(buffer) + buffer.numel() + GUARD_BYTES, 64) for buffer in buffers]
         if len(global_memory := self._clean.pop(fill, _aligned(0))) < sum(sizes):
             global_memory = _aligned(sum(sizes) * 9 // 8)
@@ -165,7 +168,7 @@ class Simulator:
 
 
 def compile_scheduler() -> None:
-    """Numba compiles on the first call, or loads from its cache. A kernel that does nothing triggers that."""
+    """Runs an empty kernel, which makes Numba compile the scheduler or load it from its cache."""
     idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
     with cache.checked_folder(scheduler.CACHE_FOLDER):
         Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), RunOptions(), Trace())
@@ -190,7 +193,10 @@ def _too_long(name: str, steps: int) -> TooLarge:
 
 
 def _resident_blocks(launch: Launch, register_bytes: int) -> int:
-    """As on a GPU, fewer of a kernel with many registers. Here they would overflow the host's cache."""
+    """The number of blocks that run at the same time.
+
+    As on a GPU, it is lower for a kernel with many registers. Here they would overflow the CPU's cache.
+    """
     return min(math.prod(launch.grid), _MAX_RESIDENT_BLOCKS, max(1, _REGISTER_FILE_BYTES // register_bytes))
 
 
@@ -220,7 +226,7 @@ def _aligned(size: int) -> Bytes:
 
 @contextlib.contextmanager
 def _host_keeps_subnormals() -> Iterator[None]:
-    """A checker may have told this CPU to flush them, which must not change what a kernel computes."""
+    """Turns off the CPU's flush-to-zero mode, which a checker may have turned on."""
     flushing = sys.float_info.min / 2 == 0
     torch.set_flush_denormal(False)
     try:

@@ -22,9 +22,9 @@ SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuf
 
 
 class Timing(NamedTuple):
-    """The ordinary schedule, in ticks of one instruction. Each spread is the top of a uniform draw.
+    """The parameters of the ordinary schedule, in ticks of one instruction.
 
-    benchmarks/calibrate.py chose these.
+    Each spread is the upper end of a uniform random delay. benchmarks/calibrate.py chose the values.
     """
 
     lead: int = 6  # how far a warp may get ahead of the others in one turn
@@ -33,7 +33,7 @@ class Timing(NamedTuple):
     load_spread: int = 10
 
 
-# A cap on an adversarial turn lets a warp that polls a flag give way.
+# A turn is limited even in an adversarial schedule, so that a warp that polls a flag lets the others run.
 _ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
 _STEPS_FOR_AN_ESTIMATE = 2**24
 
@@ -89,7 +89,10 @@ def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_
 
 @njit(_nrt=False)
 def _pass_barrier(states: Any, spread: int, generator: Any) -> bool:
-    """Lets the threads go on if all have left or reached a barrier. True if any warp can run."""
+    """Releases a block's barrier if all its threads have reached it or exited.
+
+    Returns whether any warp can run.
+    """
     latest = 0
     for state in states:
         if state[ACTIVE] != 0:
@@ -105,7 +108,10 @@ def _pass_barrier(states: Any, spread: int, generator: Any) -> bool:
 
 @njit(_nrt=False)
 def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
-    """Of the warps that can run: its block, its number, its clock, and the next clock after that."""
+    """Finds the runnable warp with the lowest clock.
+
+    Returns its block, its number, its clock, and the second lowest clock.
+    """
     block, warp, earliest, next_earliest = 0, 0, _NEVER, _NEVER
     for b in range(blocks):
         for w in range(states.shape[1]):
@@ -119,7 +125,7 @@ def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
 
 @njit(_nrt=False)
 def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
-    """The status, and on failure the row."""
+    """Runs the resident blocks to their end. Returns the status, and the row of a failure."""
     states = machine[1]
     for slot in range(blocks):
         for state in states[slot]:
@@ -166,9 +172,10 @@ def run_grid(
     limit: int,
     total_limit: float,
 ) -> tuple[int, int, int]:
-    """The status, the row at which a warp failed, and the most steps that a warp took.
+    """Runs all blocks. Returns the status, the row of a failure, and the largest step count of a warp.
 
-    If the first blocks show that all warps together would take more steps than `budget`, it is that estimate.
+    If the first blocks show that all warps together would take more than `total_limit` steps, the status is
+    TOO_LONG and the step count is that estimate.
 
     `registers` and `scratch` have a row for each resident block. `scratch` is the shared and local memory
     in words, which each block finds filled with the byte `fill`.

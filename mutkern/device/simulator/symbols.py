@@ -13,7 +13,7 @@ _MAX_BYTES = 2**26
 
 
 def parse_number(text: str) -> tuple[str, int]:
-    """An operand shape ("int", "single" or "double") and the bits."""
+    """Parses a PTX literal into its operand kind ("int", "single" or "double") and its bits."""
     prefix = text[:2].lower()
     try:
         if prefix in ("0f", "0d"):

@@ -1,8 +1,9 @@
-"""Runs one warp for a turn: branches, divergence, and waiting for other lanes.
+"""Runs one warp for one turn, and handles branches, divergence and waiting for other lanes.
 
-Lanes that branch apart are parked, and the group at the lowest row runs until it catches up with
-another. Or they stay apart, as independent thread scheduling allows: then the highest group runs for
-as long as it can. Warp instructions and barriers hold lanes until their partners have arrived.
+When lanes diverge, they are parked (suspended), and the group at the lowest row runs until it reaches another
+group. In the shuffled schedule the groups stay apart, as independent thread scheduling allows, and the group
+at the highest row runs for as long as it can. Warp instructions and barriers hold lanes until their partners
+have arrived.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from mutkern.device.simulator.handlers import SIGNATURE
 # A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes,
 ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(8)
 # its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
-# whether the released lanes have made their offers, and the row of each parked lane.
+# whether the shuffle inputs of the released lanes are set, and the row of each parked lane.
 STEPS, CLOCK, _OVERLAP, _APART, _SHUFFLE_INPUT_SET, _PARKED = range(8, 14)
 STATE_SIZE = _PARKED + 32
 _NOWHERE = 2**62
@@ -46,7 +47,7 @@ def _park(state: Any, lanes: int, row: int) -> None:
 
 @njit(_nrt=False)
 def _pick(state: Any) -> int:
-    """With every lane parked, makes the next group that can run active, if there is one."""
+    """Activates the next group of lanes that can run, if there is one. All lanes must be parked."""
     free = state[ALIVE] & ~state[_AT_BARRIER]
     runnable = free & ~state[_STALLED]
     if runnable == 0 and free != 0:
@@ -81,7 +82,7 @@ def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, a
 
 @njit(_nrt=False)
 def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) -> int:
-    """Lanes may meet at different shuffles of one mode, and then read what the others have offered."""
+    """Collects the values of lanes that wait at different shuffles of the same mode."""
     state[_SHUFFLE_INPUT_SET] = 1
     for lane in range(32):
         if state[_RELEASED] >> lane & 1:
@@ -187,7 +188,10 @@ def run_turn(
 
 @njit(_nrt=False)
 def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: bool) -> None:
-    """`shape` is the grid, the block and the dynamic shared bytes. The order is that of SPECIAL_REGISTERS."""
+    """Resets a warp, and sets its special registers in the order of SPECIAL_REGISTERS.
+
+    `shape` is the grid, the block and the size of dynamic shared memory.
+    """
     gx, gy, gz, bx, by, bz, dynamic = shape
     for i in range(len(registers)):
         registers[i] = 0

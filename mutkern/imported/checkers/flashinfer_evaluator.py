@@ -27,7 +27,7 @@ DEVICE = "cuda:0"
 def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(origin := problem.reference, Reference):
         raise MutkernError(
-            "this checker takes only FlashInfer-Bench definitions; `flashinfer_bench` follows it on any"
+            "this checker takes only FlashInfer-Bench definitions; for others, use `flashinfer_bench`"
         )
     definition = Definition.model_validate(origin.definition)
     evaluator = resolve_evaluator(definition)

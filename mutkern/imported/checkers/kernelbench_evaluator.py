@@ -1,6 +1,6 @@
-"""KernelBench's own `eval_kernel_against_ref`, with the five trials that its scripts ask for.
+"""Runs KernelBench's own `eval_kernel_against_ref`, with the five trials that its scripts use.
 
-The solution that it is given is a `ModelNew` which calls the variant, so no mutant costs it a build.
+The evaluator gets a `ModelNew` that calls the variant, so it does not have to build each mutant.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class ModelNew(torch.nn.Module):
 
 def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(problem.reference, Reference):
-        raise MutkernError("this checker takes only KernelBench problems; `kernelbench` follows it on any")
+        raise MutkernError("this checker takes only KernelBench problems; for others, use `kernelbench`")
     with monkeypatches.torch_mutkern_variant(kernel), real_or_fake_cuda():
         result = eval_kernel_against_ref(
             problem.reference.source,

@@ -1,4 +1,4 @@
-"""atom and red. The lanes of a warp take their turns from the lowest up."""
+"""The instructions atom and red. The lanes of a warp update memory one at a time, from the lowest up."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import FLOAT_TYPES, Instruction, defines
 from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, first_lane, loop_over_lanes, where
 
-# From the value in memory and the operand, the value to leave there.
+# Each takes the value in memory and the operand, and gives the new value.
 INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
     "add": operator.add,
     "and": operator.and_,
@@ -64,7 +64,7 @@ def _float_addition(op: Instruction, address: int, given: Lanes) -> Callable[[La
     in_shared = region.equals(layout.SHARED) | any(m.startswith("shared") for m in op.modifiers)
 
     def flushed(value: Lanes) -> Lanes:
-        """Single precision loses its subnormals, but only in global memory."""
+        """Flushes fp32 subnormals, as a GPU does in global memory but not in shared memory."""
         return where(in_shared, value, format.flush(value)) if format == SINGLE else value
 
     def add(old: Lanes) -> Lanes:

@@ -8,7 +8,7 @@ from mutkern.device.simulator.lanes import U32, U64, Lanes, Type, where
 
 @defines("mov")
 def move(op: Instruction) -> None:
-    """Also packs `{a, b}` into one register and unpacks one into it, lowest part first."""
+    """Copies a value. It also packs `{a, b}` into one register or unpacks one, lowest part first."""
     whole = op.bits_type()
     value = None
     piece = Type("u", whole.bits // op.part_count(1))
@@ -44,7 +44,7 @@ def truth_table(op: Instruction) -> None:
 
 
 def _shift_left(value: Lanes, count: Lanes) -> Lanes:
-    """A count beyond the width shifts everything out."""
+    """Shifts left. A count beyond the width gives zero."""
     top = value.type.bits - 1
     return where(count > top, 0, value << count.at_most(top).to(value.type))
 

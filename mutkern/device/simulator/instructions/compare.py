@@ -32,7 +32,7 @@ def _compare(op: Instruction) -> Lanes:
 
 @defines("setp")
 def set_predicate(op: Instruction) -> None:
-    """`p|q` as the destination also takes the opposite result."""
+    """Compares two values. With `p|q` as the destination, q receives the opposite result."""
     holds = _compare(op)
     results = [holds, ~holds][: op.part_count(0)]
     if combine := op.take("and", "or", "xor"):

@@ -42,7 +42,7 @@ def _integer_to_integer(op: Instruction) -> Lanes:
 
 
 def _read_number(op: Instruction, operand: int, flushes: bool) -> Lanes:
-    """As a float64 that rounds to the target as the exact value would."""
+    """Reads an operand as a float64 that rounds to the target type as the exact value would."""
     bits = op.read(operand, op.bits_type(1))
     if format := FORMATS.get(op.types[1]):
         value = format.decode(bits)
@@ -59,7 +59,7 @@ def _float_to_integer(value: Lanes, target: Type, source: str) -> Lanes:
 
 
 def _to_floats(op: Instruction, values: list[Lanes], flushes: bool) -> Lanes:
-    """For an x2 target, the first source goes to the upper half."""
+    """Rounds and packs the results. For an x2 target, the first source goes to the upper half."""
     format, packed = op.format, op.bits_type(0)
     mode = op.take(*ROUNDERS) or "rn"
     if format == DOUBLE and mode != "rn" and op.types[1] in ("s64", "u64"):

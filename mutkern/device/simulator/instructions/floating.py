@@ -87,7 +87,7 @@ def reciprocal_or_root(op: Instruction) -> None:
 
 
 def _exp2(x: Lanes) -> Lanes:
-    """A polynomial, good to 1e-12: the host's library would be called once for each lane."""
+    """Computes 2^x to 1e-12 by a polynomial. The C library would be called once for each lane."""
     x = x.at_least(-200.0).at_most(200.0)
     whole = x.call("roundeven")
     result = x.like(0.0)

@@ -16,7 +16,7 @@ from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, WARP, Lanes, Type, where
 
 _LANES = range(WARP)
-# An H100 lines the terms of a sum up with the largest, and cuts each off this many bits below it.
+# An H100 aligns the terms of a sum with the largest one, and truncates each this many bits below it.
 _KEPT_BITS = 25
 
 
@@ -115,7 +115,7 @@ def _elements(op: Instruction, operand: int) -> list[Lanes]:
 
 
 def _power(value: Lanes, format: Format) -> Lanes:
-    """Two to the exponent that the value is stored with; zero for zero."""
+    """Two to the power of the value's stored exponent, or zero if the value is zero."""
     return where(value.equals(0.0), 0.0, format.power_of_two(value).at_most(2.0**200))
 
 

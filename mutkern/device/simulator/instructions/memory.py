@@ -9,7 +9,10 @@ from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcas
 
 
 def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
-    """A gather is slow on the host, so the two commonest patterns avoid it: one address, and a row."""
+    """Loads one value for each lane.
+
+    A gather is slow on the CPU, so two common patterns avoid it: one address, and consecutive addresses.
+    """
     builder = op.builder
     result = builder.alloca(type.vector)
     first = builder.extract_element(addresses.value, first_lane(builder, lanes.ballot()))
@@ -43,7 +46,7 @@ def load(op: Instruction) -> None:
 @defines("st")
 def store(op: Instruction) -> None:
     type, count = op.bits_type(), _vector_length(op, 1)
-    held = op.take("held")  # the decoder's mark
+    held = op.take("held")  # the decoder adds this modifier; see held_stores
     if held and (type.bits, count) != (32, 1):
         raise op.unsupported()
 
@@ -58,7 +61,7 @@ def store(op: Instruction) -> None:
 
 @defines("cp")
 def start_async_copy(op: Instruction) -> None:
-    """Reads the source now. The scheduler takes the data from the staging registers, and lands it later."""
+    """Reads the source of a cp.async into internal registers. The scheduler writes it later."""
     for choices in (("async",), ("ca", "cg"), ("shared", "shared::cta"), ("global",)):
         op.require(*choices)
     size = int(op.require("4", "8", "16"))  # the decoder has added it to the opcode

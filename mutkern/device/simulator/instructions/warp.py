@@ -80,7 +80,7 @@ def _members(op: Instruction) -> Lanes:
 def _over_members(
     op: Instruction, values: Lanes, start: Lanes, combine: Callable[[Lanes, Lanes, Lanes], Lanes]
 ) -> Lanes:
-    """Folds in each member's value and bit. Lanes may name different members."""
+    """Folds `combine` over the value and bit of each member lane. Each lane has its own member mask."""
     members, total = _members(op), start
     for lane in range(WARP):
         bit = members.like(1 << lane)
