@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mutkern import cache
-from mutkern.compile import nvrtc
+from mutkern.compile import nvrtc, prelude
 from mutkern.compile.kernel import CompileError
 from mutkern.corpus.loader import load_corpus
 from mutkern.device.arguments import bind
@@ -147,3 +147,18 @@ def test_a_wrong_argument_is_named(position, value, complaint):
     arguments[position : position + 1] = [value]
     with pytest.raises(TypeError, match=complaint):
         pack(*arguments)
+
+
+def test_device_code_that_was_written_for_nvcc_finds_its_part_of_std():
+    source = """
+    template <class T> using limits = std::numeric_limits<T>;
+    static_assert(limits<float>::min() == 0x1p-126f && limits<float>::epsilon() == 0x1p-23f);
+    static_assert(limits<float>::lowest() == -0x1.fffffep127f && limits<float>::infinity() > 0x1p200);
+    static_assert(limits<double>::min() == 0x1p-1022 && limits<double>::epsilon() == 0x1p-52);
+    static_assert(limits<double>::lowest() == -0x1.fffffffffffffp1023);
+    static_assert(limits<int>::lowest() == -0x80000000ll && limits<int>::max() == 0x7fffffff);
+    static_assert(std::min(1, 2) == 1 && std::max(1, 2) == 2 && __LINE__ == 8);
+    __global__ void k(float* x, std::int64_t n) { *x = std::isnan(*x) ? n : std::sqrt(*x); }
+    """
+    kernel = nvrtc.compile_unit(nvrtc.Unit("k.cu", prelude.standard_library(source) + source, "k", 89))
+    assert [str(parameter) for parameter in kernel.parameters] == ["pointer to float32", "int64"]

@@ -148,7 +148,7 @@ def _parameters(signature: syntax.Variable) -> tuple[Parameter, ...]:
 
 
 def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str]]:
-    headers = dict((*prelude.STANDARD_HEADERS, *unit.headers))
+    headers = prelude.STANDARD_HEADERS | dict(unit.headers)
     header_names, header_texts = [n.encode() for n in headers], [t.encode() for t in headers.values()]
     program = _checked(
         nvrtc.nvrtcCreateProgram(source.encode(), b"batch.cu", len(headers), header_texts, header_names)

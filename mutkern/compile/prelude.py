@@ -55,53 +55,30 @@ typedef unsigned long uint64_t; typedef unsigned long uintptr_t;
 #define M_2_SQRTPI 1.12837916709551257390
 """
 _C_LIBRARY = ("stdint", "stddef", "stdio", "float", "limits", "math", "assert")
-STANDARD_HEADERS = (
-    ("mutkern_standard.h", STANDARD_NAMES),
-    *(
-        (header, '#include "mutkern_standard.h"\n')
-        for header in (
-            "cuda.h",
-            "cuda_runtime.h",
-            *(f"{n}.h" for n in _C_LIBRARY),
-            *(f"c{n}" for n in _C_LIBRARY),
-        )
-    ),
-)
+_HEADER_NAMES = ("cuda.h", "cuda_runtime.h", *(f"{n}.h" for n in _C_LIBRARY), *(f"c{n}" for n in _C_LIBRARY))
+STANDARD_HEADERS = dict.fromkeys(_HEADER_NAMES, '#include "mutkern_standard.h"\n')
+STANDARD_HEADERS["mutkern_standard.h"] = STANDARD_NAMES
 
-_MATH_FUNCTIONS = (
-    "abs fabs exp exp2 log log2 log1p expm1 sqrt pow tanh erf floor ceil round sin cos fma fmin fmax"
+_NAMES_IN_STD = (
+    "abs fabs exp exp2 log log2 log1p expm1 sqrt pow tanh erf floor ceil round sin cos fma fmin fmax "
+    "isnan isinf isfinite size_t int32_t int64_t"
 )
-_LIMITS = {
-    "float": ("1.17549435e-38f", "3.40282347e38f", "-max()", "1.19209290e-7f", "INFINITY"),
-    "double": (
-        "2.2250738585072014e-308",
-        "1.7976931348623157e308",
-        "-max()",
-        "2.220446049250313e-16",
-        "INFINITY",
-    ),
-    "int": ("-2147483647 - 1", "2147483647", "min()", "0", "0"),
-}
+_STD = """
+template <class T> constexpr __device__ T min(T a, T b) { return b < a ? b : a; }
+template <class T> constexpr __device__ T max(T a, T b) { return a < b ? b : a; }
+template <class T> struct numeric_limits;
+#define MUTKERN_LIMIT(T, name, value) static constexpr __device__ T name() { return value; }
+#define MUTKERN_LIMITS(T, a, b, c, d, e) template <> struct numeric_limits<T> { MUTKERN_LIMIT(T, min, a) \\
+  MUTKERN_LIMIT(T, max, b) MUTKERN_LIMIT(T, lowest, c) MUTKERN_LIMIT(T, epsilon, d) \\
+  MUTKERN_LIMIT(T, infinity, e) };
+MUTKERN_LIMITS(float, FLT_MIN, FLT_MAX, -max(), FLT_EPSILON, INFINITY)
+MUTKERN_LIMITS(double, 2.2250738585072014e-308, DBL_MAX, -max(), 2.220446049250313e-16, INFINITY)
+MUTKERN_LIMITS(int, INT_MIN, INT_MAX, min(), 0, 0)
+"""
 
 
 def standard_library(source: str) -> str:
     """The parts of `std` that device code for nvcc may use. They go before the source's first line."""
-    lines = ["#include <cuda_runtime.h>"]
-    if "std::" in source:
-        lines += ["namespace std {", *(f"using ::{name};" for name in _MATH_FUNCTIONS.split())]
-        lines += [
-            f"using ::{name};" for name in ("isnan", "isinf", "isfinite", "size_t", "int32_t", "int64_t")
-        ]
-        lines += [
-            "template <class T> constexpr __device__ T min(T a, T b) { return b < a ? b : a; }",
-            "template <class T> constexpr __device__ T max(T a, T b) { return a < b ? b : a; }",
-            "template <class T> struct numeric_limits;",
-        ]
-        for kind, values in _LIMITS.items():
-            limits = dict(zip(("min", "max", "lowest", "epsilon", "infinity"), values, strict=True))
-            members = (
-                f"static constexpr __device__ {kind} {n}() {{ return {v}; }}" for n, v in limits.items()
-            )
-            lines.append(f"template <> struct numeric_limits<{kind}> {{ {' '.join(members)} }};")
-        lines.append("}")
-    return "\n".join((*lines, "#line 1\n"))
+    imports = " ".join(f"using ::{name};" for name in _NAMES_IN_STD.split())
+    namespace = f"namespace std {{ {imports}{_STD}}}\n" if "std::" in source else ""
+    return f"#include <cuda_runtime.h>\n{namespace}#line 1\n"

@@ -44,11 +44,8 @@ class Pattern:
         run = [node]
         if len(self.nodes) > 1 and node.parent is not None:
             siblings = node.parent.children
-            run = [
-                other
-                for other in siblings[siblings.index(node) :][: len(self.nodes)]
-                if other.role == node.role
-            ]
+            following = siblings[siblings.index(node) :][: len(self.nodes)]
+            run = [other for other in following if other.role == node.role]
         if source.is_statement(node) == self.is_statements and not any(part.broken for part in run):
             yield from _match_list(source, self.nodes, run, Match(known or {}, {}), top=True)
 
@@ -68,18 +65,16 @@ def is_variadic(node: Node) -> bool:
 def same_code(a: Node, b: Node) -> bool:
     if a.token is not None or b.token is not None:
         return a.token == b.token
-    return (
-        a.kind == b.kind
-        and len(a.children) == len(b.children)
-        and all(map(same_code, a.children, b.children))
-    )
+    return a.kind == b.kind and _same_nodes(a.children, b.children)
+
+
+def _same_nodes(a: list[Node], b: list[Node]) -> bool:
+    return len(a) == len(b) and all(map(same_code, a, b))
 
 
 def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
     earlier = match.bound.get(name)
-    if name == "_" or (
-        earlier is not None and len(earlier) == len(nodes) and all(map(same_code, earlier, nodes))
-    ):
+    if name == "_" or (earlier is not None and _same_nodes(earlier, nodes)):
         yield match
     elif earlier is None:
         yield Match({**match.bound, name: nodes}, match.counterpart)
@@ -87,16 +82,14 @@ def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
 
 def _match(source: ParsedFile, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
     name = placeholder(pattern)
-    if name is None and (
-        pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)
-    ):
+    differs = pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)
+    if name is None and differs:
         return
     match = Match(match.bound, {**match.counterpart, pattern: node})
+    wants_statement = pattern.kind in _STATEMENT_WRAPPERS
     if name is None:
         yield from _match_list(source, pattern.children, node.children, match)
-    elif source.is_statement(node) == (pattern.kind in _STATEMENT_WRAPPERS) and not node.kind.startswith(
-        "Arg"
-    ):
+    elif source.is_statement(node) == wants_statement and not node.kind.startswith("Arg"):
         yield from _bind(match, name, [node])
 
 

@@ -85,9 +85,10 @@ class Form:
     def _accepts(self, source: ParsedFile, site: Node, match: Match) -> bool:
         bound = {**match.bound, SITE: [site]}
 
-        def occurs(pattern: Pattern, name: str) -> bool:
-            inside = (node for top in bound[name] for node in top.walk())
-            return any(any(pattern.matches(source, node, match.bound)) for node in inside)
+        def occurrences(table: Mapping[str, tuple[Pattern, ...]]) -> Iterator[bool]:
+            for name, patterns in table.items():
+                inside = [node for top in bound[name] for node in top.walk()]
+                yield from (any(any(p.matches(source, n, match.bound)) for n in inside) for p in patterns)
 
         def is_like(name: str, globs: tuple[str, ...]) -> bool:
             return any(fnmatch.fnmatchcase(_text(source, bound[name]), glob) for glob in globs)
@@ -100,10 +101,8 @@ class Form:
                 for name, wanted in self.when.items()
                 for n in bound[name]
             )
-            and all(occurs(pattern, name) for name, patterns in self.contains.items() for pattern in patterns)
-            and not any(
-                occurs(pattern, name) for name, patterns in self.lacks.items() for pattern in patterns
-            )
+            and all(occurrences(self.contains))
+            and not any(occurrences(self.lacks))
         )
 
 

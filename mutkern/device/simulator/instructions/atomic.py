@@ -10,16 +10,13 @@ from mutkern.device.simulator import layout
 from mutkern.device.simulator.access import checked_access
 from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import FLOAT_TYPES, Instruction, defines
+from mutkern.device.simulator.instructions.integer import OPERATIONS
 from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, first_lane, loop_over_lanes, where
 
 # Each takes the value in memory and the operand, and gives the new value.
 INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
     "add": operator.add,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "min": Lanes.at_most,
-    "max": Lanes.at_least,
+    **{name: OPERATIONS[name] for name in ("and", "or", "xor", "min", "max")},
     "exch": lambda old, given: given,
     "inc": lambda old, given: where(old >= given, 0, old + 1),
     "dec": lambda old, given: where(old.equals(0) | (old > given), given, old - 1),

@@ -1,4 +1,4 @@
-"""Moves, logic, shifts and bit fields."""
+"""Moves, truth tables, shifts and bit fields."""
 
 from __future__ import annotations
 
@@ -19,18 +19,6 @@ def move(op: Instruction) -> None:
     piece = Type("u", whole.bits // op.part_count(0))
     for i in range(op.part_count(0)):
         op.write((value >> i * piece.bits).to(piece), i)
-
-
-@defines("and", "or", "xor", floating=False)
-def logic(op: Instruction) -> None:
-    a, b = op.sources(op.bits_type())
-    op.write(a & b if op.name == "and" else a | b if op.name == "or" else a ^ b)
-
-
-@defines("not", "brev", floating=False)
-def invert(op: Instruction) -> None:
-    (a,) = op.sources(op.bits_type())
-    op.write(~a if op.name == "not" else a.call("bitreverse"))
 
 
 @defines("lop3", floating=False)

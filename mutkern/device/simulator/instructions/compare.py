@@ -6,6 +6,7 @@ import math
 
 from mutkern.device.simulator.formats import FORMATS
 from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
+from mutkern.device.simulator.instructions.integer import OPERATIONS
 from mutkern.device.simulator.lanes import PRED, Lanes, where
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -37,7 +38,7 @@ def set_predicate(op: Instruction) -> None:
     results = [holds, ~holds][: op.part_count(0)]
     if combine := op.take("and", "or", "xor"):
         c = op.read(3, PRED)
-        results = [r & c if combine == "and" else r | c if combine == "or" else r ^ c for r in results]
+        results = [OPERATIONS[combine](r, c) for r in results]
     for part, result in enumerate(results):
         op.write(result, part)
 

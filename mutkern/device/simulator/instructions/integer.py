@@ -1,9 +1,22 @@
-"""Integer arithmetic."""
+"""Integer arithmetic and logic."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import U32, Lanes, Type, where
+
+# Operations whose operands and result all have the instruction's type. Atomics and reductions also use them.
+OPERATIONS: dict[str, Callable[..., Lanes]] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+OPERATIONS |= {"not": operator.invert, "brev": operator.methodcaller("call", "bitreverse")}
+OPERATIONS |= {"abs": abs, "neg": operator.neg, "min": Lanes.at_most, "max": Lanes.at_least}
+
+
+@defines(*OPERATIONS, floating=False)
+def apply_operation(op: Instruction) -> None:
+    op.write(OPERATIONS[op.name](*op.sources(op.bits_type())))
 
 
 @defines("add", "sub", floating=False)
@@ -45,18 +58,6 @@ def divide(op: Instruction) -> None:
         quotient = a / where(by_zero, 1, b)
     # PTX leaves division by zero open. A GPU gives all ones.
     op.write(where(by_zero, -1, quotient if op.name == "div" else a - quotient * b))
-
-
-@defines("abs", "neg", floating=False)
-def sign(op: Instruction) -> None:
-    (a,) = op.sources(op.bits_type())
-    op.write(abs(a) if op.name == "abs" else -a)
-
-
-@defines("min", "max", floating=False)
-def extreme(op: Instruction) -> None:
-    a, b = op.sources(op.bits_type())
-    op.write(a.at_most(b) if op.name == "min" else a.at_least(b))
 
 
 @defines("popc", "clz", floating=False)
