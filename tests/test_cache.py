@@ -22,7 +22,9 @@ def own_cache(tmp_path, monkeypatch):
     return tmp_path / "a cache"
 
 
-def test_two_runs_share_a_cache_and_whatever_is_damaged_in_it_is_rebuilt(request, tmp_path):
+# Numba takes many seconds to compile the simulator again. The next test covers the check of its folder.
+@pytest.mark.parametrize("spared", ["numba", pytest.param(None, marks=pytest.mark.slow)])
+def test_two_runs_share_a_cache_and_whatever_is_damaged_in_it_is_rebuilt(request, tmp_path, spared):
     wanted, compiled = mutkern.run_audit(CHECKER, SOFTMAX, rule=RULES, device="cpu"), cache.place("numba")
     folder = request.getfixturevalue("own_cache")
     shutil.copytree(compiled, cache.place("numba"))
@@ -40,12 +42,25 @@ def test_two_runs_share_a_cache_and_whatever_is_damaged_in_it_is_rebuilt(request
         path.name for path in cache.place().iterdir()
     }
     for path in files:
+        if spared in path.relative_to(folder).parts:
+            continue
         data = path.read_bytes()
         middle = len(data) // 2
         plausible = data.replace(b"max.f32", b"min.f32")  # which Triton would run without a complaint
-        spoilt = generator.choice([b"", data[:middle], data[:middle] + b"?!" + data[middle + 2 :]])
-        path.write_bytes(plausible if plausible != data else spoilt)
+        damaged = generator.choice([b"", data[:middle], data[:middle] + b"?!" + data[middle + 2 :]])
+        path.write_bytes(plausible if plausible != data else damaged)
     assert run("c") == [wanted]
+
+
+@pytest.mark.parametrize("content", [b"code", b"cade", b""])
+def test_a_folder_that_another_program_caches_in_is_emptied_if_it_has_changed(own_cache, content):
+    file = (folder := cache.place("numba", "version")) / "inner" / "compiled"
+    with cache.checked_folder(folder):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(b"code")
+    file.write_bytes(content)
+    with cache.checked_folder(folder):
+        assert file.exists() == (content == b"code")
 
 
 def test_the_least_recently_used_entries_go_once_no_run_needs_them(own_cache, monkeypatch):
