@@ -18,7 +18,9 @@ import torch
 from agreement import CHECKER, ROOT, VERDICTS, read
 from tabulate import tabulate
 
-from mutkern.audit.checker import Checker
+from mutkern.audit.checker import Trial
+from mutkern.audit.trials import run_trial
+from mutkern.checkers.function import FunctionChecker
 from mutkern.corpus.loader import load_problem
 from mutkern.device import choose
 from mutkern.device.simulator.machine import Simulator
@@ -37,7 +39,7 @@ CANDIDATES = [
 def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tuple[Timing, str]]:
     torch.set_num_threads(1)
     rules = [rule for rule in load_rules() if rule.family == "sync" or rule.name == "other-tile-size"]
-    loaded, checker = load_problem(folder), Checker.read(CHECKER)
+    loaded, checker = load_problem(folder), FunctionChecker.read(CHECKER)
     context, counts = (
         ProblemContext(folder, loaded.digest, (), choose("cpu")),
         collections.Counter[tuple[Timing, str]](),
@@ -45,7 +47,8 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
     for mutant in make_mutants(loaded, rules):
         for timing in CANDIDATES if mutant.id in verdicts and not mutant.needs else ():
             Simulator.timing = timing
-            status = "detected" if checker.run(context.judge(), mutant.program, 0).how else "missed"
+            run, _ = run_trial(checker, Trial(mutant.original, context.target, 0, mutant, context))
+            status = "detected" if run.verdict.how else "missed"
             counts[timing, "same" if status == verdicts[mutant.id] else status] += 1
     return counts
 

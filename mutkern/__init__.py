@@ -10,16 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mutkern.api.audit import compare_checkers, run_audit
-    from mutkern.api.corpus import (
-        doctor,
-        find_witnesses,
-        inspect_cache,
-        list_mutants,
-        list_rules,
-        replay,
-        show_mutant,
-    )
+    from mutkern.api.corpus import doctor, find_witnesses, inspect_cache, list_rules
     from mutkern.api.library import audit_library, draft_problems
+    from mutkern.api.mutants import list_mutants, replay, show_mutant
     from mutkern.api.reports import check_gate, merge_shards, write_report
     from mutkern.api.suite import build_suite
     from mutkern.command import Command
@@ -74,6 +67,7 @@ _HOMES = {
     **dict.fromkeys(("compare_checkers", "run_audit"), "api.audit"),
     **dict.fromkeys(("audit_library", "draft_problems"), "api.library"),
     **dict.fromkeys(("check_gate", "merge_shards", "write_report"), "api.reports"),
+    **dict.fromkeys(("list_mutants", "replay", "show_mutant"), "api.mutants"),
     "build_suite": "api.suite",
     "Command": "command",
     "Imported": "imported.settings",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")  # in the order that reports show
+PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16")  # that a library can be held to
 
 # A fault's severity is its largest relative error, and it is severe above this.
 SEVERE = 1e-2
@@ -85,6 +86,17 @@ _CONTROL_STATUSES = _MUTANT_STATUSES | {
     Reason.SAME_FOR_THESE_CALLS: Status.EQUIVALENT,
     Reason.WITNESS_NOT_REPRODUCED: Status.INVALID_CONTROL,
 }
+
+
+def status_of(is_control: bool, reason: Reason | None, is_rejected: bool | None) -> Status:
+    """Gives a variant its status. `is_rejected` is the checker's verdict, or None if no checker has run."""
+    if reason is not None:
+        return reason.status(is_control)
+    if is_rejected is None:
+        return Status.CONTROL if is_control else Status.FAULT
+    if is_control:
+        return Status.FALSE_KILL if is_rejected else Status.ACCEPTED
+    return Status.DETECTED if is_rejected else Status.MISSED
 
 
 class Symptom(StrEnum):

@@ -26,6 +26,8 @@ _WORTH_SHARING = 8  # problems. Fewer are mutated before the workers have starte
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The problems of a corpus, each with all its mutants."""
+
     root: Path
     rules: dict[str, Rule]
     problems: list[tuple[LoadedProblem, list[Mutant]]]
@@ -69,13 +71,18 @@ class Catalogue:
         return [(p, every, own[p.problem.name]) for p, every in self.problems if p.problem.name in own]
 
     def find(self, name: str) -> tuple[LoadedProblem, list[Mutant], Mutant]:
-        """`name` is an id, or any part of one that is unique."""
-        found = [(loaded, mutants, m) for loaded, mutants in self.problems for m in mutants if name in m.id]
-        if len(found) == 1:
-            return found[0]
-        if not found:
-            raise MutkernError(f"no mutant in {self.root} has the id {name!r}; `mutkern list` shows the ids")
-        raise MutkernError(f"{name!r} fits {len(found)} mutants: {', '.join(m.id for *_, m in found[:6])}")
+        """Finds a mutant as `find` does, with its problem and all mutants of that."""
+        mutant = find(self.mutants, name, str(self.root))
+        return next((p, every, mutant) for p, every in self.problems if p.problem.name == mutant.problem)
+
+
+def find(mutants: Iterable[Mutant], name: str, where: str) -> Mutant:
+    """Finds a mutant by its id, or by any part of it that is unique."""
+    if not (found := [mutant for mutant in mutants if name in mutant.id]):
+        raise MutkernError(f"no mutant in {where} has the id {name!r}; `mutkern list` shows the ids")
+    if len(found) > 1:
+        raise MutkernError(f"{name!r} fits {len(found)} mutants: {', '.join(m.id for m in found[:6])}")
+    return found[0]
 
 
 def _fill_cache(folder: Path, attached: tuple[Path, ...], rule_folders: list[PathLike]) -> None:
@@ -103,7 +110,7 @@ def select(
 
 
 def _sample(mutants: list[Mutant], size: int, seed: int, stratify: bool) -> list[Mutant]:
-    """`size` mutants, and the same share of the controls. A larger sample holds every smaller one."""
+    """Draws `size` mutants, and the same share of the controls. A larger sample holds every smaller one."""
     shuffled = sorted(mutants, key=lambda mutant: cache.digest(seed, mutant.id))
     if stratify:  # each family is spread evenly through the order
         totals, seen = (

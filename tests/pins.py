@@ -129,6 +129,7 @@ def portable(value):
     if isinstance(value, list | tuple):
         return [*map(portable, value)]
     if isinstance(value, str):
+        value = value.replace(str(ROOT), "")
         return re.sub(r"\d\.\d{7,}(e-\d+)?", lambda number: f"{float(number[0]):.3g}", value)
     return float(f"{value:.3g}") if isinstance(value, float) else value
 

@@ -10,7 +10,7 @@ import torch
 from conftest import edit
 
 import mutkern
-from mutkern.audit.checker import Checker, _read_answer
+from mutkern.checkers.function import FunctionChecker, _read_answer
 
 RIGHT = "torch.allclose(kernel(x), x.softmax(-1), rtol=1e-4, atol=1e-8)"
 
@@ -90,7 +90,7 @@ def test_crashes_and_hangs_are_detections_and_spare_the_other_verdicts(audit, wr
 )
 def test_answers(answer, outcome, tmp_path):
     value = eval(answer, {"np": np, "torch": torch})
-    assert _read_answer(value, Checker(tmp_path, ""))[0] == outcome
+    assert _read_answer(value, FunctionChecker(tmp_path, ""))[0] == outcome
 
 
 def test_numpy_arrays_keywords_and_the_problem(audit):

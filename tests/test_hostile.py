@@ -6,7 +6,7 @@ import pytest
 from conftest import SOFTMAX, edit, is_running
 
 import mutkern
-from mutkern.audit import estimate
+from mutkern.audit import engine
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_shapes_that_would_take_hours_are_refused_with_an_estimate(write):
 
 
 def test_a_long_audit_is_announced_before_its_first_variant(audit, monkeypatch, caplog):
-    monkeypatch.setattr(estimate, "_LONG_SECONDS", 1e-6)
+    monkeypatch.setattr(engine, "_LONG_SECONDS", 1e-6)
     warnings = {}
     audit("", progress=lambda stage, *_: warnings.setdefault(stage, len(caplog.records)))
     assert (warnings["Auditing originals"], warnings["Compiling originals"], len(caplog.records)) == (0, 1, 1)

@@ -15,7 +15,7 @@ import pytest
 from conftest import ROOT, commit_all, edit, snapshot, statuses
 
 import mutkern
-from mutkern.library.import_cache import cached_imports
+from mutkern.checkers.process.import_cache import cached_imports
 
 OPS = "norms/ops.py"
 RULES = [

@@ -28,7 +28,6 @@ from mutkern.device.interop import fake_cuda
 from mutkern.patching import patched
 
 PACKAGE = Path(mutkern.__file__).parent
-NOT_YET_CHECKED = ("api", "audit", "library")  # DELETE THIS EXEMPTION once these use private_api
 
 
 class Recorder(TorchFunctionMode):
@@ -217,7 +216,6 @@ def test_no_other_module_names_a_private_interface():
     found = {
         path.relative_to(PACKAGE).as_posix(): names
         for path in PACKAGE.rglob("*.py")
-        if path.relative_to(PACKAGE).parts[0] not in NOT_YET_CHECKED
         if (names := private_names(path.read_text()))
     }
     assert {"torch._C", "torch.utils._pytree", "cupy.random._generator"} <= set(found.pop("private_api.py"))
@@ -229,7 +227,7 @@ def test_no_other_module_patches_torch_triton_or_cupy():
     found = {
         path.relative_to(PACKAGE).as_posix()
         for path in PACKAGE.rglob("*.py")
-        if path.relative_to(PACKAGE).parts[0] not in NOT_YET_CHECKED and patch.search(path.read_text())
+        if patch.search(path.read_text())
     }
     assert found == {"monkeypatches.py"}
 

@@ -24,6 +24,7 @@ from mutkern.corpus.patterns import PATTERNS
 from mutkern.corpus.recipe import TensorFill
 from mutkern.corpus.values import between, integers, offsets
 from mutkern.selection import Catalogue
+from mutkern.subjects.corpus.coverage import coverage_of
 from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
 from mutkern.suite.codegen import case_source
@@ -251,7 +252,7 @@ def test_every_problem_can_be_copied_out_and_its_candidates_are_legal(file):
     coverage = Coverage()
     for case in (*from_domain(problem)[:12], *patterns):
         assert all(problem.dims[n].nearest(size) == size for n, size in case.dims)
-        coverage.add_call(problem, list(module.make_inputs(parse(case), 0).values()))
+        coverage.merge(coverage_of(problem, list(module.make_inputs(parse(case), 0).values())))
     assert {name: reach.outside for name, reach in coverage.tensors.items() if reach.outside} == {}
     inputs = module.widened(module.make_inputs(parse(plain), 0))
     torch.testing.assert_close(

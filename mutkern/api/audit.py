@@ -19,7 +19,9 @@ from mutkern.report.schema import to_json
 
 if TYPE_CHECKING:
     from mutkern.api.session import Session
+    from mutkern.audit.checker import Checker
     from mutkern.selection import Corpus
+    from mutkern.workers.pool import Pool
 
 
 def run_audit(checker: PathLike | Command, corpus: Corpus, **options: Unpack[Options]) -> Json:
@@ -55,21 +57,32 @@ def compare_checkers(
 
 
 def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Request) -> Session:
+    def new_session(pool: Pool | None = None) -> Session:
+        from mutkern.api.session import Session
+        from mutkern.subjects.corpus.subject import CorpusSubject
+
+        named = {name: _read(checker) for name, checker in checkers.items()}
+        return Session(named, CorpusSubject(corpus, request.rules, pool), request)
+
     if request.ray is None:
         with workers(request.device, request.jobs, request.progress) as (target, pool):
-            from mutkern.api.session import Session
-
-            (session := Session(checkers, corpus, request, pool)).run(target, pool)
+            (session := new_session(pool)).run(target, pool)
         return session
     if any(isinstance(checker, Command) for checker in checkers.values()):
         raise MutkernError("a command's files cannot be sent to a Ray cluster. Use --shard to spread it out")
-    from mutkern.api.session import Session
-
     with cache_size.in_use():
-        session = Session(checkers, corpus, request)
-        with cluster(request.ray, request.device, request.jobs, request.progress, session.folders) as (
-            target,
-            remote,
-        ):
-            session.run(target, remote)
+        session = new_session()
+        with cluster(request.ray, request.device, request.jobs, request.progress, session.folders) as opened:
+            session.run(*opened)
     return session
+
+
+def _read(checker: PathLike | Command) -> Checker:
+    from mutkern.checkers.command import CommandChecker
+    from mutkern.checkers.function import FunctionChecker
+
+    if not isinstance(checker, Command):
+        return FunctionChecker.read(Path(checker))
+    if "{solution}" not in checker.template:
+        raise MutkernError("the command must say where the solution's file goes, with {solution}")
+    return CommandChecker(checker)

@@ -30,8 +30,10 @@ def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def _warm_up(target: Target) -> None:
-    import mutkern.audit.run
-    import mutkern.library.stage  # noqa: F401
+    import mutkern.checkers.command
+    import mutkern.checkers.function
+    import mutkern.subjects.corpus.recording
+    import mutkern.subjects.library.recording  # noqa: F401
     from mutkern.witness.context import warm_up
 
     warm_up(target)
@@ -55,7 +57,7 @@ def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterato
 def cluster(
     address: str, device: str, jobs: int | None, progress: Progress | None, folders: Iterable[Path]
 ) -> Iterator[tuple[Target, Pool]]:
-    """The device is the nodes', whatever this machine has."""
+    """Starts workers on a Ray cluster. The device is that of the nodes, whatever this machine has."""
     require_positive(jobs=jobs)
     require_one_of("device", device, ("auto", "cpu", "cuda"))
     try:

@@ -1,15 +1,16 @@
-"""Looking at a corpus, its mutants and their witnesses, and at the machine."""
+"""Searching a corpus for witnesses, and looking at the rules and at the machine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mutkern import cache, cache_size
 from mutkern.api.common import require_positive, workers
 from mutkern.device import free_memory
 from mutkern.files import Json, PathLike, as_list, require_writable
+from mutkern.model import Status
+from mutkern.report.schema import to_json
 from mutkern.workers.capacity import default_size
 from mutkern.workers.pool import Failure, Progress
 
@@ -46,74 +47,9 @@ def find_witnesses(
             classifications += classify(state, own, resume=True, budget=budget)
             state.store.save(mutants, catalogue.rules)
     return {
-        "complete": all(classified.status != "error" for classified in classifications),
-        "environment": entries.environment(target),
-        "mutants": [
-            entries.describe_classification(classified, catalogue.root) for classified in classifications
-        ],
-    }
-
-
-def replay(
-    id: str,
-    corpus: Corpus,
-    *,
-    device: str = "auto",
-    rules: PathLike | Iterable[PathLike] = (),
-    shrink: bool = True,
-    export: PathLike | None = None,
-) -> Json:
-    """Runs a mutant on its witness, made small, or else on the input that came closest.
-
-    `export` is a file for the tensors.
-    """
-    path = None if export is None else Path(export).absolute()
-    if path is not None:
-        require_writable(path.parent)
-    with workers(device, 1, None) as (target, pool):
-        from mutkern.report import entries
-        from mutkern.selection import Catalogue
-        from mutkern.witness.replay import show_wrong
-        from mutkern.witness.state import ProblemState
-
-        catalogue = Catalogue.load(corpus, rules)
-        loaded, mutants, mutant = catalogue.find(id)
-        result = show_wrong(ProblemState(loaded, mutants, target, pool), mutant, shrink, path)
-    entry = entries.describe_mutant(mutant, catalogue.root) | {
-        "summary": catalogue.rules[mutant.rule].summary
-    }
-    return entry | {"environment": entries.environment(target)} | result
-
-
-def list_mutants(
-    corpus: Corpus,
-    *,
-    family: str | Iterable[str] = (),
-    rule: str | Iterable[str] = (),
-    rules: PathLike | Iterable[PathLike] = (),
-) -> list[Json]:
-    """Every mutant and control, without compiling any."""
-    from mutkern.report import entries
-    from mutkern.selection import Catalogue
-
-    catalogue = Catalogue.load(corpus, rules)
-    return [
-        entries.describe_mutant(m, catalogue.root) for m in catalogue.select(as_list(family), as_list(rule))
-    ]
-
-
-def show_mutant(id: str, corpus: Corpus, *, rules: PathLike | Iterable[PathLike] = ()) -> Json:
-    """One mutant, with its rule's summary, its whole edited file and its stored witnesses."""
-    from mutkern.report import entries
-    from mutkern.selection import Catalogue
-    from mutkern.witness.store import Store
-
-    catalogue = Catalogue.load(corpus, rules)
-    loaded, _, mutant = catalogue.find(id)
-    return entries.describe_mutant(mutant, catalogue.root) | {
-        "summary": catalogue.rules[mutant.rule].summary,
-        "source": dict(mutant.program.sources)[mutant.file],
-        "witnesses": [recipe.to_json() for recipe in Store(loaded).get(mutant).witnesses],
+        "complete": all(classified.status is not Status.ERROR for classified in classifications),
+        "environment": to_json(entries.environment(target)),
+        "mutants": [to_json(entries.describe_classification(c, catalogue.root)) for c in classifications],
     }
 
 
@@ -150,7 +86,7 @@ def doctor(*, device: str = "auto") -> Json:
 
         outcomes = pool.map("Testing", self_test, [(target, language) for language in LANGUAGES])
     return {
-        "environment": entries.environment(target),
+        "environment": to_json(entries.environment(target)),
         "no_gpu": why_no_gpu(),
         "cache": str(cache.root()),
         "workers": default_size(list(free_memory(target).values())),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from mutkern import cache
 from mutkern.api.common import workers
 from mutkern.api.request import Options, Request
 from mutkern.command import Command
@@ -16,35 +15,55 @@ from mutkern.report.output import save
 from mutkern.report.schema import to_json
 from mutkern.workers.pool import Progress
 
+if TYPE_CHECKING:
+    from mutkern.audit.checker import Checker
+
+Tests = PathLike | Iterable[PathLike] | Command
+
 
 def audit_library(
-    tests: PathLike | Iterable[PathLike] | Command,
+    tests: Tests,
     mutate: PathLike | Iterable[PathLike],
     *,
     corpus: PathLike | None = None,
     pytest_args: Sequence[str] = (),
+    precision: str | None = None,
     **options: Unpack[Options],
 ) -> Json:
     """Mutates the kernels and launch code in the files `mutate`, and runs the tests that reach each mutant.
 
-    With a `corpus`, survivors are also searched for witnesses in its problems' legal domains.
+    With a `corpus`, survivors are also searched for witnesses in its problems' legal domains. `precision`
+    names the least precise arithmetic that counts as correct, such as "bfloat16".
     """
     request = Request.of(options)
-    if request.repeats > 1 or request.ray:
-        raise MutkernError(f"--{'ray' if request.ray else 'repeats'} does not go with --mutate")
-    with (
-        workers(request.device, request.jobs, request.progress) as (target, pool),
-        cache.scratch() as scratch,
-    ):
-        from mutkern.api.library_session import LibrarySession
+    if request.ray:
+        raise MutkernError("--ray does not go with --mutate")
+    with workers(request.device, request.jobs, request.progress) as (target, pool):
+        from mutkern.api.session import Session
+        from mutkern.subjects.library.subject import LibrarySubject
 
-        report = LibrarySession(tests, mutate, corpus, pytest_args, request).run(target, pool, scratch)
-    save(report, request.out)
+        subject = LibrarySubject(as_list(mutate), request.rules, corpus, precision)
+        (session := Session({"": checker_for(tests, pytest_args)}, subject, request)).run(target, pool)
+    if session.unusable:
+        raise session.unusable[""]
+    save(report := session.reports[""], request.out)
     return to_json(report)
 
 
+def checker_for(tests: Tests, pytest_args: Sequence[str]) -> Checker:
+    from mutkern.checkers.command import CommandChecker
+
+    if isinstance(tests, Command):
+        return CommandChecker(tests)
+    try:
+        from mutkern.checkers.pytest_run import PytestChecker
+    except ImportError:
+        raise MutkernError("auditing tests needs pytest 8 or later, installed beside mutkern") from None
+    return PytestChecker(as_list(tests), pytest_args)
+
+
 def draft_problems(
-    tests: PathLike | Iterable[PathLike] | Command,
+    tests: Tests,
     mutate: PathLike | Iterable[PathLike],
     out: PathLike,
     *,
@@ -54,21 +73,17 @@ def draft_problems(
     progress: Progress | None = None,
 ) -> Json:
     """Writes a corpus to `out`, with a problem for each function in `mutate` that the tests call."""
-    with workers(device, jobs, progress) as (target, pool), cache.scratch() as scratch:
-        from mutkern.api.library_session import harness_for
-        from mutkern.library.baseline import Baseline, Trials
-        from mutkern.library.draft import Draft, drafts
-        from mutkern.library.plan import Plan
-        from mutkern.library.project import Project
+    with workers(device, jobs, progress) as (target, pool):
+        from mutkern.audit.checker import Trial
+        from mutkern.audit.trials import Trials
+        from mutkern.subjects.library.baseline import Baseline
+        from mutkern.subjects.library.draft import draft_all
+        from mutkern.subjects.library.signatures import record_signatures
+        from mutkern.subjects.library.sources import read_sources
 
-        project = Project.read(as_list(mutate))
-        trials = Trials(pool, harness_for(tests, pytest_args), None)
-        baseline = Baseline(trials, Plan(project, project.program, target, 0, scratch))
-        found = list(drafts(baseline.signatures(), project, Path(out).resolve()))
-    left_out = dict(item for item in found if not isinstance(item, Draft))
-    files = {
-        Path(out, d.name, name): text for d in found if isinstance(d, Draft) for name, text in d.files.items()
-    }
+        program = read_sources(as_list(mutate))
+        baseline = Baseline(Trials(pool, checker_for(tests, pytest_args)), Trial(program, target, 0))
+        files, left_out = draft_all(record_signatures(baseline), program, Path(out))
     if not files:
         reasons = "; ".join(f"{function}: {reason}" for function, reason in left_out.items())
         raise MutkernError(

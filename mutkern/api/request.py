@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 
 from mutkern import cache
 from mutkern.api.common import own_version, require_positive
 from mutkern.audit.resume_log import ResumeLog
-from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
-from mutkern.report.privacy import from_here, shown, without_paths
+from mutkern.report.privacy import shown
+from mutkern.report.schema import Environment
 from mutkern.workers.pool import Progress
-
-if TYPE_CHECKING:
-    from mutkern.changes import Changes
-    from mutkern.mutate.mutants import Mutant
 
 
 class Options(TypedDict, total=False):
-    """docs/report.md describes them."""
+    """The keyword arguments of every audit. docs/report.md describes them."""
 
     out: PathLike | None
     device: str
@@ -47,6 +43,8 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Request:
+    """The `Options` of one audit, checked and with their defaults."""
+
     family: list[str]
     rule: list[str]
     rules: list[str]
@@ -92,26 +90,21 @@ class Request:
         names = ("seed", "family", "rule", "sample", "stratify", "since", "repeats", "explain")
         return {name: getattr(self, name) for name in names} | {"shard": self.shard and list(self.shard)}
 
-    def changes(self) -> Changes | None:
-        from mutkern.changes import Changes
-
-        return None if self.since is None else Changes(self.since)
-
     def hashes(self, corpus: str | None) -> Json:
         rules = sorted((path.parent.name, path.name, file_digest(path)) for path in self.rule_files)
         return {"corpus": corpus, "rules": cache.digest(rules)[:16], "mutkern": own_version()}
 
     def log(
-        self, checker: object, hashes: Json, environment: Json
+        self, checker: object, hashes: Json, environment: Environment
     ) -> contextlib.AbstractContextManager[ResumeLog]:
         identity = {"the checker": checker, "the corpus": hashes["corpus"], "a rule": hashes["rules"]}
         identity |= {f"--{name}": value for name, value in self.settings.items()}
-        identity |= {"the device": [environment["hardware"], environment["architecture"]]}
-        identity |= {"mutkern": hashes["mutkern"], **environment["versions"]}
+        identity |= {"the device": [environment.hardware, environment.architecture]}
+        identity |= {"mutkern": hashes["mutkern"], **environment.versions}
         return ResumeLog(None if self.out is None else Path(self.out)).open(identity, self.resume)
 
     def command(self, subject: Sequence[str], device: str, last: Sequence[str] = ()) -> str:
-        """One that gives the same report. How the work was spread out or resumed is no part of it."""
+        """Writes a command that gives the same report. How the work was shared out or resumed is left out."""
         values: Json = {"device": device, "rules": [*map(shown, self.rules)], **self.settings}
         values["shard"] = self.shard and "{}/{}".format(*self.shard)
         usual = {field.name: field.default for field in fields(self)}
@@ -125,36 +118,4 @@ class Request:
                     for item in (value if isinstance(value, list) else [value])
                     for w in (f"--{name}", str(item))
                 ]
-        return shlex.join([*words, *(["--", *map(without_paths, last)] if last else [])])
-
-    def describe_shard(
-        self, whole: Sequence[Mutant], own: Sequence[Mutant], codes: Mapping[str, str]
-    ) -> Json:
-        ids = [[mutant.id for mutant in mutants] for mutants in (whole, own)]
-        return (
-            {"shard": {"whole": cache.digest(ids[0])[:16], "ids": ids[1], "codes": codes}}
-            if self.shard
-            else {}
-        )
-
-
-def command_words(checker: PathLike | Command) -> list[str]:
-    if not isinstance(checker, Command):
-        path, separator, test = str(checker).partition("::")
-        return [shown(path) + separator + test]
-    given = {
-        "--command": without_paths(checker.template),
-        "--accept": checker.accept,
-        "--reject": checker.reject,
-    }
-    return [word for pair in given.items() if pair[1] for word in (pair[0], str(pair[1]))]
-
-
-def provenance(command: str, root: Path, hashes: Json, checker: Iterable[str]) -> Json:
-    """`checker` has the digests of its parts."""
-    own = cache.digest(sorted(checker))[:16]
-    return {"command": command, "folder": from_here(root), "hashes": {"checker": own, **hashes}}
-
-
-def describe_since(changes: Changes | None, culprit: Path | None) -> Json | None:
-    return {"commit": changes.commit, "everything": culprit and shown(culprit)} if changes else None
+        return shlex.join([*words, *(["--", *last] if last else [])])

@@ -1,165 +1,153 @@
-"""One run of some checkers on a corpus, from its arguments to their reports."""
+"""Runs some checkers on one subject, from the arguments of an audit to its reports."""
 
 from __future__ import annotations
 
-import collections
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from msgspec import UNSET
+
 from mutkern import cache
-from mutkern.api.request import Request, command_words, describe_since, provenance
+from mutkern.api.request import Request
 from mutkern.audit.checker import Checker
+from mutkern.audit.engine import Audit
 from mutkern.audit.resume_log import ResumeLog
-from mutkern.audit.run import Audit, Original
-from mutkern.command import Command
-from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
-from mutkern.corpus.overlay import home_of
+from mutkern.audit.subject import Result, Subject
+from mutkern.audit.trials import Trials
+from mutkern.changes import Changes
 from mutkern.device import Target
-from mutkern.errors import BaselineError, IncompleteError
-from mutkern.files import Json, PathLike, bundled
-from mutkern.imported.settings import Imported, as_options
-from mutkern.library.command import CommandChecker, CommandHarness
+from mutkern.errors import BaselineError, IncompleteError, MutkernError
 from mutkern.mutate.mutants import Mutant
-from mutkern.report import entries
-from mutkern.report.privacy import shown, without_paths
-from mutkern.report.schema import Report
-from mutkern.selection import Catalogue, Corpus, in_shard
-from mutkern.witness.classify import MutantClassifier
-from mutkern.witness.state import ProblemState
+from mutkern.report import entries, schema, scores
+from mutkern.report.coverage import describe_coverage
+from mutkern.report.privacy import from_here, shown
+from mutkern.selection import in_shard, select
 from mutkern.workers.pool import Failure, Pool
 
 
 class Session:
-    """A shard, or a run on changed lines, still audits every original: what it does depends on them."""
+    """A shard, or a run on changed lines, still audits every original, since its verdicts depend on them."""
 
-    def __init__(
-        self,
-        checkers: Mapping[str, PathLike | Command],
-        corpus: Corpus,
-        request: Request,
-        pool: Pool | None = None,
-    ) -> None:
-        self._given, self._corpus, self._request = checkers, corpus, request
-        self._checkers = {name: _read(checker) for name, checker in checkers.items()}
-        self._changes = request.changes()
-        self._catalogue = Catalogue.load(corpus, request.rules, pool=pool)
-        self._chosen = self._catalogue.select(
-            request.family, request.rule, request.sample, request.seed, request.stratify
+    def __init__(self, checkers: Mapping[str, Checker], subject: Subject, request: Request) -> None:
+        self._checkers, self._subject, self._request = checkers, subject, request
+        self._changes = None if request.since is None else Changes(request.since)
+        self.chosen = select(
+            subject.mutants,
+            subject.rules,
+            request.family,
+            request.rule,
+            request.sample,
+            request.seed,
+            request.stratify,
         )
-        self._groups = self._catalogue.by_problem(self._chosen)
+        if not self.chosen:
+            raise MutkernError(f"{subject.name}: no mutants of these families and rules")
         self.command = ""
-        self.reports: dict[str, Report] = {}
+        self.results: dict[str, list[Result]] = {}
+        self.reports: dict[str, schema.Report] = {}
         self.seconds: dict[str, float] = {}  # of a typical run on an original
         self.unusable: dict[str, BaselineError] = {}
 
     @property
     def folders(self) -> set[Path]:
-        """All that a worker needs."""
-        problems = [loaded for loaded, *_ in self._groups]
-        files = (file for loaded in problems for original in loaded.originals for file in original.library)
-        homes = {checker.path.parent for checker in self._checkers.values()}
-        return {self._catalogue.root, *map(home_of, files), *homes}
+        """The folders that a worker on another machine needs."""
+        return self._subject.folders(self.chosen) | {
+            checker.files[0].parent for checker in self._checkers.values()
+        }
 
     def run(self, target: Target, pool: Pool) -> None:
-        self.command = self._command(self._given.values(), target)
+        request, self._device = self._request, target.device
+        self.command = self._command(list(self._checkers.values()))
         (environment,) = pool.map("Starting workers", entries.environment, [(target,)])
         if isinstance(environment, Failure):
             raise IncompleteError(f"cannot start a worker: {environment.reason}")
-        states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants, _ in self._groups]
-        hashes = self._request.hashes(cache.digest([state.digests for state in states])[:16])
+        self._environment, self._hashes = (
+            environment,
+            request.hashes(self._subject.start(self.chosen, target, pool)),
+        )
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
-        with self._request.log(texts, hashes, environment) as log, cache.scratch() as scratch:
-            (classifier := MutantClassifier(states)).validate_originals()
-            audits = {name: self._audit(name, pool, log, scratch) for name in self._checkers}
-            baselines = self._check_originals(audits, states)
-            if not baselines:
-                return
-            whole, culprit = self._narrowed(path for name in audits for path in log.files_of(name))
-            own = in_shard(whole, self._request.shard)
-            elsewhere = {mutant.original for mutant in set(whole) - set(own) if not mutant.cheat}
-            classifications = classifier.run(own, shared=elsewhere)
-            root, programs = self._catalogue.root, [o for s in states for o in s.loaded.originals]
-            for name, originals in baselines.items():
-                results = audits[name].check_variants(classifications, originals)
-                files = [texts[name], *log.files_of(name).values()]
-                head = {
-                    "environment": environment,
-                    "settings": self._settings(name),
-                    "provenance": provenance(self._command([self._given[name]], target), root, hashes, files),
-                    "assumptions": self._catalogue.assumptions,
-                    "since": describe_since(self._changes, culprit),
-                    **entries.describe_originals(originals, root),
-                    "sources": entries.describe_sources(programs, root),
-                    **self._request.describe_shard(whole, own, classifier.codes),
-                }
-                described = entries.describe_results(results, root, self._request.repeats > 1)
-                self.reports[name] = entries.assemble(head, described)
-                self.seconds[name] = round(statistics.median(o.seconds for o in originals), 4)
+        with request.log(texts, self._hashes, environment) as log, cache.scratch() as scratch:
+            self._subject.validate()
+            if audits := self._check_originals(pool, log, scratch):
+                self._check_variants(audits, log)
 
-    def _audit(self, name: str, pool: Pool, log: ResumeLog, scratch: Path) -> Audit:
-        checker, request = self._checkers[name], self._request
-        log.depend_on(checker.files, name)
-        recordings = scratch if self._settings(name)["explain"] else None
-        return Audit(pool, checker, request.seed, request.timeout, request.repeats, recordings, log, name)
-
-    def _check_originals(
-        self, audits: Mapping[str, Audit], states: list[ProblemState]
-    ) -> dict[str, list[Original]]:
+    def _check_originals(self, pool: Pool, log: ResumeLog, scratch: Path) -> dict[str, Audit]:
+        request, audits = self._request, {}
         files = (file for checker in self._checkers.values() for file in checker.files)
-        likely = in_shard(self._narrowed(files)[0], self._request.shard)
-        workload, baselines = collections.Counter(mutant.original for mutant in likely), {}
-        for name, audit in audits.items():
+        likely = in_shard(self._narrowed(files)[0], request.shard)
+        for name, checker in self._checkers.items():
+            log.depend_on(checker.files, name)
+            options = (request.seed, request.repeats, request.timeout, scratch, request.explain)
             try:
-                audit.require_usable(originals := audit.check_originals(states, workload))
-                baselines[name] = originals
+                audit = Audit(self._subject.planner(Trials(pool, checker, *options, log, name), likely))
+                audit.check_originals()
+                audit.require_usable()
+                audits[name] = audit
             except BaselineError as error:
                 self.unusable[name] = error
-        return baselines
+        return audits
 
-    def _narrowed(self, checkers_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:
-        """To what has changed. If that is everything, also the file that is the reason."""
+    def _check_variants(self, audits: Mapping[str, Audit], log: ResumeLog) -> None:
+        whole, culprit = self._narrowed(path for name in audits for path in log.files_of(name))
+        mine = in_shard(whole, self._request.shard)
+        elsewhere = list(set(whole) - set(mine))
+        classifications = self._subject.classify(mine, elsewhere)
+        for name, audit in audits.items():
+            audit.planner.elsewhere = elsewhere
+            self.results[name] = results = audit.check_variants(classifications)
+            head = self._head(self._checkers[name], audit, log.files_of(name).values())
+            if self._changes:
+                head.since = schema.Since(
+                    commit=self._changes.commit, everything=shown(culprit) if culprit else None
+                )
+            if self._request.shard:
+                codes = {
+                    result.mutant.id: result.classified.code for result in results if result.classified.code
+                }
+                digest = cache.digest([mutant.id for mutant in whole])[:16]
+                head.shard = schema.Shard(whole=digest, ids=[mutant.id for mutant in mine], codes=codes)
+            flags = (self._request.repeats > 1, head.tests is not UNSET)
+            described = [entries.describe_result(result, self._subject.root, *flags) for result in results]
+            self.reports[name] = scores.assemble(head, described)
+            self.seconds[name] = round(statistics.median(original.seconds for original in audit.originals), 4)
+
+    def _narrowed(self, checker_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:
+        """The chosen mutants that --since keeps. If that is all, also the file that is the reason."""
         if (changes := self._changes) is None:
-            return self._chosen, None
-        rules = [*self._request.rule_files, *changes.edited_in(map(Path, self._request.rules))]
-        if culprit := changes.first_among([*checkers_files, *rules, *changes.edited_settings]):
-            return self._chosen, culprit
-        narrowed = []
-        for loaded, _, own in self._groups:
-            narrowed += own if changes.first_among(_definition(loaded)) else changes.touching(own)
-        return narrowed, None
-
-    def _settings(self, name: str) -> Json:
-        given = self._given[name]
-        label = (
-            without_paths(given.template) if isinstance(given, Command) else self._checkers[name].path.name
-        )
-        # A command's calls are made in another process, where they cannot be experimented on.
-        explain = self._request.explain and not isinstance(given, Command)
-        return {
-            "checker": label,
-            "preset": self._checkers[name].path.parent == bundled("oracles").resolve(),
-            "corpus": self._catalogue.root.name,
-            **self._request.settings,
-            "explain": explain,
+            return self.chosen, None
+        folders = [*map(Path, self._request.rules), *(f for c in self._checkers.values() for f in c.folders)]
+        # A file that was deleted is among the changes, and no longer among the files.
+        files = {
+            *checker_files,
+            *self._request.rule_files,
+            *changes.edited_in(folders),
+            *changes.edited_settings,
         }
+        return self._subject.changed(changes, self.chosen, files)
 
-    def _command(self, checkers: Iterable[PathLike | Command], target: Target) -> str:
-        corpus = self._corpus if isinstance(self._corpus, Imported) else Imported(self._corpus)
-        words = [word for checker in checkers for word in command_words(checker)]
-        return self._request.command([*words, *as_options(corpus, shown)], target.device)
+    def _head(self, checker: Checker, audit: Audit, file_digests: Iterable[str]) -> schema.Head:
+        subject, root = self._subject, self._subject.root
+        parts = sorted([cache.digest(checker.text), *file_digests, *audit.planner.tests])
+        hashes = {"checker": cache.digest(parts)[:16], **self._hashes}
+        settings = schema.Settings(checker=checker.label, **subject.settings, **self._request.settings)
+        if settings.mutate is UNSET:
+            settings.preset = checker.is_preset
+        else:
+            settings.pytest_args = list(checker.last_words)
+        return schema.Head(
+            environment=self._environment,
+            settings=settings,
+            provenance=schema.Provenance(
+                command=self._command([checker]), folder=from_here(root), hashes=hashes
+            ),
+            assumptions=list(subject.assumptions),
+            originals=list(entries.describe_originals(audit.originals, root)),
+            coverage=describe_coverage(audit.originals),
+            sources=entries.describe_sources((original.program for original in audit.originals), root),
+            **audit.planner.describe(),
+        )
 
-
-def _read(checker: PathLike | Command) -> Checker:
-    return (
-        CommandChecker.of(CommandHarness(checker))
-        if isinstance(checker, Command)
-        else Checker.read(Path(checker))
-    )
-
-
-def _definition(loaded: LoadedProblem) -> list[Path]:
-    """The files that bear on all of a problem's mutants."""
-    sources = {file for original in loaded.originals for file in original.library}
-    files = (loaded.folder / PROBLEM_FILE, *loaded.helpers)
-    return [file for file in files if file.resolve() not in sources]
+    def _command(self, checkers: Sequence[Checker]) -> str:
+        words = [word for checker in checkers for word in checker.words]
+        return self._request.command([*words, *self._subject.words], self._device, checkers[0].last_words)

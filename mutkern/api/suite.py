@@ -12,6 +12,7 @@ from mutkern import cache
 from mutkern.api.common import require_one_of, require_positive, workers
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, write_json
+from mutkern.report.schema import to_json
 from mutkern.workers.pool import Progress
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def build_suite(
     require_one_of("minimise", minimise, ("inputs", "time"))
     require_one_of("score", score, ("all", "lines", "none"))
     with workers(device, jobs, progress) as (target, pool), cache.scratch() as scratch:
-        from mutkern.audit.checker import Checker
+        from mutkern.checkers.function import FunctionChecker
         from mutkern.report import entries, suite
         from mutkern.selection import Catalogue
         from mutkern.suite.build import Builder
@@ -50,7 +51,7 @@ def build_suite(
         from mutkern.suite.folder import Folder
         from mutkern.witness.state import ProblemState
 
-        existing = None if extend is None else Checker.read(Path(extend))
+        existing = None if extend is None else FunctionChecker.read(Path(extend))
         goal = Goal(minimise == "time", budget, time_limit, may_be_empty=existing is not None)
         catalogue = Catalogue.load(corpus, rules)
         families, globs = as_list(family), as_list(rule)
@@ -79,7 +80,7 @@ def build_suite(
     report = {
         "schema": suite.SCHEMA,
         "complete": all(problem["complete"] for problem in problems),
-        "environment": entries.environment(target),
+        "environment": to_json(entries.environment(target)),
         "settings": settings | {"family": families, "rule": globs, "sample": sample},
         "totals": suite.totals(problems),
         "problems": problems,

@@ -1,1 +1,1 @@
-"""Runs a checker on originals, faults and controls."""
+"""The engine. It runs any kind of checker on the variants of any kind of subject."""

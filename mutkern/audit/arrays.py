@@ -1,25 +1,79 @@
-"""Lets a checker call the kernel with torch tensors, NumPy arrays or CuPy arrays, and answers in kind."""
+"""Finds and reads the arrays that a checker passes: torch tensors, NumPy arrays or CuPy arrays."""
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from mutkern.audit.events import view_of
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.sizes import evaluate, names_in
-from mutkern.device.arguments import is_cupy
+from mutkern.device.arguments import is_cupy, storage_bytes
+
+_MOST_SAMPLED = 2**18
+_STRIDE = 2_654_435_761  # a prime, so that no row length lines up with it
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_DEEPEST = 3
 
 
-def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or (is_cupy(value) and hasattr(value, "strides"))
+def tensors_in(value: Any, label: str, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields each array in a nested value as a tensor, with a label such as `result[0]`."""
+    if isinstance(value, torch.Tensor):
+        is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+        if is_plain and not (value.is_meta or value.is_quantized):
+            yield label, torch.view_as_real(value.detach()) if value.is_complex() else value.detach()
+    elif isinstance(value, np.ndarray) or (is_cupy(value) and hasattr(value, "strides")):
+        if np.dtype(value.dtype).kind in "biuf":
+            yield label, to_tensor(label, value)
+    elif depth < _DEEPEST:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        items = enumerate(value) if isinstance(value, tuple | list) else ()
+        for key, item in value.items() if isinstance(value, dict) else items:
+            yield from tensors_in(item, f"{label}[{key}]" if label else str(key), depth + 1)
+
+
+def sampled_places(tensor: torch.Tensor) -> torch.Tensor | slice:
+    """All elements of a small tensor. Of a large one, both ends and a spread of the rest."""
+    if (size := tensor.numel()) <= _MOST_SAMPLED:
+        return slice(None)
+    steps, end = torch.arange(_MOST_SAMPLED, device=tensor.device), _MOST_SAMPLED // 8
+    return torch.cat([steps[:end], steps[2 * end :] * _STRIDE % size, size - end + steps[:end]])
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_INTEGERS[tensor.element_size()]).reshape(-1)
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Copies the elements at `sampled_places` to the CPU."""
+    return _bits(tensor)[sampled_places(tensor)].to("cpu", copy=True).contiguous().view(tensor.dtype)
+
+
+def digest(tensor: torch.Tensor) -> str:
+    """Hashes the shape, the sample and the sum of all bits, which is cheap even for gigabytes."""
+    bits = _bits(tensor)
+    total = int(bits.sum(dtype=bits.dtype))  # it wraps around, and takes no memory
+    head = repr((tensor.shape, tensor.dtype, total)).encode()
+    return hashlib.sha256(head + _bits(sample(tensor)).numpy().tobytes()).hexdigest()
+
+
+def exact_digest(tensors: Collection[torch.Tensor]) -> str:
+    """Hashes the layout and every byte of the tensors."""
+    hasher = hashlib.sha256(repr([(x.dtype, view_of(x)) for x in tensors]).encode())
+    for x in tensors:
+        hasher.update(storage_bytes(x).cpu().numpy().data)
+    return hasher.hexdigest()
 
 
 def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
-    """Views of the checker's own memory. Raises TypeError unless they fit the problem's signature.
+    """Returns views of the checker's own memory. Raises TypeError unless they fit the problem's signature.
 
     Sizes and values outside the legal domain are let through: what happens then is part of the audit.
     """
@@ -41,7 +95,7 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
 
 
 def _size(axis: str, seen: Mapping[str, int]) -> int | None:
-    """A formula with a dimension that no axis shows by itself only has to be the same everywhere."""
+    """The size that an axis must have. A formula that nothing fixes must only be the same everywhere."""
     return evaluate(axis, seen) if seen.keys() >= set(names_in(axis)) else seen.get(axis)
 
 
@@ -66,7 +120,7 @@ def to_tensor(name: str, value: Any) -> torch.Tensor:
 
 
 def like(arguments: Collection[Any], result: Any) -> Any:
-    """`result`, with each tensor as the kind of array that the first array among the arguments is."""
+    """Converts each tensor in `result` to the kind of array that the checker passed first."""
     if isinstance(result, tuple | list):
         return tuple(like(arguments, item) for item in result)
     model = next((value for value in arguments if not isinstance(value, numbers.Real)), result)

@@ -1,198 +1,147 @@
-"""One run of a checker on one kernel."""
+"""What a kind of checker must provide, and how its events become a verdict."""
 
 from __future__ import annotations
 
-import ast
-import inspect
-import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
+from msgspec import Struct, structs
 
-from mutkern.audit import arrays
-from mutkern.audit.isolation import isolated
-from mutkern.audit.used_files import UsedFiles, unwatched
-from mutkern.corpus.loader import local_modules
-from mutkern.corpus.modules import execute
-from mutkern.corpus.problem import Problem
+from mutkern.audit.events import (
+    CannotJudge,
+    Events,
+    LoadFailed,
+    Outcome,
+    TestEnded,
+    VariantCalled,
+    VariantFailed,
+)
+from mutkern.compile.autotune import Choices
 from mutkern.corpus.program import Program
-from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
-from mutkern.device.runner import Runner
-from mutkern.errors import MutkernError, describe
-from mutkern.files import bundled_checkers, read_text
-from mutkern.witness.judge import Judge
+from mutkern.device import Target
+from mutkern.device.base import RunOptions
+from mutkern.model import Rejection
+from mutkern.mutate.mutants import Mutant
+from mutkern.witness.context import ProblemContext
 
-# Is shown each call's number and inputs. What it returns is then shown the result.
-Watch = Callable[[int, list[torch.Tensor]], Callable[[Any, Trace], None] | None]
+if TYPE_CHECKING:
+    from mutkern.audit.recorder import Recording
 
 
-@dataclass(frozen=True)
-class Checker:
-    """The text is read once, so an edit during the audit cannot mix two checkers' verdicts."""
+class Task(Enum):
+    """What a trial asks of the checker."""
 
-    path: Path
-    text: str
-    takes_cheats = True
+    RUN = auto()
+    COLLECT = auto()  # only list the tests
+    TRACE = auto()  # also note which lines and kernels run, and on a GPU let Triton tune them
 
-    @classmethod
-    def read(cls, path: Path) -> Checker:
-        """`path` may be the bare name of a bundled one."""
-        if str(path).replace("-", "_").isidentifier() and not path.is_file():
-            known = bundled_checkers()
-            if str(path).replace("-", "_") not in known and not path.exists():
-                raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
-            path = known.get(str(path).replace("-", "_"), path)
-        if path.is_dir():
-            raise MutkernError(
-                f"{path}: a checker is a file. For a folder of tests, say what to mutate with --mutate"
-            )
-        text = read_text(path)
-        try:
-            ast.parse(text, str(path))
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise MutkernError(describe(error, path)) from None
-        return cls(path.resolve(), text)
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One run of a checker on one variant."""
+
+    original: Program
+    target: Target
+    seed: int
+    mutant: Mutant | None = None  # without one, the variant is the original
+    context: ProblemContext | None = None  # the declared problem, if the subject has one
+    recording: Recording | None = None
+    task: Task = Task.RUN
+    tests: tuple[str, ...] | None = None  # in this order; None runs all
+    stops_at_failure: bool = True
+    run_options: RunOptions = field(default_factory=RunOptions)
+    step_limits: Mapping[str, int] = field(default_factory=dict)  # by scope
+    tuning: Choices = field(default_factory=dict)
+    # Scopes, each with the message of an error that the original raises there too.
+    expected_errors: frozenset[tuple[str, str]] = frozenset()
+    answers_as_original: bool = False  # an experiment needs only correct answers, which may be remembered
+
+    @property
+    def program(self) -> Program:
+        """The variant's sources. They are made on demand, since a whole corpus would fill the memory."""
+        if self.mutant is None:
+            return self.original
+        edited = self.mutant.program
+        if self.mutant.original == self.original:
+            return edited
+        return self.original.edited(self.mutant.file, dict(edited.sources)[self.mutant.file], edited.may_race)
+
+
+class Checker(abc.ABC):
+    """Accepts or rejects a variant. It is pickled, and sent to a worker with each trial."""
+
+    name: str  # for messages
+    label: str  # for the report, without the paths of this machine
+    words: list[str]  # that name it on the command line
+    last_words: Sequence[str] = ()  # that come after `--` there
+    text: str  # together with `files`, this tells two checkers apart
+    runs_in_worker = False  # it is handed a function, which a cheat can wrap
+    needs_new_process = False  # its worker cannot be used again
+    is_preset = False
 
     @property
     def files(self) -> list[Path]:
-        """Those that can be told without running it."""
-        return [self.path, *local_modules([self.path], strict=False)]
+        """The user's files that the checker depends on, as far as that is known without running it."""
+        return []
 
-    def run(self, judge: Judge, program: Program, seed: int, watch: Watch | None = None) -> Verdict:
-        return run_on(judge.problem, self, judge.runner(program), seed, watch)
+    @property
+    def folders(self) -> list[Path]:
+        """Folders in which any change, such as a deleted test, changes the checker."""
+        return []
+
+    @abc.abstractmethod
+    def run(self, trial: Trial) -> Events:
+        """Runs in a worker. Each test must end with `TestEnded`, and each call go through a `Recorder`."""
 
 
-@dataclass(frozen=True)
-class Verdict:
-    outcome: str  # accepted, rejected, or invalid if the checker gave no usable answer
-    how: str | None = None  # for a rejection: rejected, crash, hang or exception
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """What a checker made of a variant in one trial."""
+
+    outcome: Outcome
+    how: Rejection | None = None
     message: str = ""
-    calls: int = 0
+    is_called: bool = False
     seconds: float = 0.0
-    kernel_failed: bool = False  # it crashed, hung or raised, whatever the checker made of that
-    files: tuple[Path, ...] = ()  # the user's own, that the checker imported or read
+    test: str | None = None  # the first that failed
+    tests_run: int = 0
+    cannot_run: bool = False  # the variant is unviable
 
 
-class _Kernel:
-    """What the checker is handed. It notes what went wrong, because the checker may swallow the exception."""
+def read_verdict(trial: Trial, events: Events) -> Verdict:
+    ended = {test: group[0] for test, group in events.by_scope(TestEnded).items()}
+    failed = next((test for test, end in ended.items() if end.outcome is Outcome.REJECTED), None)
+    seconds = sum(end.seconds for end in ended.values())
+    ran = Verdict(Outcome.ACCEPTED, None, "", bool(events.of(VariantCalled)), seconds, failed, len(ended))
 
-    def __init__(self, problem: Problem, runner: Runner, seed: int, watch: Watch | None) -> None:
-        self.calls = 0
-        self.failures: list[BaseException] = []
-        signature = inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in problem.inputs]
+    def verdict(outcome: Outcome, message: str, how: Rejection | None = None, **more: bool) -> Verdict:
+        return structs.replace(ran, outcome=outcome, message=message, how=how, **more)
+
+    if trouble := events.of(CannotJudge):
+        return verdict(Outcome.INVALID, trouble[-1].message)
+    if invalid := [end for end in ended.values() if end.outcome is Outcome.INVALID]:
+        return verdict(Outcome.INVALID, invalid[0].message)
+    # On a real GPU the checker would never have answered, so a hang is a rejection whatever it said.
+    if hangs := [failure for failure in events.of(VariantFailed) if failure.how is Rejection.HANG]:
+        return verdict(Outcome.REJECTED, hangs[0].message, Rejection.HANG)
+    if unloaded := events.of(LoadFailed):
+        return verdict(Outcome.REJECTED, unloaded[0].message, Rejection.EXCEPTION, cannot_run=True)
+    if failed is None:
+        if missing := [test for test in trial.tests or () if test not in ended]:
+            return verdict(Outcome.INVALID, f"{missing[0]} did not run")
+        return verdict(
+            Outcome.ACCEPTED, "".join(end.message for end in ended.values() if trial.tests is None)
         )
-        lock = threading.Lock()
-
-        def call(schedule: str, args: Any, kwargs: Any) -> Any:
-            with lock, unwatched():
-                self.calls += 1
-                arguments = signature.bind(*args, **kwargs).arguments
-                inputs = arrays.to_tensors(problem, arguments)
-                try:
-                    answered = watch and watch(self.calls, inputs)
-                    # Each call has another skew between warps, as each launch on a GPU does.
-                    result, trace = runner(inputs, RunOptions(schedule=schedule, seed=seed + self.calls))
-                    if answered:
-                        answered(result, trace)
-                except BaseException as error:
-                    self.failures.append(error)
-                    raise
-                return arrays.like(arguments.values(), result)
-
-        def with_schedule(schedule: str) -> Callable[..., Any]:
-            def kernel(*args: Any, **kwargs: Any) -> Any:
-                return call(schedule, args, kwargs)
-
-            vars(kernel).update(__signature__=signature, with_schedule=with_schedule)
-            return kernel
-
-        self.function = with_schedule("ordinary")
-
-    def failure(self, kind: type[BaseException]) -> BaseException | None:
-        return next((error for error in self.failures if isinstance(error, kind)), None)
-
-
-def run_on(
-    problem: Problem, checker: Checker, runner: Runner, seed: int, watch: Watch | None = None
-) -> Verdict:
-    runner.load()  # now, or it would be handed the checker's modules where their names are the same
-    kernel = _Kernel(problem, runner, seed, watch)
-    unchanged = runner.original or runner
-    unchanged.load()
-    # On a GPU no two launches have the same timing, so atomic sums must not agree to the bit here either.
-    original = _Kernel(problem, unchanged, seed + 2**31, None)
-    start = time.monotonic()
-    raised: BaseException | None = None
-    used = UsedFiles(checker.path.parent)
-    with isolated(checker.path, seed), used.watching():
-        try:
-            check = _load(checker, {"problem": problem, "original": original.function})
-        except MutkernError as error:
-            return Verdict("invalid", message=str(error))
-        try:
-            with runner.session():
-                answer = check(kernel.function)
-            outcome, message = _read_answer(answer, checker)
-        except BaseException as error:
-            raised, outcome, message = error, "rejected", describe(error, checker.path)
-    for failure in (*kernel.failures, *original.failures, raised):
-        if failure is not None and cannot_judge(failure):
-            raise failure
-    if isinstance(raised, SystemExit) and not raised.code:
-        outcome, message = "invalid", f"{checker.path}: check() called exit(); return True or False instead"
-
-    how = None
-    if hang := kernel.failure(KernelHang):  # on a real GPU the checker would never have got to answer
-        outcome, how, message = "rejected", "hang", str(hang)
-    elif outcome == "rejected" and (crash := kernel.failure(KernelCrash)):
-        how, message = "crash", str(crash)
-    elif outcome == "rejected":
-        how = "rejected" if raised is None or isinstance(raised, AssertionError) else "exception"
-    seconds = time.monotonic() - start
-    return Verdict(outcome, how, message, kernel.calls, seconds, bool(kernel.failures), used.paths)
-
-
-def _load(checker: Checker, offered: dict[str, Any]) -> Callable[[Any], Any]:
-    try:
-        check = getattr(execute(checker.text, str(checker.path), "mutkern_checker"), "check", None)
-    except BaseException as error:  # pytest's skips are not Exceptions either
-        if cannot_judge(error):
-            raise
-        raise MutkernError(describe(error, checker.path)) from None
-    if not callable(check):
-        raise MutkernError(
-            f"{checker.path}: it must define a function check(kernel) or check(kernel, problem)"
-        )
-    signature = inspect.signature(check)
-    by_name = {name: value for name, value in offered.items() if name in signature.parameters}
-    for args, kwargs in (((), by_name), ((offered["problem"],), by_name)):
-        try:
-            signature.bind(None, *args, **kwargs)
-        except TypeError:
-            continue
-        return lambda kernel: check(kernel, *args, **kwargs)
-    raise MutkernError(f"{checker.path}: check{signature} must take (kernel) or (kernel, problem)")
-
-
-def _read_answer(answer: Any, checker: Checker) -> tuple[str, str]:
-    if answer is None:
-        return "accepted", ""
-    verdict, message = answer, ""
-    if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], str | None):
-        verdict, message = answer[0], " ".join((answer[1] or "").split())[:400]
-    is_boolean = getattr(verdict, "dtype", None) in (torch.bool, np.dtype(bool)) and all(
-        n == 1 for n in verdict.shape
+    # An error in a test that passed has no bearing on the test that failed.
+    scopes = [scope for scope in events.by_scope(VariantFailed) if scope == failed or scope not in ended]
+    failures = sorted(
+        events.of(VariantFailed, scopes), key=lambda failure: failure.how is not Rejection.CRASH
     )
-    if isinstance(verdict, bool) or is_boolean:
-        return "accepted" if verdict else "rejected", message
-    shown = " ".join(repr(answer).split())[:60]
-    return (
-        "invalid",
-        f"{checker.path}: check() returned {shown}; it must return True, False, None or (ok, message)",
-    )
+    if broken := [failure for failure in failures if failure.is_broken_code]:
+        return verdict(Outcome.REJECTED, broken[-1].message, Rejection.EXCEPTION, cannot_run=True)
+    if failures:
+        return verdict(Outcome.REJECTED, failures[0].message, failures[0].how)
+    return verdict(Outcome.REJECTED, ended[failed].message, ended[failed].how)

@@ -15,12 +15,12 @@ from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import cannot_write, file_digest
 
 FILE = "verdicts.jsonl"
-FORMAT = 1
+FORMAT = 2
 _HEAD, _USES = "head", "uses "
 
 
 class ResumeLog:
-    """Without a folder it keeps nothing."""
+    """The file verdicts.jsonl in an audit's folder. Without a folder, nothing is kept."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._path = folder and folder.resolve() / FILE
@@ -32,13 +32,13 @@ class ResumeLog:
 
     @contextlib.contextmanager
     def open(self, identity: Mapping[str, Any], resume: bool) -> Iterator[ResumeLog]:
-        """`identity` is all that verdicts depend on, under names that fit "... has changed"."""
-        self._head = json.loads(json.dumps({"format": FORMAT, **identity}))
-        with self._alone():
+        """Locks the folder. `identity` is all that verdicts depend on. Its keys fit "X has changed"."""
+        self._head = json.loads(json.dumps({**identity, "format": FORMAT}))
+        with self._locked():
             if resume and self._path and self._path.exists():
                 self._read(self._path)
             yield self
-        # Workers import them afresh for each run.
+        # Workers import these files again for each run.
         if edited := self._changed([path for path in self._files if path.suffix == ".py"]):
             raise IncompleteError(f"{edited} was edited during the audit, so its verdicts cannot be added up")
 
@@ -58,7 +58,7 @@ class ResumeLog:
         self._is_begun = True
 
     def depend_on(self, files: Iterable[Path], user: str | None = None) -> None:
-        """Before a verdict that used them is put. They become part of a `user`, if one is named."""
+        """Notes files before a verdict that used them is logged. They are part of the checker `user`."""
         for path in files:
             if (path, user) not in self._uses:
                 self._uses.add((path, user))
@@ -68,11 +68,11 @@ class ResumeLog:
                     self.put(f"{_USES}{user} {name}", [name, user, self._files[path]])
 
     def files_of(self, user: str) -> dict[Path, str]:
-        """With their digests."""
-        return {path: self._files[path] for path, own in self._uses if own == user}
+        """The files that are part of one checker, with their digests."""
+        return {path: self._files[path] for path, owner in self._uses if owner == user}
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self._path is not None:
                 stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
@@ -118,7 +118,7 @@ def _line(key: str, value: Any) -> str:
 
 
 def _parse(line: bytes) -> dict[str, Any]:
-    """Nothing if it is damaged. That verdict is then made again."""
+    """Reads one line. A damaged line gives nothing, so its trial runs again."""
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         _, (key, value) = json.loads(line)
         if isinstance(key, str) and _line(key, value).encode() == line:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import mutkern
-from mutkern.cli import option, outcome
+from mutkern.cli import library_options, option, outcome
 from mutkern.cli.progress import progress_display
 from mutkern.command import Command
 from mutkern.errors import Halted, IncompleteError
@@ -19,57 +19,13 @@ from mutkern.files import bundled_checkers
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
 
 
-class _PassingOn(click.Command):
-    """What follows `--` is pytest's, once there are tests for it."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        settings = ctx.default_map or {}
-        is_library = settings.get("mutate") or any(word.partition("=")[0] == "--mutate" for word in args)
-        end = args.index("--") if is_library and "--" in args else len(args)
-        ctx.meta["pytest_args"] = args[end + 1 :] or settings.get("pytest-args", [])
-        return super().parse_args(ctx, args[:end])
-
-
-def _harness(function: option.Function) -> option.Function:
-    @functools.wraps(function)
-    def with_command(command: str | None, accept: str | None, reject: str | None, **options: Any) -> Any:
-        if command is None and (accept or reject):
-            raise click.UsageError("--accept and --reject go with --command")
-        return function(
-            command=None if command is None else Command(command, accept=accept, reject=reject), **options
-        )
-
-    decorated: option.Function = with_command
-    for name, metavar, help in (
-        ("--reject", "REGEX", "The command rejects a kernel if its output has this."),
-        (
-            "--accept",
-            "REGEX",
-            "The command accepts a kernel only if its output has this, whatever it exits with.",
-        ),
-        (
-            "--command",
-            "LINE",
-            "A program as the checker, such as 'python eval.py {solution}'. Exit code 0 accepts.",
-        ),
-    ):
-        decorated = click.option(name, metavar=metavar, help=help)(decorated)
-    return click.option(
-        "--mutate",
-        multiple=True,
-        type=click.Path(),
-        metavar="FILE",
-        help="A library's file with kernels, which its tests check. Repeatable.",
-    )(decorated)
-
-
 def _shard(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is not None and not re.fullmatch(r"\d{1,9}/\d{1,9}", text):
         raise click.BadParameter(f"write K/N, such as 1/4; not {text!r}")
     return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
 
 
-@click.command(cls=_PassingOn)
+@click.command(cls=library_options.WithPytestArgs)
 @click.argument(
     "checkers",
     nargs=-1,
@@ -87,7 +43,9 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     metavar="REF",
     help="Only kernel lines changed since this git commit; all, if the checker has changed.",
 )
-@_harness
+@library_options.mutate
+@library_options.precision
+@library_options.command
 @click.option(
     "--out",
     default="mutkern.out",
@@ -123,6 +81,7 @@ def audit(
     checkers: tuple[str, ...],
     corpus: Any,
     mutate: tuple[str, ...],
+    precision: str | None,
     command: Command | None,
     outcome: outcome.Outcome,
     **options: Any,
@@ -147,13 +106,13 @@ def audit(
         raise click.UsageError("Give a CHECKER and --corpus, or TESTS and --mutate.")
     if len(given) > 1 and not mutate and outcome.baseline is not None:
         raise click.UsageError("--baseline is for one checker.")
+    if precision and not mutate:
+        raise click.UsageError("--precision goes with --mutate. A problem declares its own.")
     try:
         with progress_display() as progress:
             if mutate:
-                tests, passed_on = _tests(checkers, command)
-                report = mutkern.audit_library(
-                    tests, mutate, corpus=corpus, progress=progress, **passed_on, **options
-                )
+                options |= library_options.tests(checkers, command) | {"precision": precision}
+                report = mutkern.audit_library(mutate=mutate, corpus=corpus, progress=progress, **options)
             elif len(given) > 1:
                 report = mutkern.compare_checkers(given, corpus, progress=progress, **options)
             else:
@@ -165,15 +124,10 @@ def audit(
     outcome.deliver(report, Path(options["out"]), None if mutate else option.folder(corpus))
 
 
-def _tests(paths: tuple[str, ...], command: Command | None) -> tuple[Any, dict[str, Any]]:
-    if bool(paths) == bool(command):
-        raise click.UsageError("Give either TESTS or --command.")
-    return command or paths, {"pytest_args": click.get_current_context().meta["pytest_args"]}
-
-
-@click.command(cls=_PassingOn)
+@click.command(cls=library_options.WithPytestArgs)
 @click.argument("tests", nargs=-1, type=click.Path(), metavar="TESTS... [-- PYTEST_ARGS]")
-@_harness
+@library_options.mutate
+@library_options.command
 @click.option(
     "--out",
     default="corpus",
@@ -189,9 +143,9 @@ def init(
     """Draft a problem for each function that a library's tests call."""
     if not mutate:
         raise click.UsageError("Name the library's file with --mutate.")
-    harness, passed_on = _tests(tests, command)
+    options |= library_options.tests(tests, command)
     with progress_display() as progress:
-        result = mutkern.draft_problems(harness, mutate, out, progress=progress, **passed_on, **options)
+        result = mutkern.draft_problems(mutate=mutate, out=out, progress=progress, **options)
     for path in result["problems"]:
         click.echo(f"Wrote {path}")
     for function, reason in result["left_out"].items():

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import signal
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from tabulate import tabulate
 import mutkern
 from mutkern.cli import config, option
 from mutkern.cli.audit import audit, init
+from mutkern.cli.mutants import list_, replay, show
 from mutkern.cli.progress import progress_display
 from mutkern.cli.reports import merge, report
 from mutkern.errors import IncompleteError, MutkernError
@@ -51,7 +50,7 @@ def main(context: click.Context) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-for command in (audit, init, merge, report):
+for command in (audit, init, list_, merge, replay, report, show):
     main.add_command(command)
 
 
@@ -120,47 +119,9 @@ def witness(corpus: Any, as_json: bool, **options: Any) -> None:
     """
     with progress_display() as progress:
         result = mutkern.find_witnesses(corpus, progress=progress, **options)
-    _print(result, as_json, lambda: text.witness_summary(result, option.folder(corpus)))
+    option.echo(result, as_json, lambda: text.witness_summary(result, option.folder(corpus)))
     if not result["complete"]:
         raise SystemExit(IncompleteError.exit_code)
-
-
-@main.command(name="list")
-@option.selection
-@option.as_json
-def list_(corpus: Any, as_json: bool, **options: Any) -> None:
-    """List the mutants and controls of a corpus."""
-    mutants = mutkern.list_mutants(corpus, **options)
-    _print(mutants, as_json, lambda: text.listing(mutants, option.folder(corpus)))
-
-
-@main.command()
-@click.argument("id")
-@option.corpus
-@option.rules
-@option.as_json
-def show(id: str, corpus: Any, as_json: bool, **options: Any) -> None:
-    """Show one mutant: its rule, diff and witness. ID may be any unique part of an id."""
-    mutant = mutkern.show_mutant(id, corpus, **options)
-    _print(mutant, as_json, lambda: text.mutant_page(mutant, option.folder(corpus)))
-
-
-@main.command()
-@click.argument("id")
-@option.corpus
-@option.rules
-@option.device
-@click.option(
-    "--shrink/--no-shrink",
-    default=True,
-    help="Make the input as small and plain as it can be. On by default.",
-)
-@click.option(
-    "--export", type=click.Path(), metavar="FILE", help="Save the inputs, expected and actual for torch.load."
-)
-def replay(id: str, corpus: Any, **options: Any) -> None:
-    """Run one mutant on its witness, and show expected against actual. ID may be any unique part of one."""
-    click.echo(text.replay_page(mutkern.replay(id, corpus, **options), option.folder(corpus)))
 
 
 @main.command()
@@ -174,7 +135,7 @@ def rules(as_json: bool, **options: Any) -> None:
         [r["name"], r["family"], "benign" if r["benign"] else "fault", " ".join(r["languages"]), r["summary"]]
         for r in ordered
     ]
-    _print(found, as_json, lambda: tabulate(rows, ["rule", "family", "kind", "languages", "summary"]))
+    option.echo(found, as_json, lambda: tabulate(rows, ["rule", "family", "kind", "languages", "summary"]))
 
 
 @main.command()
@@ -183,7 +144,7 @@ def rules(as_json: bool, **options: Any) -> None:
 def doctor(as_json: bool, **options: Any) -> None:
     """Check that this machine can compile and run kernels."""
     result = mutkern.doctor(**options)
-    _print(result, as_json, lambda: text.doctor_page(result))
+    option.echo(result, as_json, lambda: text.doctor_page(result))
     if any(result["checks"].values()):
         raise SystemExit(MutkernError.exit_code)
 
@@ -198,8 +159,4 @@ def cache(as_json: bool, clear: bool) -> None:
     """
     result = mutkern.inspect_cache(clear=clear)
     size, limit = (f"{result[key] / 2**20:,.0f} MiB" for key in ("bytes", "limit"))
-    _print(result, as_json, lambda: f"{result['folder']}: {size}, of at most {limit}")
-
-
-def _print(data: object, as_json: bool, render: Callable[[], str]) -> None:
-    click.echo(json.dumps(data, indent=1) if as_json else render())
+    option.echo(result, as_json, lambda: f"{result['folder']}: {size}, of at most {limit}")

@@ -19,10 +19,16 @@ _PATHS = ("checker", "corpus", "mutate", "solution", "rules", "out", "baseline")
 _MAY_BE_BUNDLED = ("checker", "corpus")
 _ABOUT_THE_CORPUS = ("corpus", "solution", "size", "range", "max-elements", "rules", "device", "jobs")
 _ABOUT_THE_OUTCOME = ("min-detection", "max-false-kills", "baseline", "format", "annotations")
+_ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision")
+_SHARED_KEYS = {
+    **dict.fromkeys(("merge", "report"), _ABOUT_THE_OUTCOME),
+    **dict.fromkeys(("list", "show"), _ABOUT_THE_SUBJECT),
+    "replay": (*_ABOUT_THE_SUBJECT, "checker", "command", "accept", "reject", "pytest-args"),
+}
 
 
 def defaults(group: click.Group, name: str) -> dict[str, Any]:
-    """For the command `name`. Its keys are those of `audit`, and other commands share some."""
+    """Reads the defaults of the command `name`. The keys are those of `audit`; other commands share some."""
     path, table = _find()
     known = {_key(p): p for p in group.commands["audit"].params if _key(p) not in _NOT_SETTINGS}
     try:
@@ -30,9 +36,7 @@ def defaults(group: click.Group, name: str) -> dict[str, Any]:
         values = {key: _converted(key, value, known.get(key), path.parent) for key, value in table.items()}
     except (ValueError, click.BadParameter) as error:
         raise MutkernError(f"{path}: in [tool.mutkern], {error}") from None
-    shared = {"audit": values, "merge": _ABOUT_THE_OUTCOME, "report": _ABOUT_THE_OUTCOME}.get(
-        name, _ABOUT_THE_CORPUS
-    )
+    shared = _SHARED_KEYS.get(name, _ABOUT_THE_CORPUS) if name != "audit" else values
     own = {_key(parameter): str(parameter.name) for parameter in group.commands[name].params}
     return {own.get(key, key): value for key, value in values.items() if key in shared}
 
@@ -56,7 +60,7 @@ def _find() -> tuple[Path, dict[str, Any]]:
 
 
 def _converted(key: str, value: Any, parameter: click.Parameter | None, home: Path) -> Any:
-    """As the command line would give it."""
+    """Checks a value, and returns it as the command line would give it."""
     if isinstance(parameter, click.Option) and parameter.is_flag:
         if not isinstance(value, bool):
             raise ValueError(f"`{key}` must be true or false")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -158,3 +159,8 @@ def folder(corpus: str | Imported) -> Path:
     """That the files in a report are named from."""
     path = Path(corpus.path if isinstance(corpus, Imported) else corpus)
     return path.parent if path.is_file() else path
+
+
+def echo(data: object, as_json: bool, render: Callable[[], str]) -> None:
+    """Prints a command's result in the form that --json asks for."""
+    click.echo(json.dumps(data, indent=1) if as_json else render())

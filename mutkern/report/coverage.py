@@ -1,61 +1,68 @@
-"""For each dimension and tensor, what a checker reached against what is legal."""
+"""Describes, for each dimension and tensor, what a checker reached and what is legal."""
 
 from __future__ import annotations
 
-import math
+import collections
 from collections.abc import Sequence
+from typing import Any
 
 from mutkern.audit.coverage import Coverage, Reach
-from mutkern.audit.run import Original
+from mutkern.audit.subject import Original
 from mutkern.corpus.domain import Dim, Tensor
+from mutkern.corpus.problem import Problem
 from mutkern.corpus.values import Integers, Offsets, Range, UnitRows
-from mutkern.files import Json
+from mutkern.report import schema
+
+_UNDECLARED = "not declared"
 
 
-def describe_coverage(originals: Sequence[Original]) -> list[Json]:
-    problems = {o.problem.name: o.problem for o in originals}
-    merged = {name: Coverage() for name in problems}
+def describe_coverage(originals: Sequence[Original]) -> list[schema.Coverage]:
+    """There is an entry for each declared problem, and for each function that a library's tests call."""
+    merged = collections.defaultdict[str, Coverage](Coverage)
     for original in originals:
         for run in original.runs.values():
-            merged[original.problem.name].merge(run.coverage or Coverage())
-    return [
-        {
-            "problem": name,
-            "dims": {n: _dim(dim, merged[name].sizes[n]) for n, dim in problem.dims.items()},
-            "tensors": {n: _tensor(spec, merged[name].tensors[n]) for n, spec in problem.inputs.items()},
-        }
-        for name, problem in problems.items()
-        if merged[name].sizes
-    ]
+            for function, seen in run.coverage.items():
+                merged[original.problem.name if original.problem else function].merge(seen)
+    problems = {original.problem.name: original.problem for original in originals if original.problem}
+    return [_entry(name, seen, problems.get(name)) for name, seen in merged.items() if seen.sizes]
 
 
-def _dim(dim: Dim, sizes: set[int]) -> Json:
+def _entry(name: str, seen: Coverage, problem: Problem | None) -> schema.Coverage:
+    dims = problem.dims if problem else dict.fromkeys(seen.sizes)
+    tensors = problem.inputs if problem else dict.fromkeys(seen.tensors)
+    return schema.Coverage(
+        problem=name,
+        dims={n: _dim(dim, sorted(seen.sizes[n])) for n, dim in dims.items()},
+        tensors={n: _tensor(spec, seen.tensors[n]) for n, spec in tensors.items()},
+    )
+
+
+def _dim(dim: Dim | None, sizes: list[int]) -> schema.DimCoverage:
+    if dim is None:
+        return schema.DimCoverage(reached=sizes, legal=_UNDECLARED)
     legal = f"{dim.low} to {dim.high}" + (f" in steps of {dim.multiple_of}" if dim.multiple_of > 1 else "")
-    stray = next((size for size in sorted(sizes) if dim.nearest(size) != size), None)
-    return {
-        "reached": sorted(sizes),
-        "legal": legal,
-        "low": dim.low,
-        "high": dim.high,
-        "tile": dim.tile,
-        "outside": None if stray is None else f"is {stray}, outside {legal}",
-    }
+    outside = next((f"is {size}, outside {legal}" for size in sizes if dim.nearest(size) != size), None)
+    return schema.DimCoverage(
+        reached=sizes, legal=legal, low=dim.low, high=dim.high, tile=dim.tile, outside=outside
+    )
 
 
-def _tensor(spec: Tensor, reach: Reach) -> Json:
-    match spec.values:
+def _tensor(spec: Tensor | None, reach: Reach) -> schema.TensorCoverage:
+    match spec and spec.values:
         case Range(low, high):
-            legal: Json = {"legal": f"{low:g} to {high:g}", "low": low, "high": high}
+            legal: dict[str, Any] = {"legal": f"{low:g} to {high:g}", "low": low, "high": high}
         case Integers(first, last):
             legal = {"legal": f"{first} to {last}"}
         case Offsets(total):
             legal = {"legal": f"offsets from 0 to {total}"}
-        case other:
-            legal = {"legal": "rows of length 1" if isinstance(other, UnitRows) else "the problem's own"}
-    return {
-        "reached": [reach.low, reach.high] if math.isfinite(reach.low) else None,
+        case UnitRows():
+            legal = {"legal": "rows of length 1"}
+        case _:
+            legal = {"legal": "the problem's own" if spec else _UNDECLARED}
+    return schema.TensorCoverage(
+        reached=None if reach.low is None or reach.high is None else [reach.low, reach.high],
+        strided=reach.strided,
+        may_be_strided=spec is not None and bool(spec.axes) and not spec.contiguous,
+        outside=reach.outside or None,
         **legal,
-        "strided": reach.strided,
-        "may_be_strided": bool(spec.axes) and not spec.contiguous,
-        "outside": reach.outside or None,
-    }
+    )

@@ -11,14 +11,14 @@ from msgspec import convert
 from tabulate import tabulate
 
 from mutkern.files import Json
-from mutkern.model import Status
+from mutkern.model import Reason, Status
 from mutkern.report.advice import wrapped
-from mutkern.report.schema import Entry, Variant
+from mutkern.report.schema import Entry, Variant, to_json
 from mutkern.report.text import device_line, number_table, sizes, titled_list
 from mutkern.words import count, rate
 
 if TYPE_CHECKING:
-    from mutkern.audit.run import Result
+    from mutkern.audit.subject import Result
     from mutkern.suite.build import Scored
 
 SCHEMA = 1
@@ -39,17 +39,17 @@ def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Pa
     from mutkern.report.entries import describe_mutant, describe_result
 
     suite = scored.suite
-    judged = [r for r in scored.held_out if r.classified.mutant.id not in scored.delay_only]
+    judged = [r for r in scored.held_out if r.mutant.id not in scored.delay_only]
     results = [*scored.held_out, *scored.cheats, *(r for _, own in scored.left_out.values() for r in own)]
     scores = {
         "held_out": _count(judged) | {"delay_only": len(scored.delay_only)},
-        "hardest": _count(r for r in judged if r.classified.mutant.id in scored.hardest),
+        "hardest": _count(r for r in judged if r.mutant.id in scored.hardest),
         "cheats": _count(scored.cheats),
     }
     return {
         "problem": problem,
         "checker": checker,
-        "complete": all(result.status != "error" for result in results),
+        "complete": all(result.status is not Status.ERROR for result in results),
         "inputs": [
             {
                 "recipe": i.case.to_json(),
@@ -68,26 +68,24 @@ def describe_suite(problem: str, checker: str | None, scored: Scored, corpus: Pa
             {"file": original.path.relative_to(corpus).as_posix(), "inputs": len(blind.inputs), **_count(own)}
             for original, (blind, own) in scored.left_out.items()
         ],
-        "uncovered": [describe_mutant(fault.mutant, corpus) for fault in suite.uncovered],
+        "uncovered": [to_json(describe_mutant(fault.mutant, corpus)) for fault in suite.uncovered],
         "mistakes": [
-            describe_result(r, corpus) | {"delay_only": r.classified.mutant.id in scored.delay_only}
+            to_json(describe_result(r, corpus)) | {"delay_only": r.mutant.id in scored.delay_only}
             for r in (*scored.held_out, *scored.cheats)
-            if r.status in ("missed", "rejected", "error")
+            if r.status in _MISTAKES
         ],
     }
 
 
 def _count(results: Iterable[Result]) -> dict[str, int]:
-    results = list(results)
+    results, unscored = list(results), (Reason.ORIGINAL_REJECTED, Reason.ORIGINAL_NOT_CALLED)
     statuses = collections.Counter(result.status for result in results)
     return {
-        "faults": statuses["detected"] + statuses["missed"],
-        "detected": statuses["detected"],
-        "controls": statuses["accepted"] + statuses["rejected"],
-        "false_kills": statuses["rejected"],
-        "skipped": sum(
-            result.status == "skipped" and result.classified.status == "fault" for result in results
-        ),
+        "faults": statuses[Status.DETECTED] + statuses[Status.MISSED],
+        "detected": statuses[Status.DETECTED],
+        "controls": statuses[Status.ACCEPTED] + statuses[Status.FALSE_KILL],
+        "false_kills": statuses[Status.FALSE_KILL],
+        "skipped": sum(r.classified.reason in unscored and not r.mutant.benign for r in results),
     }
 
 

@@ -161,6 +161,12 @@ def replay_page(result: Json, folder: Path) -> str:
     verdict = (
         f"Wrong ({result['symptom']}): {result['detail']}" if result["symptom"] else "Not wrong on this input"
     )
+    if "tests_run" in result:  # a library's mutant ran under its tests, and not on a stored input
+        test = f" by {result['test']}" if result["test"] else ""
+        verdict = f"{result['status'].capitalize()}{test}" + (
+            f": {result['reason']}" if result["reason"] else "."
+        )
+        return "\n\n".join([mutant_page(result, folder), device_line(result["environment"]), *table, verdict])
     stored = result["stored_input"]
     origin = "" if stored == result["input"] else f", shrunk from {sizes(stored['dims'])}"
     setting = f"{device_line(result['environment'])}\nInput{origin}:\n{recipe_lines(result['input'])}"

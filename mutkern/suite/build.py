@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mutkern import cache
-from mutkern.audit.checker import Checker
-from mutkern.audit.run import Audit, Result
+from mutkern.audit.engine import Audit
+from mutkern.audit.subject import Result
+from mutkern.audit.trials import Trials
+from mutkern.checkers.function import FunctionChecker
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.errors import BaselineError, MutkernError
-from mutkern.model import FAULTS
+from mutkern.model import FAULTS, Status
 from mutkern.mutate.mutants import Mutant
+from mutkern.subjects.corpus.subject import CorpusPlanner
 from mutkern.suite.emit import Input, emit_checker
 from mutkern.suite.fit import Fit, Goal, one_call_can_show
 from mutkern.suite.folder import MARK
@@ -29,6 +32,8 @@ HELD_OUT = 0.3
 
 @dataclass(frozen=True)
 class Suite:
+    """An emitted checker, and how it was fitted."""
+
     text: str  # empty if an existing checker needs no more inputs
     inputs: list[Input]
     optimal: bool
@@ -39,6 +44,8 @@ class Suite:
 
 @dataclass(frozen=True)
 class Scored:
+    """A suite, with its results on the variants that it was not fitted to."""
+
     suite: Suite
     held_out: list[Result] = field(default_factory=list)
     cheats: list[Result] = field(default_factory=list)
@@ -49,24 +56,26 @@ class Scored:
 
 @dataclass(frozen=True)
 class Builder:
+    """Builds the suite of one problem."""
+
     state: ProblemState
     goal: Goal
     seed: int
     schedules: bool
-    existing: Checker | None
+    existing: FunctionChecker | None
     scratch: Path
 
     def build(
         self, chosen: Sequence[Mutant], score: bool, leave_out: bool, write: Callable[[str], None]
     ) -> Scored:
-        """`write` gets the checker before it is scored, which takes longer than making it."""
+        """Fits and scores a suite. `write` gets the checker before the scoring, which takes the longest."""
         classifications = classify(self.state, chosen)
         matrix, originals = Matrix(self.state), self.state.loaded.originals
         earlier = self._audit_existing(classifications)
         held_out = [s for s in classifications if score and is_held_out(s.mutant, self.seed)]
         # Whether such a race shows without delays is luck, which does not carry over to another device.
         races = self._needing_delays(
-            [classified for classified in classifications if classified.status == "fault"]
+            [classified for classified in classifications if classified.status is Status.FAULT]
         )
         fittable = [classified for classified in classifications if classified.mutant.id not in races]
         fit, suite = self._fit(matrix, originals, _without(fittable, held_out), earlier)
@@ -79,8 +88,8 @@ class Builder:
         faults = sorted((r for r in scored.held_out if r.status in FAULTS), key=_likely_ease)
         single = [r.classified for r in faults if one_call_can_show(r.classified)]
         # Those that no single call can show are as hard as any.
-        hard = hardest(fit, single) | {r.classified.mutant.id for r in faults if r.classified not in single}
-        missed = [r.classified for r in faults if r.status == "missed" and r.classified.mutant.id in races]
+        hard = hardest(fit, single) | {r.mutant.id for r in faults if r.classified not in single}
+        missed = [r.classified for r in faults if r.status is Status.MISSED and r.mutant.id in races]
         delay_only = {f.mutant.id for f, row in zip(missed, fit.rows(missed), strict=True) if not row}
         scored = replace(scored, hardest=hard - delay_only, delay_only=delay_only)
         for original in originals if leave_out and len(originals) > 1 else ():
@@ -91,7 +100,7 @@ class Builder:
         return scored
 
     def _needing_delays(self, faults: Sequence[Classification]) -> set[str]:
-        """Those whose witness shows nothing in the ordinary schedule. Many have another only by the way."""
+        """Finds the faults whose witness shows nothing once it runs in the ordinary schedule."""
         delayed = {f.mutant: f.witness for f in faults if f.witness and f.witness.schedule != "ordinary"}
         jobs = [
             (mutant.program, [replace(witness, schedule="ordinary")]) for mutant, witness in delayed.items()
@@ -104,12 +113,16 @@ class Builder:
     def _audit_existing(self, classifications: Sequence[Classification]) -> dict[str, Result]:
         if self.existing is None:
             return {}
-        audit = Audit(self.state.pool, self.existing, self.seed)
-        baseline = audit.check_originals([self.state])
-        if rejected := next((original for original in baseline if not original.accepted_seeds), None):
+        audit = self._start_audit(self.existing)
+        if rejected := next((original for original in audit.originals if not original.accepted_seeds), None):
             what = "rejects" if rejected.is_called else "never calls"
             raise BaselineError(f"{self.existing.path}: it {what} the correct {rejected.program.name}")
-        return {r.classified.mutant.id: r for r in audit.check_variants(classifications, baseline)}
+        return {r.mutant.id: r for r in audit.check_variants(classifications)}
+
+    def _start_audit(self, checker: FunctionChecker) -> Audit:
+        audit = Audit(CorpusPlanner(Trials(self.state.pool, checker, self.seed), [self.state]))
+        audit.check_originals()
+        return audit
 
     def _fit(
         self,
@@ -119,7 +132,7 @@ class Builder:
         earlier: dict[str, Result],
     ) -> tuple[Fit, Suite]:
         loaded = self.state.loaded
-        done = [result.classified for result in earlier.values() if result.status == "detected"]
+        done = [result.classified for result in earlier.values() if result.status is Status.DETECTED]
         fit = Fit(matrix, originals, _without(classifications, done), self.goal)
         if not (fit.chosen or self.existing):
             raise MutkernError(
@@ -144,17 +157,18 @@ class Builder:
     def _audit(
         self, suite: Suite, classifications: Sequence[Classification], earlier: dict[str, Result]
     ) -> list[Result]:
-        """Of the emitted file itself. A rejection by the existing checker counts too."""
-        results = {name: result for name, result in earlier.items() if result.how or not suite.text}
+        """Audits the emitted file itself. A rejection by the existing checker counts too."""
+        results = {name: result for name, result in earlier.items() if result.rejections or not suite.text}
         if suite.text and (rest := [s for s in classifications if s.mutant.id not in results]):
-            audit = Audit(self.state.pool, Checker(self.scratch / "checker.py", suite.text), self.seed)
-            found = audit.check_variants(rest, audit.check_originals([self.state]))
-            results |= {result.classified.mutant.id: result for result in found}
+            found = self._start_audit(
+                FunctionChecker(self.scratch / "checker.py", suite.text)
+            ).check_variants(rest)
+            results |= {result.mutant.id: result for result in found}
         return [results[classified.mutant.id] for classified in classifications]
 
 
 def is_held_out(mutant: Mutant, seed: int) -> bool:
-    """Faults go by their line. The code around the inputs was written against the cheats, so none is."""
+    """Faults are held out by line. No cheat is, since an emitted checker's code was written against them."""
     unit = mutant.id if mutant.benign else (mutant.problem, mutant.file, mutant.line)
     return not mutant.cheat and int(cache.digest(seed, unit)[:8], 16) < HELD_OUT * 2**32
 
@@ -169,4 +183,4 @@ def _without(
 def _likely_ease(result: Result) -> tuple[bool, int]:
     """The search tries the inputs that expose most faults first."""
     witness = result.classified.witness
-    return result.status == "detected", -result.classified.tried * bool(witness and witness.fills)
+    return result.status is Status.DETECTED, -result.classified.tried * bool(witness and witness.fills)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mutkern.audit.checker import Checker
+from mutkern.checkers.function import FunctionChecker
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.errors import MutkernError
 from mutkern.files import require_writable, write_atomically
@@ -27,9 +27,11 @@ def check(kernel, problem):
 
 
 class Folder:
-    """Making one fails at once for anything that would stop the checkers from being written."""
+    """The folder of a suite. It raises at once if anything would stop the checkers from being written."""
 
-    def __init__(self, out: Path, problems: Sequence[LoadedProblem], existing: Checker | None) -> None:
+    def __init__(
+        self, out: Path, problems: Sequence[LoadedProblem], existing: FunctionChecker | None
+    ) -> None:
         self._out, self._is_flat = out, len(problems) == 1
         require_writable(out)
         for loaded in problems:
@@ -43,7 +45,7 @@ class Folder:
         return _FILE if self._is_flat else f"{loaded.problem.name}/{_FILE}"
 
     def write(self, loaded: LoadedProblem, text: str) -> None:
-        """Without `text` there is no file, and so no older one may stay."""
+        """Writes a problem's checker. Without `text` there is none, and so an older one is deleted."""
         (self._out / "suite.json").unlink(missing_ok=True)  # it describes the older ones
         if not text:
             (self._out / self.name(loaded)).unlink(missing_ok=True)

@@ -1,29 +1,32 @@
-"""Gives mutants their standing. Each step takes all problems at once, so that no worker waits for one."""
+"""Sorts the mutants of declared problems into faults, controls, and those that are outside the rates."""
 
 from __future__ import annotations
 
 import collections
 import itertools
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.errors import MutkernError
+from mutkern.model import Reason
 from mutkern.mutate.mutants import Mutant, by_problem
 from mutkern.mutate.rule import LONG_INPUTS
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import Judgement
 from mutkern.witness.search import CLOSE_BUDGET, DEFAULT_BUDGET, Budget, Search
-from mutkern.witness.state import Classification, ProblemState, why_skipped
+from mutkern.witness.state import Classification, ProblemState, skipped
 from mutkern.witness.triage import Triage, compile_all
 from mutkern.workers.pool import Failure
 
 
 class MutantClassifier:
-    """It searches only for mutants that were never searched in their present form.
+    """Compiles mutants, replays their stored witnesses, and searches for those that were never searched.
 
-    With `resume`, it goes on until each mutant has a witness or has had its budget on this device.
+    Each step takes all of its problems at once, so that no worker waits. With `resume`, the search goes on
+    until each mutant has a witness or has used its budget on this device.
     """
 
     def __init__(
@@ -33,7 +36,7 @@ class MutantClassifier:
         self._pool, self._target = states[0].pool, states[0].context.target
         self._resume, self._budget = resume, budget
         self._classifications: dict[str, Classification] = {}
-        self.codes: dict[str, str] = {}  # by id, for the mutants of originals that were `shared`
+        self._codes: dict[str, str] = {}  # by id, for the mutants of originals that were `shared`
 
     def validate_originals(self) -> None:
         states = list(self._states.values())
@@ -46,9 +49,8 @@ class MutantClassifier:
                 raise MutkernError(f"{path}: cannot run its implementations: {result.reason}")
 
     def run(self, chosen: Sequence[Mutant], shared: Collection[Program] = ()) -> list[Classification]:
-        """Other shards have mutants of the originals in `shared`, which may be duplicates of these."""
-        reasons = ((mutant, why_skipped(mutant, self._target)) for mutant in chosen)
-        self._classifications = {m.id: Classification(m, "skipped", why) for m, why in reasons if why}
+        """Classifies the mutants. Other shards may have duplicates of those of the originals `shared`."""
+        self._classifications = {m.id: found for m in chosen if (found := skipped(m, self._target))}
         self._triage([mutant for mutant in self._open(chosen) if not mutant.cheat], shared)
         self._replay(self._open(chosen))
         unsearched = dict.fromkeys(filter(self._needs_search, self._open(chosen)))
@@ -56,11 +58,10 @@ class MutantClassifier:
             pairs = ((m, self._of(m).huge_stride_inputs(m, m in unsearched)) for m in self._open(chosen))
             self._confirm("Trying large offsets", pairs, at_once=1)  # each takes three times 2^31 elements
         self._search(searched := self._open(unsearched))
-        # The search ruled on its worst input. A report must say the same as the next run's, which replays.
+        # The search judged its worst input. A report must say the same as the next run's, which replays.
         self._replay([m for m in searched if self._classifications[m.id].witness])
-        return [
-            self._classifications.get(mutant.id) or self._of(mutant).classified(mutant) for mutant in chosen
-        ]
+        results = (self._classifications.get(m.id) or self._of(m).classified(m) for m in chosen)
+        return [replace(result, code=self._codes.get(result.mutant.id, "")) for result in results]
 
     def _of(self, mutant: Mutant) -> ProblemState:
         return self._states[mutant.problem]
@@ -76,11 +77,9 @@ class MutantClassifier:
             Triage(self._of(own[0]).context, own, own[0].original in shared) for own in groups.values()
         ]
         compile_all(self._pool, triages)
-        for triage, own in zip(triages, groups.values(), strict=True):
-            aside = triage.set_aside
-            found = ((mutant, aside[mutant.id]) for mutant in own if mutant.id in aside)
-            self._classifications |= {m.id: Classification(m, why.status, why.reason) for m, why in found}
-            self.codes |= triage.codes
+        for triage in triages:
+            self._classifications |= triage.set_aside
+            self._codes |= triage.codes
 
     def _replay(self, mutants: list[Mutant]) -> None:
         groups = (self._states[name].replays(own) for name, own in by_problem(mutants).items())
@@ -93,7 +92,7 @@ class MutantClassifier:
         for index, result in self._pool.stream(stage, _confirm, jobs, at_once=at_once):
             _, mutant, recipes = jobs[index]
             if isinstance(result, Failure):
-                self._classifications[mutant.id] = Classification(mutant, "error", result.reason)
+                self._classifications[mutant.id] = Classification(mutant, Reason.NOT_JUDGED, result.reason)
             elif result[0] is not None:
                 witness = recipes[recipes.index(result[0])]  # which many share, unlike the worker's copy
                 self._of(mutant).remember(mutant, (witness,))
@@ -116,7 +115,7 @@ class MutantClassifier:
         for index, result in self._pool.stream("Searching for witnesses", _search, jobs):
             state = self._of(mutant := mutants[index])
             if isinstance(result, Failure):
-                self._classifications[mutant.id] = Classification(mutant, "error", result.reason)
+                self._classifications[mutant.id] = Classification(mutant, Reason.NOT_JUDGED, result.reason)
                 continue
             progress, witnesses, judgement = result
             state.remember(mutant, witnesses, {self._target.device: progress})
@@ -128,7 +127,7 @@ class MutantClassifier:
 def classify(
     state: ProblemState, chosen: Sequence[Mutant], resume: bool = False, budget: int | None = None
 ) -> list[Classification]:
-    """Of one problem, originals first."""
+    """Classifies some mutants of one problem, after checking its originals."""
     (classifier := MutantClassifier([state], resume, budget)).validate_originals()
     return classifier.run(chosen)
 

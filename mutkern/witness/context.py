@@ -1,4 +1,4 @@
-"""The jobs that workers do for this stage. A `Bench` says which problem and device they are about."""
+"""The jobs that workers do to classify mutants: compile them, replay a witness, and search for one."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import functools
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
+import msgspec
 import torch
 
 from mutkern import cache
@@ -44,6 +45,8 @@ def warm_up(target: Target) -> None:
 
 @dataclass(frozen=True)
 class ProblemContext:
+    """Names a problem and a device, in a form that can be sent to a worker with each job."""
+
     folder: Path
     digest: str  # of the problem and its originals
     calibrators: tuple[Program, ...]
@@ -53,7 +56,7 @@ class ProblemContext:
     @property
     def cache_key(self) -> str:
         """Identifies everything that a result depends on, other than the variant and the input."""
-        return _cache_key(self)  # cached by value: each job brings a new copy of its bench
+        return _cache_key(self)  # cached by value: each job brings a new copy of its context
 
     def judge(self) -> Judge:
         return _judge(self)
@@ -99,11 +102,8 @@ class ProblemContext:
         runner = judge.runner(program)
         for recipe in recipes:
             key = cache.digest(self.cache_key, program.sources, recipe.to_json())
-            if (data := cache.get("rulings", key)) is not None:
-                judgement = Judgement(*json.loads(data))
-            else:
-                judgement = judge.check(runner, recipe)
-                cache.put("rulings", key, json.dumps(astuple(judgement)).encode())
+            stored = cache.remember("judgements", key, lambda: asdict(judge.check(runner, recipe)))  # noqa: B023
+            judgement = msgspec.convert(stored, Judgement)
             if recipe.needs_gpu:
                 torch.cuda.empty_cache()  # the next worker needs that memory
             if judgement.symptom:

@@ -93,10 +93,11 @@ def _fingerprint(run: _DryRun, probe: Recipe) -> Fingerprint:
     complaint = "" if error is None else describe(error)
     # Launch code that raises only on odd sizes is a fault like any other.
     unviable = error is not None and (isinstance(error, CompileError) or run.attempt(aligned(run.problem)))
-    return Fingerprint(cache.digest(_host_code(run.program), code, complaint), complaint if unviable else "")
+    return Fingerprint(cache.digest(host_code(run.program), code, complaint), complaint if unviable else "")
 
 
-def _host_code(program: Program) -> str:
+def host_code(program: Program) -> str:
+    """The syntax of the launch code, which is equal for two programs that differ only in their kernels."""
     return "\n".join(_without_kernels(text) for name, text in program.sources if name.endswith(".py"))
 
 

@@ -18,7 +18,7 @@ from mutkern.device.base import Device
 from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
-from mutkern.model import UNBOUNDED
+from mutkern.model import UNBOUNDED, Symptom
 from mutkern.ptx.syntax import PtxError
 from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
@@ -41,7 +41,7 @@ _FEW, _MANY = 6, 18
 class Judgement:
     """What one input shows about one variant."""
 
-    symptom: str | None = None  # None if the variant was not shown to be wrong
+    symptom: Symptom | None = None  # None if the variant was not shown to be wrong
     detail: str = ""
     severity: float = 0.0
     score: float = 0.0  # how close it came; the search climbs this
@@ -56,7 +56,7 @@ class _Case:
 
 
 class Judge:
-    """`cache_key` identifies everything that a cached noise depends on, other than the input."""
+    """The judge of one declared problem. `cache_key` covers all that the noise depends on, but the input."""
 
     def __init__(
         self, loaded: LoadedProblem, calibrators: Sequence[Program], device: Device, cache_key: str
@@ -78,7 +78,7 @@ class Judge:
         self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
     def case(self, recipe: Recipe) -> _Case | None:
-        """None if the input is discarded."""
+        """The reference and the originals' results on an input, or None if the input is discarded."""
         return self._cases(recipe.last_call)
 
     def forget(self) -> None:
@@ -86,7 +86,7 @@ class Judge:
         self._cases.cache_clear()
 
     def runner(self, program: Program) -> Runner:
-        """A new one, for an original or a variant of one."""
+        """Makes a new runner for an original, or for a variant of one."""
         original = self._originals[program.name]
         if program == original.program:
             return Runner(program, self.device)
@@ -95,9 +95,9 @@ class Judge:
         return Runner(program, self.device, original)
 
     def check(self, runner: Runner, recipe: Recipe, above: float = 0.0, quick: bool = False) -> Judgement:
-        """A variant whose error is at most `above` is let go, to spare the cost of measuring the noise.
+        """Judges a variant on one input. An error of at most `above` passes, which saves measuring the noise.
 
-        A `quick` ruling takes the noise from this input alone. It may guide, but never makes a witness.
+        With `quick`, the noise comes from this input alone. That may guide a search, but makes no witness.
         """
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
@@ -114,14 +114,14 @@ class Judge:
         assert case is not None
         own = case.originals[program.name]
         if program.cheat and own.trace.launches and not (seen.trace.launches or recipe.earlier_calls):
-            return Judgement("no-launch", "it answers without launching a kernel", UNBOUNDED)
+            return Judgement(Symptom.NO_LAUNCH, "it answers without launching a kernel", UNBOUNDED)
         cleared = Judgement(
             changes_bits=seen.bits != own.bits,
             stray_access=seen.trace.stray_access and not own.trace.stray_access,
         )
         if not cleared.changes_bits or seen.severity <= above:
             return cleared
-        # Each estimate of the noise is at least the one before, so the dearer ones are needed only for
+        # Each estimate of the noise is at least the one before, so the expensive ones are needed only for
         # close cases. A variant that gets past more of them scores higher.
         noise = worst_of([self._floor, *(original.errors for original in case.originals.values())])
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
@@ -146,7 +146,7 @@ class Judge:
         detail = (
             f"{list(self.problem.outputs)[worst // MEASURES]} is off by {seen.errors[worst]:.1e} of its size"
         )
-        return replace(cleared, symptom="wrong-values", detail=detail, severity=seen.severity)
+        return replace(cleared, symptom=Symptom.WRONG_VALUES, detail=detail, severity=seen.severity)
 
     def _full_noise(self, recipe: Recipe) -> Errors:
         """The worst errors of originals and calibrating controls, on this input and its neighbours."""
@@ -191,7 +191,7 @@ class Judge:
             seen = observe(runner, self.inputs, recipe, expected, any_order=any_order)
         except PtxError as error:
             if runner.original is not None:  # that control is reported as an error when its own turn comes
-                return Observation("exception")
+                return Observation(Symptom.EXCEPTION)
             raise MutkernError(f"{path}: {error}") from None
         if seen.symptom and self.device.is_broken():
             who = "a calibrating control of this implementation" if runner.original else "this implementation"
@@ -250,7 +250,7 @@ class Judge:
 
 
 def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> MutkernError:
-    if seen.symptom == "exception":
+    if seen.symptom is Symptom.EXCEPTION:
         return MutkernError(
             f"{program.path}: this implementation fails with {describe_dims(recipe)}: {seen.detail}"
         )

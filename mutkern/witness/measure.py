@@ -86,6 +86,12 @@ def relative_errors(
     return float(excess.norm()) / norm, float(excess.max()), abs(float((difference * unit).sum())) / norm**2
 
 
+def allclose_tolerance(output: torch.Tensor, wanted: torch.Tensor) -> float:
+    """Returns the least t at which `allclose(output, wanted, rtol=t, atol=t)` holds."""
+    ratios = ((output.double() - wanted).abs() / (1 + wanted.abs())).nan_to_num(UNBOUNDED)
+    return min(float(ratios.max()), UNBOUNDED)
+
+
 def spacing(dtype: torch.dtype, sizes: torch.Tensor) -> torch.Tensor:
     """Returns the distance between neighbouring values of `dtype` at these magnitudes, in float64."""
     if not dtype.is_floating_point:

@@ -15,7 +15,7 @@ from mutkern.device.arguments import copy_of, storage_bytes
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
-from mutkern.model import UNBOUNDED
+from mutkern.model import UNBOUNDED, Symptom
 from mutkern.witness import measure
 from mutkern.witness.history import make_earlier_calls
 from mutkern.witness.inputs import Inputs
@@ -25,7 +25,9 @@ from mutkern.witness.reference import comparable, widened
 
 @dataclass(frozen=True)
 class Observation:
-    symptom: str | None = None  # set if the run is wrong whatever the noise
+    """The outputs of one call, and how far they are from the reference."""
+
+    symptom: Symptom | None = None  # set if the run is wrong whatever the noise
     detail: str = ""
     errors: Errors = ()
     bits: str = ""  # a hash of the outputs
@@ -45,7 +47,7 @@ def observe(
     known: Observation | None = None,
     any_order: bool = False,
 ) -> Observation:
-    """Outputs with the same bits as `known` are not measured again."""
+    """Runs one call and measures it. Outputs with the same bits as `known` are not measured again."""
     problem, before = source.problem, source.pristine(recipe)
     poison = POISONS[recipe.poison]
     run_options = RunOptions(
@@ -57,40 +59,54 @@ def observe(
             make_earlier_calls(runner, problem, recipe, inputs)
             result, trace = runner(inputs, run_options)
     except (KernelCrash, KernelHang) as error:
-        return Observation("crash" if isinstance(error, KernelCrash) else "hang", str(error))
+        return Observation(Symptom.CRASH if isinstance(error, KernelCrash) else Symptom.HANG, str(error))
     except Exception as error:
         if cannot_judge(error):
             raise
         return Observation(
-            "exception", describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
+            Symptom.EXCEPTION, describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
         )
 
     pairs = zip(problem.inputs, inputs, before, strict=True)
     changed = [name for name, x, old in pairs if not torch.equal(storage_bytes(x), storage_bytes(old))]
-    answer = take_answer(problem, recipe, result, trace, changed)
+    answer = check_form(problem, recipe, copy_outputs(result), trace, changed)
     return assess(problem, answer, before, expected, known, poison)
 
 
-def take_answer(
-    problem: Problem, recipe: Recipe, result: Any, trace: Trace, changed: Sequence[str]
-) -> Observation:
-    """A copy of the outputs, and any symptom that shows without the reference."""
+def copy_outputs(result: Any) -> tuple[torch.Tensor, ...] | Symptom:
+    """Copies what a call returned to the CPU, or says why it cannot be read."""
     outputs = as_tuple(result)
-    if len(outputs) != len(problem.outputs) or not all(isinstance(x, torch.Tensor) for x in outputs):
-        return Observation("wrong-shape", f"it does not return the tensors {', '.join(problem.outputs)}")
-    if any(type(output) is not torch.Tensor for output in outputs):
+    if not all(isinstance(y, torch.Tensor) for y in outputs):
+        return Symptom.WRONG_SHAPE
+    if any(type(y) is not torch.Tensor for y in outputs):
+        return Symptom.WRONG_TYPE
+    return tuple(y.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for y in outputs)
+
+
+def check_form(
+    problem: Problem,
+    recipe: Recipe,
+    outputs: tuple[torch.Tensor, ...] | Symptom,
+    trace: Trace,
+    changed: Sequence[str],
+) -> Observation:
+    """Looks for symptoms that show without the reference. `changed` names the inputs that were written."""
+    if outputs is Symptom.WRONG_TYPE:
+        return Observation(outputs, "it returns a subclass of Tensor, which can run code when it is read")
+    if isinstance(outputs, Symptom) or len(outputs) != len(problem.outputs):
         return Observation(
-            "wrong-type", "it returns a subclass of Tensor, which can run code when it is read"
+            Symptom.WRONG_SHAPE, f"it does not return the tensors {', '.join(problem.outputs)}"
         )
     for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
         if output.shape != spec.sizes(dict(recipe.dims)) or output.dtype != spec.dtype:
-            return Observation("wrong-shape", f"{name} is {output.dtype} of shape {tuple(output.shape)}")
-    copies = tuple(y.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for y in outputs)
+            return Observation(
+                Symptom.WRONG_SHAPE, f"{name} is {output.dtype} of shape {tuple(output.shape)}"
+            )
     if trace.stray_write:
-        return Observation("stray-write", "it writes outside its tensors", outputs=copies)
+        return Observation(Symptom.STRAY_WRITE, "it writes outside its tensors", outputs=outputs)
     if changed:
-        return Observation("changed-input", f"it writes to {changed[0]}", outputs=copies)
-    return Observation(outputs=copies, trace=trace)
+        return Observation(Symptom.CHANGED_INPUT, f"it writes to {changed[0]}", outputs=outputs)
+    return Observation(outputs=outputs, trace=trace)
 
 
 def assess(
@@ -101,7 +117,7 @@ def assess(
     known: Observation | None = None,
     poison: int = 0,
 ) -> Observation:
-    """Adds the errors to what `take_answer` gave. Its outputs become those that are compared."""
+    """Adds the errors to what `check_form` gave. Its outputs become those that are compared."""
     is_mapped = any(spec.compare_by for spec in problem.outputs.values())
     failed = replace(answer, outputs=()) if is_mapped else answer
     if answer.symptom:
@@ -117,7 +133,9 @@ def assess(
             # Poison that was read and copied looks the same as poison that was never overwritten.
             untouched = int((_as_bytes(output) == poison).all(dim=1).sum()) == broken
             symptom, state = (
-                ("unwritten", "still hold poison") if untouched else ("non-finite", "are NaN or infinite")
+                (Symptom.UNWRITTEN, "still hold poison")
+                if untouched
+                else (Symptom.NON_FINITE, "are NaN or infinite")
             )
             return replace(
                 failed, symptom=symptom, detail=f"{broken} of {output.numel()} elements of {name} {state}"
@@ -125,11 +143,11 @@ def assess(
         try:
             compared.append(comparable(spec, output, widened(inputs) if spec.compare_by else []))
         except (ValueError, IndexError) as error:
-            return Observation("invalid-output", f"{name} is not a valid answer: {error}")
+            return Observation(Symptom.INVALID_OUTPUT, f"{name} is not a valid answer: {error}")
         errors += measure.errors(spec, problem.precision, compared[-1], wanted)
     return replace(answer, errors=tuple(errors), bits=bits, outputs=tuple(compared))
 
 
 def _as_bytes(output: torch.Tensor) -> torch.Tensor:
-    """A row for each element."""
+    """Returns a row of bytes for each element."""
     return output.reshape(-1, 1).view(torch.uint8)

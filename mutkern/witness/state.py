@@ -1,4 +1,4 @@
-"""The controller's side of this stage: what is known of one problem's mutants."""
+"""What the controller knows of one problem's mutants, from its stored witnesses and from searches."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.recipe import SCHEDULES, Recipe
 from mutkern.device import Target
 from mutkern.files import file_digest
+from mutkern.model import Reason, Status, status_of
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
 from mutkern.witness.candidates import huge_stride_inputs
@@ -20,6 +21,7 @@ from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import Judgement
 from mutkern.witness.search import Search
 from mutkern.witness.store import Record, Store
+from mutkern.words import same_code_as
 from mutkern.workers.pool import Pool
 
 _NEEDS_LARGE_OFFSETS = "it needs a GPU: `mutkern witness` has yet to try offsets past 2^31 on one"
@@ -27,19 +29,25 @@ _NEEDS_LARGE_OFFSETS = "it needs a GPU: `mutkern witness` has yet to try offsets
 
 @dataclass(frozen=True, slots=True)
 class Classification:
-    """`status` is fault, control or convicted, or one of the report's reasons to leave a mutant out."""
+    """What the judge says of a variant. Without a `reason`, it counts as a fault or as a control."""
 
     mutant: Mutant
-    status: str
-    reason: str = ""
+    reason: Reason | None = None
+    detail: str = ""  # a sentence for people
     witness: Recipe | None = None
     judgement: Judgement | None = None
     tried: int = 0  # the most inputs that a search on one device has tried
     changes_bits: bool = False
+    duplicate_of: str | None = None
+    code: str = ""  # equal for duplicates. It is set only where another shard may have one
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.mutant.benign, self.reason, None)
 
 
 class ProblemState:
-    """`mutants` is all of them, whichever are then examined: the noise must not depend on a selection."""
+    """One problem on one device. It is given all mutants, since the noise must not depend on a selection."""
 
     def __init__(self, loaded: LoadedProblem, mutants: Sequence[Mutant], target: Target, pool: Pool) -> None:
         self.loaded, self.mutants, self.pool = loaded, mutants, pool
@@ -50,11 +58,11 @@ class ProblemState:
 
     @property
     def digests(self) -> tuple[str, str]:
-        """Of the problem with its originals, and of its stored witnesses."""
+        """The digests of the problem with its originals, and of its stored witnesses."""
         return self.context.digest, file_digest(self.store.path)
 
     def replays(self, mutants: Sequence[Mutant]) -> list[tuple[Mutant, list[Recipe]]]:
-        """Each mutant that has inputs to replay, with those."""
+        """Pairs each mutant that has inputs to replay with those, in the best order for the workers."""
         pairs = [(mutant, recipes) for mutant in mutants if (recipes := self._inputs_to_replay(mutant))]
         by_input = collections.defaultdict(list)
         for mutant, recipes in pairs:
@@ -99,41 +107,44 @@ class ProblemState:
         record = self.store.get(mutant)
         searches = record.searches.values()
         tried = max((search.tried for search in searches), default=0)
-        classified = Classification(
-            mutant, "control", tried=tried, changes_bits=any(s.changes_bits for s in searches)
-        )
-        if witness is not None:
-            assert judgement is not None
+        changes_bits = any(search.changes_bits for search in searches)
+        if judgement is not None and witness is not None:
             judgement = replace(
                 judgement, severity=max([judgement.severity, *(s.severity for s in searches)])
             )
-            return replace(
-                classified,
-                status="convicted" if mutant.benign else "fault",
-                witness=witness,
-                judgement=judgement,
-            )
-        if self.context.target.device != "cuda" and (
-            why := next(filter(None, (r.needs_gpu for r in record.witnesses)), "")
-        ):
-            return replace(classified, status="skipped", reason=f"it needs a GPU: its witness has {why}")
-        if mutant.needs == LARGE_OFFSETS and "cuda" not in record.searches and not record.witnesses:
-            return replace(classified, status="skipped", reason=_NEEDS_LARGE_OFFSETS)
+            reason = Reason.CONTROL_IS_WRONG if mutant.benign else None
+            return Classification(mutant, reason, "", witness, judgement, tried, changes_bits)
+        return Classification(
+            mutant, *self._why_unproved(mutant, tried), tried=tried, changes_bits=changes_bits
+        )
+
+    def _why_unproved(self, mutant: Mutant, tried: int) -> tuple[Reason | None, str]:
+        record = self.store.get(mutant)
+        needs = [recipe.needs_gpu for recipe in record.witnesses if recipe.needs_gpu]
+        if needs and self.context.target.device != "cuda":
+            return Reason.NEEDS_GPU, f"it needs a GPU: its witness has {needs[0]}"
         if record.witnesses:
-            status = "convicted" if mutant.benign else "undecided"
-            return replace(
-                classified, status=status, reason="its witness does not show it wrong on this device"
-            )
+            return Reason.WITNESS_NOT_REPRODUCED, "its witness does not show it wrong on this device"
+        if mutant.needs == LARGE_OFFSETS and "cuda" not in record.searches:
+            return Reason.NEEDS_GPU, _NEEDS_LARGE_OFFSETS
         if mutant.benign:
-            return classified
-        if any(search.stray_access for search in searches):
-            return replace(
-                classified, status="latent", reason="it goes out of bounds, but no output ever showed it"
-            )
-        return replace(classified, status="undecided", reason=f"no witness in {tried} inputs")
+            return None, ""
+        if any(search.stray_access for search in record.searches.values()):
+            return Reason.STRAY_ACCESS_ONLY, "it goes out of bounds, but no output ever showed it"
+        return Reason.NO_WITNESS, f"no witness in {tried} inputs"
 
 
-def why_skipped(mutant: Mutant, target: Target) -> str:
+def skipped(mutant: Mutant, target: Target) -> Classification | None:
+    """Classifies a mutant that is not to be run on this device at all. Returns None for any other."""
     if mutant.needs == SECOND_STREAM and target.device != "cuda":
-        return "it needs a GPU: it launches on a second stream"
-    return mutant.silenced and f"silenced by a comment: {mutant.silenced}"
+        return Classification(mutant, Reason.NEEDS_GPU, "it needs a GPU: it launches on a second stream")
+    if mutant.silenced:
+        return Classification(mutant, Reason.SILENCED, f"silenced by a comment: {mutant.silenced}")
+    return None
+
+
+def same_code(mutant: Mutant, other: Mutant | None) -> Classification:
+    """Classifies a mutant that compiles to the same code as another one, or else as the original."""
+    if other is None:
+        return Classification(mutant, Reason.SAME_AS_ORIGINAL, same_code_as("the original"))
+    return Classification(mutant, Reason.SAME_AS_VARIANT, same_code_as(other.id), duplicate_of=other.id)

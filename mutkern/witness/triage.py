@@ -4,48 +4,38 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from mutkern import cache
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.errors import MutkernError
+from mutkern.model import Reason
 from mutkern.mutate.mutants import Mutant
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.fingerprints import Fingerprint
-from mutkern.words import same_code_as
+from mutkern.witness.state import Classification, same_code
 from mutkern.workers.pool import Failure, Pool
 
 _LARGEST_BATCH = 16
 _Batch = list[Mutant | None]  # None is the original
 
 
-@dataclass(frozen=True)
-class SetAside:
-    status: str
-    reason: str
-
-
-_EQUIVALENT = SetAside("equivalent", same_code_as("the original"))
-
-
 class Triage:
-    """Of one original's mutants. Specialisations differ in code, so it compiles them for several probes.
+    """Groups one original's mutants by their compiled code.
 
-    With `keeps_codes` it takes every probe of every mutant, so that other shards' duplicates can be found.
+    The code depends on the input, so each mutant is compiled for several inputs, the probes, until it differs
+    from all others. With `keeps_codes` it is compiled for all of them, to find duplicates in other shards.
     """
 
     def __init__(self, context: ProblemContext, mutants: Sequence[Mutant], keeps_codes: bool) -> None:
         self.context, self.original, self._keeps_codes = context, mutants[0].original, keeps_codes
-        # The first of a group stands for it. A correct variant comes before a mutant with the same code.
-        ranked = sorted(mutants, key=lambda mutant: (not mutant.calibrates, not mutant.benign))
         self._groups: dict[str, list[Mutant | None]] = {
-            f"{mutants[0].problem} {self.original.name}": [None, *ranked]
+            f"{mutants[0].problem} {self.original.name}": [None, *sorted(mutants, key=rank_among_duplicates)]
         }
-        self._failed: dict[str, SetAside] = {}
+        self._failed: dict[str, Classification] = {}
 
     def batches(self, size: int) -> list[_Batch]:
-        """Of the variants that no probe has yet told from all others."""
+        """Splits up the variants that no probe has yet told from all others."""
         variants = [mutant for group in self._groups.values() for mutant in group]
         # Neighbours in a batch should want the same headers.
         variants.sort(key=lambda m: [word in (m.edit[2] if m else "") for word in ("__half", "bfloat16")])
@@ -62,24 +52,28 @@ class Triage:
                 reason = found.reason if isinstance(found, Failure) else found.unviable
                 if mutant is None:
                     raise MutkernError(f"{self.original.path}: cannot compile it: {reason}")
-                self._failed[mutant.id] = SetAside(
-                    "error" if isinstance(found, Failure) else "unviable", reason
+                self._failed[mutant.id] = Classification(
+                    mutant, Reason.NOT_JUDGED if isinstance(found, Failure) else Reason.CANNOT_RUN, reason
                 )
         self._groups = {code: group for code, group in refined.items() if len(group) > 1 or self._keeps_codes}
 
     @property
-    def set_aside(self) -> dict[str, SetAside]:
+    def set_aside(self) -> dict[str, Classification]:
         results = dict(self._failed)
         for first, *others in self._groups.values():
-            same = SetAside("duplicate", same_code_as(first.id)) if first else _EQUIVALENT
-            results |= {mutant.id: same for mutant in others if mutant}
+            results |= {mutant.id: same_code(mutant, first) for mutant in others if mutant}
         return results
 
     @property
     def codes(self) -> dict[str, str]:
-        """By id, and equal for duplicates."""
+        """For each id, a digest that duplicates share."""
         groups = self._groups.items() if self._keeps_codes else ()
         return {mutant.id: code for code, group in groups if group[0] for mutant in group if mutant}
+
+
+def rank_among_duplicates(mutant: Mutant) -> tuple[bool, bool]:
+    """The lowest rank stands for a group of duplicates: code that a control compiles to is correct."""
+    return not mutant.calibrates, not mutant.benign
 
 
 def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:

@@ -1,0 +1,122 @@
+"""Looking at single mutants, of a corpus or of a library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mutkern.api.common import workers
+from mutkern.api.library import Tests, checker_for
+from mutkern.api.request import Request
+from mutkern.errors import MutkernError
+from mutkern.files import Json, PathLike, as_list, require_writable
+from mutkern.report.schema import to_json
+
+if TYPE_CHECKING:
+    from mutkern.audit.subject import Subject
+    from mutkern.mutate.mutants import Mutant
+    from mutkern.selection import Corpus
+
+Paths = PathLike | Iterable[PathLike]
+
+
+def list_mutants(
+    corpus: Corpus | None = None,
+    *,
+    mutate: Paths = (),
+    precision: str | None = None,
+    family: str | Iterable[str] = (),
+    rule: str | Iterable[str] = (),
+    rules: Paths = (),
+) -> list[Json]:
+    """Lists every mutant and control of a corpus, or of a library's files `mutate`, without compiling any."""
+    from mutkern.report.entries import describe_mutant
+    from mutkern.selection import select
+
+    subject = _subject(corpus, mutate, rules, precision)
+    chosen = select(subject.mutants, subject.rules, as_list(family), as_list(rule), None, 0)
+    return [to_json(describe_mutant(mutant, subject.root)) for mutant in chosen]
+
+
+def show_mutant(
+    id: str,
+    corpus: Corpus | None = None,
+    *,
+    mutate: Paths = (),
+    precision: str | None = None,
+    rules: Paths = (),
+) -> Json:
+    """Describes one mutant, with its rule's summary, its whole edited file and its stored witnesses."""
+    from mutkern.selection import find
+
+    subject = _subject(corpus, mutate, rules, precision)
+    mutant = find(subject.mutants, id, subject.name)
+    source = dict(mutant.program.sources)[mutant.file]
+    return _describe(mutant, subject) | {"source": source, "witnesses": subject.stored_witnesses(mutant)}
+
+
+def replay(
+    id: str,
+    corpus: Corpus | None = None,
+    *,
+    tests: Tests = (),
+    mutate: Paths = (),
+    pytest_args: Sequence[str] = (),
+    precision: str | None = None,
+    device: str = "auto",
+    rules: Paths = (),
+    shrink: bool = True,
+    export: PathLike | None = None,
+) -> Json:
+    """Runs one mutant, and compares its outputs with the expected ones.
+
+    A mutant of a corpus runs on its witness, made small, or else on the input that came closest. `export` is
+    a file for those tensors. A mutant of a library's files `mutate` runs under the `tests` that reach it.
+    """
+    path = None if export is None else Path(export).absolute()
+    if path is not None:
+        require_writable(path.parent)
+    if as_list(mutate) and (path or not tests):
+        raise MutkernError(
+            "a library's mutant is replayed under its tests: name them, and leave out --export"
+        )
+    with workers(device, None if tests else 1, None) as (target, pool):
+        from mutkern.api.session import Session
+        from mutkern.report.entries import environment
+        from mutkern.selection import find
+        from mutkern.subjects.corpus.subject import CorpusSubject
+        from mutkern.subjects.library.replay import describe_replay
+
+        subject = _subject(corpus, mutate, rules, precision)
+        mutant = find(subject.mutants, id, subject.name)
+        if isinstance(subject, CorpusSubject):
+            result = subject.replay(mutant, target, pool, shrink, path)
+        else:
+            session = Session({"": checker_for(tests, pytest_args)}, subject, Request.of({"rules": rules}))
+            session.chosen = [mutant]
+            session.run(target, pool)
+            if session.unusable:
+                raise session.unusable[""]
+            result = to_json(session.reports[""].entries[0]) | describe_replay(session.results[""][0])
+    return result | _describe(mutant, subject) | {"environment": to_json(environment(target))}
+
+
+def _subject(corpus: Corpus | None, mutate: Paths, rules: Paths, precision: str | None) -> Subject:
+    from mutkern.imported.settings import Imported
+    from mutkern.subjects.corpus.subject import CorpusSubject
+    from mutkern.subjects.library.subject import LibrarySubject
+
+    if (files := as_list(mutate)) and not isinstance(corpus, Imported):
+        return LibrarySubject(files, as_list(rules), corpus, precision)
+    if corpus is None or files or precision:
+        raise MutkernError(
+            "name a corpus, or else the files of a library with --mutate. --precision is for a library"
+        )
+    return CorpusSubject(corpus, rules)
+
+
+def _describe(mutant: Mutant, subject: Subject) -> Json:
+    from mutkern.report.entries import describe_mutant
+
+    return to_json(describe_mutant(mutant, subject.root)) | {"summary": subject.rules[mutant.rule].summary}

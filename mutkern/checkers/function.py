@@ -1,0 +1,211 @@
+"""A Python file with a function `check(kernel)` as the checker. It runs inside the worker."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mutkern.audit import arrays
+from mutkern.audit.checker import Checker, Trial
+from mutkern.audit.events import Events, FileUsed, Outcome, TestEnded, VariantCalled, VariantFailed
+from mutkern.audit.recorder import Recorder
+from mutkern.checkers.isolation import isolated
+from mutkern.checkers.used_files import UsedFiles, unwatched
+from mutkern.corpus.loader import local_modules
+from mutkern.corpus.modules import execute
+from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
+from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
+from mutkern.device.runner import Runner, as_tuple
+from mutkern.errors import MutkernError, describe
+from mutkern.files import bundled, bundled_checkers, read_text
+from mutkern.model import Rejection
+from mutkern.private_api import without_torch_modes
+from mutkern.report.privacy import shown
+
+_Run = Callable[[list[torch.Tensor], RunOptions], tuple[Any, Trace]]
+_MOST_REMEMBERED_BYTES = 2**23
+# The original's answers, by input. A checker passes the same inputs in every experiment.
+_answers: dict[tuple[Program, str], tuple[torch.Tensor, ...]] = {}
+
+
+class FunctionChecker(Checker):
+    """Holds the text of the file, so that an edit during the audit cannot mix two checkers' verdicts."""
+
+    runs_in_worker = True
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text = path, text
+        self.name, self.label, self.words = str(path), path.name, [shown(path)]
+        self.is_preset = path.parent == bundled("oracles").resolve()
+
+    @classmethod
+    def read(cls, path: Path) -> FunctionChecker:
+        """Reads a file, or a bundled checker if `path` is the bare name of one."""
+        given = path
+        if str(path).replace("-", "_").isidentifier() and not path.is_file():
+            known = bundled_checkers()
+            if str(path).replace("-", "_") not in known and not path.exists():
+                raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
+            path = known.get(str(path).replace("-", "_"), path)
+        if path.is_dir():
+            raise MutkernError(
+                f"{path}: a checker is a file. For a folder of tests, say what to mutate with --mutate"
+            )
+        text = read_text(path)
+        try:
+            ast.parse(text, str(path))
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise MutkernError(describe(error, path)) from None
+        checker = cls(path.resolve(), text)
+        checker.words = [shown(given)]
+        return checker
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *local_modules([self.path], strict=False)]
+
+    def run(self, trial: Trial) -> Events:
+        assert trial.context is not None
+        judge, events = trial.context.judge(), Events()
+        problem, runner = judge.problem, judge.runner(trial.program)
+        unchanged = runner.original or runner
+        # They are loaded now, or they would be handed the checker's modules where the names are the same.
+        runner.load()
+        unchanged.load()
+        run = _remembering(unchanged) if trial.answers_as_original else runner
+        kernel = _Kernel(problem, run, trial.seed, Recorder(trial.recording, events))
+        # On a GPU no two launches have the same timing, so atomic sums must not agree to the bit here either.
+        original = _Kernel(problem, unchanged, trial.seed + 2**31, Recorder(None, events))
+        start, used = time.monotonic(), UsedFiles(self.path.parent)
+        raised: BaseException | None = None
+        with isolated(self.path, trial.seed), used.watching():
+            try:
+                check = _load(self, {"problem": problem, "original": original.function})
+            except MutkernError as error:
+                events.add(TestEnded(Outcome.INVALID, str(error)))
+                return events
+            try:
+                with runner.session():
+                    answer = check(kernel.function)
+                outcome, message = _read_answer(answer, self)
+            except BaseException as error:
+                raised, outcome, message = error, Outcome.REJECTED, describe(error, self.path)
+        for failure in (*kernel.failures, *original.failures, raised):
+            if failure is not None and cannot_judge(failure):
+                raise failure
+        if isinstance(raised, SystemExit) and not raised.code:
+            outcome, message = (
+                Outcome.INVALID,
+                f"{self.path}: check() called exit(); return True or False instead",
+            )
+        how = Rejection.CHECK if raised is None or isinstance(raised, AssertionError) else Rejection.EXCEPTION
+        message = message.replace(f"{self.path.parent}/", "") if trial.mutant else message
+        events.add(TestEnded(outcome, message, time.monotonic() - start, how=how))
+        for failure in kernel.failures:
+            if isinstance(failure, KernelCrash | KernelHang):
+                how = Rejection.CRASH if isinstance(failure, KernelCrash) else Rejection.HANG
+                events.add(VariantFailed(how, str(failure)))
+        for event in (*map(FileUsed, used.paths), *[VariantCalled()] * bool(kernel.calls)):
+            events.add(event)
+        return events
+
+
+class _Kernel:
+    """Makes the function that the checker is handed. It notes errors, which the checker may swallow."""
+
+    def __init__(self, problem: Problem, run: _Run, seed: int, recorder: Recorder) -> None:
+        self.calls = 0
+        self.failures: list[BaseException] = []
+        signature = inspect.Signature(
+            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in problem.inputs]
+        )
+        lock = threading.Lock()
+
+        def call(schedule: str, args: Any, kwargs: Any) -> Any:
+            with lock, unwatched():
+                self.calls += 1
+                arguments = signature.bind(*args, **kwargs).arguments
+                inputs = arrays.to_tensors(problem, arguments)
+                try:
+                    with recorder.recording(dict(zip(problem.inputs, inputs, strict=True))) as recorded:
+                        # Each call has another skew between warps, as each launch on a GPU does.
+                        run_options = RunOptions(schedule=schedule, seed=seed + self.calls)
+                        recorded.result, recorded.trace = run(inputs, run_options)
+                except BaseException as error:
+                    self.failures.append(error)
+                    raise
+                return arrays.like(arguments.values(), recorded.result)
+
+        def with_schedule(schedule: str) -> Callable[..., Any]:
+            def kernel(*args: Any, **kwargs: Any) -> Any:
+                return call(schedule, args, kwargs)
+
+            vars(kernel).update(__signature__=signature, with_schedule=with_schedule)
+            return kernel
+
+        self.function = with_schedule("ordinary")
+
+
+def _remembering(original: Runner) -> _Run:
+    def run(inputs: list[torch.Tensor], run_options: RunOptions) -> tuple[Any, Trace]:
+        with without_torch_modes():
+            key = (original.program, arrays.exact_digest(inputs))
+        if key not in _answers:
+            if sum(y.nbytes for answer in _answers.values() for y in answer) > _MOST_REMEMBERED_BYTES:
+                _answers.clear()
+            outputs = as_tuple(original(inputs, run_options)[0])
+            _answers[key] = tuple(y.cpu().clone(memory_format=torch.contiguous_format) for y in outputs)
+        with without_torch_modes():
+            outputs = tuple(y.to(inputs[0].device, copy=True) for y in _answers[key])
+        return outputs if len(outputs) > 1 else outputs[0], Trace()
+
+    return run
+
+
+def _load(checker: FunctionChecker, offered: dict[str, Any]) -> Callable[[Any], Any]:
+    try:
+        check = getattr(execute(checker.text, str(checker.path), "mutkern_checker"), "check", None)
+    except BaseException as error:  # pytest's skips are not Exceptions either
+        if cannot_judge(error):
+            raise
+        raise MutkernError(describe(error, checker.path)) from None
+    if not callable(check):
+        raise MutkernError(
+            f"{checker.path}: it must define a function check(kernel) or check(kernel, problem)"
+        )
+    signature = inspect.signature(check)
+    by_name = {name: value for name, value in offered.items() if name in signature.parameters}
+    for args, kwargs in (((), by_name), ((offered["problem"],), by_name)):
+        try:
+            signature.bind(None, *args, **kwargs)
+        except TypeError:
+            continue
+        return lambda kernel: check(kernel, *args, **kwargs)
+    raise MutkernError(f"{checker.path}: check{signature} must take (kernel) or (kernel, problem)")
+
+
+def _read_answer(answer: Any, checker: FunctionChecker) -> tuple[Outcome, str]:
+    if answer is None:
+        return Outcome.ACCEPTED, ""
+    verdict, message = answer, ""
+    if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], str | None):
+        verdict, message = answer[0], " ".join((answer[1] or "").split())[:400]
+    is_boolean = getattr(verdict, "dtype", None) in (torch.bool, np.dtype(bool)) and all(
+        n == 1 for n in verdict.shape
+    )
+    if isinstance(verdict, bool) or is_boolean:
+        return Outcome.ACCEPTED if verdict else Outcome.REJECTED, message
+    shown = " ".join(repr(answer).split())[:60]
+    return (
+        Outcome.INVALID,
+        f"{checker.path}: check() returned {shown}; it must return True, False, None or (ok, message)",
+    )

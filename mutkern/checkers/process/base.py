@@ -1,0 +1,28 @@
+"""What the checkers that run in a process of their own have in common."""
+
+from __future__ import annotations
+
+import abc
+from pathlib import Path
+
+from mutkern import cache
+from mutkern.audit.checker import Checker, Trial
+from mutkern.audit.events import Events, read_events
+from mutkern.device import open_device
+
+EVENTS_FILE = "events"
+
+
+class ProcessChecker(Checker):
+    """The user's code runs inside a `ProcessRuntime`, which writes the events to a file."""
+
+    def run(self, trial: Trial) -> Events:
+        with cache.scratch() as folder:
+            self.execute(trial, folder.resolve())
+            if trial.target.device == "cuda":
+                open_device(trial.target)  # raises if the GPU has gone, without which tests skip or fail
+            return read_events(folder / EVENTS_FILE)
+
+    @abc.abstractmethod
+    def execute(self, trial: Trial, folder: Path) -> None:
+        """Runs the checker. `folder` is empty, and is deleted afterwards."""

@@ -1,0 +1,59 @@
+"""The events that only a checker in a process of its own reports. Most come from a `Task.TRACE`."""
+
+from __future__ import annotations
+
+from mutkern.audit.events import Event
+
+
+class LineRun(Event, frozen=True):
+    """A line of a mutated Python file ran."""
+
+    file: str
+    line: int
+
+
+class TritonUsed(Event, frozen=True):
+    """A launched kernel is, or calls, this Triton function of a mutated file."""
+
+    file: str
+    function: str
+
+
+class CudaUsed(Event, frozen=True):
+    """A CUDA kernel was launched."""
+
+    kernel: str
+    functions: frozenset[str]  # the kernel, and the device functions that it calls
+    has_one_form: bool  # no template argument or macro could give it other code
+
+
+class PtxUsed(Event, frozen=True):
+    """The simulator ran this code."""
+
+    ptx: str
+
+
+class FileLoaded(Event, frozen=True):
+    """A mutated file was imported or read."""
+
+    file: str
+
+
+class FixtureRan(Event, frozen=True):
+    """The scope is that of this shared fixture."""
+
+    name: str
+
+
+class TuningChosen(Event, frozen=True):
+    """Triton's autotuner chose a configuration for one kernel and key."""
+
+    kernel: str
+    key: str
+    config: str
+
+
+class ModulesImported(Event, frozen=True):
+    """The tests imported these installed modules."""
+
+    names: tuple[str, ...]

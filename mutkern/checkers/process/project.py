@@ -1,0 +1,49 @@
+"""Tells the files of the code under test from those of its tests and of other packages."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from mutkern.corpus.overlay import home_of
+from mutkern.corpus.program import Program
+
+_TEST_NAMES = ("test_*", "*_test.py", "conftest.py", "test", "tests", "testing", "*testing.py")
+
+
+@dataclass(frozen=True)
+class Project:
+    """The mutated files, and the library that they are part of."""
+
+    program: Program
+
+    @functools.cached_property
+    def names(self) -> dict[Path, str]:
+        """The name of each mutated file, by its path."""
+        return {self.program.folder / name: name for name, _ in self.program.sources}
+
+    def holds(self, file: Path) -> bool:
+        """Whether code in this file is the library's, rather than a test's or another package's."""
+        return file in self.names or any(
+            file.is_relative_to(home)
+            and (is_package or file.parent == home)
+            and not any(map(is_test_name, file.relative_to(home).parts))
+            for home, is_package in self._homes.items()
+        )
+
+    @functools.cached_property
+    def _homes(self) -> dict[Path, bool]:
+        homes = {home: (home / "__init__.py").is_file() for home in map(home_of, self.names)}
+        # Files that lie loose among tests, or in the project's root, are as likely the tests' helpers.
+        return {
+            home: is_package
+            for home, is_package in homes.items()
+            if is_package
+            or not (home == self.program.folder or any(is_test_name(f.name) for f in home.iterdir()))
+        }
+
+
+def is_test_name(name: str) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in _TEST_NAMES)

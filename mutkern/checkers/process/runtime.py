@@ -1,0 +1,286 @@
+"""Surrounds the user's code in a checker's process with the mutated text, the device and the recorder."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import os
+import re
+import types
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from triton import knobs
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
+
+from mutkern import cache, monkeypatches
+from mutkern.audit.checker import Task, Trial
+from mutkern.audit.events import (
+    NO_TEST,
+    CannotJudge,
+    EventWriter,
+    FileUsed,
+    KernelEnded,
+    KernelLaunched,
+    VariantCalled,
+    VariantFailed,
+)
+from mutkern.audit.recorder import RecordedCall, Recorder
+from mutkern.checkers.isolation import reseed
+from mutkern.checkers.process.base import EVENTS_FILE
+from mutkern.checkers.process.events import CudaUsed, FileLoaded, LineRun, PtxUsed, TritonUsed, TuningChosen
+from mutkern.checkers.process.import_cache import bytecode_folder, cached_imports
+from mutkern.checkers.process.project import Project
+from mutkern.checkers.process.tracer import Tracer
+from mutkern.checkers.used_files import UsedFiles
+from mutkern.compile import autotune, nvrtc, triton
+from mutkern.compile.kernel import Kernel
+from mutkern.corpus.overlay import overlaid
+from mutkern.corpus.program import Program
+from mutkern.device import Target, open_device
+from mutkern.device.base import Device, Dim3, KernelCrash, KernelHang, cannot_judge
+from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
+from mutkern.device.gpu.driver import has_started
+from mutkern.device.interop.fake_cuda import CudaOnCpu
+from mutkern.device.interop.intercept import intercept_launches
+from mutkern.device.runner import Runner
+from mutkern.errors import describe
+from mutkern.model import Rejection
+from mutkern.mutate.cuda_parts import functions_used
+from mutkern.private_api import TRITON_PASS_FAILURE, active_torch_modes
+from mutkern.ptx.extract import fingerprint
+
+# An edit that leaves the library unable to run at all is no fault that a test could take credit for.
+_BROKEN_CODE = (NameError, AttributeError, TypeError, SyntaxError, OutOfResources)
+_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+
+
+class ProcessRuntime(Runner):
+    """Runs `program` for one trial, and reports what happens as events.
+
+    On a GPU, a library's kernels that use nothing from a mutated file are left to Triton itself.
+    `subject_files` are files that the checker may use without depending on them.
+    """
+
+    def __init__(
+        self, trial: Trial, program: Program, folder: Path, subject_files: Collection[Path] = ()
+    ) -> None:
+        super().__init__(program, cast(Device, _OpenedOnUse(trial.target)))
+        self.trial, self.folder, self.project = trial, folder, Project(program)
+        self.events = EventWriter(folder / EVENTS_FILE)
+        self._files = {path.resolve(): name for path, name in self.project.names.items()}
+        self._subject_files, self._is_tracing = {*subject_files, *self._files}, trial.task is Task.TRACE
+        on_line = (lambda file, line: self.events.add(LineRun(file, line))) if self._is_tracing else None
+        is_narrow = bool(trial.recording and trial.recording.calls_start_in_mutated_files)
+        has_python = any(path.suffix == ".py" for path in self._files)
+        self._tracer = Tracer(self.project, self, on_line, only_mutated_files=is_narrow and has_python)
+        self._recorder = Recorder(trial.recording, self.events)
+        self._recorded: RecordedCall | None = None
+        self._launches = collections.Counter[str]()
+        self._in_call = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def set_up(self) -> Iterator[None]:
+        """Takes over the process. Not everything is undone afterwards."""
+        _keep_out_of_users_files(self.folder)
+        run, run_options = JITFunction.run, self.trial.run_options
+        with (
+            cached_imports(),
+            self._noting_files(),
+            self.calling(run_options),
+            self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
+            autotune.frozen(self.trial.tuning, lambda *c: self.events.add(TuningChosen(*c)), self._is_timed),
+            monkeypatches.triton_launch(lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
+            overlaid(self.program.library, lambda path: self.events.add(FileLoaded(self._files[path]))),
+            FreshMemory(run_options.fill),
+            intercept_launches(self.program, self),
+            # Otherwise a backward pass runs in a thread that is not traced.
+            torch.autograd.set_multithreading_enabled(False),
+            self._tracer.tracing(self.trial.task is not Task.COLLECT),
+        ):
+            self.enter(self.events.scope)
+            yield
+
+    @contextlib.contextmanager
+    def _noting_files(self) -> Iterator[None]:
+        """A library's mutants use the files that the original did, so their trials are spared the cost."""
+        used, is_wanted = UsedFiles(Path.cwd()), self._is_tracing or self.trial.context is not None
+        with used.watching() if is_wanted else contextlib.nullcontext():
+            yield
+        for path in used.paths:
+            if path not in self._subject_files:
+                self.events.add(FileUsed(path))
+
+    def enter(self, scope: str) -> None:
+        """Starts a scope. It has the same random state, whatever ran before it."""
+        self.events.scope = scope
+        reseed(self.trial.seed + zlib.crc32(scope.encode()))
+
+    def is_spent(self) -> bool:
+        """Tells whether a GPU exception has destroyed the context, so that every later test would fail."""
+        return not self.device.is_simulated and has_started() and self.device.is_broken()
+
+    def begin(self, arguments: dict[str, Any], frame: types.FrameType | None) -> None:
+        # torch turns modes off inside backward() and custom operators.
+        if not any(isinstance(mode, FreshMemory) for mode in active_torch_modes()):
+            fake_cuda = [CudaOnCpu()] if self.device.is_simulated else []
+            self._in_call.enter_context(
+                beneath_other_modes(FreshMemory(self.trial.run_options.fill), *fake_cuda)
+            )
+        with self._unobtrusively():
+            self._recorded = self._recorder.begin(arguments, frame)
+
+    def reach(self, name: str, frame: types.FrameType | None = None) -> None:
+        self.events.add(VariantCalled())
+        if self._recorded is not None and not self._recorded.function:
+            with self._unobtrusively():
+                self._recorder.reach(self._recorded, name, frame)
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        call, self._recorded = self._recorded, None
+        if error is not None:
+            self.note_failure(error)
+        if call is not None and call.function and (error is not None or not self.is_spent()):
+            with self._unobtrusively():
+                self._recorder.end(call, result, error)
+        self._in_call.close()
+
+    @contextlib.contextmanager
+    def _unobtrusively(self) -> Iterator[None]:
+        """An error of the recorder must not reach the test, which would take it for the kernel's."""
+        try:
+            with self._tracer.tracing(False):
+                yield
+        except Exception as error:
+            if not self.is_spent():
+                self.events.add(CannotJudge(f"cannot record a call: {describe(error)}"))
+
+    def note_failure(self, error: BaseException) -> None:
+        complaint = triton.compile_error(error)
+        message = describe(complaint or error)
+        self.events.add(VariantCalled())
+        if cannot_judge(error):
+            self.events.add(CannotJudge(message))
+        elif isinstance(error, KernelHang):
+            self.events.add(VariantFailed(Rejection.HANG, message))
+        elif (self.events.scope, message) not in self.trial.expected_errors:
+            is_broken = (
+                bool(complaint) or isinstance(error, _BROKEN_CODE) or TRITON_PASS_FAILURE in str(error)
+            )
+            how = Rejection.CRASH if isinstance(error, KernelCrash) else Rejection.EXCEPTION
+            self.events.add(VariantFailed(how, message, is_broken))
+
+    def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        def launch() -> Any:
+            for file, name in (used := self._functions_used(function)):
+                self.events.add(TritonUsed(file, name))
+            if used:
+                self.reach(function.fn.__name__)
+            routes_all = self.device.is_simulated or self.trial.context is not None
+            is_native = not routes_all and (not used or self._is_tracing)
+            with (
+                contextlib.nullcontext() if is_native else self.routing_triton(),
+                self._tracer.tracing(self._is_tracing),
+            ):
+                compiled = run(function, *args, **kwargs)
+            if is_native and self._recorded is not None and compiled is not None:
+                self._recorded.launches.append(compiled.asm.get("ptx", ""))
+            return compiled
+
+        return self._tracer.call(launch, dict(zip(function.arg_names, args, strict=False)) | kwargs)
+
+    @functools.cache  # noqa: B019, since a runtime lasts as long as its process
+    def _functions_used(self, kernel: Any) -> list[tuple[str, str]]:
+        """The functions of mutated files among a kernel and its helpers, each with its file."""
+        found = [kernel]
+        for function in found:
+            names = {name for code in _with_nested(function.fn.__code__) for name in code.co_names}
+            values = [function.fn.__globals__.get(name) for name in names]
+            values += [cell.cell_contents for cell in function.fn.__closure__ or ()]
+            values += [vars(m).get(n) for m in values if isinstance(m, types.ModuleType) for n in names]
+            for value in values:
+                value = getattr(value, "value", value) if type(value).__name__ == "constexpr" else value
+                if isinstance(value, JITFunction) and not any(value is known for known in found):
+                    found.append(value)
+        files = ((self._files.get(Path(f.fn.__code__.co_filename).resolve()), f.fn.__name__) for f in found)
+        return [(file, name) for file, name in files if file]
+
+    def _is_timed(self, tuner: Any) -> bool:
+        kernel = tuner.fn
+        while not isinstance(kernel, JITFunction):
+            kernel = kernel.fn
+        return self._is_tracing and not self.device.is_simulated and bool(self._functions_used(kernel))
+
+    def launch_cuda(
+        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+    ) -> None:
+        if self._is_tracing:
+            text = "\n".join((*(header for _, header in unit.headers), unit.source))
+            is_whole = any(unit.source in source for _, source in self.program.sources)
+            is_generic = re.search(r"template|#\s*if", text) or "-D" in "".join(unit.options)
+            functions = frozenset(functions_used(text, unit.name))
+            self.events.add(CudaUsed(unit.name, functions, is_whole and not is_generic))
+
+        def launch() -> None:
+            self.reach(unit.name)
+            Runner.launch_cuda(self, unit, grid, block, shared, args)
+
+        self._tracer.call(launch, {f"argument {n}": getattr(a, "value", a) for n, a in enumerate(args, 1)})
+
+    def launch_compiled(
+        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+    ) -> None:
+        self._launches[scope := self.events.scope] += 1
+        number, run_options, limits = self._launches[scope], self.trial.run_options, self.trial.step_limits
+        limit = limits.get(scope, max(limits.values(), default=run_options.step_limit))
+        self.events.add(VariantCalled())
+        self.events.add(KernelLaunched(number, _fingerprint(kernel.ptx)))
+        with self.calling(replace(run_options, seed=run_options.seed + number, step_limit=limit)) as trace:
+            try:
+                super().launch_compiled(kernel, grid, block, shared, args)
+            except BaseException as error:
+                self.note_failure(error)  # now, since the library may swallow it
+                raise
+        self.events.add(KernelEnded(number, trace.steps, trace.cost))
+        if self._is_tracing and self.device.is_simulated:
+            self.events.add(PtxUsed(kernel.ptx), NO_TEST)
+        if self._recorded is not None:
+            self._recorded.launches.append(kernel.ptx)
+            self._recorded.trace.launches += 1
+            self._recorded.trace.stray_write |= trace.stray_write
+
+
+class _OpenedOnUse:
+    """A device that opens at its first use. A checker may fork, which CUDA forbids once it has started."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self.arch, self.is_simulated = target, target.arch, target.device == "cpu"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(open_device(self._target), name)
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)
+
+
+_fingerprint = functools.cache(fingerprint)
+
+
+def _keep_out_of_users_files(folder: Path) -> None:
+    for name in _CACHES:
+        os.environ[name] = str(cache.place("tools", name.removesuffix("_DIR").lower()))
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(folder / "hypothesis")
+    os.environ["PYTHONPYCACHEPREFIX"] = bytecode_folder()
+    # Code that torch compiles launches its kernels past Triton's front end. The interpreter hides faults.
+    os.environ["TORCHDYNAMO_DISABLE"] = os.environ["TORCH_COMPILE_DISABLE"] = "1"
+    knobs.runtime.interpret = False

@@ -1,0 +1,27 @@
+"""Python runs this as it starts, in a command that mutkern has launched. That may be any Python at all."""
+
+import importlib.machinery
+import importlib.util
+import json
+import os
+import sys
+
+
+def _set_up_runtime() -> None:
+    version, path, trial_file = json.loads(os.environ["MUTKERN_TRIAL"])
+    if list(sys.version_info[:2]) == version:
+        sys.path += [entry for entry in path if entry not in sys.path]
+        from mutkern.checkers.command import set_up_process
+
+        set_up_process(trial_file)
+
+
+def _run_shadowed_sitecustomize() -> None:
+    others = [entry for entry in sys.path if not __file__.startswith(entry + os.sep + "sitecustomize")]
+    if (spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+_run_shadowed_sitecustomize()
+if "MUTKERN_TRIAL" in os.environ:
+    _set_up_runtime()

@@ -1,0 +1,105 @@
+"""Finds the calls that tests make into the library, however they came by the function."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol
+
+from mutkern.checkers.process.project import Project
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Listener(Protocol):
+    """Is told of each call into the library."""
+
+    def begin(self, arguments: dict[str, Any], frame: FrameType | None) -> None: ...
+
+    def reach(self, name: str, frame: FrameType | None = None) -> None:
+        """The call has come to this function of a mutated file."""
+
+    def end(self, result: Any, error: BaseException | None) -> None: ...
+
+
+class Tracer:
+    """Treats each outermost frame in the library as one call. Calls among its functions do not count."""
+
+    def __init__(
+        self,
+        project: Project,
+        listener: Listener,
+        on_line: Callable[[str, int], None] | None = None,
+        only_mutated_files: bool = False,
+    ) -> None:
+        self._project, self._listener, self._on_line = project, listener, on_line
+        self._only_mutated_files = only_mutated_files
+        # By code's file name: its name in the project, "" for the rest of the library, None for other code.
+        self._files: dict[str, str | None] = {}
+        self._outermost: object = None
+        self._error: BaseException | None = None
+
+    @contextlib.contextmanager
+    def tracing(self, on: bool = True) -> Iterator[None]:
+        previous = sys.gettrace()
+        sys.settrace(self._on_call if on else None)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
+
+    def call(self, function: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        """Runs a launch. If a test makes it directly, there is no frame, and the launch is the call."""
+        if self._outermost is not None:
+            return function()
+        self._outermost, error = function, None
+        self._listener.begin(arguments, None)
+        try:
+            return function()
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._listener.end(None, error)
+            self._outermost = None
+
+    def _classify(self, filename: str) -> str | None:
+        path = Path(filename).resolve()
+        is_rest = not self._only_mutated_files and self._project.holds(path)
+        return self._files.setdefault(filename, self._project.names.get(path, "" if is_rest else None))
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        try:
+            file = self._files[code.co_filename]
+        except KeyError:
+            file = self._classify(code.co_filename)
+        if file is None or not code.co_flags & inspect.CO_OPTIMIZED:  # a module or a class is no call
+            return None
+        if self._outermost is None and not code.co_flags & _RESUMABLE and _is_imported(frame):
+            self._outermost = frame
+            self._listener.begin(dict(frame.f_locals), frame)
+        if file and self._outermost is not None:
+            self._listener.reach(code.co_qualname, frame)
+        frame.f_trace_lines = bool(file and self._on_line)
+        return self._on_event if frame.f_trace_lines or frame is self._outermost else None
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line" and self._on_line:
+            self._on_line(self._files[frame.f_code.co_filename] or "", frame.f_lineno)
+        elif frame is self._outermost and event == "exception":
+            self._error = argument[1]
+        elif frame is self._outermost and event == "return":
+            returns = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+            self._listener.end(argument, None if returns else self._error)
+            self._outermost = self._error = None
+        return self._on_event
+
+
+def _is_imported(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") != "__main__"

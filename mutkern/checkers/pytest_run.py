@@ -1,0 +1,168 @@
+"""A pytest run as the checker."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+import time
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from mutkern.audit.checker import Task, Trial
+from mutkern.audit.events import LoadFailed, Outcome, TestEnded, TestsCollected
+from mutkern.checkers.process.base import ProcessChecker
+from mutkern.checkers.process.events import FixtureRan, ModulesImported
+from mutkern.checkers.process.preload import installed_modules
+from mutkern.checkers.process.runtime import ProcessRuntime
+from mutkern.device.base import cannot_judge
+from mutkern.errors import MutkernError, describe
+from mutkern.report.privacy import shown, without_paths
+
+_OUTCOMES = {"failed": Outcome.REJECTED, "skipped": Outcome.SKIPPED}  # in a test, the first of these counts
+# Options with which a plugin would write to the project, start other processes or wait for a person.
+_OVERRIDDEN = {
+    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "numprocesses", "debug")),
+    **dict.fromkeys(("usepdb", "trace", "json_report", "looponfail", "lf", "stepwise"), False),
+    **{"dist": "no", "tx": [], "no_cov": True, "cov_source": [], "log_file": os.devnull},
+    **{"maxfail": 0, "tbstyle": "no", "benchmark_disable": True},
+}
+
+
+class PytestChecker(ProcessChecker):
+    """Runs pytest inside a worker, which can then be used for nothing else."""
+
+    needs_new_process = True
+
+    def __init__(self, tests: Sequence[str], pytest_args: Sequence[str]) -> None:
+        parts = [test.partition("::") for test in tests]
+        if missing := [
+            test for test, (path, *_) in zip(tests, parts, strict=True) if not Path(path).exists()
+        ]:
+            raise MutkernError(f"{missing[0]}: no such file or folder")
+        self._arguments, self._paths = (*tests, *pytest_args), [Path(path) for path, *_ in parts]
+        self.name = self.label = " ".join(Path(test).name for test in tests)
+        self.words = [shown(path) + separator + name for path, separator, name in parts]
+        self.last_words = [*map(without_paths, pytest_args)]
+        self.text = repr(list(pytest_args))
+
+    @property
+    def folders(self) -> list[Path]:
+        return self._paths
+
+    def execute(self, trial: Trial, folder: Path) -> None:
+        runtime, known, output = ProcessRuntime(trial, trial.program, folder), set(sys.modules), io.StringIO()
+        options = [
+            "-o",
+            f"cache_dir={folder / 'cache'}",
+            f"--basetemp={folder / 'temporary'}",
+            "--capture=no",
+        ]
+        options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
+        sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
+        with (
+            runtime.set_up(),
+            contextlib.redirect_stderr(output) if trial.task is Task.COLLECT else contextlib.nullcontext(),
+        ):
+            code = pytest.main([*options, *self._arguments], plugins=[_Plugin(runtime)])
+        if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
+            lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]
+            errors = [line for line in lines if "error" in line.lower() and "usage:" not in line]
+            runtime.events.add(LoadFailed((errors or lines)[-1].strip()))
+        if trial.task is not Task.RUN:
+            modules = installed_modules(runtime.project, [name for name in sys.modules if name not in known])
+            runtime.events.add(ModulesImported((__name__, *modules)))
+
+
+class _Plugin:
+    """Selects and orders the tests, and reports their outcomes as events."""
+
+    def __init__(self, runtime: ProcessRuntime) -> None:
+        self._runtime, self._events, self._trial = runtime, runtime.events, runtime.trial
+        self._results: list[tuple[str, str]] = []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
+        vars(early_config.known_args_namespace).update(no_cov=True, cov_source=[])
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        wanted = _OVERRIDDEN | {"benchmark_storage": str(self._runtime.folder / "benchmarks")}
+        vars(config.option).update({name: v for name, v in wanted.items() if name in config.option})
+        return (yield)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """The simulator is slow, and slowness is no detection."""
+        return True
+
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
+        if not self._trial.tests or not collection_path.is_file():
+            return None
+        return not any(collection_path.name in test.partition("::")[0] for test in self._trial.tests) or None
+
+    def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any]) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo is not None:
+            error = call.excinfo.value
+            self._events.add(LoadFailed(f"{node.nodeid}: {describe(error.__cause__ or error)}"))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        result = yield
+        by_id = {item.nodeid: item for item in items}
+        if self._trial.task is Task.COLLECT:
+            self._events.add(TestsCollected(tuple(by_id)))
+        if self._trial.tests is not None:
+            items[:] = [by_id[test] for test in self._trial.tests if test in by_id]
+        return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        """What a shared fixture does belongs to every test that uses it, whichever comes first."""
+        if fixturedef.scope == "function":
+            return (yield)
+        with self._scope(f"fixture {fixturedef.argname} {request.node.nodeid} {request.param_index}"):
+            self._events.add(FixtureRan(fixturedef.argname))
+            return (yield)
+
+    @contextlib.contextmanager
+    def _scope(self, name: str) -> Iterator[None]:
+        outer = self._events.scope
+        self._runtime.enter(name)
+        try:
+            yield
+        finally:
+            self._runtime.enter(outer)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        self._results, started = [], time.monotonic()
+        with self._scope(item.nodeid):
+            result = yield
+            messages = dict(reversed(self._results))
+            found = ((outcome, messages[word]) for word, outcome in _OUTCOMES.items() if word in messages)
+            outcome, message = next(found, (Outcome.ACCEPTED, ""))
+            fixtures = tuple(getattr(item, "fixturenames", ()))
+            self._events.add(TestEnded(outcome, message, time.monotonic() - started, fixtures))
+        if (outcome is Outcome.REJECTED and self._trial.stops_at_failure) or self._runtime.is_spent():
+            item.session.shouldstop = "the verdict is in"
+        return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
+        report = yield
+        if call.excinfo is not None:
+            report.mutkern_message = describe(call.excinfo.value)
+            if cannot_judge(call.excinfo.value):
+                self._runtime.note_failure(call.excinfo.value)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # A test that is expected to fail can detect nothing.
+        outcome = "skipped" if hasattr(report, "wasxfail") else report.outcome
+        self._results.append((outcome, getattr(report, "mutkern_message", "")))

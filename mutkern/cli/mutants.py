@@ -1,0 +1,70 @@
+"""The commands that look at single mutants, of a corpus or of a library."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import click
+
+import mutkern
+from mutkern.cli import library_options, option
+from mutkern.command import Command
+from mutkern.report import text
+
+_library = option.stacked(library_options.mutate, library_options.precision)
+_subject = option.stacked(functools.partial(option.corpus, required=False), _library, option.rules)
+
+
+def _take_subject(options: dict[str, Any]) -> Path:
+    """Turns the subject's options into the API's. Returns the folder that files are named from."""
+    options |= library_options.subject(*map(options.pop, ("corpus", "mutate", "precision")))
+    return Path() if "mutate" in options else option.folder(options["corpus"])
+
+
+@click.command(name="list")
+@functools.partial(option.selection, needs_corpus=False)
+@_library
+@option.as_json
+def list_(as_json: bool, **options: Any) -> None:
+    """List the mutants and controls of a corpus, or of a library's files."""
+    folder = _take_subject(options)
+    mutants = mutkern.list_mutants(**options)
+    option.echo(mutants, as_json, lambda: text.listing(mutants, folder))
+
+
+@click.command()
+@click.argument("id")
+@_subject
+@option.as_json
+def show(id: str, as_json: bool, **options: Any) -> None:
+    """Show one mutant: its rule, diff and witness. ID may be any unique part of an id."""
+    folder = _take_subject(options)
+    mutant = mutkern.show_mutant(id, **options)
+    option.echo(mutant, as_json, lambda: text.mutant_page(mutant, folder))
+
+
+@click.command(cls=library_options.WithPytestArgs)
+@click.argument("id")
+@click.argument("tests", nargs=-1, metavar="[TESTS... [-- PYTEST_ARGS]]")
+@_subject
+@library_options.command
+@option.device
+@click.option(
+    "--shrink/--no-shrink",
+    default=True,
+    help="Make the input as small and plain as it can be. On by default.",
+)
+@click.option(
+    "--export", type=click.Path(), metavar="FILE", help="Save the inputs, expected and actual for torch.load."
+)
+def replay(id: str, tests: tuple[str, ...], command: Command | None, **options: Any) -> None:
+    """Run one mutant, and show expected against actual. ID may be any unique part of an id.
+
+    A mutant of a corpus runs on its witness. With --mutate, it runs under the library's TESTS.
+    """
+    folder = _take_subject(options)
+    if "mutate" in options:
+        options |= library_options.tests(tests, command)
+    click.echo(text.replay_page(mutkern.replay(id, **options), folder))

@@ -1,0 +1,1 @@
+"""The kinds of subject: a corpus of declared problems, and a library."""

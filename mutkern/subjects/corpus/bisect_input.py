@@ -1,0 +1,217 @@
+"""Moves a checker's input towards a fault's witness, to find what the checker's inputs lack."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mutkern.audit.blame import Diagnosis
+from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import SCHEDULES, Recipe, TensorFill
+from mutkern.corpus.values import Range
+from mutkern.errors import MachineError, MutkernError
+from mutkern.model import Aspect, Cause, Symptom
+from mutkern.subjects.corpus.hybrid_input import HybridInput
+from mutkern.subjects.corpus.inputs import RecordedInput
+from mutkern.witness.judge import Judge
+from mutkern.workers.checkpoint import Checkpoint
+
+# Where several traits are needed together, the earliest of these names the cause.
+_KINDS = (Cause.HISTORY, Cause.LAYOUT, Cause.VALUES, Cause.SHAPE, Cause.SCHEDULE, Cause.MEMORY)
+_LARGEST_GROWTH = 4
+_MOST_REDRAWS, _STEPS_FOR_REDRAWS = 200, 2**24
+# A threshold is sought among this many halvings of the way to the legal limit, in this many steps.
+_OCTAVES, _BISECTIONS = 16, 8
+
+
+class Trait(NamedTuple):
+    """One way in which the witness differs from the checker's input, such as the values of one tensor."""
+
+    kind: Cause
+    subject: str = ""
+
+
+class InputBisector:
+    """Gives a checker's input one trait of the witness after another, and sees when the fault shows."""
+
+    def __init__(self, checkpoint: Checkpoint, judge: Judge, program: Program, witness: Recipe) -> None:
+        self._checkpoint, self._judge, self._problem = checkpoint, judge, judge.problem
+        self._runner, self._witness = judge.runner(program), witness
+
+    def cause(self, calls: Sequence[RecordedInput], may_race: bool) -> Diagnosis:
+        for call in calls:
+            own = HybridInput.of(self._problem, call)
+            if symptom := self._symptom(replace(own, sanitize=True, poison=self._witness.poison)):
+                if not self._symptom(own):
+                    return Diagnosis(
+                        Cause.MEMORY, Aspect.WRITES if symptom is Symptom.STRAY_WRITE else Aspect.POISON
+                    )
+                # It was right on this very input when the checker ran it.
+                return (
+                    Diagnosis(Cause.MEMORY, Aspect.LEFTOVERS)
+                    if self._runner.program.cheat
+                    else Diagnosis(Cause.CHANCE, Aspect.TIMING)
+                )
+        schedules = SCHEDULES[1:] if may_race else ()
+        if any(
+            self._symptom(replace(HybridInput.of(self._problem, calls[0]), schedule=s)) for s in schedules
+        ):
+            return Diagnosis(Cause.SCHEDULE, Aspect.WARPS)
+        nearest: tuple[RecordedInput, list[Trait]] | None = None
+        for call in calls:
+            needed = self._needed(call)
+            if nearest is None or len(needed) < len(nearest[1]):
+                nearest = call, needed
+            if len(needed) <= 1:
+                break
+        assert nearest is not None
+        return self._name(*nearest)
+
+    def _symptom(self, recipe: Recipe) -> Symptom | None:
+        def experiment() -> Symptom | None:
+            try:
+                return self._judge.check(self._runner, recipe, quick=True).symptom
+            except MachineError:
+                raise
+            except MutkernError:  # with the checker's part of it illegal, the originals may be wrong too
+                return None
+
+        return self._checkpoint.get_or_run(recipe, experiment)
+
+    def _differences(self, call: RecordedInput) -> list[Trait]:
+        witness = self._witness
+        traits = [Trait(Cause.VALUES, name) for name in self._problem.inputs]
+        traits += [Trait(Cause.LAYOUT, name) for name, fill in witness.fills if fill.layout != "contiguous"]
+        traits += [Trait(Cause.HISTORY)] if witness.history else []
+        traits += [Trait(Cause.SCHEDULE)] if witness.schedule != "ordinary" else []
+        return [
+            *traits,
+            Trait(Cause.MEMORY),
+            *(Trait(Cause.SHAPE, n) for n, size in witness.dims if (n, size) not in call.dims),
+        ]
+
+    def _hybrid(self, call: RecordedInput, traits: Sequence[Trait]) -> HybridInput:
+        """The checker's input, with these traits as the witness has them."""
+        witness, kinds = self._witness, {trait.kind for trait in traits}
+        fills = {}
+        for name, fill in witness.fills:
+            layout = fill.layout if Trait(Cause.LAYOUT, name) in traits else "contiguous"
+            placed = TensorFill(layout=layout, axis=fill.axis * (layout != "contiguous"))
+            fills[name] = replace(fill, layout=layout) if Trait(Cause.VALUES, name) in traits else placed
+        dims = dict(call.dims) | {n: size for n, size in witness.dims if Trait(Cause.SHAPE, n) in traits}
+        return HybridInput(
+            tuple(dims.items()),
+            tuple(fills.items()),
+            witness.seed,
+            witness.schedule if Cause.SCHEDULE in kinds else "ordinary",
+            *((witness.history, witness.earlier_calls) if Cause.HISTORY in kinds else ("", 0)),
+            poison=witness.poison,
+            sanitize=Cause.MEMORY in kinds,
+            call=call,
+            own=tuple(name for name in self._problem.inputs if Trait(Cause.VALUES, name) not in traits),
+            own_seed=witness.seed,
+        )
+
+    def _needed(self, call: RecordedInput) -> list[Trait]:
+        """Finds traits that show the fault together, and none of which can be left out.
+
+        The shape goes last, since a witness is usually smaller than the checker's input, and so cheaper.
+        """
+        needed = self._differences(call)
+        most_work = _LARGEST_GROWTH * max(Recipe(call.dims).work, self._witness.work)
+
+        def drop(unwanted: list[Trait]) -> bool:
+            rest = [trait for trait in needed if trait not in unwanted]
+            hybrid = self._hybrid(call, rest)
+            if hybrid.work > most_work or not self._symptom(hybrid):
+                return False
+            needed[:] = rest
+            return True
+
+        if not drop([trait for trait in needed if trait.kind != Cause.SHAPE]):
+            for kind in (Cause.VALUES, Cause.LAYOUT, Cause.HISTORY, Cause.SCHEDULE, Cause.MEMORY):
+                if (group := [a for a in needed if a.kind == kind]) and not drop(group):
+                    for trait in group:
+                        drop([trait])
+        if (shape := [a for a in needed if a.kind == Cause.SHAPE]) and (shape == needed or not drop(shape)):
+            for trait in sorted(shape, key=lambda a: self._problem.dims[a.subject].tile is not None):
+                if needed != [trait]:  # with nothing left it is the checker's input, which showed nothing
+                    drop([trait])
+        return needed
+
+    def _name(self, call: RecordedInput, needed: list[Trait]) -> Diagnosis:
+        if not needed:
+            return Diagnosis(Cause.CHANCE, Aspect.TIMING)
+        first, *others = sorted(needed, key=lambda trait: _KINDS.index(trait.kind))
+        cause = Diagnosis(
+            first.kind, Aspect.NONE, first.subject, also=tuple(" ".join(a).strip() for a in others)
+        )
+        if first.kind == Cause.HISTORY:
+            return replace(cause, aspect=Aspect(self._witness.history), needs=self._witness.earlier_calls)
+        if first.kind == Cause.LAYOUT:
+            return replace(cause, aspect=Aspect.STRIDES, needs=self._witness.fill(first.subject).layout)
+        if first.kind == Cause.SHAPE:
+            return replace(cause, aspect=Aspect.SIZE, needs=dict(self._witness.dims)[first.subject])
+        if first.kind != Cause.VALUES:
+            return replace(cause, aspect=Aspect.WARPS if first.kind is Cause.SCHEDULE else Aspect.POISON)
+        if all(trait.kind == Cause.VALUES for trait in needed) and self._shows_by_luck(call):
+            return Diagnosis(Cause.CHANCE, Aspect.DRAW)
+        aspect, needs = self._describe_values(self._hybrid(call, needed), first.subject)
+        return replace(cause, aspect=aspect, needs=needs)
+
+    def _shows_by_luck(self, call: RecordedInput) -> bool:
+        """Tells whether other random samples from the checker's own distribution show the fault."""
+        own = HybridInput.of(self._problem, call)
+        case = self._checkpoint.get_or_run("cost", lambda: self._cost(own))
+        draws = min(_MOST_REDRAWS, _STEPS_FOR_REDRAWS // case)
+        return any(self._symptom(replace(own, seed=1 + draw)) for draw in range(max(draws, 1)))
+
+    def _cost(self, recipe: Recipe) -> int:
+        case = self._judge.case(recipe)
+        return (
+            max(1, sum(seen.trace.cost for seen in case.originals.values())) if case else _STEPS_FOR_REDRAWS
+        )
+
+    def _describe_values(self, hybrid: HybridInput, name: str) -> tuple[Aspect, float | str]:
+        """How far beyond the checker's range the values must go, or else what pattern they must have."""
+        fill, legal = self._witness.fill(name), self._problem.inputs[name].values
+        pattern = (Aspect.PATTERN, fill.pattern) if fill.scale > 0.25 else (Aspect.SMALL, fill.scale)
+        if not isinstance(legal, Range):
+            return pattern
+        recorded = hybrid.call.tensors()[list(self._problem.inputs).index(name)].double()
+        low, high = float(recorded.min()), float(recorded.max())
+        if self._symptom(replace(hybrid, limits=(name, low, high))):
+            return pattern
+
+        def reaching(base: HybridInput, side: Aspect, share: float) -> HybridInput:
+            down, up = (share * (side != other) for other in (Aspect.ABOVE, Aspect.BELOW))
+            limits = low + down * min(legal.low - low, 0), high + up * max(legal.high - high, 0)
+            return replace(base, limits=(name, *limits))
+
+        # A constant shows most faults at a milder value than a random draw does.
+        constants = {Aspect.BELOW: "negative-extreme", Aspect.ABOVE: "extreme"}
+        sides = [
+            side
+            for side, room in ((Aspect.BELOW, legal.low < low), (Aspect.ABOVE, legal.high > high))
+            if room
+        ]
+        tries = [
+            (hybrid.with_fills({name: replace(fill, pattern=constants[s], scale=1.0)}), s) for s in sides
+        ]
+        tries += [(hybrid, side) for side in (*sides, Aspect.BEYOND)]
+        for base, side in tries:
+            assert isinstance(base, HybridInput)
+            if self._symptom(reaching(base, side, 1.0)) and not self._symptom(reaching(base, side, 0.0)):
+                shows, hides = 0.0, -float(_OCTAVES)
+                for _ in range(_BISECTIONS):
+                    middle = (shows + hides) / 2
+                    shows, hides = (
+                        (middle, hides) if self._symptom(reaching(base, side, 2**middle)) else (shows, middle)
+                    )
+                limits = reaching(base, side, 2**shows).limits
+                assert limits is not None
+                return side, {Aspect.BELOW: limits[1], Aspect.ABOVE: limits[2]}.get(
+                    side, max(map(abs, limits[1:]))
+                )
+        return pattern

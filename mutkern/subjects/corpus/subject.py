@@ -1,0 +1,137 @@
+"""A corpus as the subject. Its problems declare their legal inputs, so each fault has a stored witness."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mutkern import cache
+from mutkern.audit.checker import Trial
+from mutkern.audit.subject import Original, Planner, Subject
+from mutkern.audit.trials import Trials
+from mutkern.changes import Changes
+from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.overlay import home_of
+from mutkern.device import Target
+from mutkern.device.base import UNLIMITED, RunOptions
+from mutkern.device.runner import step_limit
+from mutkern.files import PathLike
+from mutkern.imported.settings import Imported, as_options
+from mutkern.mutate.mutants import Mutant
+from mutkern.report.privacy import shown
+from mutkern.selection import Catalogue, Corpus
+from mutkern.subjects.corpus.recording import CorpusRecording
+from mutkern.witness.classify import MutantClassifier
+from mutkern.witness.replay import show_wrong
+from mutkern.witness.state import Classification, ProblemState
+from mutkern.witness.store import Store
+from mutkern.workers.pool import Pool
+
+
+class CorpusSubject(Subject):
+    """A folder of problems, or a benchmark that has been imported as one."""
+
+    def __init__(
+        self, corpus: Corpus, rules: PathLike | Iterable[PathLike], pool: Pool | None = None
+    ) -> None:
+        self._catalogue = catalogue = Catalogue.load(corpus, rules, pool=pool)
+        self.root, self.rules, self.mutants = catalogue.root, catalogue.rules, catalogue.mutants
+        self.name, self.assumptions, self.settings = (
+            str(self.root),
+            catalogue.assumptions,
+            {"corpus": self.root.name},
+        )
+        self.words = as_options(corpus if isinstance(corpus, Imported) else Imported(corpus), shown)
+
+    def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
+        groups = self._catalogue.by_problem(list(chosen))
+        self._states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants, _ in groups]
+        return cache.digest([state.digests for state in self._states])[:16]
+
+    def validate(self) -> None:
+        MutantClassifier(self._states).validate_originals()
+
+    def planner(self, trials: Trials, likely: Sequence[Mutant]) -> Planner:
+        return CorpusPlanner(trials, self._states, likely)
+
+    def classify(self, mutants: Sequence[Mutant], elsewhere: Sequence[Mutant]) -> list[Classification]:
+        return MutantClassifier(self._states).run(mutants, {m.original for m in elsewhere if not m.cheat})
+
+    def changed(
+        self, changes: Changes, chosen: list[Mutant], global_files: set[Path]
+    ) -> tuple[list[Mutant], Path | None]:
+        if culprit := changes.first_among(global_files):
+            return chosen, culprit
+        narrowed = []
+        for loaded, _, mutants in self._catalogue.by_problem(chosen):
+            narrowed += mutants if changes.first_among(_definition(loaded)) else changes.touching(mutants)
+        return narrowed, None
+
+    def stored_witnesses(self, mutant: Mutant) -> list[dict[str, Any]]:
+        loaded, _, _ = self._catalogue.find(mutant.id)
+        return [recipe.to_json() for recipe in Store(loaded).get(mutant).witnesses]
+
+    def replay(
+        self, mutant: Mutant, target: Target, pool: Pool, shrink: bool, export: Path | None
+    ) -> dict[str, Any]:
+        self.start([mutant], target, pool)
+        return show_wrong(self._states[0], mutant, shrink, export)
+
+    def folders(self, chosen: Sequence[Mutant]) -> set[Path]:
+        originals = (o for loaded, *_ in self._catalogue.by_problem(list(chosen)) for o in loaded.originals)
+        return {self.root, *(home_of(file) for original in originals for file in original.library)}
+
+
+class CorpusPlanner(Planner):
+    """Every variant is already classified, so the checker runs once on each, and its calls only explain."""
+
+    least_runs_on_originals = 5
+
+    def __init__(self, trials: Trials, states: Sequence[ProblemState], likely: Sequence[Mutant] = ()) -> None:
+        self.trials, self.workload = trials, collections.Counter(mutant.original for mutant in likely)
+        self._contexts = {state.loaded.problem.name: state.context for state in states}
+        self._originals = {
+            p: Original(p, state.loaded.problem) for state in states for p in state.loaded.originals
+        }
+        self.originals = list(self._originals.values())
+
+    def original_of(self, mutant: Mutant) -> Original:
+        return self._originals[mutant.original]
+
+    def trial(
+        self, original: Original, classified: Classification | None, seed: int, is_first: bool
+    ) -> Trial:
+        assert original.problem is not None
+        context, in_worker = self._contexts[original.problem.name], self.trials.checker.runs_in_worker
+        mutant, runs = classified.mutant if classified else None, list(original.runs.values())
+        # The coverage of a command is measured from copies of its inputs, in every run.
+        explains = self.trials.explain and (is_first or not (mutant or in_worker))
+        recording = None
+        if explains or (in_worker and not mutant):
+            inputs = original.problem.inputs
+            recording = CorpusRecording(
+                names=tuple(inputs),
+                scalars={name: spec.dtype for name, spec in inputs.items() if not spec.axes},
+                is_on=explains and not (mutant and mutant.races_the_recorder),
+                context=context,
+                folder=self.trials.scratch if explains else None,
+                witness=classified.witness if classified else None,
+                is_in_worker=in_worker,
+                runs_again=bool(mutant) and not in_worker and runs[0].error is None,
+                covers_inputs=not mutant,
+            )
+        run_options = RunOptions(
+            seed=seed, step_limit=step_limit(max(r.steps for r in runs)) if mutant else UNLIMITED
+        )
+        return Trial(
+            original.program, context.target, seed, mutant, context, recording, run_options=run_options
+        )
+
+
+def _definition(loaded: LoadedProblem) -> list[Path]:
+    """The files that bear on all of a problem's mutants."""
+    sources = {file for original in loaded.originals for file in original.library}
+    files = (loaded.folder / PROBLEM_FILE, *loaded.helpers)
+    return [file for file in files if file.resolve() not in sources]

@@ -1,0 +1,168 @@
+"""Runs the tests on the unchanged library, to learn which pass and what each of them reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from mutkern.audit.checker import Task, Trial
+from mutkern.audit.events import (
+    NO_TEST,
+    CannotJudge,
+    Event,
+    Events,
+    FileUsed,
+    LoadFailed,
+    Outcome,
+    TestEnded,
+    TestsCollected,
+    VariantFailed,
+)
+from mutkern.audit.trials import Trials
+from mutkern.checkers.process.events import (
+    CudaUsed,
+    FileLoaded,
+    FixtureRan,
+    LineRun,
+    TritonUsed,
+    TuningChosen,
+)
+from mutkern.checkers.process.preload import preload
+from mutkern.checkers.process.project import Project
+from mutkern.errors import BaselineError, IncompleteError, MutkernError
+from mutkern.mutate.mutants import Mutant
+from mutkern.report.schema import UnreachedKernel
+from mutkern.subjects.library.sources import kernels_of, place_of
+from mutkern.words import count
+from mutkern.workers.local import LocalPool
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class Test:
+    """A test that passes on the unchanged library."""
+
+    name: str
+    seconds: float
+    scopes: tuple[str, ...]  # its own, and those of the shared fixtures that it uses
+
+
+class Baseline:
+    """Raises unless some test reaches the mutated files, and all that do so pass.
+
+    `trial` is the pattern for every later trial: it has the autotuner's choices, and the expected errors.
+    """
+
+    def __init__(self, trials: Trials, trial: Trial) -> None:
+        self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
+        self.collected = self._collect()
+        self._trace = trace = self.run("Running the tests", replace(trial, task=Task.TRACE), self.collected)
+        self._ended = {test: ends[0] for test, ends in trace.by_scope(TestEnded).items()}
+        ran = [self._test(name) for name in self.collected if name in self._ended]
+        self.skipped = [test.name for test in ran if self._ended[test.name].outcome is Outcome.SKIPPED]
+        self.tests = [test for test in ran if test.name not in self.skipped and self._reaches_files(test)]
+        failed = (test for test in ran if self._ended[test.name].outcome is Outcome.REJECTED)
+        self.failing = [test.name for test in failed if test not in self.tests]
+        self.files = sorted({used.path for used in trace.of(FileUsed)})
+        self._require_usable()
+        self._preload(trace)
+        tuning: dict[str, dict[str, str]] = {}
+        for choice in trace.of(TuningChosen):
+            tuning.setdefault(choice.kernel, {}).setdefault(choice.key, choice.config)
+        raised = ((scope, f.message) for scope, group in trace.by_scope(VariantFailed).items() for f in group)
+        self.trial = replace(trial, tuning=tuning, expected_errors=frozenset(raised))
+
+    def run(self, stage: str, trial: Trial, tests: Sequence[str], may_fail: bool = False) -> Events:
+        """Runs the tests on the original, shared out among the workers. With `may_fail`, a worker may die."""
+        parts = min(self._trials.pool.size, len(tests))
+        shares = [replace(trial, tests=tuple(tests[i::parts]), stops_at_failure=False) for i in range(parts)]
+        return self._trials.events(stage, shares, may_fail)
+
+    def _collect(self) -> list[str]:
+        events = self._trials.events("Collecting tests", [replace(self.trial, tests=(), task=Task.COLLECT)])
+        for failure in events.of(LoadFailed):
+            raise MutkernError(f"the tests cannot be collected: {failure.message}")
+        if not (tests := [test for listed in events.of(TestsCollected) for test in listed.tests]):
+            raise MutkernError("no tests were collected")
+        self._preload(events)
+        return tests
+
+    def _preload(self, events: Events) -> None:
+        assert isinstance(self._trials.pool, LocalPool)
+        preload(self._trials.pool, Project(self.trial.original), self.trial.target, events)
+
+    def _test(self, name: str) -> Test:
+        ended, fixtures = self._ended[name], self._trace.by_scope(FixtureRan)
+        shared = sorted(scope for scope, ran in fixtures.items() if ran[0].name in ended.fixtures)
+        return Test(name, ended.seconds, (name, *shared))
+
+    def _seen(self, test: Test, kind: type[E]) -> list[E]:
+        return self._trace.of(kind, (NO_TEST, *test.scopes))
+
+    def _reaches_files(self, test: Test) -> bool:
+        names = {kernel.name for kernel in self._kernels}
+        launches_cuda = any(not names.isdisjoint(used.functions) for used in self._seen(test, CudaUsed))
+        return launches_cuda or bool(self._seen(test, TritonUsed) or self._trace.of(LineRun, test.scopes))
+
+    def _require_usable(self) -> None:
+        trace = self._trace
+        require_passing(trace, [test.name for test in self.tests])
+        if missing := [test for test in self.collected if test not in self._ended]:
+            require_passing(trace, list(self._ended))
+            raise IncompleteError(f"{missing[0]} was collected once, but did not run the next time")
+        if len(self.skipped) == len(self._ended):
+            reason = self._ended[self.skipped[0]].message.removeprefix("Skipped: ")
+            raise BaselineError(f"every test was skipped, so there is nothing to score ({reason})")
+        if not self.tests or (self._kernels and not trace.of(TritonUsed) and not trace.of(CudaUsed)):
+            require_passing(trace, self.failing)
+            unread = [
+                name
+                for name, _ in self.trial.original.sources
+                if FileLoaded(name) not in trace.of(FileLoaded)
+            ]
+            cause = f": they never load {unread[0]}. Is another copy of it installed?" if unread else ""
+            skipped = f" ({count(len(self.skipped), 'test')} skipped)" if self.skipped else ""
+            raise BaselineError(f"no test{skipped} calls a kernel in the mutated files{cause}")
+
+    def reaching(self, mutant: Mutant) -> list[Test]:
+        """The tests that run the code which a mutant edits."""
+        if (place := place_of(mutant)) is None:
+            return self.tests
+        if isinstance(place, str):
+            return self._launching(mutant.file, place, mutant.language == "cuda")
+        lines = {LineRun(mutant.file, line) for line in place}
+        return [test for test in self.tests if not lines.isdisjoint(self._seen(test, LineRun))]
+
+    def _launching(self, file: str, function: str, is_cuda: bool) -> list[Test]:
+        if is_cuda:
+            return [
+                t for t in self.tests if any(function in used.functions for used in self._seen(t, CudaUsed))
+            ]
+        return [test for test in self.tests if TritonUsed(file, function) in self._seen(test, TritonUsed)]
+
+    def unreached_kernels(self) -> list[UnreachedKernel]:
+        return [
+            k for k in self._kernels if not any(self._launching(k.file, k.name, c) for c in (False, True))
+        ]
+
+    def has_one_form(self, mutant: Mutant) -> bool:
+        """Tells whether the code that the tests compile is all the code that the edit can be in."""
+        kernels = {used.kernel for used in self._trace.of(CudaUsed) if used.has_one_form}
+        return mutant.language == "cuda" and mutant.function in kernels
+
+
+def require_passing(events: Events, tests: Sequence[str]) -> None:
+    for test in tests:
+        for trouble in events.of(CannotJudge, [test]):
+            raise IncompleteError(
+                f"{test} cannot be run here: {trouble.message}. Leave it out with `-- --deselect`"
+            )
+    ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
+    if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
+        (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""
+        raise BaselineError(
+            f"{test} fails on the unchanged code ({message}){others}. "
+            "A failing test would seem to detect every fault"
+        )

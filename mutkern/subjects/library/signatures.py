@@ -1,0 +1,103 @@
+"""Describes the calls that a library's tests make, well enough to draft a problem from them."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from msgspec import Struct
+
+from mutkern.audit.coverage import Coverage, Reach
+from mutkern.audit.events import Event, Events
+from mutkern.audit.recorder import RecordedCall
+from mutkern.subjects.library.baseline import Baseline
+from mutkern.subjects.library.recording import DigestedInputs, epsilon_of
+
+
+class Array(Struct, frozen=True):
+    """A tensor that a call took or gave."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: float = 0.0
+    high: float = 0.0
+    is_contiguous: bool = True
+    is_cupy: bool = False
+
+
+class Constant(Struct, frozen=True):
+    """Any other argument."""
+
+    kind: str
+    text: str | None = None  # Python source that gives its value, if there is any
+    is_context: bool = False  # autograd passes it to the forward method of a Function
+
+
+class Signature(Event, frozen=True, eq=False):
+    """One call of a function in a mutated file."""
+
+    path: Path
+    module: str
+    function: str
+    positional: int  # the number of arguments that may be passed by position
+    arguments: dict[str, Array | Constant]
+    outputs: dict[str, Array]
+    epsilon: float
+
+    @property
+    def root(self) -> Path:
+        """The entry of sys.path under which the module was found."""
+        return self.path.parents[self.module.count(".") + (self.path.stem == "__init__")]
+
+
+def record_signatures(baseline: Baseline) -> list[Signature]:
+    trial = replace(baseline.trial, recording=_Signatures(covers_inputs=True))
+    events = baseline.run("Recording calls", trial, [test.name for test in baseline.tests])
+    return events.of(Signature, sorted(events.by_scope(Signature)))
+
+
+@dataclass
+class _Signatures(DigestedInputs):
+    calls_start_in_mutated_files = True
+
+    def coverage_of(self, inputs: Mapping[str, torch.Tensor]) -> Coverage:
+        """Reads every element, since a sample could miss the largest index."""
+        return Coverage({}, {name: Reach.of(x, x) for name, x in inputs.items()})
+
+    def on_call(self, call: RecordedCall, events: Events) -> None:
+        if call.error is None and call.frame and call.launches:
+            code, module = call.frame.f_code, call.frame.f_globals["__name__"]
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            arguments = {name: _describe(call, name, call.arguments[name]) for name in names}
+            outputs = {name: Array(tuple(y.shape), str(y.dtype)) for name, y in self.outputs_of(call).items()}
+            place = (Path(code.co_filename).resolve(), module, code.co_qualname)
+            events.add(Signature(*place, code.co_argcount, arguments, outputs, epsilon_of(call)))
+
+
+def _describe(call: RecordedCall, name: str, value: Any) -> Array | Constant:
+    if call.coverage and (reach := call.coverage.tensors.get(name)):
+        tensor, is_cupy = (
+            call.inputs[name],
+            "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray),
+        )
+        return Array(
+            tuple(tensor.shape),
+            str(tensor.dtype),
+            reach.low or 0.0,
+            reach.high or 0.0,
+            not reach.strided,
+            is_cupy,
+        )
+    if isinstance(value, torch.autograd.function.FunctionCtx):
+        return Constant("context", is_context=True)
+    try:
+        return Constant(
+            "constant", repr(value if isinstance(value, torch.dtype) else ast.literal_eval(repr(value)))
+        )
+    except (ValueError, SyntaxError):
+        return Constant(type(value).__name__)

@@ -1,0 +1,70 @@
+"""A library as the subject. It declares no legal inputs, so those of its tests stand in for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mutkern import cache
+from mutkern.audit.checker import Trial
+from mutkern.audit.subject import Subject
+from mutkern.audit.trials import Trials
+from mutkern.changes import Changes
+from mutkern.device import Target
+from mutkern.files import PathLike
+from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule_files import load_rules
+from mutkern.report.privacy import shown
+from mutkern.selection import Catalogue
+from mutkern.subjects.library.planner import LibraryPlanner
+from mutkern.subjects.library.sources import mutants_of, precision_named, read_sources
+from mutkern.witness.state import Classification, ProblemState, skipped
+from mutkern.workers.pool import Pool
+
+
+class LibrarySubject(Subject):
+    """Some files of a library. With a `corpus`, its problems are also searched for witnesses."""
+
+    def __init__(
+        self,
+        files: Sequence[str],
+        rule_folders: Sequence[str],
+        corpus: PathLike | None = None,
+        precision: str | None = None,
+    ) -> None:
+        self.program, self._corpus, self._precision = read_sources(files), corpus, precision_named(precision)
+        self.root, self.rules = self.program.folder, {rule.name: rule for rule in load_rules(rule_folders)}
+        self.mutants, names = (
+            mutants_of(self.program, list(self.rules.values()), self._precision),
+            [*dict(self.program.sources)],
+        )
+        self.name, paths = ", ".join(names), tuple(self.root / name for name in names)
+        self._problems = [] if corpus is None else Catalogue.load(corpus, rule_folders, paths).problems
+        self.settings = {"corpus": corpus and Path(corpus).resolve().name, "mutate": names}
+        self.words = [word for path in paths for word in ("--mutate", shown(path))]
+        self.words += ["--corpus", shown(corpus)] if corpus else []
+        if precision:
+            self.settings["precision"] = precision
+            self.words += ["--precision", precision]
+
+    def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
+        self._target = target
+        self._states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants in self._problems]
+        return cache.digest(
+            self.program.sources, self.settings.get("precision"), [state.digests for state in self._states]
+        )[:16]
+
+    def planner(self, trials: Trials, likely: Sequence[Mutant]) -> LibraryPlanner:
+        calibrators = [m for m in self.mutants if m.benign and self.rules[m.rule].calibrates]
+        trial = Trial(self.program, self._target, trials.seed)
+        return LibraryPlanner(trials, trial, likely, calibrators, self._states, self._precision)
+
+    def classify(self, mutants: Sequence[Mutant], elsewhere: Sequence[Mutant]) -> list[Classification]:
+        return [skipped(mutant, self._target) or Classification(mutant) for mutant in mutants]
+
+    def changed(
+        self, changes: Changes, chosen: list[Mutant], global_files: set[Path]
+    ) -> tuple[list[Mutant], Path | None]:
+        files = global_files | set(changes.edited_in([Path(self._corpus)] if self._corpus else []))
+        culprit = changes.first_among(files - {self.root / name for name, _ in self.program.sources})
+        return chosen if culprit else changes.touching(chosen), culprit
