@@ -47,21 +47,22 @@ def sampled_places(tensor: torch.Tensor) -> torch.Tensor | slice:
     return torch.cat([steps[:end], steps[2 * end :] * _STRIDE % size, size - end + steps[:end]])
 
 
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
+def bits_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements in one row, as integers. torch can index those, whatever the dtype."""
     return tensor.view(_INTEGERS[tensor.element_size()]).reshape(-1)
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
     """Copies the elements at `sampled_places` to the CPU."""
-    return _bits(tensor)[sampled_places(tensor)].to("cpu", copy=True).contiguous().view(tensor.dtype)
+    return bits_of(tensor)[sampled_places(tensor)].to("cpu", copy=True).contiguous().view(tensor.dtype)
 
 
 def digest(tensor: torch.Tensor) -> str:
     """Hashes the shape, the sample and the sum of all bits, which is cheap even for gigabytes."""
-    bits = _bits(tensor)
+    bits = bits_of(tensor)
     total = int(bits.sum(dtype=bits.dtype))  # it wraps around, and takes no memory
     head = repr((tensor.shape, tensor.dtype, total)).encode()
-    return hashlib.sha256(head + _bits(sample(tensor)).numpy().tobytes()).hexdigest()
+    return hashlib.sha256(head + bits_of(sample(tensor)).numpy().tobytes()).hexdigest()
 
 
 def exact_digest(tensors: Collection[torch.Tensor]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -37,7 +37,6 @@ class RecordedCall:
     frame: FrameType | None = None  # of the called function, unless the checker launched a kernel itself
     function: str = ""  # the first function of the variant that the call reached
     trace: Trace = field(default_factory=Trace)
-    launches: list[str] = field(default_factory=list)  # the PTX of each, if the checker is another process
     # The rest is filled in when the call ends.
     key: str = ""  # equal for the calls at the same point of the same test in two trials
     result: Any = None
@@ -64,6 +63,10 @@ class Recording:
     def snapshot(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, Any]:
         """A copy or an `arrays.digest` of each input whose changes are to be noticed."""
         return {}
+
+    def on_launch(self, arguments: list[torch.Tensor], scope: str) -> Callable[[str], None]:
+        """Runs before each launch in a checker's own process. Its result is then called with the PTX."""
+        return lambda ptx: None
 
     def on_call(self, call: RecordedCall, events: Events) -> None:
         """Runs in the checker's process as each call ends."""
@@ -109,6 +112,13 @@ class Recorder:
             with _undisturbed():
                 if inputs := self._recording.inputs_of(frame.f_locals):
                     call.coverage = self._recording.coverage_of(inputs)
+
+    def launch(self, arguments: Sequence[Any]) -> Callable[[str], None]:
+        """Begins a launch within a recorded call. Returns a function that ends it, given the PTX."""
+        assert self._recording is not None
+        with _undisturbed():
+            tensors = [x for _, x in arrays.tensors_in(list(arguments), "")]
+            return _undisturbed()(self._recording.on_launch(tensors, self._events.scope))
 
     def end(self, call: RecordedCall, result: Any, error: BaseException | None) -> None:
         assert self._recording is not None

@@ -33,9 +33,8 @@ class Difference(msgspec.Struct, frozen=True):
     symptom: Symptom | None = None  # set if it is wrong whatever the noise
     errors: Errors = ()
     floors: Errors = ()  # the least noise
-    worst: tuple[tuple[int, ...], float, float] | None = (
-        None  # an element's index, expected value and actual value
-    )
+    worst: tuple[tuple[int, ...], float, float] | None = None  # an index, expected value and actual value
+    near_low_precision: bool = False  # its call used such tensors, so a rounding may have gone unnoticed
 
     @property
     def severity(self) -> float:

@@ -24,8 +24,8 @@ from mutkern.errors import MutkernError
 from mutkern.witness import fingerprints
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Judgement
+from mutkern.witness.no_reference import with_reference
 from mutkern.witness.search import Budget, Search, search
-from mutkern.witness.stand_in import with_reference
 
 _STAGES = ("corpus", "ptx", "compile", "device", "witness")
 

@@ -20,12 +20,12 @@ from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError
 from mutkern.model import UNBOUNDED, Symptom
 from mutkern.ptx.syntax import PtxError
+from mutkern.witness import no_reference
 from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs
-from mutkern.witness.stand_in import OriginalAsReference, output_noise
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -64,13 +64,9 @@ class Judge:
         self.loaded, self.problem, self.device, self._cache_key = loaded, loaded.problem, device, cache_key
         self._originals = {program.name: Runner(program, device) for program in loaded.originals}
         self._calibrators = [self.runner(program) for program in calibrators]
-        self._floor = tuple(
-            floor for spec in self.problem.outputs.values() for floor in floors(spec, self.problem.precision)
-        )
-        self._lacks_reference = isinstance(self.problem.reference, OriginalAsReference)
-        if self._lacks_reference:
-            own = (output_noise(spec) for spec in self.problem.outputs.values() for _ in range(MEASURES))
-            self._floor = worst_of([self._floor, tuple(own)])
+        floors_of = no_reference.floors if no_reference.is_lacking(self.problem) else floors
+        specs, precision = self.problem.outputs.values(), self.problem.precision
+        self._floor = tuple(floor for spec in specs for floor in floors_of(spec, precision))
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
         self.noise = functools.lru_cache(maxsize=512)(self._full_noise)
@@ -159,10 +155,15 @@ class Judge:
     def _originals_noise(self, recipe: Recipe) -> Errors:
         near = [recipe, *redrawn(self.problem, recipe, _FEW)]
         runs = self._errors(self._originals.values(), near)
-        if self._lacks_reference and (case := self.case(recipe)):
+        if no_reference.is_lacking(self.problem) and (case := self.case(recipe)):
             # Its error cannot be measured, but is at least what rounding its inputs would do.
-            shifts = self._shifts(recipe, case.expected, self.problem.precision.epsilon)
-            runs.append(tuple(min(shift, UNBOUNDED) for shift in shifts for _ in range(MEASURES)))
+            precision, specs = self.problem.precision, self.problem.outputs.values()
+            if (moved := self._expected(recipe, precision.epsilon)) is None:
+                return (UNBOUNDED,) * len(self._floor)
+            outputs = zip(specs, moved, case.expected, strict=True)
+            runs.append(
+                tuple(e for spec, *pair in outputs for e in no_reference.errors(spec, precision, *pair))
+            )
         return worst_of([self._floor, *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:

@@ -16,7 +16,7 @@ from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cann
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
 from mutkern.model import UNBOUNDED, Symptom
-from mutkern.witness import measure
+from mutkern.witness import measure, no_reference
 from mutkern.witness.history import make_earlier_calls
 from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import Errors
@@ -126,6 +126,7 @@ def assess(
     if known is not None and bits == known.bits:
         return replace(answer, errors=known.errors, bits=bits)
 
+    errors_of = no_reference.errors if no_reference.is_lacking(problem) else measure.errors
     errors: list[float] = []
     compared = []
     for (name, spec), output, wanted in zip(problem.outputs.items(), answer.outputs, expected, strict=True):
@@ -144,7 +145,7 @@ def assess(
             compared.append(comparable(spec, output, widened(inputs) if spec.compare_by else []))
         except (ValueError, IndexError) as error:
             return Observation(Symptom.INVALID_OUTPUT, f"{name} is not a valid answer: {error}")
-        errors += measure.errors(spec, problem.precision, compared[-1], wanted)
+        errors += errors_of(spec, problem.precision, compared[-1], wanted)
     return replace(answer, errors=tuple(errors), bits=bits, outputs=tuple(compared))
 
 

@@ -9,7 +9,7 @@ import os
 import re
 import types
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -44,7 +44,7 @@ from mutkern.compile.kernel import Kernel
 from mutkern.corpus.overlay import overlaid
 from mutkern.corpus.program import Program
 from mutkern.device import Target, open_device
-from mutkern.device.base import Device, Dim3, KernelCrash, KernelHang, cannot_judge
+from mutkern.device.base import Device, Dim3, KernelCrash, KernelHang, Trace, cannot_judge
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import CudaOnCpu
@@ -184,13 +184,14 @@ class ProcessRuntime(Runner):
                 self.reach(function.fn.__name__)
             routes_all = self.device.is_simulated or self.trial.context is not None
             is_native = not routes_all and (not used or self._is_tracing)
+            end_launch = self._begin_launch([*args, *kwargs.values()]) if is_native else None
             with (
                 contextlib.nullcontext() if is_native else self.routing_triton(),
                 self._tracer.tracing(self._is_tracing),
             ):
                 compiled = run(function, *args, **kwargs)
-            if is_native and self._recorded is not None and compiled is not None:
-                self._recorded.launches.append(compiled.asm.get("ptx", ""))
+            if end_launch and compiled is not None:
+                end_launch(compiled.asm["ptx"], Trace())
             return compiled
 
         return self._tracer.call(launch, dict(zip(function.arg_names, args, strict=False)) | kwargs)
@@ -241,6 +242,7 @@ class ProcessRuntime(Runner):
         limit = limits.get(scope, max(limits.values(), default=run_options.step_limit))
         self.events.add(VariantCalled())
         self.events.add(KernelLaunched(number, _fingerprint(kernel.ptx)))
+        end_launch = self._begin_launch(args)
         with self.calling(replace(run_options, seed=run_options.seed + number, step_limit=limit)) as trace:
             try:
                 super().launch_compiled(kernel, grid, block, shared, args)
@@ -250,10 +252,23 @@ class ProcessRuntime(Runner):
         self.events.add(KernelEnded(number, trace.steps, trace.cost))
         if self._is_tracing and self.device.is_simulated:
             self.events.add(PtxUsed(kernel.ptx), NO_TEST)
-        if self._recorded is not None:
-            self._recorded.launches.append(kernel.ptx)
-            self._recorded.trace.launches += 1
-            self._recorded.trace.stray_write |= trace.stray_write
+        if end_launch:
+            end_launch(kernel.ptx, trace)
+
+    def _begin_launch(self, args: Sequence[Any]) -> Callable[[str, Trace], None] | None:
+        """Tells the recorder of a launch. Returns a function that tells it of the end."""
+        if (call := self._recorded) is None:
+            return None
+
+        def end_launch(ptx: str, trace: Trace) -> None:
+            call.trace.launches += 1
+            call.trace.stray_write |= trace.stray_write
+            with self._unobtrusively():
+                on_end(ptx)
+
+        with self._unobtrusively():
+            on_end = self._recorder.launch(args)
+        return end_launch
 
 
 class _OpenedOnUse:

@@ -1,4 +1,4 @@
-"""What a call returned or changed, kept small enough to store, and how far a variant's is from it."""
+"""Keeps what a call returned or changed, and measures how far a variant's answer is from it."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 import torch
 
 from mutkern.audit import arrays
-from mutkern.model import UNBOUNDED, Symptom
-from mutkern.witness.measure import allclose_tolerance
+from mutkern.corpus.domain import Tensor
+from mutkern.corpus.problem import Precision
+from mutkern.witness import no_reference
+from mutkern.witness.measure import Errors, allclose_tolerance
 
 
 @dataclass(frozen=True)
 class Answer:
     """One output of one call. Of a large one it holds a sample, and a fault outside that stays undecided."""
 
-    form: str  # its shape and dtype
+    shape: tuple[int, ...]
     values: torch.Tensor
     is_finite: bool  # all of it, and not only the sample
 
@@ -27,74 +29,71 @@ class Answer:
         if tensor.is_floating_point() and tensor.numel():
             extremes = (tensor.half() if tensor.element_size() == 1 else tensor).aminmax()
             is_finite = all(math.isfinite(float(x)) for x in extremes)
-        return cls(f"{tensor.dtype} {tuple(tensor.shape)}", arrays.sample(tensor), is_finite)
+        return cls(tuple(tensor.shape), arrays.sample(tensor), is_finite)
+
+    @property
+    def form(self) -> object:
+        return self.shape, self.values.dtype
+
+    @property
+    def rounding(self) -> float:
+        """The tolerance of `allclose` that an exact result needs once it is rounded to this dtype."""
+        size, dtype = largest(self.values), self.values.dtype
+        return torch.finfo(dtype).eps / 2 * size / (1 + size) if dtype.is_floating_point else 0.0
+
+    def unwritten(self, poisoned: Answer | None) -> torch.Tensor:
+        """Flags the elements that the original leaves as it found them, which nobody can rely on."""
+        values = self.values.double()
+        if poisoned is None or poisoned.form != self.form:
+            return values.isnan() | (values == 0)
+        other = poisoned.values.double()
+        return values.isnan() | other.isnan() if self.values.is_floating_point() else values != other
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An answer of the original's, with what a declared problem would say about that output."""
+
+    answer: Answer
+    spec: Tensor
+    precision: Precision
+    input_size: float  # the largest magnitude among the call's inputs
+
+
+class Comparison:
+    """Compares two answers of the same form, on the elements that are not `ignored`."""
+
+    def __init__(self, actual: Answer, expected: Expected, ignored: torch.Tensor) -> None:
+        self._actual, self._expected = actual, expected
+        self._got, self._wanted = actual.values.double(), expected.answer.values.double()
+        self._compared = ~ignored & self._wanted.isfinite()
+        distances = (self._got - self._wanted).abs().nan_to_num(math.inf, math.inf)
+        self.distances = distances.masked_fill(ignored | (self._got == self._wanted), 0)
+        outside_sample = expected.answer.is_finite and not actual.is_finite and not ignored.any()
+        self.is_non_finite = outside_sample or bool(self.distances.isinf().any())
+
+    def errors(self) -> Errors:
+        expected, got, wanted = self._expected, self._got[self._compared], self._wanted[self._compared]
+        if expected.spec.dtype.is_floating_point:
+            limits = torch.finfo(expected.spec.dtype)
+            # An output this far below its inputs may be nothing but rounding, as the gradient of a softmax's
+            # sum is. One more element, as large as the inputs, makes the errors relative to those.
+            if largest(wanted) < 8 * min(limits.eps, Precision().epsilon) * expected.input_size:
+                size = torch.tensor([min(expected.input_size, limits.max)], device="cpu").to(
+                    expected.spec.dtype
+                )
+                got, wanted = (torch.cat([values, size.double()]) for values in (got, wanted))
+        return no_reference.errors(expected.spec, expected.precision, got.to(expected.spec.dtype), wanted)
+
+    def tolerance(self) -> float:
+        return allclose_tolerance(self._got[self._compared], self._wanted[self._compared])
+
+    def worst_element(self, places: torch.Tensor | slice) -> tuple[tuple[int, ...], float, float]:
+        """Its index, its expected value and its actual value. `places` are those of the sample."""
+        at = int(self.distances.argmax())
+        index = np.unravel_index(at if isinstance(places, slice) else int(places[at]), self._actual.shape)
+        return tuple(map(int, index)), float(self._wanted[at]), float(self._got[at])
 
 
 def largest(values: torch.Tensor) -> float:
     return float(values.double().nan_to_num(0, 0, 0).abs().max()) if values.numel() else 0.0
-
-
-def unwritten(ordinary: Answer, poisoned: Answer | None) -> torch.Tensor:
-    """The elements that the original leaves as it found them, which nobody can rely on."""
-    values = ordinary.values.double()
-    if poisoned is None or poisoned.form != ordinary.form:
-        return values.isnan() | (values == 0)
-    other = poisoned.values.double()
-    return values.isnan() | other.isnan() if ordinary.values.is_floating_point() else values != other
-
-
-def distances(actual: Answer, expected: Answer, ignored: torch.Tensor) -> torch.Tensor:
-    """For each element, beyond one step of a narrow format: two right answers may round to either side."""
-    dtype, got, wanted = expected.values.dtype, actual.values.double(), expected.values.double()
-    distance = (got - wanted).abs()
-    if dtype.is_floating_point and dtype.itemsize <= 2:
-        limits = torch.finfo(dtype)
-        distance -= torch.maximum(got.abs(), wanted.abs()).clamp(limits.tiny, limits.max) * limits.eps
-    elif dtype in (torch.int8, torch.uint8):
-        distance -= 1
-    return distance.nan_to_num(math.inf, math.inf).clamp(min=0).masked_fill(ignored | (got == wanted), 0)
-
-
-def compare(
-    actual: Answer, expected: Answer, ignored: torch.Tensor, input_size: float
-) -> tuple[Symptom | None, float]:
-    """A symptom, if the answer is wrong whatever the noise, and its largest error relative to its size."""
-    if actual.form != expected.form:
-        return Symptom.WRONG_SHAPE, UNBOUNDED
-    distance = distances(actual, expected, ignored)
-    if distance.isinf().any() or (expected.is_finite and not actual.is_finite and not ignored.any()):
-        return Symptom.NON_FINITE, UNBOUNDED
-    if not distance.any():
-        return None, 0.0
-    size = largest(expected.values.double().masked_fill(ignored, 0))
-    if not expected.values.is_floating_point():
-        return None, float(distance.max()) / (max(size, 1) if expected.values.element_size() == 1 else 1)
-    # An output this far below its inputs may be nothing but rounding, as the gradient of a softmax's sum is.
-    rounding = 8 * min(torch.finfo(expected.values.dtype).eps, torch.finfo(torch.float32).eps)
-    size = max(input_size if size < rounding * input_size else size, torch.finfo(torch.float32).tiny)
-    return None, min(float(distance.max()) / size, UNBOUNDED)
-
-
-def tolerance(actual: Answer, expected: Answer, ignored: torch.Tensor) -> float:
-    """The least t at which `allclose(rtol=t, atol=t)` holds between the two, on the elements that count."""
-    got, wanted = actual.values.double(), expected.values.double()
-    differs = ~ignored & (got != wanted)
-    return allclose_tolerance(got[differs], wanted[differs]) if differs.any() else 0.0
-
-
-def rounding(answer: Answer) -> float:
-    """The tolerance of `allclose` that an exact result needs once it is rounded to the answer's dtype."""
-    size = largest(answer.values)
-    return (
-        torch.finfo(answer.values.dtype).eps / 2 * size / (1 + size)
-        if answer.values.is_floating_point()
-        else 0.0
-    )
-
-
-def worst_element(
-    actual: Answer, expected: Answer, ignored: torch.Tensor, output: torch.Tensor
-) -> tuple[tuple[int, ...], float, float]:
-    at, places = int(distances(actual, expected, ignored).argmax()), arrays.sampled_places(output)
-    index = np.unravel_index(at if isinstance(places, slice) else int(places[at]), output.shape)
-    return tuple(map(int, index)), float(expected.values[at]), float(actual.values[at])

@@ -89,7 +89,14 @@ def _commonest_kind(calls: list[Signature]) -> list[Signature]:
             for a in (*call.arguments.values(), *call.outputs.values())
         )
         kinds[tuple(marks)].append(call)
-    return max(kinds.values(), key=lambda group: (group[0].epsilon < 1e-6, len(group)))
+    return max(kinds.values(), key=lambda group: (_is_precise(group[0]), len(group)))
+
+
+def _is_precise(call: Signature) -> bool:
+    tensors = (a for a in (*call.arguments.values(), *call.outputs.values()) if isinstance(a, Array))
+    return call.precision.epsilon < 1e-6 and not any(
+        "float16" in a.dtype or "float8" in a.dtype for a in tensors
+    )
 
 
 class _Drafter:
@@ -124,7 +131,10 @@ class _Drafter:
         ]
         if not any(file.endswith(".py") for file in files[1:]):
             files.append(os.path.relpath(self.first.path, folder))
-        epsilon, used = max(call.epsilon for call in self.calls), " ".join((*inputs, *outputs))
+        coarsest, used = (
+            max(self.calls, key=lambda call: call.precision.epsilon),
+            " ".join((*inputs, *outputs)),
+        )
         kinds = ["Dim", "Implementation", "Integers", "Precision", "Problem", "Range", "Tensor"]
         problem = _PROBLEM.format(
             calls=count(len(self.calls), "call"),
@@ -136,7 +146,7 @@ class _Drafter:
             name=name,
             **{key: _rows(rows) for key, rows in (("dims", dims), ("inputs", inputs), ("outputs", outputs))},
             files=", ".join(map(json.dumps, files)),
-            precision='"bfloat16"' if epsilon > 2**-10 else '"float16"' if epsilon > 2**-23 else '"float32"',
+            precision=json.dumps(coarsest.precision.arithmetic),
         )
         return {"problem.py": problem, "launch.py": launch}
 

@@ -55,7 +55,9 @@ class CallJudge:
 
 def may_be_noise(difference: Difference) -> bool:
     """Tells whether two correct kernels could differ by this much."""
-    return difference.severity <= MAX_NOISE and ratio_to(difference.errors, difference.floors) <= MAX_SPREAD
+    if difference.severity > MAX_NOISE:
+        return False
+    return difference.near_low_precision or ratio_to(difference.errors, difference.floors) <= MAX_SPREAD
 
 
 def judgement_of(difference: Difference) -> Judgement:

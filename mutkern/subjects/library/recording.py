@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import pickle
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,25 +15,17 @@ from mutkern.audit import arrays
 from mutkern.audit.blame import Corruption, most_wrong
 from mutkern.audit.checker import Checker, Trial
 from mutkern.audit.events import Event, Events, VariantFailed, pickled
-from mutkern.audit.recorder import RecordedCall, Recording
+from mutkern.audit.recorder import RecordedCall
 from mutkern.audit.trials import Difference, Run
+from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Precision
 from mutkern.files import write_atomically
 from mutkern.model import UNBOUNDED, Symptom
-from mutkern.subjects.library import answers
-from mutkern.subjects.library.answers import Answer
-from mutkern.witness.stand_in import least_noise
+from mutkern.subjects.library.answers import Answer, Comparison, Expected, largest
+from mutkern.subjects.library.precision import DigestedInputs, PrecisionRecording
+from mutkern.witness import no_reference
 
 _MOST_BYTES_A_TEST = 2**26
-_EPSILONS = {r"\.bf16": 2.0**-7, r"\.f16|\.tf32": 2.0**-10, r"\.f32": 2.0**-23}
-
-
-def epsilon_of(call: RecordedCall) -> float:
-    found = (
-        next((e for types, e in _EPSILONS.items() if re.search(types, p)), 2.0**-52)
-        for p in set(call.launches)
-    )
-    return max(found, default=0.0)
 
 
 class AnswerStored(Event, frozen=True):
@@ -54,123 +45,94 @@ class OutputCompared(Event, frozen=True):
 @dataclass(frozen=True)
 class _StoredCall:
     inputs: dict[str, str]  # their digests
-    input_size: float
-    floor: float
     stray_write: bool
-    outputs: dict[str, Answer]
+    uses_low_precision: bool
+    outputs: dict[str, Expected]
+
+
+def _file(folder: Path, key: str, is_poisoned: bool) -> Path:
+    """Answers are stored twice: with zeros in fresh memory, and with poison there."""
+    return folder / "answers" / f"{key}-{is_poisoned:d}"
 
 
 @dataclass
-class DigestedInputs(Recording):
-    """Notices the inputs that a call writes to, which count among its outputs."""
-
-    def snapshot(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, Any]:
-        return {label: arrays.digest(x) for label, x in inputs.items()}
-
-    def outputs_of(self, call: RecordedCall) -> dict[str, torch.Tensor]:
-        return dict(arrays.tensors_in(call.result, "result")) | {
-            name: call.inputs[name] for name in call.changed
-        }
-
-
-@dataclass
-class _Answers(DigestedInputs):
-    folder: Path = field(repr=False)
-    is_poisoned: bool  # answers are stored twice: with zeros in fresh memory, and with poison
-
-    def _file(self, key: str, is_poisoned: bool) -> Path:
-        return self.folder / "answers" / f"{key}-{is_poisoned:d}"
-
-
-@dataclass
-class StoreAnswers(_Answers):
+class StoreAnswers(PrecisionRecording):
     """Writes the original's answers to the audit's folder."""
 
-    precision: Precision | None
-    _bytes: collections.Counter[str] = field(default_factory=collections.Counter, init=False, repr=False)
-    _input_size: float = field(default=0.0, init=False, repr=False)
+    folder: Path
+    is_poisoned: bool
+    precision: Precision | None  # as the user gave it
+    _bytes: collections.Counter[str] = field(default_factory=collections.Counter, init=False)
+    _input_size: float = field(default=0.0, init=False)
 
     def snapshot(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, Any]:
-        sizes = (answers.largest(arrays.sample(x)) for x in inputs.values() if x.is_floating_point())
+        sizes = (largest(arrays.sample(x)) for x in inputs.values() if x.is_floating_point())
         self._input_size = max(sizes, default=0.0)
         return super().snapshot(inputs)
 
     def on_call(self, call: RecordedCall, events: Events) -> None:
         if call.error is not None or self._bytes[events.scope] > _MOST_BYTES_A_TEST:
             return
-        outputs = {label: Answer.of(x) for label, x in self.outputs_of(call).items()}
-        real = [
-            x.dtype
-            for x in (*call.inputs.values(), *(a.values for a in outputs.values()))
-            if x.is_floating_point()
-        ]
-        epsilon = max(
-            [
-                epsilon_of(call),
-                self.precision.epsilon if self.precision else 0,
-                *(torch.finfo(dtype).eps for dtype in real if dtype.itemsize > 1),
-            ]
-        )
-        floor = least_noise(epsilon or torch.finfo(torch.float32).eps)
-        data = pickled(_StoredCall(call.before, self._input_size, floor, call.trace.stray_write, outputs))
+        outputs = {label: self._expected(y) for label, y in self.outputs_of(call).items()}
+        data = pickled(_StoredCall(call.before, call.trace.stray_write, self.uses_low_precision, outputs))
         self._bytes[events.scope] += len(data)
-        write_atomically(self._file(call.key, self.is_poisoned), data)
-        events.add(AnswerStored(call.key, max(map(answers.rounding, outputs.values()), default=0.0)))
+        write_atomically(_file(self.folder, call.key, self.is_poisoned), data)
+        events.add(AnswerStored(call.key, max((y.answer.rounding for y in outputs.values()), default=0.0)))
+
+    def _expected(self, output: torch.Tensor) -> Expected:
+        spec = Tensor("", dtype=output.dtype, quantised=output.dtype in (torch.int8, torch.uint8))
+        return Expected(Answer.of(output), spec, self.precision_of(output, self.precision), self._input_size)
 
 
 @dataclass
-class CompareAnswers(_Answers):
+class CompareAnswers(DigestedInputs):
     """Compares each call with the original's at the same point of the same test, if the inputs agree."""
 
+    folder: Path = field(repr=False)
+    is_poisoned: bool
     measures_error: bool = False
     corruption: Corruption | None = None
     corrupted: tuple[tuple[str, str], ...] = ()  # the calls and outputs that `corruption` is applied to
 
     def _read(self, key: str, is_poisoned: bool) -> _StoredCall | None:
-        path = self._file(key, is_poisoned)
+        path = _file(self.folder, key, is_poisoned)
         return pickle.loads(path.read_bytes()) if path.exists() else None
 
     def on_call(self, call: RecordedCall, events: Events) -> None:
-        def differs(label: str, symptom: Symptom) -> None:
+        def differs(label: str, symptom: Symptom, tolerance: float = UNBOUNDED) -> None:
             difference = Difference(events.scope, call.key, call.function, label, symptom=symptom)
-            is_value = symptom not in (Symptom.STRAY_WRITE, Symptom.CHANGED_INPUT)
-            events.add(OutputCompared(difference, UNBOUNDED * is_value))
+            events.add(OutputCompared(difference, tolerance))
 
         ordinary, poisoned = self._read(call.key, False), self._read(call.key, True)
         stored = poisoned if self.is_poisoned else ordinary
         if ordinary is None or stored is None or stored.inputs != call.before:
-            return None
+            return
         if call.error is not None:
-            return differs("", Symptom.EXCEPTION)
+            differs("", Symptom.EXCEPTION)
+            return
         if call.trace.stray_write and not stored.stray_write:
-            differs("", Symptom.STRAY_WRITE)
+            differs("", Symptom.STRAY_WRITE, 0.0)
         for label in sorted(set(call.changed) - stored.outputs.keys()):
-            differs(label, Symptom.CHANGED_INPUT)
+            differs(label, Symptom.CHANGED_INPUT, 0.0)
         outputs = call.inputs | self.outputs_of(call)
+        with_poison = {label: y.answer for label, y in poisoned.outputs.items()} if poisoned else {}
         for label, expected in stored.outputs.items():
-            if label not in outputs or (actual := Answer.of(outputs[label])).form != expected.form:
+            if label not in outputs or (actual := Answer.of(outputs[label])).form != expected.answer.form:
                 differs(label, Symptom.WRONG_SHAPE)
             elif label in ordinary.outputs:
-                ignored = answers.unwritten(
-                    ordinary.outputs[label], poisoned.outputs.get(label) if poisoned else None
-                )
-                symptom, error = answers.compare(actual, expected, ignored, stored.input_size)
-                place = (events.scope, call.key, call.function, label, str(actual.values.dtype))
-                if symptom:
-                    differs(label, symptom)
-                elif tolerance := answers.tolerance(actual, expected, ignored):
-                    worst = answers.worst_element(actual, expected, ignored, outputs[label])
-                    events.add(
-                        OutputCompared(Difference(*place, None, (error,), (stored.floor,), worst), tolerance)
+                ignored = ordinary.outputs[label].answer.unwritten(with_poison.get(label))
+                found, places = Comparison(actual, expected, ignored), arrays.sampled_places(outputs[label])
+                if found.is_non_finite:
+                    differs(label, Symptom.NON_FINITE)
+                elif found.distances.any():
+                    place = (events.scope, call.key, call.function, label, str(expected.spec.dtype))
+                    measures = (found.errors(), no_reference.floors(expected.spec, expected.precision))
+                    difference = Difference(
+                        *place, None, *measures, found.worst_element(places), stored.uses_low_precision
                     )
+                    events.add(OutputCompared(difference, found.tolerance()))
                 if self.corruption and (call.key, label) in self.corrupted:
-                    wrong = most_wrong(answers.distances(actual, expected, ignored))
-                    flags = torch.zeros(
-                        outputs[label].numel(), dtype=torch.bool, device=outputs[label].device
-                    )
-                    flags[arrays.sampled_places(outputs[label])] = wrong.to(flags.device)
-                    self.corruption.apply(outputs[label], flags)
-        return None
+                    _corrupt(outputs[label], expected.answer, most_wrong(found.distances), self.corruption)
 
     def analyse(self, checker: Checker, trial: Trial, events: Events, run: Run) -> Run:
         compared = events.of(OutputCompared)
@@ -180,3 +142,13 @@ class CompareAnswers(_Answers):
                 UNBOUNDED if events.of(VariantFailed) else max((e.tolerance for e in compared), default=0.0)
             )
         return run
+
+
+def _corrupt(output: torch.Tensor, expected: Answer, wrong: torch.Tensor, corruption: Corruption) -> None:
+    """Puts the original's answer in place first, so that the corrupted elements are the only wrong ones."""
+    places, values = arrays.sampled_places(output), output.flatten().clone()
+    arrays.bits_of(values)[places] = arrays.bits_of(expected.values).to(output.device)
+    output.data.copy_(values.view(output.shape))
+    flags = torch.zeros_like(values, dtype=torch.bool)
+    flags[places] = wrong.to(output.device)
+    corruption.apply(output, flags)

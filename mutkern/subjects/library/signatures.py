@@ -15,8 +15,9 @@ from msgspec import Struct
 from mutkern.audit.coverage import Coverage, Reach
 from mutkern.audit.events import Event, Events
 from mutkern.audit.recorder import RecordedCall
+from mutkern.corpus.problem import Precision
 from mutkern.subjects.library.baseline import Baseline
-from mutkern.subjects.library.recording import DigestedInputs, epsilon_of
+from mutkern.subjects.library.precision import PrecisionRecording
 
 
 class Array(Struct, frozen=True):
@@ -47,7 +48,7 @@ class Signature(Event, frozen=True, eq=False):
     positional: int  # the number of arguments that may be passed by position
     arguments: dict[str, Array | Constant]
     outputs: dict[str, Array]
-    epsilon: float
+    precision: Precision
 
     @property
     def root(self) -> Path:
@@ -62,7 +63,7 @@ def record_signatures(baseline: Baseline) -> list[Signature]:
 
 
 @dataclass
-class _Signatures(DigestedInputs):
+class _Signatures(PrecisionRecording):
     calls_start_in_mutated_files = True
 
     def coverage_of(self, inputs: Mapping[str, torch.Tensor]) -> Coverage:
@@ -70,13 +71,15 @@ class _Signatures(DigestedInputs):
         return Coverage({}, {name: Reach.of(x, x) for name, x in inputs.items()})
 
     def on_call(self, call: RecordedCall, events: Events) -> None:
-        if call.error is None and call.frame and call.launches:
+        if call.error is None and call.frame and call.trace.launches:
             code, module = call.frame.f_code, call.frame.f_globals["__name__"]
             names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             arguments = {name: _describe(call, name, call.arguments[name]) for name in names}
             outputs = {name: Array(tuple(y.shape), str(y.dtype)) for name, y in self.outputs_of(call).items()}
             place = (Path(code.co_filename).resolve(), module, code.co_qualname)
-            events.add(Signature(*place, code.co_argcount, arguments, outputs, epsilon_of(call)))
+            policies = [*map(self.precision_of, self.outputs_of(call).values())]
+            precision = max(policies, key=lambda policy: policy.epsilon, default=Precision())
+            events.add(Signature(*place, code.co_argcount, arguments, outputs, precision))
 
 
 def _describe(call: RecordedCall, name: str, value: Any) -> Array | Constant:

@@ -14,7 +14,6 @@ from mutkern.corpus.problem import Precision
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError, describe
 from mutkern.files import read_text
-from mutkern.model import PRECISIONS
 from mutkern.mutate import cuda_parts
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.mutants import Mutant, mutate
@@ -23,12 +22,6 @@ from mutkern.mutate.rule import Context, Rule
 from mutkern.report.schema import UnreachedKernel
 
 _SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp", ".inl")
-
-
-def precision_named(name: str | None) -> Precision | None:
-    if name not in (None, *PRECISIONS):
-        raise MutkernError(f"precision must be one of {', '.join(PRECISIONS)}, not {name!r}")
-    return None if name is None else Precision(tf32=True) if name == "tf32" else Precision(name)
 
 
 def read_sources(files: Sequence[str]) -> Program:

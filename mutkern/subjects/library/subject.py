@@ -17,7 +17,8 @@ from mutkern.mutate.rule_files import load_rules
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue
 from mutkern.subjects.library.planner import LibraryPlanner
-from mutkern.subjects.library.sources import mutants_of, precision_named, read_sources
+from mutkern.subjects.library.precision import precision_named
+from mutkern.subjects.library.sources import mutants_of, read_sources
 from mutkern.witness.state import Classification, ProblemState, skipped
 from mutkern.workers.pool import Pool
 
@@ -32,7 +33,11 @@ class LibrarySubject(Subject):
         corpus: PathLike | None = None,
         precision: str | None = None,
     ) -> None:
-        self.program, self._corpus, self._precision = read_sources(files), corpus, precision_named(precision)
+        self.program, self._corpus, self._precision = (
+            read_sources(files),
+            corpus,
+            precision_named(precision) if precision else None,
+        )
         self.root, self.rules = self.program.folder, {rule.name: rule for rule in load_rules(rule_folders)}
         self.mutants, names = (
             mutants_of(self.program, list(self.rules.values()), self._precision),
