@@ -47,3 +47,8 @@ def arithmetic_epsilon(ptx: str) -> float:
         if epsilon:
             rounded |= {name: max(epsilon, rounded.get(name, 0.0)) for name in targets}
     return coarsest
+
+
+def rounds_to_integers(ptx: str) -> bool:
+    """Tells whether the kernel converts any real number to an integer."""
+    return bool(re.search(r"\bcvt(\.\w+)*\.[su]\d+\.b?f\d+\b", ptx))

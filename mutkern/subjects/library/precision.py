@@ -13,8 +13,10 @@ from mutkern.audit.recorder import RecordedCall, Recording
 from mutkern.corpus.problem import Precision
 from mutkern.errors import MutkernError
 from mutkern.model import PRECISIONS
-from mutkern.ptx.rounding import arithmetic_epsilon
+from mutkern.ptx.rounding import arithmetic_epsilon, rounds_to_integers
 from mutkern.witness.measure import is_low_precision
+
+_BYTES = (torch.int8, torch.uint8)
 
 
 def precision_named(name: str) -> Precision:
@@ -47,11 +49,12 @@ class PrecisionRecording(DigestedInputs):
     _given: set[str] = field(default_factory=set, init=False, repr=False)
     _results: dict[str, float] = field(default_factory=dict, init=False, repr=False)
     _epsilon: float = field(default=0.0, init=False, repr=False)
+    _exact: set[str] = field(default_factory=set, init=False, repr=False)  # contents that are no rounding
     uses_low_precision: bool = field(default=False, init=False, repr=False)
 
     def snapshot(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, Any]:
         self._given, self._results, self._epsilon = set(_low_precision_contents(inputs.values())), {}, 0.0
-        self.uses_low_precision = bool(self._given)
+        self.uses_low_precision, self._exact = bool(self._given), set()
         return super().snapshot(inputs)
 
     def on_launch(self, arguments: list[torch.Tensor], scope: str) -> Callable[[str], None]:
@@ -62,6 +65,8 @@ class PrecisionRecording(DigestedInputs):
             read = (self._written.get((scope, contents), 0.0) for contents in before.keys() - self._given)
             self._epsilon = max([self._epsilon, arithmetic_epsilon(ptx), *read])
             self.uses_low_precision |= bool(after)
+            if not rounds_to_integers(ptx):
+                self._exact |= {_contents(x) for x in arguments if x.dtype in _BYTES}
             self._results |= (written := {c: epsilon for c, epsilon in after.items() if c not in before})
             self._written |= {(scope, contents): epsilon for contents, epsilon in written.items()}
 
@@ -74,6 +79,12 @@ class PrecisionRecording(DigestedInputs):
             epsilons += self._results.values()
         policies = [precision_named(name) for name in PRECISIONS if name != "tf32"]
         return next((policy for policy in policies if policy.epsilon >= max(epsilons)), policies[-1])
+
+    def is_quantised(self, output: torch.Tensor) -> bool:
+        """Tells rounded real numbers from masks, indices and packed bits, which must be exact."""
+        if output.dtype not in _BYTES or _contents(output) in self._exact:
+            return False
+        return bool(((output < 0) | (output > 1)).any())
 
 
 def _contents(tensor: torch.Tensor) -> str:

@@ -80,7 +80,7 @@ class StoreAnswers(PrecisionRecording):
         events.add(AnswerStored(call.key, max((y.answer.rounding for y in outputs.values()), default=0.0)))
 
     def _expected(self, output: torch.Tensor) -> Expected:
-        spec = Tensor("", dtype=output.dtype, quantised=output.dtype in (torch.int8, torch.uint8))
+        spec = Tensor("", dtype=output.dtype, quantised=self.is_quantised(output))
         return Expected(Answer.of(output), spec, self.precision_of(output, self.precision), self._input_size)
 
 
