@@ -19,7 +19,7 @@ from mutkern.corpus.problem import Precision
 from mutkern.corpus.recipe import SCHEDULES
 from mutkern.device.base import RunOptions
 from mutkern.errors import BaselineError
-from mutkern.model import Aspect, Cause, Reason, Rejection, Status, Symptom
+from mutkern.model import UNBOUNDED, Aspect, Cause, Reason, Rejection, Status, Symptom
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.report.schema import Tests
@@ -30,6 +30,7 @@ from mutkern.subjects.library.judge import CallJudge, judgement_of, may_be_noise
 from mutkern.subjects.library.recording import CompareAnswers
 from mutkern.subjects.library.trial_maker import TrialMaker
 from mutkern.subjects.library.with_corpus import search_further
+from mutkern.witness.judge import Judgement
 from mutkern.witness.state import Classification, ProblemState, same_code, skipped
 
 # One mutant in this many runs first, to show which tests are likely to detect the rest.
@@ -211,19 +212,23 @@ def _judged(result: Result, judge: CallJudge) -> Result:
     if (run := result.run) is None or result.classified.reason:
         return result
     result = result.classified_as(None, changes_bits=bool(run.differences))
-    if run.verdict.outcome is Outcome.REJECTED and not result.mutant.benign:
-        return result
-    wrong = judge.wrong(run.differences)
+    wrong, has_failed = judge.wrong(run.differences), run.verdict.how in (Rejection.CRASH, Rejection.HANG)
     if result.mutant.benign:
-        if run.verdict.how not in (Rejection.CRASH, Rejection.HANG) and all(map(may_be_noise, wrong)):
+        if not has_failed and all(map(may_be_noise, wrong)):
             return result
         return (
             _proved(result, wrong[0])
             if wrong
             else result.classified_as(Reason.CONTROL_IS_WRONG, run.verdict.message)
         )
+    if has_failed:
+        run.exposed = Symptom(str(run.verdict.how))
+        return result.classified_as(None, judgement=Judgement(run.exposed, run.verdict.message, UNBOUNDED))
+    run.exposed = wrong[0].symptom or Symptom.WRONG_VALUES if wrong else None
+    if run.verdict.outcome is Outcome.REJECTED:  # a test may see a smaller error than the judge needs
+        seen = wrong or sorted(filter(may_be_noise, run.differences), key=lambda d: -d.severity)
+        return result.classified_as(None, judgement=judgement_of(seen[0]) if seen else None)
     if wrong:
-        run.exposed = wrong[0].symptom or Symptom.WRONG_VALUES
         return _proved(result, wrong[0])
     if result.rejections:
         return result.classified_as(None, "a test fails on it with another seed")
