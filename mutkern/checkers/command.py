@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import atexit
 import contextlib
 import json
@@ -14,7 +15,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from mutkern.audit.checker import Task, Trial
-from mutkern.audit.events import CannotJudge, EventWriter, Outcome, TestEnded, TestsCollected, VariantCalled
+from mutkern.audit.events import (
+    CannotJudge,
+    Events,
+    EventWriter,
+    Outcome,
+    TestEnded,
+    TestsCollected,
+    VariantCalled,
+)
 from mutkern.checkers.process.base import EVENTS_FILE, ProcessChecker
 from mutkern.checkers.process.runtime import ProcessRuntime
 from mutkern.command import Command, execute, named_files
@@ -23,6 +32,7 @@ from mutkern.corpus.program import Program
 from mutkern.device.base import cannot_judge_from
 from mutkern.files import write_atomically
 from mutkern.imported.convert import write_for_harness
+from mutkern.mutate.python import is_jit
 from mutkern.report.privacy import without_paths
 
 _TEST = "the command"
@@ -43,6 +53,22 @@ class CommandChecker(ProcessChecker):
     def files(self) -> list[Path]:
         return named_files(self._command)
 
+    def run(self, trial: Trial) -> Events:
+        """On a GPU, a command may run its kernels where mutkern cannot see them, as in another Python."""
+        events = super().run(trial)
+        if trial.target.device == "cpu" or not trial.context or trial.is_observed or events.of(VariantCalled):
+            return events
+        if trial.mutant is None:  # if it calls the kernel, it must notice one that always fails
+            forced = replace(trial, original=_always_failing(trial.original))
+            if not _rejects(super().run(forced)):
+                return events
+        elif _rejects(events) and not _rejects(super().run(trial)):
+            events.add(
+                CannotJudge("the command rejected it only once in two runs, and its kernels cannot be seen")
+            )
+        events.add(VariantCalled())
+        return events
+
     def execute(self, trial: Trial, folder: Path) -> None:
         events, started = EventWriter(folder / EVENTS_FILE), time.monotonic()
         with contextlib.closing(events):
@@ -50,8 +76,6 @@ class CommandChecker(ProcessChecker):
                 return events.add(TestsCollected((_TEST,)))
             code, is_accepted, last = self._execute(trial, folder)
             events.scope = _TEST
-            if trial.context and trial.target.device == "cuda":
-                events.add(VariantCalled())  # the command may run kernels where mutkern cannot see them
             if code == -signal.SIGKILL:
                 events.add(CannotJudge("the command was killed, perhaps for lack of memory"))
             elif code and not is_accepted and cannot_judge_from(last):
@@ -82,6 +106,27 @@ class CommandChecker(ProcessChecker):
         # With several GPUs, the command gets that of its worker.
         environment |= {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
         return execute(self._command, files, environment)
+
+
+def _rejects(events: Events) -> bool:
+    return not events.of(CannotJudge) and any(end.outcome is Outcome.REJECTED for end in events.of(TestEnded))
+
+
+def _always_failing(program: Program) -> Program:
+    """Makes each Python function raise. A solution without Python is made not to compile instead."""
+    # The first file of an imported or external program is launch code, which a command is not given.
+    files = dict(program.sources[program.is_external and len(program.sources) > 1 :])
+    for name in [name for name in files if name.endswith(".py")] or files:
+        text = f'#error "mutkern"\n{files[name]}'
+        if name.endswith(".py"):
+            for node in ast.walk(tree := ast.parse(files[name])):
+                if isinstance(node, ast.FunctionDef) and node.name != "__init__":
+                    node.body[:0] = (
+                        [] if any(map(is_jit, node.decorator_list)) else ast.parse("raise RuntimeError").body
+                    )
+            text = ast.unparse(tree)
+        program = program.edited(name, text)
+    return program
 
 
 def set_up_process(trial_file: str) -> None:

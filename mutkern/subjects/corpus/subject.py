@@ -126,7 +126,14 @@ class CorpusPlanner(Planner):
             seed=seed, step_limit=step_limit(max(r.steps for r in runs)) if mutant else UNLIMITED
         )
         return Trial(
-            original.program, context.target, seed, mutant, context, recording, run_options=run_options
+            original.program,
+            context.target,
+            seed,
+            mutant,
+            context,
+            recording,
+            run_options=run_options,
+            is_observed=bool(mutant) and any(run.code for run in runs),
         )
 
 
