@@ -70,9 +70,6 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
 
 # Triton
 
-# Triton reports a failure in one of its MLIR passes as a plain RuntimeError with this text.
-TRITON_PASS_FAILURE = "PassManager::run failed"
-
 
 # NumPy and CuPy
 

@@ -164,11 +164,6 @@ def test_an_autotuner_has_the_members_that_we_use():
     assert {"nargs", "best_config"} <= set(Autotuner.run.__code__.co_names)
 
 
-def test_triton_words_a_failed_pass_as_we_expect():
-    (library,) = Path(triton.__file__).parent.glob("_C/libtriton*.so")
-    assert subprocess.run(["grep", "-qF", private_api.TRITON_PASS_FAILURE, library]).returncode == 0
-
-
 @pytest.mark.parametrize(
     ("owner", "name", "parameters"),
     [

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, structs
 
 from mutkern.audit.events import (
+    CallReturned,
     CannotJudge,
     Events,
     LoadFailed,
@@ -112,6 +113,12 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     cannot_run: bool = False  # the variant is unviable
 
 
+def never_returned(events: Events) -> set[str]:
+    """The functions that have failed in every call so far. Such a variant is unviable, and not a fault."""
+    failed = {failure.function for failure in events.of(VariantFailed) if failure.function is not None}
+    return failed - {call.function for call in events.of(CallReturned)}
+
+
 def read_verdict(trial: Trial, events: Events) -> Verdict:
     ended = {test: group[0] for test, group in events.by_scope(TestEnded).items()}
     failed = next((test for test, end in ended.items() if end.outcome is Outcome.REJECTED), None)
@@ -141,8 +148,7 @@ def read_verdict(trial: Trial, events: Events) -> Verdict:
     failures = sorted(
         events.of(VariantFailed, scopes), key=lambda failure: failure.how is not Rejection.CRASH
     )
-    if broken := [failure for failure in failures if failure.is_broken_code]:
-        return verdict(Outcome.REJECTED, broken[-1].message, Rejection.EXCEPTION, cannot_run=True)
     if failures:
-        return verdict(Outcome.REJECTED, failures[0].message, failures[0].how)
+        cannot_run = not never_returned(events).isdisjoint(failure.function for failure in failures)
+        return verdict(Outcome.REJECTED, failures[0].message, failures[0].how, cannot_run=cannot_run)
     return verdict(Outcome.REJECTED, ended[failed].message, ended[failed].how)

@@ -61,7 +61,14 @@ class VariantFailed(Event, frozen=True):
 
     how: Rejection
     message: str
-    is_broken_code: bool = False
+    # If it raised, or CUDA refused its launch: the function that was called. "" stands for an import.
+    function: str | None = None
+
+
+class CallReturned(Event, frozen=True):
+    """A call of this function of the variant ended normally."""
+
+    function: str
 
 
 class CannotJudge(Event, frozen=True):
@@ -138,6 +145,7 @@ class EventWriter(Events):
         """Writes the event, unless an equal one has been written in that scope."""
         if (pair := (self.scope if scope is None else scope, event)) not in self._written:
             self._written.add(pair)
+            super().add(event, scope)
             os.write(self._descriptor, pickled(pair))
 
     def close(self) -> None:

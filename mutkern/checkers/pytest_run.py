@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from mutkern.audit.checker import Task, Trial
+from mutkern.audit.checker import Task, Trial, never_returned
 from mutkern.audit.events import LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
 from mutkern.checkers.process.events import FixtureRan, ModulesImported
@@ -83,6 +83,7 @@ class _Plugin:
 
     def __init__(self, runtime: ProcessRuntime) -> None:
         self._runtime, self._events, self._trial = runtime, runtime.events, runtime.trial
+        self._has_failed = False
         self._results: list[tuple[str, str]] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -149,7 +150,10 @@ class _Plugin:
             outcome, message = next(found, (Outcome.ACCEPTED, ""))
             fixtures = tuple(getattr(item, "fixturenames", ()))
             self._events.add(TestEnded(outcome, message, time.monotonic() - started, fixtures))
-        if (outcome is Outcome.REJECTED and self._trial.stops_at_failure) or self._runtime.is_spent():
+        self._has_failed |= outcome is Outcome.REJECTED
+        # A function that has only raised so far may work in a later test, which would make it a fault.
+        is_decided = self._has_failed and not never_returned(self._events)
+        if (is_decided and self._trial.stops_at_failure) or self._runtime.is_spent():
             item.session.shouldstop = "the verdict is in"
         return result
 

@@ -16,13 +16,13 @@ from typing import Any, cast
 
 import torch
 from triton import knobs
-from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from mutkern import cache, monkeypatches
 from mutkern.audit.checker import Task, Trial
 from mutkern.audit.events import (
     NO_TEST,
+    CallReturned,
     CannotJudge,
     EventWriter,
     FileUsed,
@@ -44,7 +44,7 @@ from mutkern.compile.kernel import Kernel
 from mutkern.corpus.overlay import overlaid
 from mutkern.corpus.program import Program
 from mutkern.device import Target, open_device
-from mutkern.device.base import Device, Dim3, KernelCrash, KernelHang, Trace, cannot_judge
+from mutkern.device.base import Device, Dim3, InvalidLaunch, KernelCrash, KernelHang, Trace, cannot_judge
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import CudaOnCpu
@@ -53,11 +53,9 @@ from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.model import Rejection
 from mutkern.mutate.cuda_parts import functions_used
-from mutkern.private_api import TRITON_PASS_FAILURE, active_torch_modes
+from mutkern.private_api import active_torch_modes
 from mutkern.ptx.extract import fingerprint
 
-# An edit that leaves the library unable to run at all is no fault that a test could take credit for.
-_BROKEN_CODE = (NameError, AttributeError, TypeError, SyntaxError, OutOfResources)
 _CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 
 
@@ -82,6 +80,7 @@ class ProcessRuntime(Runner):
         self._tracer = Tracer(self.project, self, on_line, only_mutated_files=is_narrow and has_python)
         self._recorder = Recorder(trial.recording, self.events)
         self._recorded: RecordedCall | None = None
+        self._reached = ""  # the first of the mutated files that the current call reached
         self._launches = collections.Counter[str]()
         self._in_call = contextlib.ExitStack()
 
@@ -138,6 +137,7 @@ class ProcessRuntime(Runner):
 
     def reach(self, name: str, frame: types.FrameType | None = None) -> None:
         self.events.add(VariantCalled())
+        self._reached = self._reached or name
         if self._recorded is not None and not self._recorded.function:
             with self._unobtrusively():
                 self._recorder.reach(self._recorded, name, frame)
@@ -146,10 +146,19 @@ class ProcessRuntime(Runner):
         call, self._recorded = self._recorded, None
         if error is not None:
             self.note_failure(error)
+        elif self._reached:
+            self.events.add(CallReturned(self._reached))
+        self._reached = ""
         if call is not None and call.function and (error is not None or not self.is_spent()):
             with self._unobtrusively():
                 self._recorder.end(call, result, error)
         self._in_call.close()
+
+    def imported(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.note_failure(error)
+        elif self.trial.mutant and not self.trial.mutant.function:  # its edit has run now
+            self.events.add(VariantCalled())
 
     @contextlib.contextmanager
     def _unobtrusively(self) -> Iterator[None]:
@@ -170,11 +179,9 @@ class ProcessRuntime(Runner):
         elif isinstance(error, KernelHang):
             self.events.add(VariantFailed(Rejection.HANG, message))
         elif (self.events.scope, message) not in self.trial.expected_errors:
-            is_broken = (
-                bool(complaint) or isinstance(error, _BROKEN_CODE) or TRITON_PASS_FAILURE in str(error)
-            )
             how = Rejection.CRASH if isinstance(error, KernelCrash) else Rejection.EXCEPTION
-            self.events.add(VariantFailed(how, message, is_broken))
+            has_run = how is Rejection.CRASH and not isinstance(error, InvalidLaunch)
+            self.events.add(VariantFailed(how, message, None if has_run else self._reached))
 
     def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         def launch() -> Any:

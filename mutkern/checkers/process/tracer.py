@@ -26,6 +26,9 @@ class Listener(Protocol):
 
     def end(self, result: Any, error: BaseException | None) -> None: ...
 
+    def imported(self, error: BaseException | None) -> None:
+        """The import of a mutated file has ended."""
+
 
 class Tracer:
     """Treats each outermost frame in the library as one call. Calls among its functions do not count."""
@@ -79,6 +82,9 @@ class Tracer:
             file = self._files[code.co_filename]
         except KeyError:
             file = self._classify(code.co_filename)
+        if file and code.co_name == "<module>" and _is_imported(frame):
+            frame.f_trace_lines = False
+            return self._on_import_event
         if file is None or not code.co_flags & inspect.CO_OPTIMIZED:  # a module or a class is no call
             return None
         if self._outermost is None and not code.co_flags & _RESUMABLE and _is_imported(frame):
@@ -95,10 +101,21 @@ class Tracer:
         elif frame is self._outermost and event == "exception":
             self._error = argument[1]
         elif frame is self._outermost and event == "return":
-            returns = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
-            self._listener.end(argument, None if returns else self._error)
+            self._listener.end(argument, None if _returns(frame) else self._error)
             self._outermost = self._error = None
         return self._on_event
+
+    def _on_import_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            self._error = argument[1]
+        elif event == "return":
+            self._listener.imported(None if _returns(frame) else self._error)
+        return self._on_import_event
+
+
+def _returns(frame: FrameType) -> bool:
+    """Python also reports a frame that an exception leaves as a return."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
 
 
 def _is_imported(frame: FrameType) -> bool:
