@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,13 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted. Compiled code and finished searches are kept.", err=True)
             ctx.exit(IncompleteError.exit_code)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception:  # Python's own exit code would be 1, which says that a gate has failed
+            click.echo(
+                f"{traceback.format_exc()}error: this is a bug in mutkern. Please report it.", err=True
+            )
+            ctx.exit(os.EX_SOFTWARE)
 
 
 @click.group(
@@ -42,7 +51,7 @@ def main(context: click.Context) -> None:
     """Measures a GPU kernel checker: how many wrong kernels it accepts, and how many right ones it rejects.
 
     Exit codes: 0 done; 1 a gate failed; 2 bad usage or input; 3 the checker rejects every correct
-    implementation or never calls the kernel; 4 incomplete.
+    implementation or never calls the kernel; 4 incomplete; 70 an internal error.
     """
     name = str(context.invoked_subcommand)
     context.default_map = {name: config.defaults(main, name)}
