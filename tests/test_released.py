@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, snapshot
+from conftest import ROOT
 
 import mutkern
 
@@ -74,11 +74,19 @@ def test_shards_merge():
     assert verdicts(merged) == verdicts(whole) and merged["families"] == whole["families"]
 
 
-def test_verdicts_are_read_and_kept_but_not_mixed_with_those_of_another_version(released):
-    before = snapshot(released / "unjudged")
-    with pytest.raises(mutkern.MutkernError, match=r"cannot resume: (mutkern|a rule) has changed"):
-        mutkern.run_audit("picky.py", "corpus", out="unjudged", resume=True, **OPTIONS)
-    assert snapshot(released / "unjudged") == before
+def test_an_audit_is_resumed_from_stored_verdicts(released, tmp_path):
+    out, stages = shutil.copytree(released / "unjudged", released / "resumed"), {}
+    before = (out / "verdicts.jsonl").read_text()
+    options = OPTIONS | {
+        "out": out,
+        "resume": True,
+        "progress": lambda stage, _, n: stages.update({stage: n}),
+    }
+    report = mutkern.run_audit("picky.py", "corpus", **options)
+    assert verdicts(report) == verdicts(stored("unjudged/report.json"))
+    assert stages.get("Auditing", 0) == sum(status == "error" for status, _ in verdicts(report).values())
+    assert (out / "verdicts.jsonl.old").read_text() == before
+    assert mutkern.run_audit("picky.py", "corpus", **options) == report
 
 
 def test_mutants_keep_their_ids_and_witnesses(released):

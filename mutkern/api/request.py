@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from mutkern import cache
 from mutkern.api.common import own_version, require_positive
-from mutkern.audit.resume_log import ResumeLog
+from mutkern.audit.resume_log import CODE, ResumeLog
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
 from mutkern.report.privacy import shown
@@ -100,7 +100,7 @@ class Request:
         identity = {"the checker": checker, "the corpus": hashes["corpus"], "a rule": hashes["rules"]}
         identity |= {f"--{name}": value for name, value in self.settings.items()}
         identity |= {"the device": [environment.hardware, environment.architecture]}
-        identity |= {"mutkern": hashes["mutkern"], **environment.versions}
+        identity |= {**environment.versions, CODE: hashes["mutkern"]}
         return ResumeLog(None if self.out is None else Path(self.out)).open(identity, self.resume)
 
     def command(self, subject: Sequence[str], device: str, last: Sequence[str] = ()) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ from mutkern.files import cannot_write, file_digest
 
 FILE = "verdicts.jsonl"
 FORMAT = 2
+CODE = "mutkern's code"  # in the identity. Format 1 has only the version number
 _HEAD, _USES = "head", "uses "
 
 
@@ -28,7 +30,7 @@ class ResumeLog:
         self._files: dict[Path, str] = {}
         self._uses: set[tuple[Path, str | None]] = set()
         self._head: dict[str, Any] = {}
-        self._is_begun = False
+        self._is_begun = self._is_old = False
 
     @contextlib.contextmanager
     def open(self, identity: Mapping[str, Any], resume: bool) -> Iterator[ResumeLog]:
@@ -44,6 +46,16 @@ class ResumeLog:
 
     def get(self, key: str) -> Any:
         return self._earlier.get(key)
+
+    def migrate(self, old_key: str, key: str) -> Any:
+        """Converts a variant's run from format 1, and logs it under its new key."""
+        if not self._is_old or old_key not in self._earlier:
+            return None
+        verdict, error, exposed, cause, *_ = self._earlier[old_key]
+        verdict |= {"is_called": True, "tests_run": 1}
+        cause = cause and cause | {"cause": cause["name"]}
+        self.put(key, run := {"verdict": verdict, "error": error, "exposed": exposed, "cause": cause})
+        return run
 
     def put(self, key: str, value: Any) -> None:
         if self._path is None:
@@ -100,13 +112,23 @@ class ResumeLog:
         again = "Run it without --resume to start again"
         if not isinstance(head := self._earlier.get(_HEAD), dict):
             raise MutkernError(f"cannot resume: the first line of {path} is damaged. {again}")
+        if head.get("format") == 1:  # its verdicts are copied to a new file as they are used
+            head = head | {key: self._head[key] for key in ("format", CODE)}
+            self._is_old = True
+            if head != self._head:  # those of a library, which had another judge
+                logging.getLogger("mutkern").warning(
+                    f"{path} is from an older mutkern. The audit starts again."
+                )
+                self._earlier = {}
+                return
         for name, user, digest in (value for key, value in self._earlier.items() if key.startswith(_USES)):
             self._files[used := Path(os.path.normpath(path.parent / name))] = digest
-            self._uses.add((used, user))
+            if not self._is_old:
+                self._uses.add((used, user))
         differing = (name for name in (*self._head, *head) if head.get(name) != self._head.get(name))
         if changed := next(differing, None) or self._changed(self._files):
             raise MutkernError(f"cannot resume: {changed} has changed since that run. {again}")
-        self._is_begun = True
+        self._is_begun = not self._is_old
 
     def _changed(self, files: Iterable[Path]) -> Path | None:
         return next((path for path in files if file_digest(path) != self._files[path]), None)

@@ -87,7 +87,10 @@ class Trials:
         """Yields each trial's index and run. A run without a verdict is not logged, so it is tried again."""
         missing = []
         for index, trial in enumerate(trials):
-            if (kept := self.log.get(key := self._key(trial))) is None:
+            kept = self.log.get(key := self._key(trial))
+            if kept is None and trial.mutant and self.checker.runs_in_worker:  # a command had no causes then
+                kept = self.log.migrate(f"{self.name} {trial.mutant.id} {trial.seed}", key)
+            if kept is None:
                 missing.append((index, key, trial))
             else:
                 yield index, msgspec.convert(kept, Run)
