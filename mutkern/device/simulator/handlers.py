@@ -1,4 +1,4 @@
-"""Compiles each form of an instruction (opcode and operand kinds) to machine code, once per process."""
+"""Compiles each form of an instruction (opcode and operand kinds) to machine code, which is cached."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 import mutkern.device.simulator.instructions  # noqa: F401  (registers the definitions)
+from mutkern import cache
 from mutkern.device.simulator.instruction import Instruction, OperandKind
 
 InstructionForm = tuple[str, tuple[OperandKind, ...]]
@@ -21,28 +22,44 @@ _addresses: dict[InstructionForm, int] = {}
 
 
 def addresses(forms: Iterable[InstructionForm]) -> dict[InstructionForm, int]:
-    """Compiles the handlers that these forms still lack, and returns the addresses of all handlers."""
-    module = ir.Module()
-    names: dict[InstructionForm, str] = {}
-    for form in forms:
-        if form not in _addresses and form not in names:
-            names[form] = f"mutkern_handler{len(_addresses) + len(names)}"
-            Instruction(*form, ir.Function(module, SIGNATURE, names[form])).emit()
+    """Loads the handlers that these forms still lack, and returns the addresses of all handlers."""
+    names = {form: f"mutkern_{cache.digest(form)}" for form in forms if form not in _addresses}
+    # Compile all before loading any, because an unsupported instruction raises.
+    for code in [_object_code(form, name) for form, name in names.items()]:
+        _engine().add_object_file(binding.ObjectFileRef.from_data(code))
     if names:
-        engine = _engine()
-        parsed = binding.parse_assembly(str(module))
-        parsed.verify()
-        engine.add_module(parsed)
-        engine.finalize_object()
-        _addresses.update({form: engine.get_function_address(name) for form, name in names.items()})
+        _engine().finalize_object()
+        _addresses.update({form: _engine().get_function_address(name) for form, name in names.items()})
     return _addresses
+
+
+def _object_code(form: InstructionForm, name: str) -> bytes:
+    """Compiles one handler, or takes it from the cache. Each new worker would otherwise compile it again."""
+    module = ir.Module()
+    Instruction(*form, ir.Function(module, SIGNATURE, name)).emit()
+    key = cache.digest(text := str(module), binding.llvm_version_info, _host())
+    if (code := cache.get("handlers", key)) is None:
+        parsed = binding.parse_assembly(text)
+        parsed.verify()
+        machine = _target_machine()
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        cache.put("handlers", key, code := machine.emit_object(parsed))
+    return code
+
+
+@functools.cache
+def _host() -> tuple[str, str]:
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def _target_machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    cpu, features = _host()
+    target = binding.Target.from_default_triple()
+    return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
 
 
 @functools.cache
 def _engine() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1, jit=True
-    )
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
