@@ -138,9 +138,9 @@ def test_on_a_gpu_the_climb_tries_delays_but_does_not_keep_them(softmax):
         device = Simulator(89)
         device.is_simulated = is_simulated
         judge = Judge(loaded, (), device, "")
-        with mock.patch.object(judge, "rule", wraps=judge.rule) as rule:
+        with mock.patch.object(judge, "check", wraps=judge.check) as check:
             search(judge, judge.runner(control.program), Search(), Budget(200, 200))
-        climb = [call.args[1] for call in rule.call_args_list[len(shared_pool(loaded.problem)) :]]
+        climb = [call.args[1] for call in check.call_args_list[len(shared_pool(loaded.problem)) :]]
         return sum(recipe.schedule != "ordinary" for recipe in climb) / len(climb)
 
     assert 0 < share_delayed(False) < share_delayed(True) / 2
