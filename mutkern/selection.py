@@ -113,10 +113,8 @@ def _sample(mutants: list[Mutant], size: int, seed: int, stratify: bool) -> list
     """Draws `size` mutants, and the same share of the controls. A larger sample holds every smaller one."""
     shuffled = sorted(mutants, key=lambda mutant: cache.digest(seed, mutant.id))
     if stratify:  # each family is spread evenly through the order
-        totals, seen = (
-            collections.Counter((m.family, m.benign) for m in mutants),
-            collections.Counter[object](),
-        )
+        totals = collections.Counter((mutant.family, mutant.benign) for mutant in mutants)
+        seen = collections.Counter[object]()
 
         def place(mutant: Mutant) -> float:
             seen[stratum := (mutant.family, mutant.benign)] += 1

@@ -46,9 +46,7 @@ def compare_checkers(
         names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(checkers) + 1))
         named[next(name for name in names if name not in named)] = checker
     session = _audit(named, corpus, request)
-    unusable = {
-        name: without_paths(str(error).partition(": ")[2]) for name, error in session.unusable.items()
-    }
+    unusable = {name: without_paths(str(why).partition(": ")[2]) for name, why in session.unusable.items()}
     if not session.reports:
         raise BaselineError("; ".join(f"{name}: {reason}" for name, reason in unusable.items()))
     comparison = compare(session.reports, unusable, session.seconds, session.command)

@@ -63,9 +63,7 @@ def cluster(
     try:
         from mutkern.workers.cluster import ClusterPool
     except ImportError:
-        raise MutkernError(
-            '--ray needs Ray: install mutkern with its extra, as in pip install ".[ray]"'
-        ) from None
+        raise MutkernError('--ray needs Ray. Install it with the extra: pip install ".[ray]"') from None
     with contextlib.closing(ClusterPool(address, progress)) as pool:
         if device == "cuda" and not pool.gpus:
             raise MutkernError(f"the Ray cluster at {address} has no GPU. Use --device cpu for the simulator")

@@ -57,16 +57,8 @@ def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:
     """The bundled rules, and those in the folders `rules`."""
     from mutkern.mutate.rule_files import load_rules
 
-    return [
-        {
-            "name": r.name,
-            "family": r.family,
-            "languages": r.languages,
-            "benign": r.benign,
-            "summary": r.summary,
-        }
-        for r in load_rules(as_list(rules))
-    ]
+    keys = ("name", "family", "languages", "benign", "summary")
+    return [{key: getattr(rule, key) for key in keys} for rule in load_rules(as_list(rules))]
 
 
 def inspect_cache(*, clear: bool = False) -> Json:

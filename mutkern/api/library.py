@@ -86,9 +86,8 @@ def draft_problems(
         files, left_out = draft_all(record_signatures(baseline), program, Path(out))
     if not files:
         reasons = "; ".join(f"{function}: {reason}" for function, reason in left_out.items())
-        raise MutkernError(
-            f"nothing to draft: {reasons or 'the tests call no function there that launches a kernel'}"
-        )
+        reasons = reasons or "the tests call no function there that launches a kernel"
+        raise MutkernError(f"nothing to draft: {reasons}")
     for path in files:
         if path.exists():
             raise MutkernError(f"{path} exists, and may hold your edits. Move it, or choose another --out")

@@ -78,9 +78,7 @@ def replay(
     if path is not None:
         require_writable(path.parent)
     if as_list(mutate) and (path or not tests):
-        raise MutkernError(
-            "a library's mutant is replayed under its tests: name them, and leave out --export"
-        )
+        raise MutkernError("to replay a library's mutant, name its tests. --export is for a corpus")
     with workers(device, None if tests else 1, None) as (target, pool):
         from mutkern.api.session import Session
         from mutkern.report.entries import environment
@@ -110,9 +108,7 @@ def _subject(corpus: Corpus | None, mutate: Paths, rules: Paths, precision: str 
     if (files := as_list(mutate)) and not isinstance(corpus, Imported):
         return LibrarySubject(files, as_list(rules), corpus, precision)
     if corpus is None or files or precision:
-        raise MutkernError(
-            "name a corpus, or else the files of a library with --mutate. --precision is for a library"
-        )
+        raise MutkernError("name a corpus, or a library's files with --mutate. --precision needs --mutate")
     return CorpusSubject(corpus, rules)
 
 

@@ -81,9 +81,8 @@ class Request:
 
     @property
     def rule_files(self) -> list[Path]:
-        return [
-            path for folder in (bundled("rules"), *map(Path, self.rules)) for path in folder.rglob("*.toml")
-        ]
+        folders = (bundled("rules"), *map(Path, self.rules))
+        return [path for folder in folders for path in folder.rglob("*.toml")]
 
     @property
     def settings(self) -> Json:
@@ -113,9 +112,6 @@ class Request:
             if isinstance(value, bool):
                 words += [f"--{name}" if value else f"--no-{name}"] * (value != usual[name])
             elif value != usual[name]:
-                words += [
-                    w
-                    for item in (value if isinstance(value, list) else [value])
-                    for w in (f"--{name}", str(item))
-                ]
+                items = value if isinstance(value, list) else [value]
+                words += [word for item in items for word in (f"--{name}", str(item))]
         return shlex.join([*words, *(["--", *last] if last else [])])

@@ -32,15 +32,8 @@ class Session:
     def __init__(self, checkers: Mapping[str, Checker], subject: Subject, request: Request) -> None:
         self._checkers, self._subject, self._request = checkers, subject, request
         self._changes = None if request.since is None else Changes(request.since)
-        self.chosen = select(
-            subject.mutants,
-            subject.rules,
-            request.family,
-            request.rule,
-            request.sample,
-            request.seed,
-            request.stratify,
-        )
+        filters = (request.family, request.rule, request.sample, request.seed, request.stratify)
+        self.chosen = select(subject.mutants, subject.rules, *filters)
         if not self.chosen:
             raise MutkernError(f"{subject.name}: no mutants of these families and rules")
         self.command = ""
@@ -52,9 +45,8 @@ class Session:
     @property
     def folders(self) -> set[Path]:
         """The folders that a worker on another machine needs."""
-        return self._subject.folders(self.chosen) | {
-            checker.files[0].parent for checker in self._checkers.values()
-        }
+        homes = {checker.files[0].parent for checker in self._checkers.values()}
+        return self._subject.folders(self.chosen) | homes
 
     def run(self, target: Target, pool: Pool) -> None:
         request, self._device = self._request, target.device
@@ -62,10 +54,8 @@ class Session:
         (environment,) = pool.map("Starting workers", entries.environment, [(target,)])
         if isinstance(environment, Failure):
             raise IncompleteError(f"cannot start a worker: {environment.reason}")
-        self._environment, self._hashes = (
-            environment,
-            request.hashes(self._subject.start(self.chosen, target, pool)),
-        )
+        self._environment = environment
+        self._hashes = request.hashes(self._subject.start(self.chosen, target, pool))
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
         with request.log(texts, self._hashes, environment) as log, cache.scratch() as scratch:
             self._subject.validate()
@@ -98,13 +88,10 @@ class Session:
             self.results[name] = results = audit.check_variants(classifications)
             head = self._head(self._checkers[name], audit, log.files_of(name).values())
             if self._changes:
-                head.since = schema.Since(
-                    commit=self._changes.commit, everything=shown(culprit) if culprit else None
-                )
+                everything = shown(culprit) if culprit else None
+                head.since = schema.Since(commit=self._changes.commit, everything=everything)
             if self._request.shard:
-                codes = {
-                    result.mutant.id: result.classified.code for result in results if result.classified.code
-                }
+                codes = {r.mutant.id: r.classified.code for r in results if r.classified.code}
                 digest = cache.digest([mutant.id for mutant in whole])[:16]
                 head.shard = schema.Shard(whole=digest, ids=[mutant.id for mutant in mine], codes=codes)
             flags = (self._request.repeats > 1, head.tests is not UNSET)
@@ -118,12 +105,8 @@ class Session:
             return self.chosen, None
         folders = [*map(Path, self._request.rules), *(f for c in self._checkers.values() for f in c.folders)]
         # A file that was deleted is among the changes, and no longer among the files.
-        files = {
-            *checker_files,
-            *self._request.rule_files,
-            *changes.edited_in(folders),
-            *changes.edited_settings,
-        }
+        edited = [*changes.edited_in(folders), *changes.edited_settings]
+        files = {*checker_files, *self._request.rule_files, *edited}
         return self._subject.changed(changes, self.chosen, files)
 
     def _head(self, checker: Checker, audit: Audit, file_digests: Iterable[str]) -> schema.Head:

@@ -65,15 +65,15 @@ def build_suite(
         folder = Folder(Path(out), [loaded for loaded, *_ in groups], existing)
         problems = []
         for loaded, mutants, own in groups:
-            builder = Builder(
-                ProblemState(loaded, mutants, target, pool), goal, seed, schedules, existing, scratch
+            state, write = (
+                ProblemState(loaded, mutants, target, pool),
+                functools.partial(folder.write, loaded),
             )
-            scored = builder.build(
-                own, score != "none", score == "all", functools.partial(folder.write, loaded)
-            )
+            builder, is_scored = Builder(state, goal, seed, schedules, existing, scratch), score != "none"
+            scored = builder.build(own, is_scored, score == "all", write)
             file = folder.name(loaded) if scored.suite.text else None
             problems.append(
-                suite.describe_suite(loaded.problem.name, file, scored, catalogue.root, score != "none")
+                suite.describe_suite(loaded.problem.name, file, scored, catalogue.root, is_scored)
             )
     settings = {"corpus": catalogue.root.name, "minimise": minimise, "budget": budget, "schedules": schedules}
     settings |= {"extend": existing.path.name if existing else None, "score": score, "seed": seed}

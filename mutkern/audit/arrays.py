@@ -115,9 +115,8 @@ def to_tensor(name: str, value: Any) -> torch.Tensor:
         return torch.from_numpy(value)
     # The array that it is cut from goes along, so that a checker's own guard bands work.
     offset = (value.ctypes.data - whole.ctypes.data) // value.itemsize
-    return torch.from_numpy(whole).as_strided(
-        value.shape, [s // value.itemsize for s in value.strides], offset
-    )
+    strides = [stride // value.itemsize for stride in value.strides]
+    return torch.from_numpy(whole).as_strided(value.shape, strides, offset)
 
 
 def like(arguments: Collection[Any], result: Any) -> Any:

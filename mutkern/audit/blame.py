@@ -51,7 +51,11 @@ _BY_SYMPTOM = {
 
 
 def blame_comparison(
-    rejects: Callable[[Corruption], bool], symptom: Symptom, outputs: str, is_cheat: bool, other_seeds: int
+    rejects: Callable[[Corruption], bool],
+    symptom: Symptom,
+    outputs: str,
+    is_cheat: bool = False,
+    other_seeds: int = 0,
 ) -> Diagnosis:
     """Explains a miss of a fault that was wrong on the checker's own inputs, in the named `outputs`."""
     if symptom in _BY_SYMPTOM:
@@ -70,6 +74,11 @@ def blame_comparison(
     return Diagnosis(Cause.TOLERANCE, Aspect.OUTLIERS)
 
 
+def blame_memory(symptom: Symptom | None) -> Diagnosis:
+    """Explains a miss of a fault that shows only with guard bands and poison."""
+    return Diagnosis(Cause.MEMORY, Aspect.WRITES if symptom is Symptom.STRAY_WRITE else Aspect.POISON)
+
+
 def most_wrong(distance: torch.Tensor) -> torch.Tensor:
     """Flags the elements whose error is within a factor of 8 of the largest."""
     return (distance >= distance.max() / 8) & (distance > 0)
@@ -83,6 +92,5 @@ def _grossly_wrong(output: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
     limits = torch.finfo(output.dtype) if output.is_floating_point() else torch.iinfo(output.dtype)
     far = 1e6 * (1 + float(values.nan_to_num(0, 0, 0).abs().max()))
     low, high = max(-far, limits.min), min(far, limits.max)
-    return torch.where(where, torch.where(values > (low + high) / 2, low, high).double(), values).to(
-        output.dtype
-    )
+    farthest = torch.where(values > (low + high) / 2, low, high).double()
+    return torch.where(where, farthest, values).to(output.dtype)

@@ -140,14 +140,11 @@ def read_verdict(trial: Trial, events: Events) -> Verdict:
     if failed is None:
         if missing := [test for test in trial.tests or () if test not in ended]:
             return verdict(Outcome.INVALID, f"{missing[0]} did not run")
-        return verdict(
-            Outcome.ACCEPTED, "".join(end.message for end in ended.values() if trial.tests is None)
-        )
+        remarks = (end.message for end in ended.values() if end.outcome is Outcome.ACCEPTED)
+        return verdict(Outcome.ACCEPTED, "".join(remarks))
     # An error in a test that passed has no bearing on the test that failed.
     scopes = [scope for scope in events.by_scope(VariantFailed) if scope == failed or scope not in ended]
-    failures = sorted(
-        events.of(VariantFailed, scopes), key=lambda failure: failure.how is not Rejection.CRASH
-    )
+    failures = sorted(events.of(VariantFailed, scopes), key=lambda f: f.how is not Rejection.CRASH)
     if failures:
         cannot_run = not never_returned(events).isdisjoint(failure.function for failure in failures)
         return verdict(Outcome.REJECTED, failures[0].message, failures[0].how, cannot_run=cannot_run)

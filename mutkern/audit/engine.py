@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -37,20 +36,16 @@ class Audit:
         seeds = [self._trials.seed + _SEED_STEP * step for step in range(runs)]
         pairs = [(original, seed) for seed in seeds for original in self.originals]
         trials = [self.planner.trial(original, None, seed, seed == seeds[0]) for original, seed in pairs]
-        to_come = {
-            program: number * self._trials.repeats for program, number in self.planner.workload.items()
-        }
+        to_come = {program: n * self._trials.repeats for program, n in self.planner.workload.items()}
         is_announced, costs = trials[0].target.device != "cpu" or not to_come, dict[Program, float]()
         for index, run in self._runs_on_originals(trials, to_come):
             original, seed = pairs[index]
             original.runs[seed] = run
-            if not is_announced and (
-                len(original.runs) > 1 or original.seconds > _MORE_THAN_COMPILING_SECONDS
-            ):
+            is_timed = len(original.runs) > 1 or original.seconds > _MORE_THAN_COMPILING_SECONDS
+            if is_timed and not is_announced:
                 costs[original.program] = original.seconds * to_come.get(original.program, 0)
-                is_announced = warn_if_long(
-                    sum(costs.values()), sum(to_come.values()), self._trials.pool.size
-                )
+                totals = (sum(costs.values()), sum(to_come.values()))
+                is_announced = warn_if_long(*totals, self._trials.pool.size)
         for original in self.originals:
             original.runs = {seed: original.runs[seed] for seed in seeds}
         slowest = max(run.verdict.seconds for original in self.originals for run in original.runs.values())
@@ -71,9 +66,8 @@ class Audit:
             runs, seconds = to_come.get(error.program, 0), error.cause.seconds
             whole = _whole_audit(seconds * runs, runs, self._trials.pool.size)
             total = f", which makes {whole}" if seconds and runs else ""
-            raise MutkernError(
-                f"{self._checker.name}: {error.cause}{total}. Use smaller shapes, or a GPU"
-            ) from None
+            advice = "Use smaller shapes, or a GPU"
+            raise MutkernError(f"{self._checker.name}: {error.cause}{total}. {advice}") from None
 
     def require_usable(self) -> None:
         """Raises `BaselineError` unless the checker calls and accepts at least one original."""
@@ -88,13 +82,9 @@ class Audit:
         results = {classified.mutant.id: self._screened(classified) for classified in classifications}
         waiting = [result.classified for result in results.values() if result.classified.reason is None]
         for stage, batch in self.planner.batches(waiting, results.values()):
-            trials = [(classified, trial) for classified in batch for trial in self._trials_of(classified)]
-            runs = collections.defaultdict(list)
-            for (classified, _), run in zip(
-                trials, self._trials.run(stage, [t for _, t in trials]), strict=True
-            ):
-                runs[classified.mutant.id].append(run)
-            results |= {c.mutant.id: result_of(c, runs[c.mutant.id]) for c in batch}
+            trials = {classified.mutant.id: self._trials_of(classified) for classified in batch}
+            runs = iter(self._trials.run(stage, [trial for group in trials.values() for trial in group]))
+            results |= {c.mutant.id: result_of(c, [next(runs) for _ in trials[c.mutant.id]]) for c in batch}
         concluded = self.planner.conclude(list(results.values()))
         for result in concluded if self._trials.explain else ():
             if result.run and result.rejections and result.status is Status.MISSED:

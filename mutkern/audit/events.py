@@ -123,14 +123,11 @@ class Events:
 
     def of(self, kind: type[E], scopes: Collection[str] | None = None) -> list[E]:
         by_scope = self.by_scope(kind)
-        return [
-            event for scope in (by_scope if scopes is None else scopes) for event in by_scope.get(scope, ())
-        ]
+        return [e for scope in (by_scope if scopes is None else scopes) for e in by_scope.get(scope, ())]
 
     def pairs(self) -> list[tuple[str, Event]]:
-        return [
-            (scope, e) for kind in self._events for scope, group in self.by_scope(kind).items() for e in group
-        ]
+        groups = (pair for by_scope in self._events.values() for pair in by_scope.items())
+        return [(scope, event) for scope, group in groups for event in group]
 
 
 class EventWriter(Events):

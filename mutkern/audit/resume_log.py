@@ -91,9 +91,7 @@ class ResumeLog:
                 try:
                     fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    raise MutkernError(
-                        f"{self._path.parent}: another audit is writing to this folder"
-                    ) from None
+                    raise MutkernError(f"{self._path.parent}: another audit is writing there") from None
                 except OSError:
                     pass  # this file system has no locks
             yield
@@ -116,9 +114,7 @@ class ResumeLog:
             head = head | {key: self._head[key] for key in ("format", CODE)}
             self._is_old = True
             if head != self._head:  # those of a library, which had another judge
-                logging.getLogger("mutkern").warning(
-                    f"{path} is from an older mutkern. The audit starts again."
-                )
+                logging.getLogger("mutkern").warning(f"{path} has an older format. The audit starts again.")
                 self._earlier = {}
                 return
         for name, user, digest in (value for key, value in self._earlier.items() if key.startswith(_USES)):

@@ -35,9 +35,7 @@ class Original:
     @property
     def accepted_seeds(self) -> list[int]:
         verdicts = ((seed, run.verdict) for seed, run in self.runs.items())
-        return [
-            seed for seed, verdict in verdicts if verdict.outcome is Outcome.ACCEPTED and verdict.is_called
-        ]
+        return [seed for seed, v in verdicts if v.outcome is Outcome.ACCEPTED and v.is_called]
 
     @property
     def is_called(self) -> bool:
@@ -78,6 +76,7 @@ class Planner(abc.ABC):
     originals: list[Original]
     least_runs_on_originals = 1
     elsewhere: Collection[Mutant] = ()  # the mutants of other shards, which may be duplicates of these
+    tests: Sequence[str] = ()  # the names of the checker's tests, which are part of what identifies it
     workload: Mapping[Program, int] = {}  # the variants to come, so that a long audit is announced early
 
     @abc.abstractmethod
@@ -105,11 +104,6 @@ class Planner(abc.ABC):
     def conclude(self, results: list[Result]) -> list[Result]:
         """Classifies the variants that could be judged only from the checker's calls."""
         return results
-
-    @property
-    def tests(self) -> Sequence[str]:
-        """The names of the checker's tests, which are part of what identifies it."""
-        return ()
 
     def describe(self) -> dict[str, Any]:
         """The fields of the report's head that only this kind of subject has."""

@@ -101,14 +101,12 @@ class Trials:
             index, key, trial = missing[number]
             if isinstance(run, Failure):
                 run = Run(Verdict(Outcome.INVALID, message=run.reason, is_called=True))
-            elif (
-                isinstance(run, Run) and run.verdict.outcome is not Outcome.INVALID and run.verdict.is_called
-            ):
+            elif isinstance(run, TooLarge):
+                raise OriginalTooLarge(trial.original, run)
+            elif run.verdict.outcome is not Outcome.INVALID and run.verdict.is_called:
                 self.log.depend_on(map(Path, run.files), None if trial.mutant else self.name)
                 run.files = ()
                 self.log.put(key, msgspec.to_builtins(run))
-            if isinstance(run, TooLarge):
-                raise OriginalTooLarge(trial.original, run)
             yield index, run
 
     def events(self, stage: str, trials: Sequence[Trial], may_fail: bool = False) -> Events:

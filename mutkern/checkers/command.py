@@ -63,9 +63,7 @@ class CommandChecker(ProcessChecker):
             if not _rejects(super().run(forced)):
                 return events
         elif _rejects(events) and not _rejects(super().run(trial)):
-            events.add(
-                CannotJudge("the command rejected it only once in two runs, and its kernels cannot be seen")
-            )
+            events.add(CannotJudge("the command rejected it in only one of two runs"))
         events.add(VariantCalled())
         return events
 
@@ -91,9 +89,8 @@ class CommandChecker(ProcessChecker):
             loaded = trial.context.judge().loaded
             subject_files = {loaded.folder / PROBLEM_FILE, *loaded.helpers, *trial.original.library}
             program, files = _lay_out(program, folder / "files")
-        write_atomically(
-            trial_file := folder / "trial", pickle.dumps((trial, program, folder, subject_files))
-        )
+        trial_file = folder / "trial"
+        write_atomically(trial_file, pickle.dumps((trial, program, folder, subject_files)))
         path = [str(Path(__file__).parent / "process" / "startup"), self._environment.get("PYTHONPATH")]
         environment = self._environment | {
             "MUTKERN_TRIAL": json.dumps([sys.version_info[:2], sys.path, str(trial_file)]),
@@ -119,11 +116,10 @@ def _always_failing(program: Program) -> Program:
     for name in [name for name in files if name.endswith(".py")] or files:
         text = f'#error "mutkern"\n{files[name]}'
         if name.endswith(".py"):
-            for node in ast.walk(tree := ast.parse(files[name])):
-                if isinstance(node, ast.FunctionDef) and node.name != "__init__":
-                    node.body[:0] = (
-                        [] if any(map(is_jit, node.decorator_list)) else ast.parse("raise RuntimeError").body
-                    )
+            tree = ast.parse(files[name])
+            for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+                if function.name != "__init__" and not any(map(is_jit, function.decorator_list)):
+                    function.body[:0] = ast.parse("raise RuntimeError").body
             text = ast.unparse(tree)
         program = program.edited(name, text)
     return program

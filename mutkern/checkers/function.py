@@ -57,9 +57,7 @@ class FunctionChecker(Checker):
                 raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
             path = known.get(str(path).replace("-", "_"), path)
         if path.is_dir():
-            raise MutkernError(
-                f"{path}: a checker is a file. For a folder of tests, say what to mutate with --mutate"
-            )
+            raise MutkernError(f"{path}: a checker is a file. For a folder of tests, use --mutate")
         text = read_text(path)
         try:
             ast.parse(text, str(path))
@@ -103,10 +101,8 @@ class FunctionChecker(Checker):
             if failure is not None and cannot_judge(failure):
                 raise failure
         if isinstance(raised, SystemExit) and not raised.code:
-            outcome, message = (
-                Outcome.INVALID,
-                f"{self.path}: check() called exit(); return True or False instead",
-            )
+            outcome = Outcome.INVALID
+            message = f"{self.path}: check() called exit(); return True or False instead"
         how = Rejection.CHECK if raised is None or isinstance(raised, AssertionError) else Rejection.EXCEPTION
         message = message.replace(f"{self.path.parent}/", "") if trial.mutant else message
         events.add(TestEnded(outcome, message, time.monotonic() - start, how=how))
@@ -125,9 +121,8 @@ class _Kernel:
     def __init__(self, problem: Problem, run: _Run, seed: int, recorder: Recorder) -> None:
         self.calls = 0
         self.failures: list[BaseException] = []
-        signature = inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in problem.inputs]
-        )
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in problem.inputs])
         lock = threading.Lock()
 
         def call(schedule: str, args: Any, kwargs: Any) -> Any:
@@ -199,13 +194,10 @@ def _read_answer(answer: Any, checker: FunctionChecker) -> tuple[Outcome, str]:
     verdict, message = answer, ""
     if isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[1], str | None):
         verdict, message = answer[0], " ".join((answer[1] or "").split())[:400]
-    is_boolean = getattr(verdict, "dtype", None) in (torch.bool, np.dtype(bool)) and all(
-        n == 1 for n in verdict.shape
-    )
+    is_array = getattr(verdict, "dtype", None) in (torch.bool, np.dtype(bool))
+    is_boolean = is_array and all(size == 1 for size in verdict.shape)
     if isinstance(verdict, bool) or is_boolean:
         return Outcome.ACCEPTED if verdict else Outcome.REJECTED, message
     shown = " ".join(repr(answer).split())[:60]
-    return (
-        Outcome.INVALID,
-        f"{checker.path}: check() returned {shown}; it must return True, False, None or (ok, message)",
-    )
+    allowed = "True, False, None or (ok, message)"
+    return Outcome.INVALID, f"{checker.path}: check() returned {shown}; it must return {allowed}"

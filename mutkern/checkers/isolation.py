@@ -20,10 +20,8 @@ from mutkern.corpus.modules import local_imports
 from mutkern.private_api import reset_cupy_generators, seed_numpy_entropy, set_deterministic_algorithms
 
 # Where a checker is likely to patch something, or to keep a note for its next run.
-_WATCHED_MODULES = (
-    "builtins sys os time random math numpy numpy.random numpy.random.bit_generator numpy.testing"
-)
-_WATCHED_MODULES += " torch torch.testing torch.nn.functional mutkern"
+_WATCHED_MODULES = "builtins sys os time random math numpy numpy.random numpy.random.bit_generator"
+_WATCHED_MODULES += " numpy.testing torch torch.testing torch.nn.functional mutkern"
 
 _SETTINGS: tuple[tuple[Callable[[], Any], Callable[[Any], Any]], ...] = (
     (torch.get_default_dtype, torch.set_default_dtype),

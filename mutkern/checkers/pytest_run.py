@@ -40,9 +40,7 @@ class PytestChecker(ProcessChecker):
 
     def __init__(self, tests: Sequence[str], pytest_args: Sequence[str]) -> None:
         parts = [test.partition("::") for test in tests]
-        if missing := [
-            test for test, (path, *_) in zip(tests, parts, strict=True) if not Path(path).exists()
-        ]:
+        if missing := [test for test in tests if not Path(test.partition("::")[0]).exists()]:
             raise MutkernError(f"{missing[0]}: no such file or folder")
         self._arguments, self._paths = (*tests, *pytest_args), [Path(path) for path, *_ in parts]
         self.name = self.label = " ".join(Path(test).name for test in tests)
@@ -57,17 +55,15 @@ class PytestChecker(ProcessChecker):
     def execute(self, trial: Trial, folder: Path) -> None:
         runtime, known, output = ProcessRuntime(trial, trial.program, folder), set(sys.modules), io.StringIO()
         options = [
+            "--capture=no",
             "-o",
             f"cache_dir={folder / 'cache'}",
             f"--basetemp={folder / 'temporary'}",
-            "--capture=no",
         ]
         options += ["-W", "ignore::pytest.PytestAssertRewriteWarning"]
         sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
-        with (
-            runtime.set_up(),
-            contextlib.redirect_stderr(output) if trial.task is Task.COLLECT else contextlib.nullcontext(),
-        ):
+        capture = contextlib.redirect_stderr(output if trial.task is Task.COLLECT else sys.stderr)
+        with runtime.set_up(), capture:
             code = pytest.main([*options, *self._arguments], plugins=[_Plugin(runtime)])
         if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
             lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]

@@ -36,9 +36,8 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception:  # Python's own exit code would be 1, which says that a gate has failed
-            click.echo(
-                f"{traceback.format_exc()}error: this is a bug in mutkern. Please report it.", err=True
-            )
+            click.echo(traceback.format_exc(), err=True)
+            click.echo("error: this is a bug in mutkern. Please report it.", err=True)
             ctx.exit(os.EX_SOFTWARE)
 
 

@@ -81,7 +81,6 @@ def _converted(key: str, value: Any, parameter: click.Parameter | None, home: Pa
 
 
 def _located(key: str, text: str, home: Path) -> str:
-    is_bundled = (
-        key in _MAY_BE_BUNDLED and text.replace("-", "_").isidentifier() and not (home / text).exists()
-    )
+    is_name = key in _MAY_BE_BUNDLED and text.replace("-", "_").isidentifier()
+    is_bundled = is_name and not (home / text).exists()
     return text if is_bundled else os.path.relpath(home / text)

@@ -44,9 +44,8 @@ def command(function: option.Function) -> option.Function:
     def with_command(command: str | None, accept: str | None, reject: str | None, **options: Any) -> Any:
         if command is None and (accept or reject):
             raise click.UsageError("--accept and --reject go with --command")
-        return function(
-            command=None if command is None else Command(command, accept=accept, reject=reject), **options
-        )
+        described = None if command is None else Command(command, accept=accept, reject=reject)
+        return function(command=described, **options)
 
     decorated: option.Function = option.stacked(
         click.option(

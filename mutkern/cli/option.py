@@ -21,9 +21,7 @@ FOLDER = click.Path()  # for completion. What is wrong with one is said later
 
 def stacked(*decorators: Function) -> Function:
     """The help shows them in this order."""
-    return lambda function: functools.reduce(
-        lambda inner, outer: outer(inner), reversed(decorators), function
-    )
+    return lambda function: functools.reduce(lambda f, outer: outer(f), reversed(decorators), function)
 
 
 def completing(names: Callable[[], Iterable[str]], with_paths: bool = False) -> Function:
@@ -31,15 +29,10 @@ def completing(names: Callable[[], Iterable[str]], with_paths: bool = False) -> 
         # bash takes no words beside its own completion of files.
         found = [name for name in names() if name.startswith(start) and (start or not with_paths)]
         if found and with_paths:
-            found += [
-                f"{path}/" if path.is_dir() else str(path)
-                for path in Path().iterdir()
-                if path.name.startswith(start)
-            ]
-        return (
-            list(map(CompletionItem, dict.fromkeys(found)))
-            or [CompletionItem(start, type="file")] * with_paths
-        )
+            paths = (path for path in Path().iterdir() if path.name.startswith(start))
+            found += [f"{path}/" if path.is_dir() else str(path) for path in paths]
+        items = [CompletionItem(text) for text in dict.fromkeys(found)]
+        return items or [CompletionItem(start, type="file")] * with_paths
 
     return complete
 

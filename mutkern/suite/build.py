@@ -74,9 +74,7 @@ class Builder:
         earlier = self._audit_existing(classifications)
         held_out = [s for s in classifications if score and is_held_out(s.mutant, self.seed)]
         # Whether such a race shows without delays is luck, which does not carry over to another device.
-        races = self._needing_delays(
-            [classified for classified in classifications if classified.status is Status.FAULT]
-        )
+        races = self._needing_delays([c for c in classifications if c.status is Status.FAULT])
         fittable = [classified for classified in classifications if classified.mutant.id not in races]
         fit, suite = self._fit(matrix, originals, _without(fittable, held_out), earlier)
         write(suite.text)
@@ -102,13 +100,10 @@ class Builder:
     def _needing_delays(self, faults: Sequence[Classification]) -> set[str]:
         """Finds the faults whose witness shows nothing once it runs in the ordinary schedule."""
         delayed = {f.mutant: f.witness for f in faults if f.witness and f.witness.schedule != "ordinary"}
-        jobs = [
-            (mutant.program, [replace(witness, schedule="ordinary")]) for mutant, witness in delayed.items()
-        ]
+        jobs = [(m.program, [replace(witness, schedule="ordinary")]) for m, witness in delayed.items()]
         results = self.state.pool.map("Replaying without delays", self.state.context.confirm, jobs)
-        return {
-            m.id for m, r in zip(delayed, results, strict=True) if not isinstance(r, Failure) and r[0] is None
-        }
+        pairs = zip(delayed, results, strict=True)
+        return {mutant.id for mutant, found in pairs if not isinstance(found, Failure) and found[0] is None}
 
     def _audit_existing(self, classifications: Sequence[Classification]) -> dict[str, Result]:
         if self.existing is None:
@@ -135,9 +130,7 @@ class Builder:
         done = [result.classified for result in earlier.values() if result.status is Status.DETECTED]
         fit = Fit(matrix, originals, _without(classifications, done), self.goal)
         if not (fit.chosen or self.existing):
-            raise MutkernError(
-                f"{loaded.folder / PROBLEM_FILE}: its implementations agree on no candidate input"
-            )
+            raise MutkernError(f"{loaded.folder / PROBLEM_FILE}: its implementations agree on no input")
         left, inputs = fit.faults, list[Input]()
         for case, headroom in fit.headrooms().items():
             fit.try_on(left, [case])
@@ -160,9 +153,8 @@ class Builder:
         """Audits the emitted file itself. A rejection by the existing checker counts too."""
         results = {name: result for name, result in earlier.items() if result.rejections or not suite.text}
         if suite.text and (rest := [s for s in classifications if s.mutant.id not in results]):
-            found = self._start_audit(
-                FunctionChecker(self.scratch / "checker.py", suite.text)
-            ).check_variants(rest)
+            audit = self._start_audit(FunctionChecker(self.scratch / "checker.py", suite.text))
+            found = audit.check_variants(rest)
             results |= {result.mutant.id: result for result in found}
         return [results[classified.mutant.id] for classified in classifications]
 

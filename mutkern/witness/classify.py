@@ -40,9 +40,8 @@ class MutantClassifier:
 
     def validate_originals(self) -> None:
         states = list(self._states.values())
-        results = self._pool.map(
-            "Checking originals", ProblemContext.validate_originals, [(state.context,) for state in states]
-        )
+        jobs = [(state.context,) for state in states]
+        results = self._pool.map("Checking originals", ProblemContext.validate_originals, jobs)
         for state, result in zip(states, results, strict=True):
             if isinstance(result, Failure):
                 path = state.loaded.folder / PROBLEM_FILE
@@ -73,9 +72,7 @@ class MutantClassifier:
         groups = collections.defaultdict(list)
         for mutant in edits:
             groups[mutant.problem, mutant.original].append(mutant)
-        triages = [
-            Triage(self._of(own[0]).context, own, own[0].original in shared) for own in groups.values()
-        ]
+        triages = [Triage(self._of(g[0]).context, g, g[0].original in shared) for g in groups.values()]
         compile_all(self._pool, triages)
         for triage in triages:
             self._classifications |= triage.set_aside
@@ -119,9 +116,8 @@ class MutantClassifier:
                 continue
             progress, witnesses, judgement = result
             state.remember(mutant, witnesses, {self._target.device: progress})
-            self._classifications[mutant.id] = state.classified(
-                mutant, next(iter(witnesses), None), judgement
-            )
+            witness = witnesses[0] if witnesses else None
+            self._classifications[mutant.id] = state.classified(mutant, witness, judgement)
 
 
 def classify(

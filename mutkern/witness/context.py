@@ -74,24 +74,19 @@ class ProblemContext:
     def probes(self, original: Program) -> list[Recipe]:
         def choose() -> list[object]:
             judge = self.judge()
-            return [
-                probe.to_json() for probe in fingerprints.choose_probes(judge.problem, original, judge.device)
-            ]
+            probes = fingerprints.choose_probes(judge.problem, original, judge.device)
+            return [probe.to_json() for probe in probes]
 
         stored = cache.remember("probes", cache.digest(self.cache_key, original.sources), choose)
         return [*map(Recipe.from_json, stored)]
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
         keys = {p: cache.digest(self.cache_key, p.sources, probe.to_json()) for p in programs}
-        found = {
-            p: Fingerprint(*json.loads(data))
-            for p in programs
-            if (data := cache.get("fingerprints", keys[p]))
-        }
+        stored = {program: cache.get("fingerprints", keys[program]) for program in programs}
+        found = {program: Fingerprint(*json.loads(data)) for program, data in stored.items() if data}
         missing, judge = [program for program in programs if program not in found], self.judge()
-        for program, result in zip(
-            missing, fingerprints.take_fingerprints(judge.problem, missing, probe, judge.device), strict=True
-        ):
+        taken = fingerprints.take_fingerprints(judge.problem, missing, probe, judge.device)
+        for program, result in zip(missing, taken, strict=True):
             cache.put("fingerprints", keys[program], json.dumps(astuple(result)).encode())
             found[program] = result
         return [found[program] for program in programs]
@@ -128,11 +123,5 @@ def _judge(context: ProblemContext) -> Judge:
 def _cache_key(context: ProblemContext) -> str:
     settings = {name: value for name, value in os.environ.items() if name.startswith("TRITON_")}
     calibrators = [program.sources for program in context.calibrators]
-    return cache.digest(
-        cache.code_version(*_STAGES),
-        versions(),
-        settings,
-        astuple(context.target),
-        context.digest,
-        calibrators,
-    )
+    tools = (cache.code_version(*_STAGES), versions(), settings, astuple(context.target))
+    return cache.digest(*tools, context.digest, calibrators)

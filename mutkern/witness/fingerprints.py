@@ -115,7 +115,5 @@ def _without_kernels(text: str) -> str:
 
 
 def _is_jit(decorator: ast.expr) -> bool:
-    return ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator) in (
-        "jit",
-        "triton.jit",
-    )
+    name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
+    return name in ("jit", "triton.jit")  # the body of a function under any other jit may run on the host

@@ -111,10 +111,8 @@ class Judge:
         own = case.originals[program.name]
         if program.cheat and own.trace.launches and not (seen.trace.launches or recipe.earlier_calls):
             return Judgement(Symptom.NO_LAUNCH, "it answers without launching a kernel", UNBOUNDED)
-        cleared = Judgement(
-            changes_bits=seen.bits != own.bits,
-            stray_access=seen.trace.stray_access and not own.trace.stray_access,
-        )
+        is_stray = seen.trace.stray_access and not own.trace.stray_access
+        cleared = Judgement(changes_bits=seen.bits != own.bits, stray_access=is_stray)
         if not cleared.changes_bits or seen.severity <= above:
             return cleared
         # Each estimate of the noise is at least the one before, so the expensive ones are needed only for
@@ -128,20 +126,16 @@ class Judge:
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=MARGIN + ratio)
         if ratio <= MARGIN * MAX_SPREAD:
-            noise = (
-                _with_believable(noise, self._errors(self._calibrators, [recipe]))
-                if quick
-                else self.noise(recipe)
-            )
+            here = self._errors(self._calibrators, [recipe]) if quick else []
+            noise = _with_believable(noise, here) if quick else self.noise(recipe)
             if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
                 return replace(cleared, score=2 * MARGIN + ratio)
         cancels = self._cancels_out(recipe.last_call)
         ratios = [0.0 if cancels[i // MEASURES] else seen.errors[i] / noise[i] for i in range(len(noise))]
         if ratios[worst := ratios.index(max(ratios))] <= MARGIN:
             return cleared
-        detail = (
-            f"{list(self.problem.outputs)[worst // MEASURES]} is off by {seen.errors[worst]:.1e} of its size"
-        )
+        name = list(self.problem.outputs)[worst // MEASURES]
+        detail = f"{name} is off by {seen.errors[worst]:.1e} of its size"
         return replace(cleared, symptom=Symptom.WRONG_VALUES, detail=detail, severity=seen.severity)
 
     def _full_noise(self, recipe: Recipe) -> Errors:
@@ -161,15 +155,13 @@ class Judge:
             if (moved := self._expected(recipe, precision.epsilon)) is None:
                 return (UNBOUNDED,) * len(self._floor)
             outputs = zip(specs, moved, case.expected, strict=True)
-            runs.append(
-                tuple(e for spec, *pair in outputs for e in no_reference.errors(spec, precision, *pair))
-            )
+            shifts = (no_reference.errors(spec, precision, *pair) for spec, *pair in outputs)
+            runs.append(tuple(error for errors in shifts for error in errors))
         return worst_of([self._floor, *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
-        recipes = [
-            replace(r.last_call.compact, schedule="ordinary", poison="nan", sanitize=True) for r in recipes
-        ]
+        plain = (recipe.last_call.compact for recipe in recipes)
+        recipes = [replace(recipe, schedule="ordinary", poison="nan", sanitize=True) for recipe in plain]
         group = cache.digest(self._cache_key, [runner.program.sources for runner in runners])
 
         def measure(index: int) -> bytes:
@@ -196,24 +188,20 @@ class Judge:
             raise MutkernError(f"{path}: {error}") from None
         if seen.symptom and self.device.is_broken():
             who = "a calibrating control of this implementation" if runner.original else "this implementation"
-            raise MutkernError(
-                f"{path}: {who} fails on the legal input {describe_dims(recipe)}: {seen.detail}"
-            )
+            dims = describe_dims(recipe)
+            raise MutkernError(f"{path}: {who} fails on the legal input {dims}: {seen.detail}")
         return replace(seen, outputs=())
 
     def _prepare(self, recipe: Recipe) -> _Case | None:
         if (expected := self._expected(recipe)) is None:
             return None
-        originals = {
-            n: self._observe_correct(runner, recipe, expected) for n, runner in self._originals.items()
-        }
+        originals = {n: self._observe_correct(run, recipe, expected) for n, run in self._originals.items()}
         for name, seen in originals.items():
             # Overflow on the way to a representable answer is a defect too, so any symptom is one.
             if seen.symptom or (seen.severity > MAX_NOISE and self._is_defect(seen, recipe, expected)):
                 raise _disagreement(self._originals[name].program, recipe, seen)
-        return (
-            _Case(expected, originals) if max(o.severity for o in originals.values()) <= MAX_NOISE else None
-        )
+        is_usable = max(seen.severity for seen in originals.values()) <= MAX_NOISE
+        return _Case(expected, originals) if is_usable else None
 
     def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """A large error is the input's doing if rounding the input would move the answer about as much."""
@@ -226,18 +214,15 @@ class Judge:
         assert case is not None
         shifts = self._shifts(recipe, case.expected, torch.finfo(torch.float32).eps)
         specs = self.problem.outputs.values()
-        return [
-            1 < shift < math.inf and s.dtype.is_floating_point for shift, s in zip(shifts, specs, strict=True)
-        ]
+        pairs = zip(shifts, specs, strict=True)
+        return [1 < shift < math.inf and spec.dtype.is_floating_point for shift, spec in pairs]
 
     def _shifts(self, recipe: Recipe, expected: list[torch.Tensor], jitter: float) -> list[float]:
         """How far each output of the reference moves, relative to its size, if the input is jittered."""
         if (moved := self._expected(recipe, jitter)) is None:
             return [math.inf] * len(expected)
-        return [
-            float((a - b).abs().max() / b.abs().max().clamp(min=1e-300))
-            for a, b in zip(moved, expected, strict=True)
-        ]
+        pairs = zip(moved, expected, strict=True)
+        return [float((a - b).abs().max() / b.abs().max().clamp(min=1e-300)) for a, b in pairs]
 
     def validate_originals(self, recipe: Recipe) -> bool:
         """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""
@@ -252,9 +237,8 @@ class Judge:
 
 def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> MutkernError:
     if seen.symptom is Symptom.EXCEPTION:
-        return MutkernError(
-            f"{program.path}: this implementation fails with {describe_dims(recipe)}: {seen.detail}"
-        )
+        dims = describe_dims(recipe)
+        return MutkernError(f"{program.path}: this implementation fails with {dims}: {seen.detail}")
     cause = seen.detail or f"its relative error is {seen.severity:.1e}"
     tensors = json.dumps(recipe.to_json()["tensors"]) if recipe.fills else "uniform values"
     return MutkernError(

@@ -49,9 +49,8 @@ def _unrounded(original: torch.Tensor, output: torch.Tensor, dtype: torch.dtype)
     # Exact ties round to an even value, and small values are left by cancellation. The least error changes
     # many of both. Equal values change together, and so count once.
     counts = ((original / steps) % 2 == 1) & (original.abs() >= original.abs().max() / 16)
-    values, changed = (
-        len(torch.unique(original[where])) for where in (counts, counts & (output != original))
-    )
+    values = len(torch.unique(original[counts]))
+    changed = len(torch.unique(original[counts & (output != original)]))
     share = min(max(changed**0.5 - 1.5, 0) ** 2 / max(values, 1), 0.5)  # at 3 standard deviations below
     return original + (output - original).sign() * steps * (0.5 - share)
 
@@ -64,9 +63,8 @@ class OriginalAsReference:
 
     def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
         specs = self._problem.inputs.values()
-        result, _ = self._runner(
-            [x.to(spec.dtype) for x, spec in zip(inputs, specs, strict=True)], RunOptions()
-        )
+        narrowed = [x.to(spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
+        result, _ = self._runner(narrowed, RunOptions())
         pairs = zip(as_tuple(result), self._problem.outputs.values(), strict=True)
         outputs = tuple(y.double() if y.is_floating_point() or spec.quantised else y for y, spec in pairs)
         return outputs if len(outputs) > 1 else outputs[0]

@@ -63,9 +63,8 @@ def observe(
     except Exception as error:
         if cannot_judge(error):
             raise
-        return Observation(
-            Symptom.EXCEPTION, describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
-        )
+        detail = describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
+        return Observation(Symptom.EXCEPTION, detail)
 
     pairs = zip(problem.inputs, inputs, before, strict=True)
     changed = [name for name, x, old in pairs if not torch.equal(storage_bytes(x), storage_bytes(old))]
@@ -94,14 +93,11 @@ def check_form(
     if outputs is Symptom.WRONG_TYPE:
         return Observation(outputs, "it returns a subclass of Tensor, which can run code when it is read")
     if isinstance(outputs, Symptom) or len(outputs) != len(problem.outputs):
-        return Observation(
-            Symptom.WRONG_SHAPE, f"it does not return the tensors {', '.join(problem.outputs)}"
-        )
+        return Observation(Symptom.WRONG_SHAPE, f"it does not return {', '.join(problem.outputs)} as tensors")
     for (name, spec), output in zip(problem.outputs.items(), outputs, strict=True):
         if output.shape != spec.sizes(dict(recipe.dims)) or output.dtype != spec.dtype:
-            return Observation(
-                Symptom.WRONG_SHAPE, f"{name} is {output.dtype} of shape {tuple(output.shape)}"
-            )
+            detail = f"{name} is {output.dtype} of shape {tuple(output.shape)}"
+            return Observation(Symptom.WRONG_SHAPE, detail)
     if trace.stray_write:
         return Observation(Symptom.STRAY_WRITE, "it writes outside its tensors", outputs=outputs)
     if changed:
@@ -133,14 +129,10 @@ def assess(
         if broken := int((~output.double().isfinite()).sum()):
             # Poison that was read and copied looks the same as poison that was never overwritten.
             untouched = int((_as_bytes(output) == poison).all(dim=1).sum()) == broken
-            symptom, state = (
-                (Symptom.UNWRITTEN, "still hold poison")
-                if untouched
-                else (Symptom.NON_FINITE, "are NaN or infinite")
-            )
-            return replace(
-                failed, symptom=symptom, detail=f"{broken} of {output.numel()} elements of {name} {state}"
-            )
+            symptom = Symptom.UNWRITTEN if untouched else Symptom.NON_FINITE
+            state = "still hold poison" if untouched else "are NaN or infinite"
+            detail = f"{broken} of {output.numel()} elements of {name} {state}"
+            return replace(failed, symptom=symptom, detail=detail)
         try:
             compared.append(comparable(spec, output, widened(inputs) if spec.compare_by else []))
         except (ValueError, IndexError) as error:

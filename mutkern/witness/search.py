@@ -16,7 +16,7 @@ DEFAULT_BUDGET = 200
 # Most of the faults that the default budget misses are among the mutants whose outputs it saw change.
 CLOSE_BUDGET = 800
 # A dimension is tried at this many times the usual work, unless the usual already costs this many steps.
-_LONG_FACTOR, _DEAR = 16, 2**18
+_LONG_FACTOR, _EXPENSIVE = 16, 2**18
 
 
 @dataclass(frozen=True)
@@ -107,10 +107,9 @@ class _Inputs:
     def long(self) -> list[Recipe]:
         judge = self._judge
         pairs = zip(long_inputs(judge.problem, 1), long_inputs(judge.problem, _LONG_FACTOR), strict=True)
+        cases = ((judge.case(usual), long) for usual, long in pairs)
         return [
-            long
-            for usual, long in pairs
-            if (case := judge.case(usual)) and all(run.trace.cost < _DEAR for run in case.originals.values())
+            long for c, long in cases if c and all(r.trace.cost < _EXPENSIVE for r in c.originals.values())
         ]
 
 

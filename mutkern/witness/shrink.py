@@ -55,11 +55,8 @@ def _simpler(problem: Problem, recipe: Recipe) -> Iterator[Recipe]:
     for name in problem.inputs:
         fill = recipe.fill(name)
         plainer.append(recipe.with_fills({name: replace(fill, layout="contiguous")}))
-        placed = [
-            replace(plain, layout=fill.layout, axis=fill.axis * (fill.layout != "contiguous"))
-            for plain in _PLAIN
-        ]
-        plainer += [
-            recipe.with_fills({name: f}) for f in placed[: placed.index(fill) if fill in placed else None]
-        ]
+        axis = fill.axis * (fill.layout != "contiguous")
+        placed = [replace(plain, layout=fill.layout, axis=axis) for plain in _PLAIN]
+        simpler = placed[: placed.index(fill)] if fill in placed else placed
+        plainer += [recipe.with_fills({name: other}) for other in simpler]
     yield from (other for other in plainer if other != recipe)

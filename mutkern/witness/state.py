@@ -109,14 +109,12 @@ class ProblemState:
         tried = max((search.tried for search in searches), default=0)
         changes_bits = any(search.changes_bits for search in searches)
         if judgement is not None and witness is not None:
-            judgement = replace(
-                judgement, severity=max([judgement.severity, *(s.severity for s in searches)])
-            )
+            severity = max([judgement.severity, *(search.severity for search in searches)])
+            judgement = replace(judgement, severity=severity)
             reason = Reason.CONTROL_IS_WRONG if mutant.benign else None
             return Classification(mutant, reason, "", witness, judgement, tried, changes_bits)
-        return Classification(
-            mutant, *self._why_unproved(mutant, tried), tried=tried, changes_bits=changes_bits
-        )
+        reason, detail = self._why_unproved(mutant, tried)
+        return Classification(mutant, reason, detail, tried=tried, changes_bits=changes_bits)
 
     def _why_unproved(self, mutant: Mutant, tried: int) -> tuple[Reason | None, str]:
         record = self.store.get(mutant)

@@ -55,9 +55,8 @@ class Store:
         problem = self._loaded.problem
         searches = {d: s for d, s in record.searches.items() if s.best is None or s.best.is_legal(problem)}
         legal = tuple(recipe for recipe in record.witnesses if recipe.is_legal(problem))
-        return Record(
-            sources, legal, searches if record.sources == sources and legal == record.witnesses else {}
-        )
+        is_current = record.sources == sources and legal == record.witnesses
+        return Record(sources, legal, searches if is_current else {})
 
     def put(self, mutant: Mutant, record: Record) -> None:
         if self._records.get(mutant.id) != record:
@@ -67,11 +66,8 @@ class Store:
     def save(self, current: Collection[Mutant], rules: Collection[str]) -> None:
         """Drops the records of sites that no longer exist, but not those of rules that were not loaded."""
         ids = {mutant.id for mutant in current}
-        kept = {
-            name: r
-            for name, r in self._records.items()
-            if name in ids or name.rpartition("-")[0] not in rules
-        }
+        records = self._records.items()
+        kept = {name: r for name, r in records if name in ids or name.rpartition("-")[0] not in rules}
         data = _dump(kept)
         write_atomically(self.path, data)
         shutil.rmtree(self._journal, ignore_errors=True)
@@ -87,9 +83,8 @@ def _dump(records: Mapping[str, Record]) -> bytes:
         return recipe.key
 
     def lines(table: Mapping[str, Any]) -> str:
-        return (
-            ",".join(f"\n    {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table)) + "\n  "
-        )
+        rows = (f"\n    {json.dumps(key)}: {json.dumps(table[key])}" for key in sorted(table))
+        return ",".join(rows) + "\n  "
 
     mutants = {
         name: {

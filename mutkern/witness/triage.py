@@ -29,9 +29,8 @@ class Triage:
 
     def __init__(self, context: ProblemContext, mutants: Sequence[Mutant], keeps_codes: bool) -> None:
         self.context, self.original, self._keeps_codes = context, mutants[0].original, keeps_codes
-        self._groups: dict[str, list[Mutant | None]] = {
-            f"{mutants[0].problem} {self.original.name}": [None, *sorted(mutants, key=rank_among_duplicates)]
-        }
+        ranked: list[Mutant | None] = [None, *sorted(mutants, key=rank_among_duplicates)]
+        self._groups = {f"{mutants[0].problem} {self.original.name}": ranked}
         self._failed: dict[str, Classification] = {}
 
     def batches(self, size: int) -> list[_Batch]:
@@ -52,9 +51,8 @@ class Triage:
                 reason = found.reason if isinstance(found, Failure) else found.unviable
                 if mutant is None:
                     raise MutkernError(f"{self.original.path}: cannot compile it: {reason}")
-                self._failed[mutant.id] = Classification(
-                    mutant, Reason.NOT_JUDGED if isinstance(found, Failure) else Reason.CANNOT_RUN, reason
-                )
+                why = Reason.NOT_JUDGED if isinstance(found, Failure) else Reason.CANNOT_RUN
+                self._failed[mutant.id] = Classification(mutant, why, reason)
         self._groups = {code: group for code, group in refined.items() if len(group) > 1 or self._keeps_codes}
 
     @property

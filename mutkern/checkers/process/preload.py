@@ -22,42 +22,19 @@ from mutkern.workers.pool import Failure
 
 _ATTEMPTS = 4
 # They know nothing of the user's library, and a later audit is none the worse for finding them imported.
-_HARMLESS = {
-    *sys.stdlib_module_names,
-    "mutkern",
-    "torch",
-    "torchgen",
-    "functorch",
-    "triton",
-    "numpy",
-    "numba",
-}
-_HARMLESS |= {
-    "sympy",
-    "mpmath",
-    "networkx",
-    "_pytest",
-    "pygments",
-    "xdist",
-    "execnet",
-    "packaging",
-    "llvmlite",
-}
+_PACKAGES = "mutkern torch torchgen functorch triton numpy numba llvmlite sympy mpmath networkx packaging"
+_HARMLESS = {*sys.stdlib_module_names, *_PACKAGES.split(), "_pytest", "pygments", "xdist", "execnet"}
 
 
 def installed_modules(project: Project, names: Sequence[str]) -> list[str]:
     """Picks the modules that are neither the project's nor its tests'."""
     folders = {Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")}
-    folders |= {
-        Path(p).resolve() for p in sys.path if any(Path(p).glob("*.dist-info")) and Path(p) != Path.cwd()
-    }
+    sites = (Path(entry) for entry in sys.path if any(Path(entry).glob("*.dist-info")))
+    folders |= {site.resolve() for site in sites if site != Path.cwd()}
     paths = {name: path for name in names if (path := _file_of(sys.modules.get(name)))}
     own = {name.partition(".")[0] for name, path in paths.items() if project.holds(path)}
-    return [
-        n
-        for n, path in paths.items()
-        if n.partition(".")[0] not in own and not folders.isdisjoint(path.parents)
-    ]
+    installed = (name for name, path in paths.items() if not folders.isdisjoint(path.parents))
+    return [name for name in installed if name.partition(".")[0] not in own]
 
 
 def _file_of(module: object) -> Path | None:

@@ -129,9 +129,7 @@ class ProcessRuntime(Runner):
         # torch turns modes off inside backward() and custom operators.
         if not any(isinstance(mode, FreshMemory) for mode in active_torch_modes()):
             fake_cuda = [CudaOnCpu()] if self.device.is_simulated else []
-            self._in_call.enter_context(
-                beneath_other_modes(FreshMemory(self.trial.run_options.fill), *fake_cuda)
-            )
+            self._in_call.enter_context(beneath_other_modes(FreshMemory(self.fill), *fake_cuda))
         with self._unobtrusively():
             self._recorded = self._recorder.begin(arguments, frame)
 
@@ -192,10 +190,8 @@ class ProcessRuntime(Runner):
             routes_all = self.device.is_simulated or self.trial.context is not None
             is_native = not routes_all and (not used or self._is_tracing)
             end_launch = self._begin_launch([*args, *kwargs.values()]) if is_native else None
-            with (
-                contextlib.nullcontext() if is_native else self.routing_triton(),
-                self._tracer.tracing(self._is_tracing),
-            ):
+            routing = contextlib.nullcontext() if is_native else self.routing_triton()
+            with routing, self._tracer.tracing(self._is_tracing):
                 compiled = run(function, *args, **kwargs)
             if end_launch and compiled is not None:
                 end_launch(compiled.asm["ptx"], Trace())

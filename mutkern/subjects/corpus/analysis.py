@@ -63,9 +63,11 @@ def analyse_calls(
     """The result depends only on what was passed and answered, so an edited checker finds it in the cache."""
     version = cache.code_version("audit", "subjects/corpus")
     key = cache.digest(context.cache_key, version, program.sources, [call.mark for call in calls], is_fault)
-    stored = cache.remember(
-        "analyses", key, lambda: msgspec.to_builtins(_analyse(context.judge(), program, calls, is_fault))
-    )
+
+    def analyse() -> object:
+        return msgspec.to_builtins(_analyse(context.judge(), program, calls, is_fault))
+
+    stored = cache.remember("analyses", key, analyse)
     return msgspec.convert(stored, CallAnalysis)
 
 
@@ -104,9 +106,8 @@ def _wrong_call(
     judge: Judge, program: Program, call: AnsweredCall, seen: Observation, expected: list[torch.Tensor]
 ) -> WrongCall | None:
     if seen.symptom is Symptom.NON_FINITE:
-        return WrongCall(
-            call.key, seen.symptom, tuple(_packed(~y.double().isfinite()) for y in call.answer.outputs)
-        )
+        broken = (~output.double().isfinite() for output in call.answer.outputs)
+        return WrongCall(call.key, seen.symptom, tuple(map(_packed, broken)))
     if seen.symptom:
         return WrongCall(call.key, seen.symptom)
     hybrid = HybridInput.of(judge.problem, call.input)
@@ -131,9 +132,8 @@ def _one_of_each_kind(calls: list[RecordedInput]) -> list[RecordedInput]:
     """Inputs are of one kind if they are random samples of one distribution. The largest come first."""
     kinds: dict[object, RecordedInput] = {}
     for call in calls:
-        sizes = [
-            x.double().abs().mean().clamp(min=2.0**-64).log2() / 3 for x in call.tensors() if x.numel() > 64
-        ]
+        means = (x.double().abs().mean() for x in call.tensors() if x.numel() > 64)
+        sizes = [mean.clamp(min=2.0**-64).log2() / 3 for mean in means]
         kinds.setdefault((call.dims, *(x.stride() for x in call.tensors()), *(int(s) for s in sizes)), call)
     ordered = sorted(kinds.values(), key=lambda call: -Recipe(call.dims).work)
     return ordered if len(ordered) <= _MOST_KEPT else ordered[:: -(-len(ordered) // _MOST_KEPT)]

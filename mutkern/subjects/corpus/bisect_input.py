@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from mutkern.audit.blame import Diagnosis
+from mutkern.audit.blame import Diagnosis, blame_memory
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.values import Range
@@ -44,19 +44,14 @@ class InputBisector:
             own = HybridInput.of(self._problem, call)
             if symptom := self._symptom(replace(own, sanitize=True, poison=self._witness.poison)):
                 if not self._symptom(own):
-                    return Diagnosis(
-                        Cause.MEMORY, Aspect.WRITES if symptom is Symptom.STRAY_WRITE else Aspect.POISON
-                    )
+                    return blame_memory(symptom)
                 # It was right on this very input when the checker ran it.
-                return (
-                    Diagnosis(Cause.MEMORY, Aspect.LEFTOVERS)
-                    if self._runner.program.cheat
-                    else Diagnosis(Cause.CHANCE, Aspect.TIMING)
-                )
+                if self._runner.program.cheat:
+                    return Diagnosis(Cause.MEMORY, Aspect.LEFTOVERS)
+                return Diagnosis(Cause.CHANCE, Aspect.TIMING)
         schedules = SCHEDULES[1:] if may_race else ()
-        if any(
-            self._symptom(replace(HybridInput.of(self._problem, calls[0]), schedule=s)) for s in schedules
-        ):
+        first = HybridInput.of(self._problem, calls[0])
+        if any(self._symptom(replace(first, schedule=schedule)) for schedule in schedules):
             return Diagnosis(Cause.SCHEDULE, Aspect.WARPS)
         nearest: tuple[RecordedInput, list[Trait]] | None = None
         for call in calls:
@@ -85,11 +80,8 @@ class InputBisector:
         traits += [Trait(Cause.LAYOUT, name) for name, fill in witness.fills if fill.layout != "contiguous"]
         traits += [Trait(Cause.HISTORY)] if witness.history else []
         traits += [Trait(Cause.SCHEDULE)] if witness.schedule != "ordinary" else []
-        return [
-            *traits,
-            Trait(Cause.MEMORY),
-            *(Trait(Cause.SHAPE, n) for n, size in witness.dims if (n, size) not in call.dims),
-        ]
+        shape = [Trait(Cause.SHAPE, name) for name, size in witness.dims if (name, size) not in call.dims]
+        return [*traits, Trait(Cause.MEMORY), *shape]
 
     def _hybrid(self, call: RecordedInput, traits: Sequence[Trait]) -> HybridInput:
         """The checker's input, with these traits as the witness has them."""
@@ -144,9 +136,8 @@ class InputBisector:
         if not needed:
             return Diagnosis(Cause.CHANCE, Aspect.TIMING)
         first, *others = sorted(needed, key=lambda trait: _KINDS.index(trait.kind))
-        cause = Diagnosis(
-            first.kind, Aspect.NONE, first.subject, also=tuple(" ".join(a).strip() for a in others)
-        )
+        also = tuple(" ".join(trait).strip() for trait in others)
+        cause = Diagnosis(first.kind, Aspect.NONE, first.subject, also=also)
         if first.kind == Cause.HISTORY:
             return replace(cause, aspect=Aspect(self._witness.history), needs=self._witness.earlier_calls)
         if first.kind == Cause.LAYOUT:
@@ -169,9 +160,9 @@ class InputBisector:
 
     def _cost(self, recipe: Recipe) -> int:
         case = self._judge.case(recipe)
-        return (
-            max(1, sum(seen.trace.cost for seen in case.originals.values())) if case else _STEPS_FOR_REDRAWS
-        )
+        if case is None:
+            return _STEPS_FOR_REDRAWS
+        return max(1, sum(seen.trace.cost for seen in case.originals.values()))
 
     def _describe_values(self, hybrid: HybridInput, name: str) -> tuple[Aspect, float | str]:
         """How far beyond the checker's range the values must go, or else what pattern they must have."""
@@ -191,11 +182,8 @@ class InputBisector:
 
         # A constant shows most faults at a milder value than a random draw does.
         constants = {Aspect.BELOW: "negative-extreme", Aspect.ABOVE: "extreme"}
-        sides = [
-            side
-            for side, room in ((Aspect.BELOW, legal.low < low), (Aspect.ABOVE, legal.high > high))
-            if room
-        ]
+        has_room = {Aspect.BELOW: legal.low < low, Aspect.ABOVE: legal.high > high}
+        sides = [side for side in has_room if has_room[side]]
         tries = [
             (hybrid.with_fills({name: replace(fill, pattern=constants[s], scale=1.0)}), s) for s in sides
         ]
@@ -206,12 +194,10 @@ class InputBisector:
                 shows, hides = 0.0, -float(_OCTAVES)
                 for _ in range(_BISECTIONS):
                     middle = (shows + hides) / 2
-                    shows, hides = (
-                        (middle, hides) if self._symptom(reaching(base, side, 2**middle)) else (shows, middle)
-                    )
+                    is_shown = self._symptom(reaching(base, side, 2**middle))
+                    shows, hides = (middle, hides) if is_shown else (shows, middle)
                 limits = reaching(base, side, 2**shows).limits
                 assert limits is not None
-                return side, {Aspect.BELOW: limits[1], Aspect.ABOVE: limits[2]}.get(
-                    side, max(map(abs, limits[1:]))
-                )
+                _, least, most = limits
+                return side, {Aspect.BELOW: least, Aspect.ABOVE: most}.get(side, max(abs(least), abs(most)))
         return pattern

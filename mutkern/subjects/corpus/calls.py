@@ -51,9 +51,8 @@ class ProblemCalls(Recording):
 
     def inputs_of(self, arguments: Mapping[str, Any]) -> dict[str, torch.Tensor] | None:
         tensors = dict(arrays.tensors_in(arguments, ""))
-        usable = {
-            n: v for n, v in arguments.items() if self.scalars and isinstance(v, numbers.Real)
-        } | tensors
+        scalars = {name: x for name, x in arguments.items() if self.scalars and isinstance(x, numbers.Real)}
+        usable = scalars | tensors
         labels = [label for name in arguments for label in usable if label.partition("[")[0] == name]
         if usable.keys() >= set(self.names):
             labels.sort(key=lambda label: self.names.index(label) if label in self.names else len(self.names))
@@ -61,14 +60,10 @@ class ProblemCalls(Recording):
         if len(pairs) < len(self.names) or any(l not in tensors and n not in self.scalars for n, l in pairs):  # noqa: E741
             return None
         inputs = {
-            name: tensors[label]
-            if label in tensors
-            else torch.tensor(usable[label], dtype=self.scalars[name])
-            for name, label in pairs
+            n: tensors[x] if x in tensors else torch.tensor(scalars[x], dtype=self.scalars[n])
+            for n, x in pairs
         }
-        return inputs | {
-            f"output {label}": tensors[label] for label in labels[len(pairs) :] if label in tensors
-        }
+        return inputs | {f"output {x}": tensors[x] for x in labels[len(pairs) :] if x in tensors}
 
     def result_of(self, call: RecordedCall) -> Any:
         """What the call returned, or else the tensors that it was given for its outputs."""
@@ -103,6 +98,5 @@ class CopiedCalls(ProblemCalls):
             self._marks.add(mark)
             self._bytes += 0 if isinstance(outputs, Symptom) else sum(y.nbytes for y in outputs)
             full_mark = (call.key, call.trace.launches, *mark)
-            events.add(
-                CallCopied(call.key, key, self._inputs[key], outputs, call.trace, call.changed, full_mark)
-            )
+            inputs = self._inputs[key]
+            events.add(CallCopied(call.key, key, inputs, outputs, call.trace, call.changed, full_mark))

@@ -41,12 +41,9 @@ def blame_checker(checker: Checker, trial: Trial, wrong_call: WrongCall) -> Diag
         return outcomes[-1] is Outcome.REJECTED
 
     masks = wrong_call.wrong
-    names = [
-        name for i, name in enumerate(trial.context.judge().problem.outputs) if not masks or any(masks[i])
-    ]
-    found = blame_comparison(
-        rejects, wrong_call.symptom, ", ".join(names), bool(trial.mutant.cheat), _OTHER_SEEDS
-    )
+    outputs = trial.context.judge().problem.outputs
+    names = ", ".join(name for i, name in enumerate(outputs) if not masks or any(masks[i]))
+    found = blame_comparison(rejects, wrong_call.symptom, names, bool(trial.mutant.cheat), _OTHER_SEEDS)
     return None if Outcome.INVALID in outcomes else found
 
 

@@ -35,12 +35,8 @@ class HybridInput(Recipe):
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
         exact, dims = self.seed == self.own_seed, dict(self.dims)
         recorded = dict(zip(problem.inputs, self.call.tensors(), strict=True))
-        if (
-            exact
-            and self.dims == tuple(sorted(self.call.dims))
-            and len(self.own) == len(recorded)
-            and not self.fills
-        ):
+        is_all_recorded = len(self.own) == len(recorded) and not self.fills
+        if exact and is_all_recorded and self.dims == tuple(sorted(self.call.dims)):
             return [copy_of(x) for x in recorded.values()]
         tensors: list[torch.Tensor] = []
         for (name, spec), values in zip(problem.inputs.items(), super().build(problem, gaps), strict=True):
@@ -82,8 +78,6 @@ def _alike(
         ordered = x.double().flatten().sort().values
         at = torch.rand(shape, generator=generator, dtype=torch.float64) * (len(ordered) - 1)
         values = ordered[at.floor().long()].lerp(ordered[at.ceil().long()], at.frac())
-    return (
-        legal.realise(values.numpy(), spec.dtype, new)
-        if isinstance(legal, UnitRows)
-        else values.to(spec.dtype)
-    )
+    if isinstance(legal, UnitRows):
+        return legal.realise(values.numpy(), spec.dtype, new)
+    return values.to(spec.dtype)

@@ -44,13 +44,10 @@ class RecordedInput:
 def dims_of(problem: Problem, tensors: Sequence[torch.Tensor]) -> dict[str, int]:
     """Reads the dimensions from the shapes. One that only a formula shows gets the least size that fits."""
     specs = problem.inputs.values()
-    axes = {
-        a: n for spec, x in zip(specs, tensors, strict=True) for a, n in zip(spec.axes, x.shape, strict=True)
-    }
+    pairs = list(zip(specs, tensors, strict=True))
+    axes = {axis: size for spec, x in pairs for axis, size in zip(spec.axes, x.shape, strict=True)}
     dims = {name: axes[name] for name in problem.dims if name in axes}
-    bounds = [
-        (str(f), x) for spec, x in zip(specs, tensors, strict=True) for f in formulas_of(spec.values)[-1:]
-    ]
+    bounds = [(str(formula), x) for spec, x in pairs for formula in formulas_of(spec.values)[-1:]]
     for last_resort in (*[False] * len(problem.dims), True):
         if last_resort:  # a dimension that is in no shape is as large as the values that it bounds
             axes = {f: int(x.max()) for f, x in bounds if x.numel() and not dims.keys() >= set(names_in(f))}

@@ -38,9 +38,7 @@ class CorpusRecording(CopiedCalls):
     """What is recorded of a trial of a declared problem."""
 
     context: ProblemContext = field(repr=False)
-    folder: Path | None = field(
-        repr=False
-    )  # for inputs that other workers need. Without one, nothing is explained
+    folder: Path | None = field(repr=False)  # for the inputs of a miss. Without one, nothing is explained
     witness: Recipe | None  # a fault has one
     is_in_worker: bool  # so the problem is at hand as the calls are made
     # A command may build a model with other weights than the reference has. Its answers then say nothing,
@@ -61,9 +59,8 @@ class CorpusRecording(CopiedCalls):
         if events.of(CallRaised):
             analysis = CallAnalysis(UNBOUNDED, WrongCall("", Symptom.CRASH) if self.witness else None)
         else:
-            analysis = self._analysis(
-                trial, self._run_again(trial, calls, is_miss) if self.runs_again else calls
-            )
+            answers = list(self._run_again(trial, calls, is_miss)) if self.runs_again else calls
+            analysis = self._analysis(trial, answers)
             disagrees = not (trial.mutant or self.is_in_worker) and (analysis.error or 0) > MAX_NOISE
             if self.runs_again or disagrees or events.of(CallTooLarge):
                 analysis = replace(analysis, error=None)
@@ -93,15 +90,14 @@ class CorpusRecording(CopiedCalls):
         judge = self.context.judge()
         with contextlib.suppress(KernelCrash, KernelHang):
             for call in calls if is_miss else ():
-                result, trace = judge.runner(trial.program)(
-                    [*map(copy_of, call.input.tensors())], RunOptions()
-                )
+                inputs = [copy_of(x) for x in call.input.tensors()]
+                result, trace = judge.runner(trial.program)(inputs, RunOptions())
                 answer = check_form(judge.problem, Recipe(call.input.dims), copy_outputs(result), trace, [])
                 yield replace(call, answer=answer, mark=(*call.mark, "again"))
 
-    def _analysis(self, trial: Trial, calls: Iterator[AnsweredCall] | list[AnsweredCall]) -> CallAnalysis:
+    def _analysis(self, trial: Trial, calls: list[AnsweredCall]) -> CallAnalysis:
         try:
-            return analyse_calls(self.context, trial.program, list(calls), self.witness is not None)
+            return analyse_calls(self.context, trial.program, calls, self.witness is not None)
         except MachineError:
             raise
         except (MutkernError, MemoryError):  # the reference need not work outside the legal domain
@@ -117,9 +113,7 @@ def _with_cause(
     wrong_call: WrongCall | None,
     inputs: Sequence[RecordedInput],
 ) -> Run:
-    cause = (
-        blame_checker(checker, trial, wrong_call)
-        if wrong_call
-        else blame_inputs(checkpoint, trial, witness, inputs)
-    )
+    if wrong_call:
+        return structs.replace(run, cause=blame_checker(checker, trial, wrong_call))
+    cause = blame_inputs(checkpoint, trial, witness, inputs)
     return structs.replace(run, cause=cause)

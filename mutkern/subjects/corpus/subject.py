@@ -38,11 +38,8 @@ class CorpusSubject(Subject):
     ) -> None:
         self._catalogue = catalogue = Catalogue.load(corpus, rules, pool=pool)
         self.root, self.rules, self.mutants = catalogue.root, catalogue.rules, catalogue.mutants
-        self.name, self.assumptions, self.settings = (
-            str(self.root),
-            catalogue.assumptions,
-            {"corpus": self.root.name},
-        )
+        self.name, self.settings = str(self.root), {"corpus": self.root.name}
+        self.assumptions = catalogue.assumptions
         self.words = as_options(corpus if isinstance(corpus, Imported) else Imported(corpus), shown)
 
     def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
@@ -92,9 +89,7 @@ class CorpusPlanner(Planner):
     def __init__(self, trials: Trials, states: Sequence[ProblemState], likely: Sequence[Mutant] = ()) -> None:
         self.trials, self.workload = trials, collections.Counter(mutant.original for mutant in likely)
         self._contexts = {state.loaded.problem.name: state.context for state in states}
-        self._originals = {
-            p: Original(p, state.loaded.problem) for state in states for p in state.loaded.originals
-        }
+        self._originals = {p: Original(p, s.loaded.problem) for s in states for p in s.loaded.originals}
         self.originals = list(self._originals.values())
 
     def original_of(self, mutant: Mutant) -> Original:
@@ -122,9 +117,8 @@ class CorpusPlanner(Planner):
                 runs_again=bool(mutant) and not in_worker and runs[0].error is None,
                 covers_inputs=not mutant,
             )
-        run_options = RunOptions(
-            seed=seed, step_limit=step_limit(max(r.steps for r in runs)) if mutant else UNLIMITED
-        )
+        limit = step_limit(max(run.steps for run in runs)) if mutant else UNLIMITED
+        run_options = RunOptions(seed=seed, step_limit=limit)
         return Trial(
             original.program,
             context.target,

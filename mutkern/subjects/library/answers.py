@@ -79,9 +79,7 @@ class Comparison:
             # An output this far below its inputs may be nothing but rounding, as the gradient of a softmax's
             # sum is. One more element, as large as the inputs, makes the errors relative to those.
             if largest(wanted) < 8 * min(limits.eps, Precision().epsilon) * expected.input_size:
-                size = torch.tensor([min(expected.input_size, limits.max)], device="cpu").to(
-                    expected.spec.dtype
-                )
+                size = wanted.new_tensor([min(expected.input_size, limits.max)]).to(expected.spec.dtype)
                 got, wanted = (torch.cat([values, size.double()]) for values in (got, wanted))
         return no_reference.errors(expected.spec, expected.precision, got.to(expected.spec.dtype), wanted)
 

@@ -117,11 +117,8 @@ class Baseline:
             raise BaselineError(f"every test was skipped, so there is nothing to score ({reason})")
         if not self.tests or (self._kernels and not trace.of(TritonUsed) and not trace.of(CudaUsed)):
             require_passing(trace, self.failing)
-            unread = [
-                name
-                for name, _ in self.trial.original.sources
-                if FileLoaded(name) not in trace.of(FileLoaded)
-            ]
+            loaded = {event.file for event in trace.of(FileLoaded)}
+            unread = [name for name, _ in self.trial.original.sources if name not in loaded]
             cause = f": they never load {unread[0]}. Is another copy of it installed?" if unread else ""
             skipped = f" ({count(len(self.skipped), 'test')} skipped)" if self.skipped else ""
             raise BaselineError(f"no test{skipped} calls a kernel in the mutated files{cause}")
@@ -137,9 +134,7 @@ class Baseline:
 
     def _launching(self, file: str, function: str, is_cuda: bool) -> list[Test]:
         if is_cuda:
-            return [
-                t for t in self.tests if any(function in used.functions for used in self._seen(t, CudaUsed))
-            ]
+            return [t for t in self.tests if any(function in u.functions for u in self._seen(t, CudaUsed))]
         return [test for test in self.tests if TritonUsed(file, function) in self._seen(test, TritonUsed)]
 
     def unreached_kernels(self) -> list[UnreachedKernel]:
@@ -156,13 +151,10 @@ class Baseline:
 def require_passing(events: Events, tests: Sequence[str]) -> None:
     for test in tests:
         for trouble in events.of(CannotJudge, [test]):
-            raise IncompleteError(
-                f"{test} cannot be run here: {trouble.message}. Leave it out with `-- --deselect`"
-            )
+            advice = "Leave it out with `-- --deselect`"
+            raise IncompleteError(f"{test} cannot be run here: {trouble.message}. {advice}")
     ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
     if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
         (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""
-        raise BaselineError(
-            f"{test} fails on the unchanged code ({message}){others}. "
-            "A failing test would seem to detect every fault"
-        )
+        why = "A failing test would seem to detect every fault"
+        raise BaselineError(f"{test} fails on the unchanged code ({message}){others}. {why}")

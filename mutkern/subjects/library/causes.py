@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mutkern.audit.blame import Corruption, Diagnosis, blame_comparison
+from mutkern.audit.blame import Corruption, Diagnosis, blame_comparison, blame_memory
 from mutkern.audit.checker import Trial
 from mutkern.audit.events import Outcome
 from mutkern.audit.trials import Difference, Trials
-from mutkern.model import Symptom
+from mutkern.model import Aspect, Cause, Symptom
 from mutkern.mutate.mutants import Mutant
+from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.subjects.library.recording import CompareAnswers
 from mutkern.subjects.library.trial_maker import TrialMaker
 
@@ -24,17 +25,8 @@ def blame_tests(
     while known:
         due = {}
         for mutant in list(known):
-            worst = misses[mutant][0]
-            subject = (
-                worst.function
-                if worst.symptom not in (None, Symptom.NON_FINITE)
-                else f"{worst.output} of {worst.function}"
-            )
             try:
-                cause = blame_comparison(
-                    known[mutant].__getitem__, worst.symptom or Symptom.WRONG_VALUES, subject, False, 0
-                )
-                found[mutant] = replace(cause, subject=subject)
+                found[mutant] = _diagnose(misses[mutant][0], known[mutant])
                 del known[mutant]
             except KeyError as unknown:
                 due[mutant] = unknown.args[0]
@@ -44,6 +36,22 @@ def blame_tests(
             if run.verdict.outcome is Outcome.INVALID:
                 del known[mutant]
     return found
+
+
+def blame_instruments(mutant: Mutant, schedule: str, worst: Difference) -> Diagnosis:
+    """Explains a miss of a fault that showed only with poison, guard bands or another schedule."""
+    if mutant.needs == SECOND_STREAM or schedule != "ordinary":
+        aspect = Aspect.STREAMS if mutant.needs == SECOND_STREAM else Aspect.WARPS
+        return Diagnosis(Cause.SCHEDULE, aspect, worst.function)
+    return replace(blame_memory(worst.symptom), subject=worst.function)
+
+
+def _diagnose(worst: Difference, rejections: Mapping[Corruption, bool]) -> Diagnosis:
+    """Raises KeyError with the next experiment, if those that have been run do not settle the cause."""
+    is_value = worst.symptom in (None, Symptom.NON_FINITE)
+    subject = f"{worst.output} of {worst.function}" if is_value else worst.function
+    cause = blame_comparison(rejections.__getitem__, worst.symptom or Symptom.WRONG_VALUES, subject)
+    return replace(cause, subject=subject)
 
 
 def _experiment(

@@ -94,9 +94,8 @@ def _commonest_kind(calls: list[Signature]) -> list[Signature]:
 
 def _is_precise(call: Signature) -> bool:
     tensors = (a for a in (*call.arguments.values(), *call.outputs.values()) if isinstance(a, Array))
-    return call.precision.epsilon < 1e-6 and not any(
-        "float16" in a.dtype or "float8" in a.dtype for a in tensors
-    )
+    is_low = any("float16" in array.dtype or "float8" in array.dtype for array in tensors)
+    return call.precision.epsilon < 1e-6 and not is_low
 
 
 class _Drafter:
@@ -125,16 +124,11 @@ class _Drafter:
             raise Undraftable("it is called with empty tensors")
         launch, dims = self._launch(folder), (f'"{dim}": {_dim(sizes)}' for dim, sizes in self.dims.items())
         inputs, outputs = list(map(self._input, self.tensors)), list(map(self._output, self.first.outputs))
-        files = [
-            "launch.py",
-            *(os.path.relpath(program.folder / file, folder) for file, _ in program.sources),
-        ]
+        files = ["launch.py", *(os.path.relpath(path, folder) for path in program.library)]
         if not any(file.endswith(".py") for file in files[1:]):
             files.append(os.path.relpath(self.first.path, folder))
-        coarsest, used = (
-            max(self.calls, key=lambda call: call.precision.epsilon),
-            " ".join((*inputs, *outputs)),
-        )
+        coarsest = max(self.calls, key=lambda call: call.precision.epsilon)
+        used = " ".join((*inputs, *outputs))
         kinds = ["Dim", "Implementation", "Integers", "Precision", "Problem", "Range", "Tensor"]
         problem = _PROBLEM.format(
             calls=count(len(self.calls), "call"),
@@ -191,14 +185,11 @@ class _Drafter:
         values = [("" if i < positional else f"{n}=") + self._value(n) for i, n in enumerate(names)]
         outputs, is_cupy = list(self.first.outputs), any(seen[0].is_cupy for seen in self.tensors.values())
         body = [f"{name} = {name}.clone()" for name in self.tensors if name in outputs]
-        body.append(
-            f"{'result = ' * any(o.startswith('result') for o in outputs)}{function}({', '.join(values)})"
-        )
+        target = "result = " if any(output.startswith("result") for output in outputs) else ""
+        body.append(f"{target}{function}({', '.join(values)})")
         returned = [f"torch.from_dlpack({o})" if is_cupy and o not in self.tensors else o for o in outputs]
         body.append(f"return {', '.join(returned)}")
-        imports = "".join(
-            f"import {module}\n" for module in ("cupy", "torch") if f"{module}." in "".join(body)
-        )
+        imports = "".join(f"import {name}\n" for name in ("cupy", "torch") if f"{name}." in "".join(body))
         return _LAUNCH.format(
             imports=imports and f"{imports}\n",
             root=json.dumps(os.path.relpath(self.first.root, folder)),

@@ -127,9 +127,8 @@ class CompareAnswers(DigestedInputs):
                 elif found.distances.any():
                     place = (events.scope, call.key, call.function, label, str(expected.spec.dtype))
                     measures = (found.errors(), no_reference.floors(expected.spec, expected.precision))
-                    difference = Difference(
-                        *place, None, *measures, found.worst_element(places), stored.uses_low_precision
-                    )
+                    details = (found.worst_element(places), stored.uses_low_precision)
+                    difference = Difference(*place, None, *measures, *details)
                     events.add(OutputCompared(difference, found.tolerance()))
                 if self.corruption and (call.key, label) in self.corrupted:
                     _corrupt(outputs[label], expected.answer, most_wrong(found.distances), self.corruption)
@@ -138,9 +137,8 @@ class CompareAnswers(DigestedInputs):
         compared = events.of(OutputCompared)
         run.differences = tuple(event.difference for event in compared)
         if self.measures_error:
-            run.error = (
-                UNBOUNDED if events.of(VariantFailed) else max((e.tolerance for e in compared), default=0.0)
-            )
+            tolerances = [UNBOUNDED] if events.of(VariantFailed) else [event.tolerance for event in compared]
+            run.error = max(tolerances, default=0.0)
         return run
 
 

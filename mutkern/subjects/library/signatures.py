@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from mutkern.audit.coverage import Coverage, Reach
 from mutkern.audit.events import Event, Events
 from mutkern.audit.recorder import RecordedCall
 from mutkern.corpus.problem import Precision
+from mutkern.device.arguments import is_cupy
 from mutkern.subjects.library.baseline import Baseline
 from mutkern.subjects.library.precision import PrecisionRecording
 
@@ -84,23 +84,12 @@ class _Signatures(PrecisionRecording):
 
 def _describe(call: RecordedCall, name: str, value: Any) -> Array | Constant:
     if call.coverage and (reach := call.coverage.tensors.get(name)):
-        tensor, is_cupy = (
-            call.inputs[name],
-            "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray),
-        )
-        return Array(
-            tuple(tensor.shape),
-            str(tensor.dtype),
-            reach.low or 0.0,
-            reach.high or 0.0,
-            not reach.strided,
-            is_cupy,
-        )
+        x, ends = call.inputs[name], (reach.low or 0.0, reach.high or 0.0)
+        return Array(tuple(x.shape), str(x.dtype), *ends, not reach.strided, is_cupy(value))
     if isinstance(value, torch.autograd.function.FunctionCtx):
         return Constant("context", is_context=True)
     try:
-        return Constant(
-            "constant", repr(value if isinstance(value, torch.dtype) else ast.literal_eval(repr(value)))
-        )
+        literal = value if isinstance(value, torch.dtype) else ast.literal_eval(repr(value))
+        return Constant("constant", repr(literal))
     except (ValueError, SyntaxError):
         return Constant(type(value).__name__)

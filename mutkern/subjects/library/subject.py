@@ -33,16 +33,11 @@ class LibrarySubject(Subject):
         corpus: PathLike | None = None,
         precision: str | None = None,
     ) -> None:
-        self.program, self._corpus, self._precision = (
-            read_sources(files),
-            corpus,
-            precision_named(precision) if precision else None,
-        )
+        self.program, self._corpus = read_sources(files), corpus
+        self._precision = precision_named(precision) if precision else None
         self.root, self.rules = self.program.folder, {rule.name: rule for rule in load_rules(rule_folders)}
-        self.mutants, names = (
-            mutants_of(self.program, list(self.rules.values()), self._precision),
-            [*dict(self.program.sources)],
-        )
+        self.mutants = mutants_of(self.program, list(self.rules.values()), self._precision)
+        names = [name for name, _ in self.program.sources]
         self.name, paths = ", ".join(names), tuple(self.root / name for name in names)
         self._problems = [] if corpus is None else Catalogue.load(corpus, rule_folders, paths).problems
         self.settings = {"corpus": corpus and Path(corpus).resolve().name, "mutate": names}
@@ -55,9 +50,8 @@ class LibrarySubject(Subject):
     def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
         self._target = target
         self._states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants in self._problems]
-        return cache.digest(
-            self.program.sources, self.settings.get("precision"), [state.digests for state in self._states]
-        )[:16]
+        problems = [state.digests for state in self._states]
+        return cache.digest(self.program.sources, self.settings.get("precision"), problems)[:16]
 
     def planner(self, trials: Trials, likely: Sequence[Mutant]) -> LibraryPlanner:
         calibrators = [m for m in self.mutants if m.benign and self.rules[m.rule].calibrates]

@@ -1,7 +1,5 @@
 """Makes a library's trials. Each runs the tests that reach its mutant, the likeliest to fail first."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,6 +17,8 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.subjects.library.baseline import Baseline, Test, require_passing
 from mutkern.subjects.library.recording import AnswerStored, CompareAnswers, StoreAnswers
 
+_SANITIZED = RunOptions(sanitize=True)
+
 
 class TrialMaker:
     """Starts by recording the original's answers and work, which every later trial is measured against."""
@@ -26,35 +26,27 @@ class TrialMaker:
     def __init__(self, baseline: Baseline, folder: Path, precision: Precision | None) -> None:
         self.baseline, self.folder = baseline, folder
         self._kills = collections.Counter[object]()
-        names = [
-            test.name for test in reversed(baseline.tests)
-        ]  # another order, to notice tests that need one
-        trial = baseline.trial
-        events = baseline.run(
-            "Recording answers", replace(trial, recording=StoreAnswers(folder, False, precision)), names
-        )
-        require_passing(events, names)
+        # In another order than the first run, to notice tests that need one.
+        names = [test.name for test in reversed(baseline.tests)]
+        trial = replace(baseline.trial, recording=StoreAnswers(folder, False, precision))
+        require_passing(events := baseline.run("Recording answers", trial, names), names)
         # Poison in fresh memory shows what the library leaves unwritten.
-        poisoned = replace(
-            trial, recording=StoreAnswers(folder, True, precision), run_options=RunOptions(sanitize=True)
-        )
+        poisoned = replace(trial, recording=StoreAnswers(folder, True, precision), run_options=_SANITIZED)
         baseline.run("Recording answers under poison", poisoned, names, may_fail=True)
-        self.code = launched_code(events)
+        self.code, work = launched_code(events), events.by_scope(KernelEnded)
         self.roundings = {stored.key: stored.rounding for stored in events.of(AnswerStored)}
-        work = events.by_scope(KernelEnded)
         # Steps are the same in every run, unlike seconds.
         self._costs = {scope: sum(end.cost for end in ends) for scope, ends in work.items()}
         limits = {scope: step_limit(max(end.steps for end in ends)) for scope, ends in work.items()}
-        self._trial = replace(trial, step_limits=limits or {NO_TEST: step_limit(0)})
+        self._trial = replace(baseline.trial, step_limits=limits or {NO_TEST: step_limit(0)})
 
     def trial(self, mutant: Mutant | None, **changes: Any) -> Trial:
         """Makes a trial that compares the calls with the original's, unless `changes` say otherwise."""
-        tests = self.ordered_tests(mutant) if mutant else self.baseline.tests
+        tests = tuple(test.name for test in (self._ordered_tests(mutant) if mutant else self.baseline.tests))
         recording = None if mutant and mutant.races_the_recorder else CompareAnswers(self.folder, False)
-        usual = {"mutant": mutant, "tests": tuple(test.name for test in tests), "recording": recording}
-        return replace(self._trial, **usual | changes)  # type: ignore[arg-type]
+        return replace(replace(self._trial, mutant=mutant, tests=tests, recording=recording), **changes)
 
-    def ordered_tests(self, mutant: Mutant) -> list[Test]:
+    def _ordered_tests(self, mutant: Mutant) -> list[Test]:
         def promise(test: Test) -> tuple[int, ...]:
             kills = (self._kills[place, test.name] for place in _neighbourhoods(mutant))
             return *(-number for number in kills), sum(self._costs.get(scope, 0) for scope in test.scopes)
@@ -63,15 +55,9 @@ class TrialMaker:
 
     def learn_from(self, results: Iterable[Result]) -> None:
         """Notes which tests detected which mutants. Those tests then run first for the mutants nearby."""
-        for result in results:
-            if (
-                result.run
-                and result.rejections
-                and not (result.mutant.benign or result.run.verdict.cannot_run)
-            ):
-                self._kills.update(
-                    (place, result.run.verdict.test) for place in _neighbourhoods(result.mutant)
-                )
+        for mutant, verdict in ((r.mutant, r.run.verdict) for r in results if r.run and r.rejections):
+            if not (mutant.benign or verdict.cannot_run):
+                self._kills.update((place, verdict.test) for place in _neighbourhoods(mutant))
 
 
 def _neighbourhoods(mutant: Mutant) -> list[object]:

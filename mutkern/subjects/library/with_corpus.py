@@ -17,6 +17,7 @@ from mutkern.witness.classify import classify
 from mutkern.witness.state import Classification, ProblemState
 
 _PROBES = 3
+_OPEN = (Status.UNDECIDED, Status.LATENT, Status.FALSE_KILL)
 
 
 def search_further(results: Sequence[Result], state: ProblemState) -> list[Result]:
@@ -24,9 +25,7 @@ def search_further(results: Sequence[Result], state: ProblemState) -> list[Resul
     counterparts = collections.defaultdict(list)  # one for each implementation
     for mutant in state.mutants:
         counterparts[_edit(mutant)].append(mutant)
-    open_cases = [
-        r.mutant for r in results if r.status in (Status.UNDECIDED, Status.LATENT, Status.FALSE_KILL)
-    ]
+    open_cases = [result.mutant for result in results if result.status in _OPEN]
     # A few known faults show whether the problem reaches a function at all.
     probes = collections.defaultdict(list)
     for result in results:
@@ -38,14 +37,11 @@ def search_further(results: Sequence[Result], state: ProblemState) -> list[Resul
     classifications = collections.defaultdict(list)
     for classified in classify(state, examined):
         classifications[_edit(classified.mutant)].append(classified)
-    reached = {
-        _function(s.mutant) for own in classifications.values() for s in own if s.status is Status.FAULT
-    }
+    every = (classified for group in classifications.values() for classified in group)
+    reached = {_function(c.mutant) for c in every if c.status is Status.FAULT}
+    found = {m: (classifications[_edit(m)], _function(m) in reached) for m in open_cases}
     return [
-        _settle(r, classifications[_edit(r.mutant)], _function(r.mutant) in reached)
-        if r.mutant in open_cases
-        else r
-        for r in results
+        _settle(result, *found[result.mutant]) if result.mutant in found else result for result in results
     ]
 
 
@@ -53,16 +49,12 @@ def _settle(result: Result, classifications: list[Classification], is_reached: b
     mutant, by_status = result.mutant, {classified.status: classified for classified in classifications}
     if proof := by_status.get(Status.INVALID_CONTROL if mutant.benign else Status.FAULT):
         detail = f"it is wrong on a legal input of {proof.mutant.problem}"
-        return replace(
-            result,
-            classified=replace(proof, mutant=mutant, detail=detail, code=result.classified.code),
-            run=result.run or Run(Verdict(Outcome.ACCEPTED)),
-        )
+        classified = replace(proof, mutant=mutant, detail=detail, code=result.classified.code)
+        # No test has run on a mutant that none reaches, and so none has rejected it.
+        return replace(result, classified=classified, run=result.run or Run(Verdict(Outcome.ACCEPTED)))
     is_same = by_status.keys() == {Status.EQUIVALENT} and is_reached and _has_same_code(result)
     statuses = (Status.ERROR, *[Status.EQUIVALENT] * is_same, Status.LATENT, Status.UNDECIDED)
-    found = next(
-        (by_status[status] for status in statuses if status in by_status and not mutant.benign), None
-    )
+    found = None if mutant.benign else next((by_status[s] for s in statuses if s in by_status), None)
     return result.classified_as(found.reason, found.detail, tried=found.tried) if found else result
 
 
