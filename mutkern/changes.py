@@ -51,9 +51,8 @@ class Changes:
 
     def touching(self, mutants: Sequence[Mutant]) -> list[Mutant]:
         def is_touched(mutant: Mutant) -> bool:
-            changed = self._lines(
-                mutant.original.folder / mutant.file, dict(mutant.original.sources)[mutant.file]
-            )
+            text = dict(mutant.original.sources)[mutant.file]
+            changed = self._lines(mutant.original.folder / mutant.file, text)
             return not changed.isdisjoint(mutant.lines)
 
         return list(filter(is_touched, mutants))

@@ -84,7 +84,7 @@ def replay(
         from mutkern.report.entries import environment
         from mutkern.selection import find
         from mutkern.subjects.corpus.subject import CorpusSubject
-        from mutkern.subjects.library.replay import describe_replay
+        from mutkern.subjects.library.subject import describe_replay
 
         subject = _subject(corpus, mutate, rules, precision)
         mutant = find(subject.mutants, id, subject.name)

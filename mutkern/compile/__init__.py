@@ -11,7 +11,5 @@ def versions() -> dict[str, str]:
     """The versions of the packages that affect compiled code or results."""
     from mutkern.compile import nvrtc
 
-    return {
-        "nvrtc": nvrtc.version(),
-        **{name: metadata.version(name) for name in ("triton", "torch", "numpy")},
-    }
+    packages = {name: metadata.version(name) for name in ("triton", "torch", "numpy")}
+    return {"nvrtc": nvrtc.version(), **packages}

@@ -54,10 +54,8 @@ def frozen(
 
 def _run_first_that_fits(tuner: Any, configs: list[Any], args: Any, kwargs: Any) -> Any:
     for config in configs[:-1]:
-        with (
-            contextlib.suppress(OutOfResources, CompileTimeAssertionFailure),
-            patched(tuner, configs=[config]),
-        ):
+        too_large = contextlib.suppress(OutOfResources, CompileTimeAssertionFailure)
+        with too_large, patched(tuner, configs=[config]):
             return _run(tuner, *args, **kwargs)
     with patched(tuner, configs=configs[-1:]):
         return _run(tuner, *args, **kwargs)

@@ -83,9 +83,7 @@ class _CheckedCache(FileCacheManager):  # type: ignore[misc]
     def get_group(self, filename: str) -> dict[str, str] | None:
         sums = json.loads(cache.get("triton-groups", cache.digest(self.key, filename)) or "{}")
         paths = {name: Path(self.cache_dir, name) for name in sums}
-        if all(
-            path.is_file() and zlib.crc32(path.read_bytes()) == sums[name] for name, path in paths.items()
-        ):
+        if all(p.is_file() and zlib.crc32(p.read_bytes()) == sums[name] for name, p in paths.items()):
             return {name: str(path) for name, path in paths.items()}
         return None
 

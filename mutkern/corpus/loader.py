@@ -60,9 +60,7 @@ def _problem_files(folder: Path) -> list[Path]:
     if (folder / PROBLEM_FILE).is_file():
         return [folder / PROBLEM_FILE]
     found = folder.rglob(PROBLEM_FILE) if folder.is_dir() else ()
-    return sorted(
-        path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    return sorted(p for p in found if not any(part.startswith(".") for part in p.relative_to(folder).parts))
 
 
 def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem:

@@ -47,6 +47,5 @@ def _found_in(module: ModuleType, roots: set[Path]) -> bool:
     attributes = getattr(module, "__dict__", {})
     places = [*attributes.get("__path__", ())] or [attributes.get("__file__") or ""]
     # A compiled extension cannot be loaded twice.
-    return any(
-        Path(place).absolute().parent in roots and not place.endswith(".so") for place in places if place
-    )
+    sources = (Path(place) for place in places if place and not place.endswith(".so"))
+    return any(path.absolute().parent in roots for path in sources)

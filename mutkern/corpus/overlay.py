@@ -43,11 +43,8 @@ def overlaid(
             return open_file(file, mode, *args, **kwargs)
         return io.BytesIO(text.encode()) if "b" in mode else io.StringIO(text)
 
-    with (
-        patched(SourceFileLoader, get_code=get_overlaid_code),
-        patched(builtins, open=open_overlaid),
-        patched(io, open=open_overlaid),
-    ):
+    importer = patched(SourceFileLoader, get_code=get_overlaid_code)
+    with importer, patched(builtins, open=open_overlaid), patched(io, open=open_overlaid):
         yield
 
 

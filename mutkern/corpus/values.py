@@ -74,9 +74,8 @@ class Range:
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
         values = between(float(self.low), float(self.high))(_tensor(amplitudes))
         if not dtype.is_floating_point:
-            return _rounded(
-                values.round().clamp(float(math.ceil(self.low)), float(math.floor(self.high))), dtype
-            )
+            least, most = float(math.ceil(self.low)), float(math.floor(self.high))
+            return _rounded(values.round().clamp(least, most), dtype)
         return _rounded(values.clamp(*representable(self.low, self.high, dtype)), dtype)
 
 

@@ -119,9 +119,8 @@ def _pack_value(parameter: Parameter, value: Any) -> bytes | None:
             return None
         number = torch.tensor([float(value)], dtype=_DTYPES[parameter.kind, parameter.size])
         return number.view(torch.uint8).numpy().tobytes()
-    if not isinstance(value, numbers.Integral | np.bool_) or (
-        parameter.kind == "bool" and value not in (0, 1)
-    ):
+    is_integer = isinstance(value, numbers.Integral | np.bool_)
+    if not is_integer or (parameter.kind == "bool" and value not in (0, 1)):
         return None
     try:
         return int(value).to_bytes(parameter.size, "little", signed=parameter.kind == "int")

@@ -62,14 +62,8 @@ _NO_MEMORY_OR_GPU = re.compile(
     r"|CUDA_ERROR_(UNKNOWN|NO_DEVICE)"
 )
 _TIMEOUT_OR_DISK_FULL = re.compile(r"TimeoutError|TimeoutExpired|No space left on device")
-_INFRASTRUCTURE_ERRORS = (
-    DeviceError,
-    PtxError,
-    MemoryError,
-    MachineError,
-    TimeoutError,
-    subprocess.TimeoutExpired,
-)
+_TIMEOUTS = (TimeoutError, subprocess.TimeoutExpired)
+_INFRASTRUCTURE_ERRORS = (DeviceError, PtxError, MemoryError, MachineError, *_TIMEOUTS)
 
 
 def cannot_judge(error: BaseException) -> bool:

@@ -61,11 +61,8 @@ def launch(
     sources = dict(call.runner.program.sources)
     if file not in sources:
         raise MutkernError(f"{file} is not among this implementation's files: {', '.join(sources)}")
-    headers = tuple(
-        (posixpath.relpath(name, posixpath.dirname(file) or "."), text)
-        for name, text in sources.items()
-        if name != file and not name.endswith((".py", ".cu"))
-    )
+    names = (name for name in sources if name != file and not name.endswith((".py", ".cu")))
+    headers = tuple((posixpath.relpath(n, posixpath.dirname(file) or "."), sources[n]) for n in names)
     unit = nvrtc.Unit(file, sources[file], kernel, call.runner.device.arch, headers)
     call.runner.launch_cuda(unit, as_dim3("grid", grid), as_dim3("block", block), shared, args)
 

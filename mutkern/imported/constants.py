@@ -20,9 +20,8 @@ def with_constants(source: str, values: Mapping[str, int]) -> str:
     lines = source.split("\n")
 
     def position(line: int, column: int) -> int:
-        return sum(len(text) + 1 for text in lines[: line - 1]) + len(
-            lines[line - 1].encode()[:column].decode()
-        )
+        line_start = sum(len(text) + 1 for text in lines[: line - 1])
+        return line_start + len(lines[line - 1].encode()[:column].decode())
 
     edits = [
         (position(n.lineno, n.col_offset), position(n.lineno, n.end_col_offset or 0), str(values[name]))
@@ -41,9 +40,8 @@ def _assignments(source: str) -> Iterator[tuple[str, int, ast.expr]]:
 def _leaves(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, int, ast.expr]]:
     if isinstance(value, ast.Tuple | ast.List):
         names = [ast.Name(f"{ast.unparse(target)}_{i}") for i in range(len(value.elts))]
-        for name, element in zip(
-            target.elts if isinstance(target, ast.Tuple) else names, value.elts, strict=False
-        ):
+        targets = target.elts if isinstance(target, ast.Tuple) else names
+        for name, element in zip(targets, value.elts, strict=False):
             yield from _leaves(name, element)
     elif isinstance(target, ast.Name) and all(isinstance(node, _ARITHMETIC) for node in ast.walk(value)):
         number = eval(compile(ast.Expression(value), "<size>", "eval"))

@@ -59,9 +59,8 @@ def _files(declared: Declaration) -> dict[str, str]:
         implementations.append([launch, *(f"../{file}" for file in sources)])
     data = json.dumps([dataclasses.asdict(declared) | {"solutions": {}}, implementations])
     version = cache.code_version("imported")
-    return files | {
-        f"{home}/{PROBLEM_FILE}": f"# {version}\n{_HEAD} declare\n\nproblem = declare({data!r})\n"
-    }
+    declaration = f"# {version}\n{_HEAD} declare\n\nproblem = declare({data!r})\n"
+    return files | {f"{home}/{PROBLEM_FILE}": declaration}
 
 
 def _runtime(format: str) -> Any:

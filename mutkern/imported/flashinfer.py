@@ -50,9 +50,8 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
             if why := _why_unusable(definition, cases):
                 notes.append(f"{name}: it is left out, since {why}")
             elif usable:
-                declared += [
-                    _declare(definition, group, usable, settings) for group in _groups(definition, cases)
-                ]
+                groups = _groups(definition, cases)
+                declared += [_declare(definition, group, usable, settings) for group in groups]
         except (KeyError, TypeError, AttributeError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise MutkernError(
@@ -105,9 +104,8 @@ def _has_fixed_sizes(definition: Json, workloads: list[Json]) -> bool:
 def _groups(definition: Json, workloads: list[Json]) -> list[list[Json]]:
     if not _has_fixed_sizes(definition, workloads):
         return [workloads]
-    return [
-        [w] for w in sorted(workloads, key=lambda w: math.prod(w["axes"].values()))[:_MAX_FIXED_WORKLOADS]
-    ]
+    by_size = sorted(workloads, key=lambda workload: math.prod(workload["axes"].values()))
+    return [[workload] for workload in by_size[:_MAX_FIXED_WORKLOADS]]
 
 
 def _declare(
@@ -130,9 +128,8 @@ def _declare(
 
     for input, spec in definition["inputs"].items():
         given = [workload["inputs"].get(input, {"type": "random"}) for workload in workloads]
-        declared.inputs[input] = tensor_spec(
-            spec, *_values(declared, spec["dtype"], given, root, input, settings)
-        )
+        values = _values(declared, spec["dtype"], given, root, input, settings)
+        declared.inputs[input] = tensor_spec(spec, *values)
     declared.outputs = {output: tensor_spec(spec) for output, spec in definition["outputs"].items()}
     stated = [f"{axis} from {low} to {high}" for axis, (low, high) in declared.dims.items() if low < high]
     stated += declared.describe_values()
@@ -158,11 +155,8 @@ def _values(
     if first["type"] == "scalar":
         numbers = torch.tensor([each["value"] for each in given]).to(getattr(torch, dtype)).double()
         return kind, given_range(settings, name, False) or (float(numbers.min()), float(numbers.max()))
-    drawn = (
-        (_FP8_RANGE if "float8" in dtype else _NORMAL_RANGE)
-        if is_real
-        else _INTEGERS.get(dtype, (-1024, 1023))
-    )
+    real_range = _FP8_RANGE if "float8" in dtype else _NORMAL_RANGE
+    drawn = real_range if is_real else _INTEGERS.get(dtype, (-1024, 1023))
     return kind, given_range(settings, name, is_real) or drawn
 
 

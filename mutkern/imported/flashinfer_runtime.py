@@ -84,9 +84,7 @@ def _entry_point(package: Path, solution: Json) -> Any:
 def as_files(origin: Json, details: Json, texts: Mapping[str, str]) -> Any:
     """The names and texts of the solution file and the definition file, as the benchmark reads them."""
     solution = details["solution"]
-    sources = [
-        {"path": path, "content": texts[f"{details['package']}/{path}"]} for path in solution["sources"]
-    ]
+    sources = [{"path": p, "content": texts[f"{details['package']}/{p}"]} for p in solution["sources"]]
     # The benchmark caches builds by name, and gives up on a name that has failed.
     named = {**solution, "name": f"{solution['name']}_{cache.digest(sources)[:8]}", "sources": sources}
     return ("solution.json", json.dumps(named)), ("definition.json", json.dumps(origin["definition"]))

@@ -28,9 +28,7 @@ _RANGE_FACTOR = 3
 
 def _python_files(settings: Imported) -> list[Path]:
     path = Path(settings.path)
-    found = (
-        file for file in path.rglob("*.py") if not any(p[0] == "." for p in file.relative_to(path).parts)
-    )
+    found = (f for f in path.rglob("*.py") if not any(part[0] == "." for part in f.relative_to(path).parts))
     return [path] if path.is_file() else sorted(found)
 
 
@@ -70,9 +68,8 @@ def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
                 raise MutkernError(f"{file}:{error.lineno}: syntax error: {error.msg}") from None
         try:
             name = problem.resolve().parent.name if problem.stem in ("problem", "reference") else problem.stem
-            declared.append(
-                _declare(name, texts[problem], {_name(f, settings): texts[f] for f in files}, settings)
-            )
+            named = {_name(file, settings): texts[file] for file in files}
+            declared.append(_declare(name, texts[problem], named, settings))
         except Exception as error:
             raise MutkernError(f"{problem}: {describe(error)}") from None
     sizes = (name for problem in pairs for name in constants(texts[problem]))
@@ -110,9 +107,8 @@ def _problem_of(solution: Path, problems: list[Path]) -> Path:
 def _declare(name: str, source: str, solutions: dict[str, str], settings: Imported) -> Declaration:
     published, asked = constants(source), size_ranges(settings)
     asked = {constant: ends for constant, ends in asked.items() if constant in published}
-    sizes = scaled_down(
-        source, {constant: high for constant, (_, high) in asked.items()}, settings.max_elements
-    )
+    largest = {constant: high for constant, (_, high) in asked.items()}
+    sizes = scaled_down(source, largest, settings.max_elements)
     source = with_constants(source, sizes)
     sample = Sample.of(source, "cpu")
     # Arguments that are not tensors stay as they are.
@@ -151,10 +147,8 @@ def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], se
         kind = "range" if x.is_floating_point() else "integers"
         declared.inputs[name] = TensorSpec(shape, _dtype(x), kind, ends)
     is_fixed = all(low == high for low, high in declared.dims.values())
-    sizes, values = (
-        "only these sizes" if is_fixed else "the sizes given",
-        listed([*declared.describe_values()]),
-    )
+    sizes = "only these sizes" if is_fixed else "the sizes given"
+    values = listed([*declared.describe_values()])
     declared.assumptions.append(f"legal inputs are contiguous, of {sizes}, with {values}")
 
 

@@ -31,9 +31,8 @@ class Sample:
             model = build_model(problem["Model"], problem["get_init_inputs"])
             arguments, outputs = list(problem["get_inputs"]()), tuple[torch.Tensor, ...]()
             try:
-                outputs = as_tuple(
-                    model(*(x.clone() if isinstance(x, torch.Tensor) else x for x in arguments))
-                )
+                copies = (x.clone() if isinstance(x, torch.Tensor) else x for x in arguments)
+                outputs = as_tuple(model(*copies))
             except (RuntimeError, NotImplementedError) as error:
                 if device != "meta" or "meta" not in str(error).lower():  # meta tensors have no values
                     raise
@@ -67,9 +66,7 @@ def scaled_down(source: str, given: Mapping[str, int], max_elements: int) -> dic
     sizes = {**constants(source), **given}
     elements = Sample.of(with_constants(source, sizes)).elements
     while elements > max_elements:
-        free = sorted(
-            (name for name in sizes if name not in given and sizes[name] > 1), key=lambda n: -sizes[n]
-        )
+        free = sorted((n for n in sizes if n not in given and sizes[n] > 1), key=lambda n: -sizes[n])
         # Constants that are equal may have to stay equal.
         groups = (group for name in free for group in ([name], [n for n in free if sizes[n] == sizes[name]]))
         for group in groups:

@@ -52,31 +52,23 @@ class AddressChecks:
             size, *rest = (word.strip() for word in operands[references[1].end() :].split(",")[1:])
             rest = rest[: len(rest) - ("L2::cache_hint" in modifiers)]
             unread = [self._reads_nothing(rest[0]), clear_if_unused] if rest else []
-            target, source = (
-                self._shared(references[0], int(size, 0)),
-                self._global(references[1], int(size, 0)),
-            )
-            checks, registers = (
-                [*target, record_error, *source, *unread, record_error],
-                ["%mk_near", "%mk_far"],
-            )
+            target = self._shared(references[0], int(size, 0))
+            source = self._global(references[1], int(size, 0))
+            checks = [*target, record_error, *source, *unread, record_error]
+            registers = ["%mk_near", "%mk_far"]
         elif len(references) != 1 or not _UNCHECKED.isdisjoint(modifiers):
             return [statement]
         elif name in ("ldmatrix", "stmatrix") and is_shared and "m8n8" in modifiers:
             rows = 8 * _count(modifiers, "x")  # a lane gives the address of each
             idle = ["mov.u32 %mk_wanted, %laneid;", f"setp.ge.u32 %mk_unused, %mk_wanted, {rows};"]
-            checks, registers = (
-                [*self._shared(references[0], 16), *idle, clear_if_unused, record_error],
-                ["%mk_near"],
-            )
+            checks = [*self._shared(references[0], 16), *idle, clear_if_unused, record_error]
+            registers = ["%mk_near"]
         elif name in ("ld", "ldu", "st", "atom", "red") and (item := element_bytes(opcode)):
             if not is_shared and references[0][1] in self._symbols:  # mov would not give a generic address
                 return [statement]
             check, register = (self._shared, "%mk_near") if is_shared else (self._global, "%mk_far")
-            checks, registers = (
-                [*check(references[0], item * _count(modifiers, "v")), record_error],
-                [register],
-            )
+            checks = [*check(references[0], item * _count(modifiers, "v")), record_error]
+            registers = [register]
         else:
             return [statement]
         return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]

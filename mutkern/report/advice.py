@@ -51,9 +51,7 @@ def coverage(report: Report) -> str:
     tables = []
     for entry in report.coverage:
         rows = [[name, sizes_reached(dim.reached), dim.legal] for name, dim in entry.dims.items()]
-        rows += [
-            [name, values_reached(tensor), legal_values(tensor)] for name, tensor in entry.tensors.items()
-        ]
+        rows += [[name, values_reached(x), legal_values(x)] for name, x in entry.tensors.items()]
         tables.append(tabulate(rows, [entry.problem, "reached", "legal"], disable_numparse=True))
     return "\n\n".join(tables)
 
@@ -75,10 +73,8 @@ def tolerance(report: Report) -> str:
     if not (data := report.tolerance) or not data.faults + data.controls:
         return ""
     points = [point for point in data.curve if point.tolerance in _SHOWN_TOLERANCES][::-1]
-    rows = [
-        ["detected", *(rate(point.detected, data.faults) for point in points)],
-        ["false kills", *(rate(point.false_kills, data.controls) for point in points)],
-    ]
+    rows = [["detected", *(rate(point.detected, data.faults) for point in points)]]
+    rows += [["false kills", *(rate(point.false_kills, data.controls) for point in points)]]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
     lines = [number_table(headers, rows)]
     if len(data.windows) > _MOST_PROBLEMS:
@@ -96,10 +92,8 @@ def window_line(window: Window) -> str:
             f"the error of {count(window.overlap, 'exposed fault')} is no larger."
         )
     top = f"to {window.high:.1e}" if window.high < UNBOUNDED else "and up"
-    return (
-        f"Safe window for {window.problem}: {window.low:.1e} {top}. It passes every correct variant, "
-        "and no fault that these inputs expose."
-    )
+    meaning = "It passes every correct variant, and no fault that these inputs expose."
+    return f"Safe window for {window.problem}: {window.low:.1e} {top}. {meaning}"
 
 
 def varying_verdicts(report: Report) -> tuple[str, list[list[str]]]:
@@ -143,10 +137,8 @@ def warnings(report: Report) -> list[str]:
         illegal = [f"{name} {dim.outside}" for name, dim in entry.dims.items() if dim.outside]
         illegal += [f"{name} {tensor.outside}" for name, tensor in entry.tensors.items() if tensor.outside]
         if illegal:
-            lines.append(
-                f"the checker leaves the legal domain of {entry.problem}, "
-                f"where a correct kernel may fail: {listed(illegal)}."
-            )
+            risk = f"where a correct kernel may fail: {listed(illegal)}"
+            lines.append(f"the checker leaves the legal domain of {entry.problem}, {risk}.")
     if report.tests and (failing := report.tests.failing_elsewhere):
         lines.append(f"left out tests that fail without reaching the mutated files: {listed(failing[:5])}.")
     return [f"WARNING: {line}" for line in lines]

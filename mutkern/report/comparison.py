@@ -18,10 +18,8 @@ def compare(
     reports: Mapping[str, Report], unusable: Mapping[str, str], seconds: Mapping[str, float], command: str
 ) -> Comparison:
     """Compares checkers' reports. `unusable` says, for each checker that has no report, why it has none."""
-    judged = {
-        name: {entry.id: entry for entry in report.entries if entry.status in (*FAULTS, *CONTROLS)}
-        for name, report in reports.items()
-    }
+    counted = (*FAULTS, *CONTROLS)
+    judged = {name: {e.id: e for e in reports[name].entries if e.status in counted} for name in reports}
     common, first = set.intersection(*map(set, judged.values())), next(iter(reports.values()))
     not_common = set().union(*judged.values()) - common
     checkers = []
@@ -39,9 +37,8 @@ def compare(
             )
         )
     why = "some checker has no verdict on it"
-    left_out = scores.left_out(
-        e.set_aside(Reason.NOT_IN_COMMON, why) if e.id in not_common else e for e in first.entries
-    )
+    entries = (e.set_aside(Reason.NOT_IN_COMMON, why) if e.id in not_common else e for e in first.entries)
+    left_out = scores.left_out(entries)
     hashes = {key: value for key, value in first.provenance.hashes.items() if key != "checker"}
     return Comparison(
         complete=all(report.complete for report in reports.values()),
@@ -70,9 +67,8 @@ def _shared(entry: Entry, judged: Mapping[str, Mapping[str, Entry]]) -> SharedVa
 def table(comparison: Comparison) -> tuple[list[tuple[str, str]], list[list[str]]]:
     """Returns the columns, each as its name and the base of its rates, and a row for each checker."""
     first, rows = comparison.checkers[0], []
-    columns = [
-        (summary.family_label(comparison, name), str(c.faults)) for name, c in scores.rows(first).items()
-    ]
+    by_family = scores.rows(first).items()
+    columns = [(summary.family_label(comparison, name), str(counts.faults)) for name, counts in by_family]
     total = scores.overall(first)
     columns += [("severe", str(total.severe_faults)), ("false kills", str(total.controls))]
     for checker in comparison.checkers:
@@ -89,9 +85,8 @@ def notes(comparison: Comparison) -> list[str]:
         if checker.rejected_originals:
             lines.append(f"{checker.name} rejects the correct {', '.join(checker.rejected_originals)}.")
     if dropped := len(comparison.not_common):
-        lines.append(
-            f"Left out for all, since some checker has no verdict on them: {count(dropped, 'variant')}."
-        )
+        variants = count(dropped, "variant")
+        lines.append(f"Left out for all, since some checker has no verdict on them: {variants}.")
     return lines
 
 

@@ -81,18 +81,16 @@ class Gate:
                 aside = ", without the simulated sync family"
             detected, faults = counts.detected, counts.possible_faults
             if not faults:
-                yield Remark(
-                    f"there are no faults{_in(family)} to measure detection on{aside}", fails=needs_some
-                )
+                why = f"there are no faults{_in(family)} to measure detection on{aside}"
+                yield Remark(why, fails=needs_some)
             elif Fraction(100 * detected, faults) < Fraction(str(least)):
                 found = f"{rate(detected, faults)} ({detected} of {faults}{aside})"
                 yield Remark(f"detection{_in(family)} is {found}, below {least:g}%")
         for family, most in self.max_false_kills.items():
             kills, controls = rows[family].false_kills, rows[family].controls
             if not controls:
-                yield Remark(
-                    f"there are no controls{_in(family)} to measure false kills on", fails=needs_some
-                )
+                why = f"there are no controls{_in(family)} to measure false kills on"
+                yield Remark(why, fails=needs_some)
             elif Fraction(100 * kills, controls) > Fraction(str(most)):
                 found = f"{rate(kills, controls)} ({kills} of {controls})"
                 yield Remark(f"false kills{_in(family)} are {found}, above {most:g}%")
@@ -101,10 +99,7 @@ class Gate:
 def _unjudged_originals(unjudged: dict[str, int], rejected: list[str]) -> list[Remark]:
     """Fails a checker that rejects or never calls an original: skipping its faults could raise the rate."""
     if unjudged:
-        return [
-            Remark(f"{why}, which leaves {count(number, 'fault')} unjudged")
-            for why, number in unjudged.items()
-        ]
+        return [Remark(f"{why}, which leaves {count(n, 'fault')} unjudged") for why, n in unjudged.items()]
     return [Remark(f"the checker rejects the correct {file}") for file in rejected]
 
 

@@ -196,9 +196,7 @@ class DimCoverage(Struct, kw_only=True):
 class TensorCoverage(Struct, kw_only=True):
     """The values and layouts that a checker gave to one tensor, and those that are legal."""
 
-    reached: (
-        Annotated[list[float], Meta(min_length=2, max_length=2)] | None
-    )  # the least and greatest finite value
+    reached: Annotated[list[float], Meta(min_length=2, max_length=2)] | None  # the least and greatest
     legal: str
     low: Number | UnsetType = UNSET
     high: Number | UnsetType = UNSET

@@ -32,9 +32,8 @@ def assemble(head: Head, entries: Sequence[Entry]) -> Report:
     is_range = head.counts_undecided
     families = count_families(entries, is_range)
     counts = total(families.values())
-    ends = [
-        100 * counts.detected / base if base else None for base in (counts.possible_faults, counts.faults)
-    ]
+    bases = (counts.possible_faults, counts.faults)
+    ends = [100 * counts.detected / base if base else None for base in bases]
     tolerance = curve(head.originals, faults, controls) if head.settings.explain and head.originals else None
     head = replace(head, provenance=replace(head.provenance, left_out=left_out(entries, is_range)))
     return Report(
@@ -103,6 +102,5 @@ def left_out(entries: Iterable[Entry], with_undecided: bool = False) -> list[Lef
 def unjudged(report: Report) -> dict[str, int]:
     """Counts the faults that were skipped because the checker rejects, or never calls, their original."""
     codes = (Reason.ORIGINAL_REJECTED, Reason.ORIGINAL_NOT_CALLED)
-    return dict(
-        collections.Counter(m.reason or str(m.reason_code) for m in report.mutants if m.reason_code in codes)
-    )
+    reasons = (m.reason or str(m.reason_code) for m in report.mutants if m.reason_code in codes)
+    return dict(collections.Counter(reasons))

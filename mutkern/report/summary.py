@@ -112,8 +112,5 @@ def sections(report: Report) -> dict[str, list[Entry]]:
         Status.INVALID_CONTROL: "Controls that the judge found wrong; their rule or the judge has a bug",
         Status.ERROR: "INCOMPLETE: could not judge",
     }
-    found = {
-        title: [entry for entry in report.entries if entry.status is status]
-        for status, title in titles.items()
-    }
+    found = {title: [e for e in report.entries if e.status is status] for status, title in titles.items()}
     return {title: entries for title, entries in found.items() if entries}

@@ -132,9 +132,8 @@ def recipe_lines(witness: Witness | Json) -> str:
         first += f", {recipe.poison} values in unused memory"
     if recipe.earlier_calls:
         first += f", after {count(recipe.earlier_calls, 'call')} on {recipe.history} inputs"
-    tensors = [
-        f"{name}: " + ", ".join(f"{k}={v}" for k, v in fill.items()) for name, fill in recipe.tensors.items()
-    ]
+    fills = {name: ", ".join(f"{k}={v}" for k, v in fill.items()) for name, fill in recipe.tensors.items()}
+    tensors = [f"{name}: {fill}" for name, fill in fills.items()]
     rest = f"{'any other' if tensors else 'every'} tensor: uniform over its legal values, contiguous"
     return "\n".join(f"  {line}" for line in (first, *tensors, rest))
 
@@ -149,23 +148,16 @@ def mutant_page(result: Json, folder: Path) -> str:
 
 
 def replay_page(result: Json, folder: Path) -> str:
-    rows = [
-        [o["name"], o["index"], o["expected"], o["actual"], o["error"], o["noise"]] for o in result["outputs"]
-    ]
+    keys = ("name", "index", "expected", "actual", "error", "noise")
+    rows = [[output[key] for key in keys] for output in result["outputs"]]
     headers = ["output", "worst element", "expected", "actual", "relative error", "noise"]
-    table = (
-        [tabulate(rows, headers, floatfmt=["", "", ".9g", ".9g", ".1e", ".1e"], missingval="-")]
-        if rows
-        else []
-    )
-    verdict = (
-        f"Wrong ({result['symptom']}): {result['detail']}" if result["symptom"] else "Not wrong on this input"
-    )
+    formats = ["", "", ".9g", ".9g", ".1e", ".1e"]
+    table = [tabulate(rows, headers, floatfmt=formats, missingval="-")] if rows else []
+    symptom = result["symptom"]
+    verdict = f"Wrong ({symptom}): {result['detail']}" if symptom else "Not wrong on this input"
     if "tests_run" in result:  # a library's mutant ran under its tests, and not on a stored input
         test = f" by {result['test']}" if result["test"] else ""
-        verdict = f"{result['status'].capitalize()}{test}" + (
-            f": {result['reason']}" if result["reason"] else "."
-        )
+        verdict = f"{result['status'].capitalize()}{test}: {result['reason'] or 'every test passes'}"
         return "\n\n".join([mutant_page(result, folder), device_line(result["environment"]), *table, verdict])
     stored = result["stored_input"]
     origin = "" if stored == result["input"] else f", shrunk from {sizes(stored['dims'])}"
@@ -177,10 +169,7 @@ def replay_page(result: Json, folder: Path) -> str:
 
 def doctor_page(result: Json) -> str:
     rows = [["no GPU", result["no_gpu"]]] if result["no_gpu"] else []
-    rows += [
-        *map(list, result["environment"]["versions"].items()),
-        ["cache", result["cache"]],
-        ["workers", result["workers"]],
-    ]
+    rows += map(list, result["environment"]["versions"].items())
+    rows += [["cache", result["cache"]], ["workers", result["workers"]]]
     rows += [[f"{name} kernel", f"FAILED: {why}" if why else "ok"] for name, why in result["checks"].items()]
     return f"{device_line(result['environment'])}\n{tabulate(rows, tablefmt='plain', disable_numparse=True)}"

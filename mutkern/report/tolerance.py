@@ -30,12 +30,9 @@ def errors(entries: Iterable[Entry | Original]) -> list[float]:
 def _window(problem: str, correct: Sequence[Entry | Original], faults: Sequence[Entry]) -> Window | None:
     """Finds the gap between the worst correct variant and the mildest fault that the inputs expose."""
     right = errors(entry for entry in correct if entry.problem == problem)
-    wrong = errors(
-        fault for fault in faults if fault.problem == problem and fault.exposed is Symptom.WRONG_VALUES
-    )
+    wrong = errors(f for f in faults if f.problem == problem and f.exposed is Symptom.WRONG_VALUES)
     if not right:
         return None
     low, high = max(right), min(wrong, default=UNBOUNDED)
-    return Window(
-        problem=problem, low=low, high=high, exists=low < high, overlap=sum(e <= low for e in wrong)
-    )
+    overlap = sum(error <= low for error in wrong)
+    return Window(problem=problem, low=low, high=high, exists=low < high, overlap=overlap)

@@ -36,9 +36,8 @@ def from_witness(problem: Problem, witness: Recipe) -> list[Recipe]:
     case = replace(witness.compact.last_call, schedule="ordinary", seed=0).with_fills(plain)
     usual = dict(ragged(problem).dims)
     # Keep the witness's sizes where they are special, and use sizes above one elsewhere.
-    special = {
-        n: size for n, size in case.dims if size != usual[n] and (problem.dims[n].tile or size > usual[n])
-    }
+    unusual = {name: size for name, size in case.dims if size != usual[name]}
+    special = {n: size for n, size in unusual.items() if problem.dims[n].tile or size > usual[n]}
     limit = max(moderate_work(problem), case.work)
     grown = shrunk_to(problem, case.with_dims(usual | special), limit, *special)
     widened = replace(case, dims=wide(problem).dims)

@@ -74,9 +74,7 @@ def case_source(problem: Problem, case: Recipe, limits: Mapping[str, Sequence[fl
         },
         "limits": {name: f"({', '.join(map(str, errors))})" for name, errors in limits.items()},
     }
-    lines = [
-        _table(f"        {key}=", table, ",") for key, table in tables.items() if table or key == "limits"
-    ]
+    lines = [_table(f"        {key}=", t, ",") for key, t in tables.items() if t or key == "limits"]
     others = {
         "misaligned": tuple(name for name, fill in fills if fill.layout == "offset"),
         "same_draw": tuple(name for name, fill in fills if fill.shared_draw),
@@ -95,9 +93,7 @@ def _values(problem: Problem, name: str, fill: TensorFill, shape: tuple[int, ...
         function, arguments = "mixed", {"axes": axes, "period": period}
     else:
         function, arguments = PATTERNS[fill.pattern].__name__, fill.arguments(shape)
-    given = [
-        f", {key}={value}" for key, value in arguments.items() if value != getattr(TensorFill, key, None)
-    ]
+    given = [f", {key}={v}" for key, v in arguments.items() if v != getattr(TensorFill, key, None)]
     exponent = math.log2(fill.scale)
     scale = f" * 2**{exponent:.0f}" if exponent.is_integer() else f" * {fill.scale!r}"
     return f"{function}(s{''.join(given)})" + scale * (fill.scale != 1) + _DITHER * fill.dither

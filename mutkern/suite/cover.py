@@ -59,9 +59,8 @@ def _greedy(rows: Sequence[Row], costs: Sequence[float], budget: int | None) -> 
     """Returns a quick answer, for the case that the solver runs out of time."""
     chosen, left = list[int](), list(rows)
     while left and len(chosen) != budget:
-        gains = [
-            sum(c in row for row in left) / (cost if budget is None else 1) for c, cost in enumerate(costs)
-        ]
+        prices = costs if budget is None else [1] * len(costs)
+        gains = [sum(column in row for row in left) / price for column, price in enumerate(prices)]
         chosen.append(gains.index(max(gains)))
         left = [row for row in left if chosen[-1] not in row]
     return chosen

@@ -40,9 +40,8 @@ def emit_checker(
 ) -> str:
     """Returns the text of a checker. `refilled` is the index of the input that it runs repeatedly."""
     problem = loaded.problem
-    cases = "".join(
-        f"{_wrapped(i.purpose, '    # ')}\n{case_source(problem, i.case, i.limits)},\n" for i in inputs
-    )
+    rows = ((_wrapped(i.purpose, "    # "), case_source(problem, i.case, i.limits)) for i in inputs)
+    cases = "".join(f"{comment}\n{source},\n" for comment, source in rows)
     table = f"CASES = [\n{cases}]\nREFILLED = {refilled}  # the case that is run again with new values"
     code = _assemble(loaded, table, {"check", "test_kernel", *["check_schedules"] * schedules})
     if schedules:

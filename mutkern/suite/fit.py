@@ -145,12 +145,10 @@ class Fit:
     def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Classification]:
         """Returns a few faults that these inputs miss. Faults that another input missed are tried first."""
         hard = {fault.mutant.id for fault in self._hard}
-        escaped = {
-            fault.mutant.id
-            for fault in self.faults
-            for case in self.cases
-            if (fault.mutant.program, case) in self.matrix.cells and not self.kills(case, fault)
-        }
+        tried = (
+            (f, c) for f in self.faults for c in self.cases if (f.mutant.program, c) in self.matrix.cells
+        )
+        escaped = {fault.mutant.id for fault, case in tried if not self.kills(case, fault)}
         others = [fault for fault in self.faults if fault.mutant.id not in hard]
         others.sort(key=lambda fault: fault.mutant.id not in escaped)
         survivors = []

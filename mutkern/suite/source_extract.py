@@ -162,11 +162,8 @@ def _lambdas_at(path: Path, function: FunctionType) -> list[ast.Lambda]:
     code = function.__code__
     places = {(line, column) for line, _, column, end in code.co_positions() if end}
     nodes = (node for node in ast.walk(ast.parse(_read(path))) if isinstance(node, ast.Lambda))
-    return [
-        node
-        for node in nodes
-        if node.lineno == code.co_firstlineno and (node.body.lineno, node.body.col_offset) in places
-    ]
+    on_line = (node for node in nodes if node.lineno == code.co_firstlineno)
+    return [node for node in on_line if (node.body.lineno, node.body.col_offset) in places]
 
 
 def _rename(text: str, names: Mapping[str, str]) -> str:

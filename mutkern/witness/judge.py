@@ -21,10 +21,9 @@ from mutkern.errors import MutkernError
 from mutkern.model import UNBOUNDED, Symptom
 from mutkern.ptx.syntax import PtxError
 from mutkern.witness import no_reference
-from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
-from mutkern.witness.observe import Observation, observe
+from mutkern.witness.observe import Inputs, Observation, observe
 from mutkern.witness.reference import describe_dims, expected_outputs
 
 MARGIN = 8.0

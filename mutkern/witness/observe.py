@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,10 +18,34 @@ from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
 from mutkern.model import UNBOUNDED, Symptom
 from mutkern.witness import measure, no_reference
-from mutkern.witness.history import make_earlier_calls
-from mutkern.witness.inputs import Inputs
 from mutkern.witness.measure import Errors
 from mutkern.witness.reference import comparable, widened
+
+_MOST_KEPT_BYTES = 2**27
+
+
+class Inputs:
+    """Builds the tensors of a recipe, and keeps recent ones, since most are tried on many variants."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._kept: collections.OrderedDict[Recipe, list[torch.Tensor]] = collections.OrderedDict()
+        self._bytes = 0
+
+    def pristine(self, recipe: Recipe) -> list[torch.Tensor]:
+        """Tensors that nobody may write to. Their gaps hold the recipe's poison."""
+        if recipe in self._kept:
+            self._kept.move_to_end(recipe)
+            return self._kept[recipe]
+        tensors = self._kept[recipe] = recipe.build(self.problem, gaps=POISONS[recipe.poison])
+        self._bytes += _size(tensors)
+        while self._bytes > _MOST_KEPT_BYTES:
+            self._bytes -= _size(self._kept.popitem(last=False)[1])
+        return tensors
+
+
+def _size(tensors: list[torch.Tensor]) -> int:
+    return sum(tensor.untyped_storage().nbytes() + 1024 for tensor in tensors)
 
 
 @dataclass(frozen=True)
@@ -56,7 +81,7 @@ def observe(
     inputs = [copy_of(x) for x in before]
     try:
         with runner.session():
-            make_earlier_calls(runner, problem, recipe, inputs)
+            _make_earlier_calls(runner, problem, recipe, inputs)
             result, trace = runner(inputs, run_options)
     except (KernelCrash, KernelHang) as error:
         return Observation(Symptom.CRASH if isinstance(error, KernelCrash) else Symptom.HANG, str(error))
@@ -144,3 +169,18 @@ def assess(
 def _as_bytes(output: torch.Tensor) -> torch.Tensor:
     """Returns a row of bytes for each element."""
     return output.reshape(-1, 1).view(torch.uint8)
+
+
+def _make_earlier_calls(runner: Runner, problem: Problem, recipe: Recipe, inputs: list[torch.Tensor]) -> None:
+    """Makes the calls that a witness has before the judged one. Afterwards `inputs` are as they were."""
+    values = [x.clone() for x in inputs] if recipe.history == "refilled" else []
+    for call in range(recipe.earlier_calls):
+        earlier = replace(recipe.last_call, seed=recipe.seed + 1 + call)
+        if recipe.history == "resized":
+            earlier = earlier.with_dims({name: dim.low for name, dim in problem.dims.items()})
+        arguments = earlier.build(problem)
+        if recipe.history == "refilled":
+            arguments = [x.copy_(other) for x, other in zip(inputs, arguments, strict=True)]
+        runner(arguments, RunOptions())
+    for x, own in zip(inputs, values, strict=False):
+        x.copy_(own)

@@ -94,9 +94,8 @@ class ClusterPool(Pool):
         needs = {"num_cpus": 1, "num_gpus": share, "scheduling_strategy": "SPREAD"}
         self._actors = [ray.remote(RayWorker).options(**needs).remote() for _ in range(self.size)]
         files = ray.put(file_transfer.pack(folders))
-        self._starting = {
-            actor.open.remote(files, str(Path.cwd()), set_up_node): actor for actor in self._actors
-        }
+        folder = str(Path.cwd())
+        self._starting = {actor.open.remote(files, folder, set_up_node): actor for actor in self._actors}
         while not self._idle:
             self.collect()
 

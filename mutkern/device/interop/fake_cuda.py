@@ -203,16 +203,13 @@ def _choose_by_caller(fake: Callable[..., Any], real: Callable[..., Any]) -> Cal
 @contextlib.contextmanager
 def fake_cuda() -> Iterator[None]:
     """A context in which external code sees one GPU, whose properties are those of the simulator."""
-    functions = {
-        name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in _fake_functions().items()
-    }
+    fakes = _fake_functions().items()
+    functions = {name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in fakes}
     classes = {name: type(name, (NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
     generator, from_numpy = _GeneratorType("Generator", (), {}), torch.from_numpy
     is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
-    with (
-        monkeypatches.torch_cuda(functions | classes, generator, lambda a: _mark_as_host(from_numpy(a))),
-        contextlib.nullcontext() if is_nested else CudaOnCpu(),
-    ):
+    patches = monkeypatches.torch_cuda(functions | classes, generator, lambda a: _mark_as_host(from_numpy(a)))
+    with patches, contextlib.nullcontext() if is_nested else CudaOnCpu():
         yield
 
 

@@ -34,11 +34,8 @@ _verified: set[Path] = set()
 
 def require_tools(is_simulated: bool) -> None:
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    present = {
-        "a GPU": not is_simulated,
-        "nvcc": shutil.which("nvcc") or Path(home, "bin", "nvcc").exists(),
-        "ninja": shutil.which("ninja"),
-    }
+    has_nvcc = shutil.which("nvcc") or Path(home, "bin", "nvcc").exists()
+    present = {"a GPU": not is_simulated, "nvcc": has_nvcc, "ninja": shutil.which("ninja")}
     if missing := [name for name, found in present.items() if not found]:
         raise MachineError(
             "a CUDA extension's host code needs a GPU, nvcc and ninja, and this run lacks "
@@ -90,13 +87,8 @@ def import_shared_object(path: Path) -> Any:
     return module
 
 
-LAUNCH_CALLBACK = ctypes.CFUNCTYPE(
-    ctypes.c_bool,
-    ctypes.c_char_p,
-    ctypes.POINTER(ctypes.c_uint),
-    ctypes.POINTER(ctypes.c_void_p),
-    ctypes.c_size_t,
-)
+_SIZES, _ARGUMENTS = ctypes.POINTER(ctypes.c_uint), ctypes.POINTER(ctypes.c_void_p)
+LAUNCH_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, _SIZES, _ARGUMENTS, ctypes.c_size_t)
 
 
 @functools.cache

@@ -35,14 +35,8 @@ def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(problem.reference, Reference):
         raise MutkernError("this checker takes only KernelBench problems; for others, use `kernelbench`")
     with monkeypatches.torch_mutkern_variant(kernel), real_or_fake_cuda():
-        result = eval_kernel_against_ref(
-            problem.reference.source,
-            SOLUTION,
-            SEED,
-            num_correct_trials=TRIALS,
-            device=torch.device("cuda", 0),
-        )
+        options = {"num_correct_trials": TRIALS, "device": torch.device("cuda", 0)}
+        result = eval_kernel_against_ref(problem.reference.source, SOLUTION, SEED, **options)
     notes = ("correctness_issue", "max_difference", "runtime_error", "compilation_error")
-    return result.correctness, "; ".join(
-        f"{key}: {result.metadata[key]}" for key in notes if key in result.metadata
-    )
+    message = "; ".join(f"{key}: {result.metadata[key]}" for key in notes if key in result.metadata)
+    return result.correctness, message

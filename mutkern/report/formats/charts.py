@@ -25,9 +25,8 @@ def on_tolerance_axis(tolerance: float) -> float:
 
 
 def line(curve: Sequence[Point], key: str, whole: int) -> str:
-    return " ".join(
-        f"{on_tolerance_axis(p.tolerance)},{100 - share(getattr(p, key), whole):.2f}" for p in curve
-    )
+    points = ((on_tolerance_axis(p.tolerance), 100 - share(getattr(p, key), whole)) for p in curve)
+    return " ".join(f"{x},{y:.2f}" for x, y in points)
 
 
 def span(tensor: TensorCoverage) -> tuple[float, float] | None:

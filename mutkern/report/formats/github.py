@@ -35,10 +35,8 @@ def workflow_commands(
 
 
 def _command(level: str, title: str, message: str, place: dict[str, str]) -> str:
-    properties = (
-        f"{key}={_escaped(value).replace(':', '%3A').replace(',', '%2C')}"
-        for key, value in (place | {"title": title}).items()
-    )
+    values = {key: _escaped(value) for key, value in (place | {"title": title}).items()}
+    properties = (f"{key}={text.replace(':', '%3A').replace(',', '%2C')}" for key, text in values.items())
     return f"::{level} {','.join(properties)}::{_escaped(message)}"
 
 

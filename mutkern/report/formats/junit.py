@@ -28,12 +28,8 @@ def render(report: Report) -> str:
     for name, members in suites.items():
         suite = ElementTree.SubElement(root, "testsuite", _attributes(name, members))
         for entry, element in members:
-            where = {
-                "classname": name,
-                "name": entry.id,
-                "file": text.path_of(report, entry),
-                "line": entry.line,
-            }
+            file = text.path_of(report, entry)
+            where = {"classname": name, "name": entry.id, "file": file, "line": entry.line}
             case = ElementTree.SubElement(suite, "testcase", {k: printable(str(v)) for k, v in where.items()})
             if element:
                 outcome = ElementTree.SubElement(case, element, message=printable(text.outcome(entry)))

@@ -42,37 +42,28 @@ def _audit(report: Report) -> list[str]:
     parts = [f"**{escaped(summary.headline(report))}**"]
     parts += map(escaped, summary.heading(report))
     parts.append(_table(*summary.family_table(report)))
-    parts += map(
-        escaped, [*summary.simulation_note(report), *summary.intervals_note(report), *advice.warnings(report)]
-    )
+    notes = [*summary.simulation_note(report), *summary.intervals_note(report), *advice.warnings(report)]
+    parts += map(escaped, notes)
     if findings := report.findings[:_MOST_FINDINGS]:
-        parts += [
-            "### Findings",
-            "\n".join(f"1. {escaped(f.text)} **Remedy:** {escaped(f.remedy)}" for f in findings),
-        ]
+        items = (f"1. {escaped(finding.text)} **Remedy:** {escaped(finding.remedy)}" for finding in findings)
+        parts += ["### Findings", "\n".join(items)]
     title, rows = advice.varying_verdicts(report)
     parts += [escaped(title), _table(advice.VARYING_HEADERS, rows) if rows else ""]
     for title, entries in summary.sections(report).items():
         rows = [[f"{e.file}:{e.line}", e.id, e.cause or "", text.change(e)] for e in entries[:_MOST_ROWS]]
-        parts += [
-            f"### {escaped(title)} ({len(entries)})",
-            _table(["where", "id", "cause", "change"], rows, "---"),
-        ]
+        table = _table(["where", "id", "cause", "change"], rows, "---")
+        parts += [f"### {escaped(title)} ({len(entries)})", table]
         parts += [f"report.html has the other {len(entries) - len(rows)}."] * (len(entries) > len(rows))
     return parts
 
 
 def _list(items: Iterable[str]) -> str:
     lines = [f"- {escaped(item)}" for item in items]
-    return "\n".join(
-        lines[:_MOST_ROWS] + [f"- and {len(lines) - _MOST_ROWS} more"] * (len(lines) > _MOST_ROWS)
-    )
+    rest = [f"- and {len(lines) - _MOST_ROWS} more"] if len(lines) > _MOST_ROWS else []
+    return "\n".join(lines[:_MOST_ROWS] + rest)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], alignment: str = "--:") -> str:
-    lines = [
-        [*map(escaped, headers)],
-        ["---", *[alignment] * (len(headers) - 1)],
-        *([*map(escaped, row)] for row in rows),
-    ]
+    rule = ["---", *[alignment] * (len(headers) - 1)]
+    lines = [[*map(escaped, headers)], rule, *([*map(escaped, row)] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

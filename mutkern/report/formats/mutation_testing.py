@@ -30,9 +30,8 @@ def render(report: Report) -> str:
         if (source := report.sources.get(mutant.file)) is None:
             raise MutkernError(f"this format needs the text of {mutant.file}, which the report lacks")
         language = "python" if mutant.file.endswith(".py") else "cuda"
-        file = files.setdefault(
-            text.path_of(report, mutant), {"language": language, "source": source, "mutants": []}
-        )
+        empty = {"language": language, "source": source, "mutants": []}
+        file = files.setdefault(text.path_of(report, mutant), empty)
         described = {"id": mutant.id, "mutatorName": mutant.rule, "status": _status(mutant, report)}
         described |= {"description": mutant.family, "statusReason": text.outcome(mutant)}
         file["mutants"].append(described | _edit(mutant, source.split("\n")))
@@ -73,7 +72,5 @@ def _edit(mutant: Entry, lines: list[str]) -> Json:
 def _position(source: str, offset: int) -> Json:
     """Turns an offset into a line and a column. The viewer counts columns in UTF-16, as JavaScript does."""
     start = source[source.rfind("\n", 0, offset) + 1 : offset]
-    return {
-        "line": source.count("\n", 0, offset) + 1,
-        "column": len(start.encode("utf-16-le", "replace")) // 2 + 1,
-    }
+    column = len(start.encode("utf-16-le", "replace")) // 2 + 1
+    return {"line": source.count("\n", 0, offset) + 1, "column": column}

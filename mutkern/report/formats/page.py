@@ -55,9 +55,8 @@ def render(report: Report | Comparison) -> Iterator[str]:
     style, script = (read_text(_TEMPLATES / name) for name in ("style.css", "script.js"))
     if isinstance(report, Comparison):
         ranked = sorted(report.checkers, key=lambda checker: -scores.overall(checker).detected)
-        return template("comparison.html").generate(
-            report=report, style=Markup(style), comparison=comparison, ranked=ranked
-        )
+        page = template("comparison.html")
+        return page.generate(report=report, style=Markup(style), comparison=comparison, ranked=ranked)
     return template("report.html").generate(
         report=report,
         style=Markup(style),
@@ -98,15 +97,12 @@ def _compact(value: object) -> str:
 
 def _weakest_families(report: Report) -> list[tuple[str, Counts]]:
     """Returns the three families with the lowest detection rates, among those that have survivors."""
-    weak = {
-        name: counts for name, counts in report.families.items() if counts.detected < counts.possible_faults
-    }
+    weak = {name: c for name, c in report.families.items() if c.detected < c.possible_faults}
     return sorted(weak.items(), key=lambda item: item[1].detected / item[1].possible_faults)[:3]
 
 
 def _worst_line(report: Report) -> tuple[str, int, int] | None:
     """Returns the file and line that has the most misses, and their number, unless no line has several."""
-    misses = collections.Counter(
-        (m.file, m.line) for m in report.mutants if m.status is Status.MISSED and m.family != "cheat"
-    )
+    missed = (m for m in report.mutants if m.status is Status.MISSED and m.family != "cheat")
+    misses = collections.Counter((mutant.file, mutant.line) for mutant in missed)
     return next(((file, line, number) for (file, line), number in misses.most_common(1) if number > 1), None)

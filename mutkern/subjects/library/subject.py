@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mutkern import cache
 from mutkern.audit.checker import Trial
-from mutkern.audit.subject import Subject
+from mutkern.audit.subject import Result, Subject
 from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
 from mutkern.device import Target
-from mutkern.files import PathLike
+from mutkern.files import Json, PathLike
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule_files import load_rules
 from mutkern.report.privacy import shown
@@ -67,3 +67,17 @@ class LibrarySubject(Subject):
         files = global_files | set(changes.edited_in([Path(self._corpus)] if self._corpus else []))
         culprit = changes.first_among(files - {self.root / name for name, _ in self.program.sources})
         return chosen if culprit else changes.touching(chosen), culprit
+
+
+def describe_replay(result: Result) -> Json:
+    """Gives the keys of a corpus's replay, with a row for the worst call of each function's output."""
+    differences = result.run.differences if result.run else ()
+    worst = {(d.function, d.output): d for d in sorted(differences, key=lambda d: d.severity)}
+    outputs = [
+        dict(zip(("index", "expected", "actual"), d.worst or (None, None, None), strict=True))
+        | {"name": f"{d.output or 'the call'} of {d.function}", "test": d.test, "symptom": d.symptom}
+        | {"error": None if d.symptom else d.severity, "noise": max(d.floors, default=None)}
+        for d in reversed(worst.values())
+    ]
+    judgement = result.classified.judgement
+    return {"detail": judgement.detail if judgement else "", "inputs": [], "outputs": outputs}
