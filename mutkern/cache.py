@@ -3,8 +3,6 @@
 An entry is found by a hash of everything that it depends on. It has a checksum, so damage is noticed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import functools

@@ -1,7 +1,5 @@
 """Keeps the cache within its size limit. Nothing is removed while a run may be reading it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """What has changed since a commit, according to git."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import os

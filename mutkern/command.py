@@ -1,7 +1,5 @@
 """A program of any kind as the checker."""
 
-from __future__ import annotations
-
 import os
 import re
 import select

@@ -1,7 +1,5 @@
 """Errors that the user can fix. The command line prints them without a traceback."""
 
-from __future__ import annotations
-
 import errno
 import traceback
 from pathlib import Path

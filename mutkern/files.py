@@ -1,7 +1,5 @@
 """Reads the user's files, writes files atomically, and finds the data that ships with the package."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """The vocabulary that every stage shares. The values of these enums are the words that reports store."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 
 FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")  # in the order that reports show

@@ -4,8 +4,6 @@ Each function returns a context manager that installs the caller's replacement, 
 when the block ends. tests/test_private_api.py checks that no other module patches these packages.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping

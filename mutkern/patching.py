@@ -3,8 +3,6 @@
 unittest.mock is not used, because it imports asyncio and inspects the objects that it patches.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

@@ -6,8 +6,6 @@ tests/test_private_api.py checks each one against the installed versions.
 Importing this module imports torch and Triton, so code that only reads reports must not import it.
 """
 
-from __future__ import annotations
-
 import random
 import sys
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Formats numbers, lists and value patterns for messages and reports."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Collection, Iterable, Sequence

@@ -1,7 +1,5 @@
 """What the functions share: checking arguments, and starting workers."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator

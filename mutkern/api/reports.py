@@ -1,7 +1,5 @@
 """The public functions that work on existing reports. None of them runs a kernel or imports torch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Runs some checkers on one subject, from the arguments of an audit to its reports."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Finds and reads the arrays that a checker passes: torch tensors, NumPy arrays or CuPy arrays."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import numbers

@@ -1,7 +1,5 @@
 """Finds out why a checker accepted a wrong answer, by handing it answers that are far more wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The one engine: a checker runs on the originals first, and then on every fault and control."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 

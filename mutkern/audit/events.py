@@ -1,7 +1,5 @@
 """What can happen while a checker runs. Every kind of checker reports its run as these events."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import io

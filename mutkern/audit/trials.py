@@ -1,7 +1,5 @@
 """Runs trials on the workers, and keeps their results in the resume log."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Any program as the checker. If it is a Python program, its kernels run on mutkern's device."""
 
-from __future__ import annotations
-
 import ast
 import atexit
 import contextlib

@@ -1,7 +1,5 @@
 """Gives every run of a checker the same start, in a worker that has run it before."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import os

@@ -1,7 +1,5 @@
 """A pytest run as the checker."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

@@ -1,7 +1,5 @@
 """The commands that run a user's checker or tests."""
 
-from __future__ import annotations
-
 import functools
 import re
 from pathlib import Path

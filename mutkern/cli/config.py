@@ -1,7 +1,5 @@
 """Defaults for the options, from [tool.mutkern] in the nearest pyproject.toml."""
 
-from __future__ import annotations
-
 import os
 import tomllib
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The options that name a library's files, its tests, or a command as the checker."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

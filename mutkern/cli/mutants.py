@@ -1,7 +1,5 @@
 """The commands that look at single mutants, of a corpus or of a library."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 from typing import Any

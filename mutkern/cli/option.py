@@ -1,7 +1,5 @@
 """The options that several commands have."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Callable, Iterable

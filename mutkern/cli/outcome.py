@@ -1,7 +1,5 @@
 """What `audit`, `merge` and `report` do with a report: print it, write other formats, and apply the gate."""
 
-from __future__ import annotations
-
 import functools
 import os
 import uuid

@@ -1,7 +1,5 @@
 """A bar for each stage on a terminal, and a line for each in a log. Both go to standard error."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterator

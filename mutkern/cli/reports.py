@@ -1,7 +1,5 @@
 """The commands that work on stored reports."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Compiles CUDA and Triton source to PTX. Neither compiler needs a GPU."""
 
-from __future__ import annotations
-
 import functools
 from importlib import metadata
 

@@ -1,7 +1,5 @@
 """Stops `triton.autotune` from timing configurations, so that a variant runs with its original's choice."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The compiled form of a kernel, which both compilers produce."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 Dim3 = tuple[int, int, int]

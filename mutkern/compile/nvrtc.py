@@ -1,7 +1,5 @@
 """Compiles CUDA C++ to PTX. Many mutants share one call of NVRTC, each in its own namespace."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import json

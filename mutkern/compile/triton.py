@@ -1,7 +1,5 @@
 """Intercepts `kernel[grid](...)` calls. Triton compiles the kernel to PTX, and a callback launches it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

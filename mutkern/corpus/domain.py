@@ -1,7 +1,5 @@
 """The legal domain: the sizes, values and layouts on which an implementation must be right."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 

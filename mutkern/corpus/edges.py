@@ -4,8 +4,6 @@ The witness search, suites and `mutkern.testing` all choose their inputs from th
 its own way, because their budgets differ: hundreds of inputs, a handful, and a few dozen.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

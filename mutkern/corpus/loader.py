@@ -1,7 +1,5 @@
 """Finds the problems of a corpus, and loads them."""
 
-from __future__ import annotations
-
 import ast
 import os
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Executes users' Python files so that one leaves nothing behind for the next."""
 
-from __future__ import annotations
-
 import contextlib
 import linecache
 import sys

@@ -1,7 +1,5 @@
 """Makes Python see other text in some files, without writing to them."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import io

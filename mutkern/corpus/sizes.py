@@ -1,7 +1,5 @@
 """Sizes written as formulas of a problem's dimensions, such as "N+1" or "cdiv(K,32)"."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import operator

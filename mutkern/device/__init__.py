@@ -1,7 +1,5 @@
 """The two devices that run PTX: a GPU, and a simulator for machines without one."""
 
-from __future__ import annotations
-
 import functools
 import platform
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Checks a launch against the kernel's parameters and CUDA's limits, and packs its arguments for a device."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import numbers

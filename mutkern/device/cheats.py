@@ -1,7 +1,5 @@
 """Runs a cheat, which is a wrapper around a correct implementation that tries to deceive a checker."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from types import ModuleType

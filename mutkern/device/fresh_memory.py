@@ -1,7 +1,5 @@
 """Fills the tensors that launch code allocates. Otherwise they could hold an earlier kernel's answer."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

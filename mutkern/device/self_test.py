@@ -1,7 +1,5 @@
 """A minimal kernel in each language, with which `mutkern doctor` checks that this machine can run kernels."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import torch

@@ -1,7 +1,5 @@
 """Reads and changes the integer constants at the top level of a file, where KernelBench keeps its sizes."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator, Mapping
 

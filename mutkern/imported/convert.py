@@ -1,7 +1,5 @@
 """Writes imported problems into the cache as an ordinary corpus, so that every command works on them."""
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import importlib

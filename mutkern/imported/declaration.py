@@ -1,7 +1,5 @@
 """Describes an imported problem as plain data, and builds a `Problem` from that."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

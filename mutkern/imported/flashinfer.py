@@ -1,7 +1,5 @@
 """Reads a FlashInfer-Bench data set: definitions/, solutions/ and workloads/."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Runs a FlashInfer-Bench definition and its solutions."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import json

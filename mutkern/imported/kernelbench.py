@@ -1,7 +1,5 @@
 """Reads KernelBench files: a problem defines `Model`, and each of its solutions `ModelNew`."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import re

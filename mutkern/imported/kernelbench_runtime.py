@@ -1,7 +1,5 @@
 """Runs a KernelBench problem and its solutions as the evaluator would."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The user's settings for a corpus in another benchmark's format."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Splits a CUDA file into host code and device code, and finds which functions a kernel uses."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ A guess only steers rules to the right sites. A wrong one yields a mutant that f
 finds no witness, and so stays out of every rate.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

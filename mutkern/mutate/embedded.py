@@ -1,7 +1,5 @@
 """Finds CUDA source in Python strings, as it is written for CuPy or `load_inline`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

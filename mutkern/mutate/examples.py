@@ -1,7 +1,5 @@
 """Applies a rule to its example, which is placed in a small kernel so that its names have types."""
 
-from __future__ import annotations
-
 import textwrap
 
 from mutkern.mutate.cuda import CudaSource

@@ -1,7 +1,5 @@
 """Applies every rule at every site of a problem's implementations."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import difflib

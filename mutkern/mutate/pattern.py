@@ -3,8 +3,6 @@
 `$S;` stands for a statement. A name that appears twice must match the same code, except `$_` and `$$_`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

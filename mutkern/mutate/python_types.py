@@ -4,8 +4,6 @@ Kernels declare no types, so the guess follows assignments from `tl.load`, `tl.a
 As with CUDA, it only steers rules to the right sites.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator
 

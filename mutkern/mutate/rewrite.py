@@ -1,7 +1,5 @@
 """Writes a replacement into the source, touching only the parts in which it differs from the pattern."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Callable, Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """A rule, and how one of its forms is applied to a source."""
 
-from __future__ import annotations
-
 import collections
 import fnmatch
 import functools

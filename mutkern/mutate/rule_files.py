@@ -1,7 +1,5 @@
 """Reads rules from TOML files: `<family>/<name>.toml`. docs/rules.md describes the format."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import os

@@ -1,7 +1,5 @@
 """Comments that keep rules away from a line: `// mutkern: skip drop-barrier, late-* -- the reason`."""
 
-from __future__ import annotations
-
 import fnmatch
 from collections.abc import Collection
 

@@ -6,8 +6,6 @@ continues. They accept everything that a GPU might allow, so these are left to t
 constant memory, bulk copies, and addresses outside the arena.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Extracts one kernel from a PTX module, and computes fingerprints that identify equal code."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import re

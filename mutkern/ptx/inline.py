@@ -1,7 +1,5 @@
 """Inlines every call in a kernel, for the simulator. The arguments of a call move to local memory."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Mapping

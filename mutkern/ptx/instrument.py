@@ -5,8 +5,6 @@ can delay warps. One global variable, the control block, sets all this at run ti
 once for both the witness search and the checker.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 from dataclasses import replace

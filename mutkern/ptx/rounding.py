@@ -4,8 +4,6 @@ A kernel that loads bfloat16, computes in float32 and rounds once to store is as
 One that rounds a value and then goes on computing with it has bfloat16 arithmetic.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 

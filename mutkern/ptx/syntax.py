@@ -1,7 +1,5 @@
 """Splits PTX into variables, functions and statements. Instructions stay text until a device needs more."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

@@ -1,7 +1,5 @@
 """The parts of an audit's summary that explain the score: findings, coverage, tolerance and warnings."""
 
-from __future__ import annotations
-
 import textwrap
 
 from tabulate import tabulate

@@ -1,7 +1,5 @@
 """Puts several checkers side by side, on the faults and controls that all of them have judged."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from msgspec import UNSET
@@ -37,8 +35,8 @@ def compare(
             )
         )
     why = "some checker has no verdict on it"
-    entries = (e.set_aside(Reason.NOT_IN_COMMON, why) if e.id in not_common else e for e in first.entries)
-    left_out = scores.left_out(entries)
+    shared = (e.set_aside(Reason.NOT_IN_COMMON, why) if e.id in not_common else e for e in first.entries)
+    left_out = scores.left_out(shared)
     hashes = {key: value for key, value in first.provenance.hashes.items() if key != "checker"}
     return Comparison(
         complete=all(report.complete for report in reports.values()),

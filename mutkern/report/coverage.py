@@ -1,7 +1,5 @@
 """Describes, for each dimension and tensor, what a checker reached and what is legal."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Sequence
 from typing import Any

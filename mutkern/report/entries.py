@@ -1,7 +1,5 @@
 """Turns the engine's results into the entries of a report."""
 
-from __future__ import annotations
-
 import functools
 import os
 import platform

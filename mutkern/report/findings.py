@@ -1,7 +1,5 @@
 """Groups the misses of a report by their cause, and says what to do about each group."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The gate: checks a report against thresholds, so that CI can fail a change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Confidence intervals: how far the detection rate of a sample may be from that of all mutants."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Sequence
 

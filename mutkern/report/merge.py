@@ -1,7 +1,5 @@
 """Joins the reports of shards into the report that one whole run would have given."""
 
-from __future__ import annotations
-
 import collections
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Statistics for a checker that rejects a kernel only in some of its runs."""
 
-from __future__ import annotations
-
 import math
 
 from mutkern.report.schema import Odds

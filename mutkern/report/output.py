@@ -1,7 +1,5 @@
 """Writes reports to their folder."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path

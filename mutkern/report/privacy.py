@@ -1,7 +1,5 @@
 """Keeps absolute paths out of a report, because they often contain a user's name."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

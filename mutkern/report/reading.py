@@ -1,7 +1,5 @@
 """Opens a stored report, which may be damaged, untrusted or old. It is only ever parsed as JSON."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from pathlib import Path

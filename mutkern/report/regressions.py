@@ -1,7 +1,5 @@
 """Compares a report with its baseline, which is an earlier report of the same checker."""
 
-from __future__ import annotations
-
 import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass

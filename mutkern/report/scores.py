@@ -1,7 +1,5 @@
 """Computes everything in a report that follows from its entries. An audit and a merge both end here."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable, Sequence
 

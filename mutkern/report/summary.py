@@ -1,7 +1,5 @@
 """The summary of an audit as plain text. The page and the Markdown take their sentences from here too."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tabulate import tabulate

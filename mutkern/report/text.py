@@ -3,8 +3,6 @@
 The functions for those commands take the dicts that the public API returns.
 """
 
-from __future__ import annotations
-
 import collections
 import os
 import posixpath

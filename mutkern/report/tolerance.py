@@ -1,7 +1,5 @@
 """The tolerance curve: what other tolerances would have made of the outputs that a checker saw."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from mutkern.model import UNBOUNDED, Symptom

@@ -1,7 +1,5 @@
 """One problem's suite: fitted to some faults and controls, written out, and audited on the others."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

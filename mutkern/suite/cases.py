@@ -1,7 +1,5 @@
 """The candidate inputs of a suite. Each is a recipe, which the checker draws with torch's generator."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Generates the parts of a checker that differ between problems: the signature and the test cases."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Weighted set cover and maximum coverage, solved exactly where time allows."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

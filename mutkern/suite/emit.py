@@ -1,7 +1,5 @@
 """Writes a standalone checker: the problem's reference, a suite's inputs, and the code that runs them."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import sys

@@ -1,7 +1,5 @@
 """The extremes of the legal domain that an input reaches. Of two equal suites, the one with more wins."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 

@@ -5,8 +5,6 @@ are known, try that solution on the others, and measure the rows of those that s
 optimal for some of the faults and detects the rest is optimal for all of them.
 """
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Sequence

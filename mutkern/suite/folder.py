@@ -1,7 +1,5 @@
 """Where emitted checkers go: one file, or a folder for each problem and a file that picks among them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

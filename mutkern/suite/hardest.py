@@ -3,8 +3,6 @@
 Fault A subsumes fault B if the inputs that detect A are a strict subset of those that detect B.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from mutkern.corpus.recipe import Recipe

@@ -3,8 +3,6 @@
 A worker measures each cell with the same code that the emitted checker will hold.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import math

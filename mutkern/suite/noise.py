@@ -1,7 +1,5 @@
 """The rounding noise of correct variants on each candidate input, from which a checker's limits follow."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence

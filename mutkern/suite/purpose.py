@@ -1,7 +1,5 @@
 """Writes the comment that explains one input of an emitted checker."""
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Copies top-level definitions out of Python files, together with the definitions that they use."""
 
-from __future__ import annotations
-
 import ast
 import io
 import linecache

@@ -1,7 +1,5 @@
 """Compares outputs with the float64 reference. The limits follow from the precision policy and the input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Detects a kernel's stray writes, unwritten outputs and changes to its inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

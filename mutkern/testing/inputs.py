@@ -1,7 +1,5 @@
 """Legal inputs at the edges of a problem's domain, chosen from its declaration alone."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace

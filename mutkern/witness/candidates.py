@@ -1,7 +1,5 @@
 """The inputs that the witness search tries: a list shared by all mutants, then variations of the best one."""
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Sorts the mutants of declared problems into faults, controls, and those that are outside the rates."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Collection, Iterable, Sequence

@@ -1,7 +1,5 @@
 """The jobs that workers do to classify mutants: compile them, replay a witness, and search for one."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -1,7 +1,5 @@
 """Compiles variants without running them, and names each by its compiled code."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections.abc import Sequence

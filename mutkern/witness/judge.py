@@ -1,7 +1,5 @@
 """Decides whether a variant is wrong on an input, against how much correct variants err on inputs like it."""
 
-from __future__ import annotations
-
 import functools
 import json
 import math

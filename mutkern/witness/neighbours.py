@@ -5,8 +5,6 @@ tile may be nearly empty, or the multiples of a constant may be exact. The searc
 the originals were lucky, so noise that is measured on that input alone would be too low.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ That is the case for a library, and for a problem with `reference=None`. The err
 but the original's answer has been rounded, and has an error of its own that nobody can measure.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import torch

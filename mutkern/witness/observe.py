@@ -1,7 +1,5 @@
 """Runs a variant on one input with every instrument on, and measures it against the reference."""
 
-from __future__ import annotations
-
 import collections
 import hashlib
 from collections.abc import Sequence

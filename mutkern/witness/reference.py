@@ -1,7 +1,5 @@
 """What the outputs should be, according to the problem's float64 reference."""
 
-from __future__ import annotations
-
 import torch
 
 from mutkern.corpus.domain import Tensor

@@ -1,7 +1,5 @@
 """Expected against actual on one input, for a person to read. Nothing is taken from the cache of rulings."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 from typing import Any

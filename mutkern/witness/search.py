@@ -1,7 +1,5 @@
 """Looks for an input on which one variant is wrong."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 

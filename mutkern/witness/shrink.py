@@ -1,7 +1,5 @@
 """Makes a witness as small and plain as it can be while it shows the same symptom."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

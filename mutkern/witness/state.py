@@ -1,7 +1,5 @@
 """What the controller knows of one problem's mutants, from its stored witnesses and from searches."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Sequence

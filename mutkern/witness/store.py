@@ -4,8 +4,6 @@ A search writes each result to the journal at once, so it can be resumed and an 
 to change the corpus. `mutkern witness` then moves the journal into the file.
 """
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections.abc import Callable, Collection, Mapping

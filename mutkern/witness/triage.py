@@ -1,7 +1,5 @@
 """Finds the mutants that are not worth running: unviable, equivalent to the original, or duplicates."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Mapping, Sequence
 

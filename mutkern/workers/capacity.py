@@ -1,7 +1,5 @@
 """Chooses the number of workers from this machine's cores and memory."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

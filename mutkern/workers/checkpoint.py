@@ -4,8 +4,6 @@ For example, an illegal memory access destroys the CUDA context. The job then st
 a new worker, and takes the results of the runs that it has already done from its checkpoint.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar

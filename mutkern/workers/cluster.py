@@ -1,7 +1,5 @@
 """Runs workers on a Ray cluster. If a node is lost, its jobs run again on another node."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """Copies folders to a machine that shares no disk with the controller, and translates paths in messages."""
 
-from __future__ import annotations
-
 import io
 import os
 import pickle

@@ -4,8 +4,6 @@ The server imports torch once and never touches CUDA, so replacing a worker afte
 fork instead of an import. Unlike multiprocessing's fork server, it does not run the user's main script again.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import gc

@@ -1,7 +1,5 @@
 """Runs workers on this machine. A worker that dies, hangs, leaks or becomes unusable is replaced."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

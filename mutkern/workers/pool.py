@@ -1,7 +1,5 @@
 """The interface of a pool of workers, and the scheduling that local and Ray pools share."""
 
-from __future__ import annotations
-
 import abc
 import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence

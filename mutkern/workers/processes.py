@@ -1,7 +1,5 @@
 """Kills processes and waits for them, since a killed process keeps its memory for some time."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Collection

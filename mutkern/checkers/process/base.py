@@ -1,7 +1,5 @@
 """What the checkers that run in a process of their own have in common."""
 
-from __future__ import annotations
-
 import abc
 from pathlib import Path
 

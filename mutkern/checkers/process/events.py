@@ -1,7 +1,5 @@
 """The events that only a checker in a process of its own reports. Most come from a `Task.TRACE`."""
 
-from __future__ import annotations
-
 from mutkern.audit.events import Event
 
 

@@ -1,7 +1,5 @@
 """Every trial imports the library anew. What that computes goes to the cache, not the user's folders."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import inspect

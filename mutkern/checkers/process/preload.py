@@ -1,7 +1,5 @@
 """Does once, in the process that forks the trials, what each of them would spend seconds on."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

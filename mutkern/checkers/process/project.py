@@ -1,7 +1,5 @@
 """Tells the files of the code under test from those of its tests and of other packages."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 from dataclasses import dataclass

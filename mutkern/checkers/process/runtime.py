@@ -1,7 +1,5 @@
 """Surrounds the user's code in a checker's process with the mutated text, the device and the recorder."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools

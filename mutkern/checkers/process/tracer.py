@@ -1,7 +1,5 @@
 """Finds the calls that tests make into the library, however they came by the function."""
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import inspect

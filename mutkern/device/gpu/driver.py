@@ -1,7 +1,5 @@
 """Helpers for the CUDA driver API, which raise errors where the driver returns them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Assembles instrumented PTX for this machine's GPU, and launches it."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math

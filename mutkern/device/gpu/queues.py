@@ -5,8 +5,6 @@ a library's tests. A context with one queue starts faster (docs/devices.md has t
 share a queue run in order, which hides their races.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Distinguishes a deadlocked kernel from a stalled GPU, which says nothing about the kernel."""
 
-from __future__ import annotations
-
 import time
 
 from cuda.bindings import driver as cu

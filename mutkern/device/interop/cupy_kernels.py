@@ -1,7 +1,5 @@
 """Routes CuPy's `RawKernel` and `RawModule` to a runner."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import ctypes

@@ -1,7 +1,5 @@
 """Runs C++ extensions. nvcc builds the host code once, and NVRTC compiles each variant's kernels."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """A fake CuPy for the simulator, which is NumPy under CuPy's names. The real one cannot run without a GPU."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec

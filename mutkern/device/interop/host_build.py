@@ -1,7 +1,5 @@
 """Builds the host code of a C++ extension once with nvcc, with empty kernels and a hook on each launch."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import importlib.util

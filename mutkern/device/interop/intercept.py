@@ -1,7 +1,5 @@
 """Gives external code the CUDA that it expects, and sends the kernels that it launches to a runner."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any

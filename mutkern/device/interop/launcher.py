@@ -1,7 +1,5 @@
 """Helpers for launches whose arguments are raw bytes and addresses, as they are from CuPy and C++."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checks every address against the region table before the host's memory is touched."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

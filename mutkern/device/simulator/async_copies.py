@@ -1,7 +1,5 @@
 """The queue of a warp's cp.async copies, from their issue until they land (arrive) in shared memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba import njit

@@ -1,7 +1,5 @@
 """Floating-point formats, and exact rounding into them in every mode."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

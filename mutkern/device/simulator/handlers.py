@@ -1,7 +1,5 @@
 """Compiles each form of an instruction (opcode and operand kinds) to machine code, which is cached."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any

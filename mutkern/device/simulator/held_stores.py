@@ -4,8 +4,6 @@ The memory model allows this, and it reveals a missing `__threadfence`. A store 
 undone when its block ends, and is made again when the launch ends.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba import njit, types

@@ -1,7 +1,5 @@
 """The interface through which the definition of an instruction reads its modifiers and operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeAlias
 

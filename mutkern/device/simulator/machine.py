@@ -1,7 +1,5 @@
 """The simulator as a device: lays out memory for a launch, runs it, and reports how it ended."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

@@ -5,8 +5,6 @@ behind goes next. In the others, blocks run one after another and each warp runs
 The shuffled one also keeps diverged lanes apart, and hides stores that no fence has published.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

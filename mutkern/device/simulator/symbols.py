@@ -1,7 +1,5 @@
 """Gives a kernel's parameters and variables their addresses."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass, field
 

@@ -6,8 +6,6 @@ at the highest row runs for as long as it can. Warp instructions and barriers ho
 have arrived.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba import njit, types

@@ -1,7 +1,5 @@
 """An SVG badge with the detection rate."""
 
-from __future__ import annotations
-
 from mutkern.report import scores, summary
 from mutkern.report.formats.page import template
 from mutkern.report.schema import Report

@@ -1,7 +1,5 @@
 """Computes positions in the page's charts, in percent of the width or height. The templates draw them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

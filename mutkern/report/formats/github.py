@@ -1,7 +1,5 @@
 """Annotations for GitHub Actions."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Iterator
 

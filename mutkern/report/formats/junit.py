@@ -1,7 +1,5 @@
 """JUnit XML: a test for each variant, which fails if the checker got it wrong."""
 
-from __future__ import annotations
-
 import collections
 from xml.etree import ElementTree
 

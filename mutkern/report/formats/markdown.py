@@ -1,7 +1,5 @@
 """A report in GitHub's Markdown, short enough for a step summary or a comment."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

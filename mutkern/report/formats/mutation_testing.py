@@ -3,8 +3,6 @@
 The viewer's score is the detection rate, or its lower end if it is a range. The format cannot hold controls.
 """
 
-from __future__ import annotations
-
 import json
 import re
 

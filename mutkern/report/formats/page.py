@@ -1,7 +1,5 @@
 """One HTML file that needs nothing else. The templates escape all text, and the script sets only text."""
 
-from __future__ import annotations
-
 import base64
 import collections
 import functools

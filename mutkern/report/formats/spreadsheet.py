@@ -1,7 +1,5 @@
 """CSV, with a row for each variant."""
 
-from __future__ import annotations
-
 import csv
 import io
 

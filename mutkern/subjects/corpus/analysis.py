@@ -1,7 +1,5 @@
 """Measures how wrong a variant's answers to a checker were, whatever the checker made of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Moves a checker's input towards a fault's witness, to find what the checker's inputs lack."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Records a checker's calls of a declared problem. This runs in the checker's process."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field

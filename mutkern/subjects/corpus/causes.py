@@ -1,7 +1,5 @@
 """Finds by experiment why a checker missed one fault of a declared problem. This is a worker's job."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 

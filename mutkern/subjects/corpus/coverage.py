@@ -1,7 +1,5 @@
 """Measures the inputs of one call against a problem's legal domain."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The inputs that a checker passed to a declared problem, in a form that workers can share."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Turns the recorded calls of one trial into an error, a symptom and, for a miss, a cause."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """A corpus as the subject. Its problems declare their legal inputs, so each fault has a stored witness."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Iterable, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs the tests on the unchanged library, to learn which pass and what each of them reaches."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar

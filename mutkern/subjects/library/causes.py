@@ -1,7 +1,5 @@
 """Finds by experiment why a library's tests passed although a variant was wrong in their own calls."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Drafts a problem for each function that the tests call, from the calls themselves."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import json

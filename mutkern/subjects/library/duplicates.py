@@ -1,7 +1,5 @@
 """Finds the variants of a library that launch the same code as one another in every test."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Collection, Sequence
 from dataclasses import replace

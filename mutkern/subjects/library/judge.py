@@ -1,7 +1,5 @@
 """Decides whether a variant is wrong on the tests' own calls, with the original as the reference."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

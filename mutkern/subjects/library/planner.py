@@ -1,7 +1,5 @@
 """A library's side of an audit. Its variants are judged after the tests have run, from the tests' calls."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Works out how precisely the unchanged library computes each output, which sets the floor of its noise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

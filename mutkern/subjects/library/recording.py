@@ -1,7 +1,5 @@
 """Stores the original's answer to each call that the tests make, and compares a variant's with it."""
 
-from __future__ import annotations
-
 import collections
 import pickle
 from collections.abc import Mapping

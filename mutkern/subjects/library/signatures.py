@@ -1,7 +1,5 @@
 """Describes the calls that a library's tests make, well enough to draft a problem from them."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Reads the files of a library that are to be mutated, and finds their kernels and mutants."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import os

@@ -1,7 +1,5 @@
 """A library as the subject. It declares no legal inputs, so those of its tests stand in for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

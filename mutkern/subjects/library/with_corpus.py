@@ -1,7 +1,5 @@
 """Gives the survivors that the tests' own calls leave undecided to the search of a declared problem."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Sequence
 from dataclasses import replace

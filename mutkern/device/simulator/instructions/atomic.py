@@ -1,7 +1,5 @@
 """The instructions atom and red. The lanes of a warp update memory one at a time, from the lowest up."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Moves, truth tables, shifts and bit fields."""
 
-from __future__ import annotations
-
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.lanes import U32, U64, Lanes, Type, where
 

@@ -1,7 +1,5 @@
 """Comparison and selection."""
 
-from __future__ import annotations
-
 import math
 
 from mutkern.device.simulator.formats import FORMATS

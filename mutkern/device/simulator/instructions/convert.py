@@ -1,7 +1,5 @@
 """cvt: conversions between integer and floating-point types."""
 
-from __future__ import annotations
-
 from mutkern.device.simulator.formats import DOUBLE, FORMATS, ROUNDERS, SINGLE, TENSOR_FLOAT, sum_for_rounding
 from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
 from mutkern.device.simulator.instructions.floating import saturate

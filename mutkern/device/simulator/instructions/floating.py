@@ -3,8 +3,6 @@
 An approximate instruction gives the correctly rounded result, a few ulp at most from a GPU's.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

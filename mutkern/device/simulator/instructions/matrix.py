@@ -3,8 +3,6 @@
 A row of a fragment lies in four neighbouring lanes, with as many elements in each as fit 32 bits.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """Loads and stores."""
 
-from __future__ import annotations
-
 from mutkern.device.simulator import layout
 from mutkern.device.simulator.access import ABSOLUTE_SPACES, SPACE_REGIONS, checked_access, gather, scatter
 from mutkern.device.simulator.instruction import Instruction, defines

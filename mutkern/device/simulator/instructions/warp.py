@@ -1,7 +1,5 @@
 """Exchanges between the lanes of a warp. The scheduler gathers the member lanes before these run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from mutkern.device.simulator.access import gather
