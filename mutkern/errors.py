@@ -1,6 +1,7 @@
 """Errors that the user can fix. The command line prints them without a traceback."""
 
 import errno
+import re
 import traceback
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def describe(error: BaseException, path: Path | None = None) -> str:
     """Describes an exception from the user's code in one line, starting with its place in `path`."""
     if isinstance(error, SyntaxError):
         return f"{error.filename or path}:{error.lineno}: syntax error: {error.msg}"
-    message = " ".join(str(error)[:4000].split())[:400]
+    # An object's address differs in each process, and would make two reports of one audit differ.
+    message = " ".join(re.sub(r" at 0x[0-9a-f]+>", ">", str(error)[:4000]).split())[:400]
     if not isinstance(error, MutkernError):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__
     if path is None:
