@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from click.testing import CliRunner
 
+from mutkern.cli import main
 from mutkern.report.text import one_line_diff
 from mutkern.words import rate
 
@@ -96,6 +98,13 @@ def test_list_show_and_replay_tell_of_the_same_mutant(command, tmp_path):
     saved = torch.load(tmp_path / "tensors.pt")
     assert saved["inputs"]["g"].shape == (1, 19, 1, 16)
     assert saved["expected"]["o"].isfinite().all() and saved["actual"]["o"].isnan().any()
+
+
+def test_an_internal_error_is_not_taken_for_a_failed_gate(monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("mutkern.mutate.rule_files.load_rules", lambda folders: 1 / 0)
+    result = CliRunner().invoke(main, ["rules"])
+    assert result.exit_code == 70 and "ZeroDivisionError" in result.stderr
 
 
 def test_rules_as_json(command):

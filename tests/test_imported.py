@@ -263,10 +263,25 @@ def test_a_commands_output_may_be_huge_and_its_children_may_outlive_it():
         ("true {solution}", 3, "never calls the kernel"),
     ],
 )
-def test_a_command_that_cannot_give_a_score_is_an_error(template, code, message):
+def test_a_command_that_cannot_give_a_score_is_an_error(template, code, message, device):
     with pytest.raises(mutkern.MutkernError, match=message) as caught:
-        mutkern.run_audit(Command(template), ROOT / "examples" / "softmax", sample=1, device="cpu")
+        mutkern.run_audit(Command(template), ROOT / "examples" / "softmax", sample=1, device=device)
     assert caught.value.exit_code == code
+
+
+@pytest.mark.gpu
+def test_a_command_whose_kernels_cannot_be_seen_must_repeat_its_rejection(write, tmp_path):
+    # Without mutkern's PYTHONPATH, the harness runs its kernels by itself. The script fails once by chance.
+    script = f"""
+        if ! grep -q tl.maximum "$2" && mkdir {tmp_path}/failed; then exit 1; fi
+        exec env -u PYTHONPATH {HARNESS.format(problem='"$1"', solution='"$2"')}
+        """
+    command = Command(f"sh {write('harness.sh', script)} {{problem}} {{solution}}")
+    rules = ["drop-activation", "swapped-difference", "minus-for-plus"]
+    report = mutkern.run_audit(command, gated(), rule=rules, device="cuda")
+    found = {(mutant["rule"], mutant["status"]) for mutant in report["mutants"]}
+    assert found == {("drop-activation", "missed"), ("minus-for-plus", "detected")}
+    assert (tmp_path / "failed").exists()
 
 
 def test_checkers_are_compared_on_one_denominator(command, softmax, write, tmp_path):
