@@ -38,7 +38,7 @@ def test_two_runs_share_a_cache_and_whatever_is_damaged_in_it_is_rebuilt(request
 
     assert run("a", "b") == [wanted, wanted]
     files, generator = sorted(path for path in folder.rglob("*") if path.is_file()), random.Random(0)
-    assert {"triton", "nvrtc", "numba", "rulings", "causes"} <= {
+    assert {"triton", "nvrtc", "numba", "judgements", "causes"} <= {
         path.name for path in cache.place().iterdir()
     }
     for path in files:

@@ -27,7 +27,7 @@ CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"
         ("def check(): pass", 2, "checker.py: check() must take (kernel) or (kernel, problem)"),
         (CALLS + "    return 0.003", 2, "checker.py: check() returned 0.003"),
         (CALLS + "    exit()", 2, "checker.py: check() called exit()"),
-        ("def check(kernel): return True", 3, "checker.py: check() never calls the kernel"),
+        ("def check(kernel): return True", 3, "checker.py: it never calls the kernel"),
         (CALLS + "    return False, 'too far off'", 3, "rejects every correct implementation (too far off)"),
         (
             CALLS.replace("8)", "8).half()"),

@@ -122,8 +122,10 @@ def test_each_mutant_gets_the_same_verdict(write, monkeypatch, device, kind):
     for family, counts in corpus["families"].items():
         assert counts.items() <= library["families"][family].items()
     by_rule = {rule: verdict for (rule, _), verdict in verdicts(library).items()}
-    assert {status for status, _ in by_rule.values()} >= {"detected", "missed", "undecided", "accepted"}
+    assert {status for status, _ in by_rule.values()} >= {"detected", "missed", "accepted"}
     # An error of half a percent in the scale changes a few elements of the mask.
     assert by_rule["sample-variance"] == ("missed", "tolerance")
+    # Its error is 5e-6, which only float32 outputs can show.
+    assert by_rule["drop-epsilon"][0] == ("missed" if kind == "float32" else "undecided")
     if kind != "mask":
         assert by_rule["gain-error"] == ("missed", "tolerance")
