@@ -244,6 +244,7 @@ def test_the_command_gates_on_the_lower_end_and_leaves_no_trace_even_if_interrup
         "HOME": str(home),
         "TRITON_CACHE_DIR": str(home / "triton"),
         "PYTHONDONTWRITEBYTECODE": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "",
     }
     words = [
         sys.executable,
