@@ -13,7 +13,7 @@ from mutkern.mutate.mutants import Mutant
 
 
 class Changes:
-    """Between the working tree and the commit at which HEAD left `ref`, as a pull request shows them."""
+    """The changes in the working tree since HEAD branched from `ref`, as a pull request shows them."""
 
     def __init__(self, ref: str) -> None:
         self.ref = ref
@@ -29,7 +29,7 @@ class Changes:
         self._lines = functools.cache(self._changed_lines)
 
     def first_among(self, files: Iterable[Path]) -> Path | None:
-        """A file that git cannot vouch for counts as changed, unless it is installed."""
+        """Finds the first changed file. One that git does not track counts, unless it is installed."""
         for file in sorted(path.resolve() for path in files):
             is_bundled = not file.is_relative_to(self._root) and any(map(file.is_relative_to, _bundled()))
             is_shipped = is_bundled or is_installed(file)
@@ -39,7 +39,7 @@ class Changes:
 
     @property
     def edited_settings(self) -> list[Path]:
-        """They may name another checker, or fewer tests, though no file of those has changed."""
+        """The edited files of settings. They may name another checker, or fewer tests."""
         return [p for p in self._edited if p.name == "pyproject.toml" and Path.cwd().is_relative_to(p.parent)]
 
     def edited_in(self, folders: Iterable[Path]) -> list[Path]:

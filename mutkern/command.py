@@ -62,7 +62,7 @@ def named_files(command: Command) -> list[Path]:
 def execute(
     command: Command, files: Mapping[str, Path], environment: Mapping[str, str]
 ) -> tuple[int, bool, str]:
-    """Its exit code, whether it accepts the kernel, and its last line. The output is never held whole."""
+    """Runs the command. Returns its exit code, whether it accepts the kernel, and its last line."""
     words, found, last = command_line(command, files), set[str](), ""
     try:
         process = subprocess.Popen(

@@ -64,7 +64,7 @@ class Catalogue:
         return select(self.mutants, self.rules, families, globs, sample, seed, stratify)
 
     def by_problem(self, chosen: list[Mutant]) -> list[tuple[LoadedProblem, list[Mutant], list[Mutant]]]:
-        """Each problem that has any of `chosen`, with all its mutants and with those."""
+        """Lists each problem that has any of `chosen`, with all its mutants and with the chosen ones."""
         if not chosen:
             raise MutkernError(f"{self.root}: no mutants of these families and rules")
         own = by_problem(chosen)

@@ -104,7 +104,7 @@ def test_a_new_false_kill_and_another_device_fail(weak_report):
     assert "from another device" in failures(weak_report, baseline=on_gpu)[0]
 
 
-def test_a_checker_cannot_pass_by_ducking_an_implementation(write, tmp_path, cli):
+def test_a_checker_cannot_pass_by_rejecting_an_implementation(write, tmp_path, cli):
     text = "import torch\ndef check(kernel, original):\n    x = torch.randn(3, 200)\n    y = original(x)\n"
     checker = write("checker.py", text + "    return torch.allclose(kernel(x), y)")
     words = [
@@ -133,10 +133,10 @@ def test_a_checker_cannot_pass_by_ducking_an_implementation(write, tmp_path, cli
 def test_nor_can_it_in_a_comparison(write, answer, verb):
     text = "import torch\ndef check(kernel, original):\n    x = torch.randn(3, 200)\n"
     text += f"    if original(torch.full((1, 1), -3.3e38)).isnan(): return {answer}\n"
-    checker = write("ducks.py", f"{text}    return torch.allclose(kernel(x), original(x))")
+    checker = write("picky.py", f"{text}    return torch.allclose(kernel(x), original(x))")
     options = {"rule": "wrong-exp-base", "device": "cpu", "explain": False}
     comparison = mutkern.compare_checkers(["kernelbench", checker], SOFTMAX, **options)
-    complaint = f"ducks: the checker {verb} the correct block.py, which leaves 2 faults unjudged"
+    complaint = f"picky: the checker {verb} the correct block.py, which leaves 2 faults unjudged"
     assert failures(comparison, min_detection=100) == [complaint]
     assert complaint in failures(comparison, max_false_kills=100)
 

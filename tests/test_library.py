@@ -227,7 +227,9 @@ def test_cuda_in_a_string_and_in_a_file_is_mutated_through_cupy(example, device)
     found = {(m["file"], m["line"], m["rule"]): m["status"] for m in report["mutants"]}
     assert found["blas.py", 12, "drop-term"] == "detected"
     assert found["blas.py", 12, "drop-guard"] == found["row_sum.cu", 5, "half-accumulator"] == "missed"
-    assert found["row_sum.cu", 8, "drop-barrier"] in {"cpu": ["missed"], "cuda": ["missed", "detected"]}[device]
+    assert (
+        found["row_sum.cu", 8, "drop-barrier"] in {"cpu": ["missed"], "cuda": ["missed", "detected"]}[device]
+    )
     assert {m["language"] for m in report["mutants"]} == {"cuda"} and snapshot(folder) == before
 
 

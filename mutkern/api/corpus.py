@@ -62,7 +62,7 @@ def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:
 
 
 def inspect_cache(*, clear: bool = False) -> Json:
-    """Its `folder`, and the `bytes` that it holds and may hold. With `clear`, it is emptied first."""
+    """Returns the cache's `folder`, `bytes` and `limit`. With `clear`, it is emptied first."""
     limit = cache_size.limit()
     if clear:
         cache_size.clear()

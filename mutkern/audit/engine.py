@@ -90,7 +90,7 @@ class Audit:
         return concluded
 
     def _seeds(self, classified: Classification) -> list[int]:
-        """On a seed at which the checker rejects the original, it would seem to detect every fault."""
+        """Picks a variant's seeds. With one that fails the original, every fault would seem detected."""
         original = self.planner.original_of(classified.mutant)
         usable = list(original.runs) if classified.mutant.benign else original.accepted_seeds
         return usable[: self._trials.repeats]

@@ -64,7 +64,7 @@ class OriginalTooLarge(Exception):
 
 @dataclass
 class Trials:
-    """One checker, with the settings of its audit."""
+    """Runs the trials of one checker, with the settings of its audit."""
 
     pool: Pool
     checker: Checker
@@ -141,7 +141,7 @@ def run_trial(checker: Checker, trial: Trial) -> tuple[Run, Events]:
 
 
 def launched_code(events: Events) -> dict[str, str]:
-    """For each launch, by its scope and number, a fingerprint of its PTX."""
+    """Maps each launch, named by its scope and number, to a fingerprint of its PTX."""
     launches = events.by_scope(KernelLaunched)
     return {f"{scope} {launch.number}": launch.code for scope in launches for launch in launches[scope]}
 

@@ -52,7 +52,7 @@ class CommandChecker(ProcessChecker):
         return named_files(self._command)
 
     def run(self, trial: Trial) -> Events:
-        """On a GPU, a command may run its kernels where mutkern cannot see them, as in another Python."""
+        """Also runs it a second time on a GPU, if it launches its kernels where mutkern cannot see them."""
         events = super().run(trial)
         if trial.target.device == "cpu" or not trial.context or trial.is_observed or events.of(VariantCalled):
             return events

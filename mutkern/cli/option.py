@@ -147,7 +147,7 @@ def selection(function: Function, needs_corpus: bool = True) -> Function:
 
 
 def folder(corpus: str | Imported) -> Path:
-    """That the files in a report are named from."""
+    """Returns the folder that the files in a report are named from."""
     path = Path(corpus.path if isinstance(corpus, Imported) else corpus)
     return path.parent if path.is_file() else path
 

@@ -52,6 +52,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Function:
+    """A kernel, or a device function."""
+
     head: str
     name: str
     is_entry: bool
@@ -70,6 +72,8 @@ class Function:
 
 @dataclass(frozen=True)
 class Module:
+    """A whole PTX file."""
+
     version: tuple[int, int]
     target: str
     variables: tuple[Variable, ...]

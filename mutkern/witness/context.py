@@ -29,7 +29,7 @@ _STAGES = ("corpus", "ptx", "compile", "device", "witness")
 
 
 def warm_up(target: Target) -> None:
-    """Done once before workers are forked, so that none has to do it. It must not touch CUDA."""
+    """Does slow set-up once, before the workers are forked. It must not start CUDA."""
     triton.warm_up(target.arch)
     cache.code_version(*_STAGES)
     versions()

@@ -24,6 +24,8 @@ from mutkern.witness.candidates import shared_pool
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """Identifies the code that a variant runs on one input."""
+
     digest: str
     unviable: str = ""  # why it does not compile or cannot be called
 
@@ -63,7 +65,7 @@ class _DryRun(Runner):
 
 
 def choose_probes(problem: Problem, original: Program, device: Device) -> list[Recipe]:
-    """A few inputs that reach every specialisation of the original that the whole pool does."""
+    """Picks a few inputs that together reach every specialisation of the original's kernels."""
     run, seen, probes = _DryRun(original, device, problem), set[Kernel](), list[Recipe]()
     for recipe in shared_pool(problem):
         run.attempt(recipe)
@@ -76,7 +78,7 @@ def choose_probes(problem: Problem, original: Program, device: Device) -> list[R
 def take_fingerprints(
     problem: Problem, programs: Sequence[Program], probe: Recipe, device: Device
 ) -> list[Fingerprint]:
-    """Equal for two programs only if their launch code is the same and launches the same compiled code."""
+    """Compiles each program. Two get one digest only if their launch code and compiled code are equal."""
     runs, units = [_DryRun(program, device, problem) for program in programs], list[nvrtc.Unit]()
     for run in runs:
         if len(run.program.sources) > 1 and not run.program.is_external:  # it calls launch()

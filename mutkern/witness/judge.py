@@ -206,7 +206,7 @@ class Judge:
         return seen.severity > MAX_SPREAD * max(*shifts, *self._floor)
 
     def _find_cancellation(self, recipe: Recipe) -> list[bool]:
-        """For each output, whether its terms cancel so fully that nothing but rounding is left."""
+        """Tells for each output whether its terms cancel so fully that only rounding errors are left."""
         case = self.case(recipe)
         assert case is not None
         shifts = self._shifts(recipe, case.expected, torch.finfo(torch.float32).eps)

@@ -1,4 +1,4 @@
-"""Expected against actual on one input, for a person to read. Nothing is taken from the cache of rulings."""
+"""Compares a mutant's outputs with the expected ones on one input. No cached judgement is used."""
 
 import io
 from pathlib import Path

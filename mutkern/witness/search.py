@@ -32,6 +32,8 @@ class Search:
 
 @dataclass(frozen=True)
 class Budget:
+    """How many inputs a search may try."""
+
     usual: int
     if_bits_change: int
     long_inputs_first: bool = False  # after the pool, instead of after the default budget
@@ -43,7 +45,7 @@ class Budget:
 def search(
     judge: Judge, runner: Runner, progress: Search, budget: Budget
 ) -> tuple[Search, tuple[Recipe, ...], Judgement]:
-    """The new state, any witnesses, and the ruling on the worst of them.
+    """Searches for a witness. Returns the new state, any witnesses, and the judgement on the worst.
 
     A mild witness does not end the pass through the pool, so that severities can be compared.
     """

@@ -25,7 +25,7 @@ def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, wi
 
     if (wanted := symptom(witness, quick=False)) is None:
         return witness
-    # Quick rulings usually end at a true witness. If they do not, the whole judge takes every step.
+    # Quick judgements usually end at a true witness. If they do not, every step is judged in full.
     for quick in (True, False):
         smallest = _descend(judge.problem, witness, lambda r: symptom(r, quick) == wanted)  # noqa: B023
         if symptom(smallest, quick=False) == wanted:

@@ -96,7 +96,7 @@ class ProblemState:
         witnesses = tuple(dict.fromkeys((*(record.witnesses if devices_with_witness else ()), *found)))
         searches = {**record.searches, **(searches or {})}
         if not searches or not set(found) <= set(record.witnesses):
-            searches.setdefault(self.context.target.device, Search())  # so that this device vouches for it
+            searches.setdefault(self.context.target.device, Search())  # marks this device as having a witness
         self.store.put(mutant, Record(record.sources, witnesses, searches))
 
     def classified(

@@ -25,17 +25,21 @@ FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """The witnesses of one mutant, and the state of its search on each device."""
+
     sources: str  # a digest of what was searched
     witnesses: tuple[Recipe, ...] = ()
     searches: Mapping[str, Search] = field(default_factory=dict)  # by device
 
 
 class Store:
+    """Reads and writes the records of one problem."""
+
     def __init__(self, loaded: LoadedProblem) -> None:
         self._loaded = loaded
         self.path = loaded.folder / FILE
         self._records = _read(self.path) if self.path.exists() else {}
-        # The journal extends one version of the file. If the file is replaced, the journal is moot.
+        # The journal extends one version of the file. If the file is replaced, the journal is ignored.
         self._journal = self._journal_for(read_text(self.path) if self.path.exists() else "")
         for entry in sorted(self._journal.glob("*.json")):
             try:
@@ -47,7 +51,7 @@ class Store:
         return cache.place("searches", cache.digest(str(self.path), text))
 
     def get(self, mutant: Mutant) -> Record:
-        """After a source or rule has changed, old witnesses are worth a replay, but no search counts."""
+        """Returns a mutant's record. After an edit, old witnesses are kept but old searches are not."""
         sources = cache.digest(self._loaded.digest, mutant.program.sources)[:12]
         record = self._records.get(mutant.id, Record(sources))
         problem = self._loaded.problem
@@ -73,7 +77,7 @@ class Store:
 
 
 def _dump(records: Mapping[str, Record]) -> bytes:
-    """One line for each recipe and each mutant, so that a change reads well in a diff."""
+    """Writes one line for each recipe and each mutant, so that a change reads well in a diff."""
     recipes: dict[str, Any] = {}
 
     def refer(recipe: Recipe) -> str:

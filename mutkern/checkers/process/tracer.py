@@ -15,7 +15,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 
 class Listener(Protocol):
-    """Is told of each call into the library."""
+    """The object that the tracer tells of each call into the library."""
 
     def begin(self, arguments: dict[str, Any], frame: FrameType | None) -> None: ...
 

@@ -14,6 +14,8 @@ WARP = 32
 
 @dataclass(frozen=True)
 class Type:
+    """A PTX type, such as u32 or f64."""
+
     kind: str  # s: signed; u: unsigned, or just bits; f: floating point
     bits: int
 

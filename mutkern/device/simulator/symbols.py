@@ -25,6 +25,8 @@ def parse_number(text: str) -> tuple[str, int]:
 
 @dataclass
 class Symbols:
+    """The addresses that the simulator gives to a kernel's variables."""
+
     addresses: dict[str, int] = field(default_factory=dict)
     parameters: list[slice] = field(default_factory=list)  # where each lies in the parameter block
     # Bytes in use. Global and constant variables share `module`, which also holds their first values.

@@ -29,7 +29,7 @@ class HybridInput(Recipe):
 
     @classmethod
     def of(cls, problem: Problem, call: RecordedInput) -> HybridInput:
-        """Just what the checker passed, run as the checker ran it."""
+        """Makes the input that the checker passed, to be run as the checker ran it."""
         return cls(call.dims, sanitize=False, call=call, own=tuple(problem.inputs))
 
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:

@@ -87,7 +87,7 @@ class Comparison:
         return allclose_tolerance(self._got[self._compared], self._wanted[self._compared])
 
     def worst_element(self, places: torch.Tensor | slice) -> tuple[tuple[int, ...], float, float]:
-        """Its index, its expected value and its actual value. `places` are those of the sample."""
+        """Finds the largest error's index, expected value and actual value. `places` are the sample's."""
         at = int(self.distances.argmax())
         index = np.unravel_index(at if isinstance(places, slice) else int(places[at]), self._actual.shape)
         return tuple(map(int, index)), float(self._wanted[at]), float(self._got[at])

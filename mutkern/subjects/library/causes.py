@@ -17,7 +17,7 @@ from mutkern.subjects.library.trial_maker import TrialMaker
 def blame_tests(
     misses: Mapping[Mutant, Sequence[Difference]], maker: TrialMaker, trials: Trials
 ) -> dict[Mutant, Diagnosis]:
-    """Each experiment needs a process of its own, so the next one of every miss runs in one batch."""
+    """Finds the cause of each miss. An experiment needs a new process, so they run in batches."""
     known: dict[Mutant, dict[Corruption, bool]] = {mutant: {} for mutant in misses}
     found = {}
     while known:
