@@ -163,6 +163,13 @@ def test_a():
     assert [(m["status"], m["how"]) for m in audit()["mutants"]] == [("detected", "rejected")]
 
 
+def test_an_error_that_other_code_raises_for_a_wrong_result_is_a_detection(library):
+    (library / "norms" / "checks.py").write_text("def require(ok):\n    if not ok: raise ValueError('wrong')")
+    test = "def test_a(): require((scale(torch.ones(1000).cuda(), 2.0) == 2).all())"
+    with_tests(library, f"from norms.checks import require\n{test}")
+    assert [(m["status"], m["how"]) for m in audit()["mutants"]] == [("detected", "exception")]
+
+
 def test_a_mutant_that_does_not_compile_is_no_detection(library):
     edit(library / OPS, "    scale = tl.rsqrt", "    tl.static_assert(BLOCK >= 64)\n    scale = tl.rsqrt")
     with_tests(library, "def test_a(): rms_norm(torch.ones(2, 50).cuda(), torch.ones(50).cuda())")

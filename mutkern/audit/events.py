@@ -59,7 +59,7 @@ class VariantFailed(Event, frozen=True):
 
     how: Rejection
     message: str
-    # If it raised, or CUDA refused its launch: the function that was called. "" stands for an import.
+    # If it raised, or CUDA refused its launch: the function of the variant that failed.
     function: str | None = None
 
 

@@ -78,7 +78,7 @@ class ProcessRuntime(Runner):
         self._tracer = Tracer(self.project, self, on_line, only_mutated_files=is_narrow and has_python)
         self._recorder = Recorder(trial.recording, self.events)
         self._recorded: RecordedCall | None = None
-        self._reached = ""  # the first of the mutated files that the current call reached
+        self._reached = ""  # the first function of a mutated file that the current call reached
         self._launches = collections.Counter[str]()
         self._in_call = contextlib.ExitStack()
 
@@ -152,7 +152,7 @@ class ProcessRuntime(Runner):
 
     def imported(self, error: BaseException | None) -> None:
         if error is not None:
-            self.note_failure(error)
+            self.note_failure(error, "<import>")
         elif self.trial.mutant and not self.trial.mutant.function:  # its edit has run now
             self.events.add(VariantCalled())
 
@@ -166,7 +166,7 @@ class ProcessRuntime(Runner):
             if not self.is_spent():
                 self.events.add(CannotJudge(f"cannot record a call: {describe(error)}"))
 
-    def note_failure(self, error: BaseException) -> None:
+    def note_failure(self, error: BaseException, function: str | None = None) -> None:
         complaint = triton.compile_error(error)
         message = describe(complaint or error)
         self.events.add(VariantCalled())
@@ -177,7 +177,9 @@ class ProcessRuntime(Runner):
         elif (self.events.scope, message) not in self.trial.expected_errors:
             how = Rejection.CRASH if isinstance(error, KernelCrash) else Rejection.EXCEPTION
             has_run = how is Rejection.CRASH and not isinstance(error, InvalidLaunch)
-            self.events.add(VariantFailed(how, message, None if has_run else self._reached))
+            self.events.add(
+                VariantFailed(how, message, None if has_run else function or self._reached or None)
+            )
 
     def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         def launch() -> Any:
