@@ -6,6 +6,9 @@ import pytest
 from conftest import ROOT, SOFTMAX, commit_all, edit, rescored
 
 import mutkern
+from mutkern.report.comparison import compare
+from mutkern.report.reading import read_report
+from mutkern.report.schema import to_json
 
 
 def first(report, status, part="mutants"):
@@ -14,6 +17,26 @@ def first(report, status, part="mutants"):
 
 def failures(report, **gate):
     return [failure["text"] for failure in mutkern.check_gate(report, **gate)["failures"]]
+
+
+def notices(report, **gate):
+    return [notice["text"] for notice in mutkern.check_gate(report, **gate)["notices"]]
+
+
+def silencing(report, *names):
+    """The report after comments have silenced these variants."""
+    change = {
+        "status": "skipped",
+        "reason_code": "silenced",
+        "reason": "silenced by a comment: x",
+        "cause": None,
+    }
+    sources = {file: f"{text}\n" for file, text in report["sources"].items()}
+    return rescored(report | {"sources": sources}, **dict.fromkeys(names, change))
+
+
+def compared(report):
+    return to_json(compare(dict.fromkeys("ab", read_report(report)), {}, {"a": 1, "b": 1}, ""))
 
 
 @pytest.fixture
@@ -146,6 +169,80 @@ def test_a_rejected_original_fails_a_gate_though_none_of_its_faults_was_selected
     report = weak_report | {"originals": [first | {"status": "rejected"}, *others]}
     for gate in ({"min_detection": 0}, {"max_false_kills": 100}):
         assert failures(report, **gate) == [f"the checker rejects the correct {first['file']}"]
+
+
+def test_an_original_that_is_never_called_fails_a_gate_though_none_of_its_faults_was_selected(write):
+    text = "import torch\ndef check(kernel, original):\n    x = torch.randn(3, 200)\n"
+    text += "    if original(torch.full((1, 1), -3.3e38)).isnan(): return True\n"
+    checker = write("lazy.py", f"{text}    return torch.allclose(kernel(x), original(x))")
+    report = mutkern.run_audit(checker, SOFTMAX, rule="capped-tile", device="cpu", explain=False)
+    assert {m["status"] for m in report["mutants"]} <= {"detected", "missed"}
+    complaint = "the checker never calls the correct block.py"
+    assert failures(report, min_detection=0) == [complaint]
+    assert failures(compared(report), min_detection=0) == [f"a: {complaint}", f"b: {complaint}"]
+    earlier = report | {"originals": [original | {"status": "accepted"} for original in report["originals"]]}
+    assert failures(report, baseline=earlier) == ["the checker no longer calls the correct block.py"]
+    assert not failures(report, baseline=report)
+
+
+def test_silenced_mutants_are_shown_with_every_rate(weak_report, stored, cli, tmp_path):
+    missed = [mutant["id"] for mutant in weak_report["mutants"] if mutant["status"] == "missed"]
+    report = silencing(weak_report, *missed, first(weak_report, "rejected", "controls"))
+    stored.write_text(json.dumps(report))
+    both = f"{len(missed)} mutants and 1 control"
+    result = cli("report", stored, "--min-detection", 100, "--format", "badge", "--format", "markdown")
+    assert result.exit_code == 0 and f"NOTE: comments silence {both}" in result.stdout
+    for text in (result.stdout, *((tmp_path / name).read_text() for name in ("report.md", "report.html"))):
+        assert f"controls; {both} silenced." in text and f"in no rate: {both}" in text
+    badge = (tmp_path / "badge.svg").read_text()
+    assert f"100.0%, {len(missed)} silenced" in badge and "#1a7f37" not in badge
+    comparison = compared(report)
+    for each in (comparison, {key: value for key, value in comparison.items() if key != "silenced"}):
+        mutkern.write_report(each, tmp_path, ["html", "markdown"])
+        assert all(both in (tmp_path / name).read_text() for name in ("comparison.md", "comparison.html"))
+
+
+def test_a_suite_shows_silenced_mutants_with_its_rates(softmax, cli, tmp_path):
+    edit(softmax / "block.cu", "/ total;", "/ total;  // mutkern: skip wrong-exp-base -- tested elsewhere")
+    options = ["--rule", "wrong-exp-base", "--score", "none", "--device", "cpu", "--out", tmp_path / "suite"]
+    assert "in no rate: 1 mutant." in cli("suite", "--corpus", softmax, *options).stdout
+
+
+@pytest.mark.parametrize(
+    ("status", "part"), [("missed", "mutants"), ("detected", "mutants"), ("rejected", "controls")]
+)
+def test_a_new_silence_fails_against_a_baseline_unless_it_is_allowed(weak_report, stored, cli, status, part):
+    report = silencing(weak_report, name := first(weak_report, status, part))
+    (failure,) = failures(report, baseline=weak_report)
+    assert failure.startswith(name) and f"was {status}, and now is silenced" in failure
+    assert "is new, and is" in failures(report, baseline=rescored(weak_report, **{name: {"status": None}}))[0]
+    assert notices(report, baseline=weak_report, allow_new_silences=True)[0].startswith(name)
+    (new := stored.with_name("new.json")).write_text(json.dumps(report))
+    assert cli("report", new, "--baseline", stored, "--allow-new-silences").exit_code == 0
+    assert not failures(silencing(report), baseline=report)
+    assert not failures(report, baseline=rescored(report, **{name: {"status": None}}))
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"sample": 5}, {"shard": [1, 2]}, {"mutate": ["block.cu"], "sample": 5, "since": "HEAD"}]
+)
+def test_a_file_that_is_no_longer_audited_fails_against_a_baseline(weak_report, more):
+    gone = {m["id"]: {"status": None} for m in weak_report["mutants"] if m["file"] == "row.py"}
+    gone |= {c["id"]: {"status": None} for c in weak_report["controls"] + weak_report["excluded_controls"]}
+    report = rescored(weak_report, **gone)
+    del report["sources"]["row.py"]
+    report["settings"] |= more
+    report["since"] = {"commit": "0", "everything": None} if "since" in more else None
+    (failure,) = failures(report, baseline=weak_report)
+    assert failure.startswith("row.py is no longer audited")
+
+
+def test_a_baseline_that_covers_a_part_of_the_run_gets_a_notice(weak_report):
+    kept = first(weak_report, "detected")
+    others = {m["id"]: {"status": None} for m in weak_report["mutants"] if m["id"] != kept}
+    faults = sum(counts["faults"] for counts in weak_report["families"].values())
+    (notice,) = notices(weak_report, baseline=rescored(weak_report, **others))
+    assert f"covers only 1 of this run's {faults} faults" in notice
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def check_gate(
     min_detection: Thresholds = None,
     max_false_kills: Thresholds = None,
     baseline: PathLike | Json | None = None,
+    allow_new_silences: bool = False,
 ) -> Json:
     """Checks a report against thresholds and a baseline. Returns `passed`, `failures` and `notices`.
 
@@ -72,7 +73,8 @@ def check_gate(
     """
     current = read_report(report)
     thresholds = by_family("min_detection", min_detection), by_family("max_false_kills", max_false_kills)
-    result = Gate(*thresholds, None if baseline is None else read_report(baseline)).check(current)
+    earlier = None if baseline is None else read_report(baseline)
+    result = Gate(*thresholds, earlier, allow_new_silences).check(current)
     return {
         "passed": not result.failures,
         "failures": [{"text": remark.text, "id": remark.id} for remark in result.failures],

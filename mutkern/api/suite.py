@@ -85,5 +85,7 @@ def build_suite(
         "totals": suite.totals(problems),
         "problems": problems,
     }
+    if silenced := [mutant.benign for *_, own in groups for mutant in own if mutant.silenced]:
+        report["silenced"] = {"mutants": silenced.count(False), "controls": silenced.count(True)}
     write_json(Path(out, "suite.json"), report)
     return report

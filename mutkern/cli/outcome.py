@@ -31,6 +31,7 @@ class Outcome:
     min_detection: dict[str, float]
     max_false_kills: dict[str, float]
     baseline: Report | None
+    allow_new_silences: bool
     formats: tuple[str, ...]
     annotations: str
 
@@ -43,9 +44,8 @@ class Outcome:
         """
         report = read_report(source)
         is_gated = self.min_detection or self.max_false_kills or self.baseline
-        gate = (
-            Gate(self.min_detection, self.max_false_kills, self.baseline).check(report) if is_gated else None
-        )
+        conditions = Gate(self.min_detection, self.max_false_kills, self.baseline, self.allow_new_silences)
+        gate = conditions.check(report) if is_gated else None
         self._write_formats(report, out, stored or out)
         text = printable("\n".join([_summary(report, out, files_from), *(_gate_lines(gate) if gate else ())]))
         if self.annotations == "github" or (
@@ -141,6 +141,11 @@ def options(function: option.Function) -> option.Function:
             metavar="REPORT.json",
             callback=_baseline,
             help="Fail on a fault that this report detected and that no longer is, or on a new false kill.",
+        ),
+        click.option(
+            "--allow-new-silences",
+            is_flag=True,
+            help="Accept `mutkern: skip` comments that the baseline does not have.",
         ),
         click.option(
             "--format",

@@ -124,6 +124,8 @@ def warnings(report: Report) -> list[str]:
     for original in report.originals:
         if original.status is Status.FALSE_KILL:
             lines.append(f"the checker rejects the correct {original.file}, so its faults are skipped.")
+        elif original.status is Status.SKIPPED:
+            lines.append(f"the checker never calls the correct {original.file}, so its faults are skipped.")
         elif original.rejections:
             lines.append(
                 f"the checker's verdict varies: it rejected the correct {original.file} in "

@@ -31,6 +31,7 @@ def compare(
                 families=scores.count_families(entries),
                 intervals=intervals(entries) if first.settings.sample else None,
                 rejected_originals=report.rejected_originals,
+                uncalled_originals=report.uncalled_originals or UNSET,
                 unjudged=scores.unjudged(report),
             )
         )
@@ -50,6 +51,7 @@ def compare(
         checkers=checkers,
         unusable=dict(unusable),
         not_common=sorted(not_common),
+        silenced=scores.silenced(first) or UNSET,
         variants=[_shared(entry, judged) for entry in first.entries if entry.id in common],
     )
 
@@ -82,6 +84,8 @@ def notes(comparison: Comparison) -> list[str]:
     for checker in comparison.checkers:
         if checker.rejected_originals:
             lines.append(f"{checker.name} rejects the correct {', '.join(checker.rejected_originals)}.")
+        if checker.uncalled_originals:
+            lines.append(f"{checker.name} never calls the correct {', '.join(checker.uncalled_originals)}.")
     if dropped := len(comparison.not_common):
         variants = count(dropped, "variant")
         lines.append(f"Left out for all, since some checker has no verdict on them: {variants}.")

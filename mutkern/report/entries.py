@@ -97,11 +97,12 @@ def describe_originals(originals: Iterable[Original], root: Path) -> Iterator[sc
         runs, program = list(original.runs.values()), original.program
         rejections = sum(run.verdict.outcome is Outcome.REJECTED for run in runs)
         inputs = {repr([(name, seen.tensors) for name, seen in run.coverage.items()]) for run in runs}
+        status = Status.ACCEPTED if original.accepted_seeds else Status.SKIPPED
         for name, _ in program.sources[:1] if original.problem else program.sources:
             yield schema.Original(
                 problem=original.problem.name if original.problem else Path(name).stem,
                 file=_file(program.folder, name, root),
-                status=Status.FALSE_KILL if rejections == len(runs) else Status.ACCEPTED,
+                status=Status.FALSE_KILL if rejections == len(runs) else status,
                 runs=len(runs),
                 rejections=rejections,
                 inputs_vary=len(inputs) > 1,

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from mutkern.errors import MutkernError
 from mutkern.model import FAMILIES
-from mutkern.report import scores
+from mutkern.report import scores, text
 from mutkern.report.regressions import Remark, regressions
 from mutkern.report.schema import ALL, CheckerScore, Comparison, Counts, Report
 from mutkern.words import count, rate
@@ -41,6 +41,7 @@ class Gate:
     min_detection: dict[str, float]
     max_false_kills: dict[str, float]
     baseline: Report | Comparison | None
+    allow_new_silences: bool = False
 
     def check(self, report: Report | Comparison) -> GateResult:
         remarks = [] if report.complete else [Remark("the run is incomplete")]
@@ -49,16 +50,19 @@ class Gate:
         if self.baseline is not None:
             if isinstance(self.baseline, Comparison) or isinstance(report, Comparison):
                 raise MutkernError("a baseline is one checker's report.json, and cannot gate a comparison")
-            remarks += regressions(report, self.baseline)
+            remarks += regressions(report, self.baseline, self.allow_new_silences)
+        if silenced := scores.silenced(report):
+            hidden = text.silenced_variants(silenced)
+            remarks.append(Remark(f"comments silence {hidden}, which the rates leave out", fails=False))
         return GateResult([r for r in remarks if r.fails], [r for r in remarks if not r.fails])
 
     def _check_thresholds(self, report: Report | Comparison) -> Iterator[Remark]:
         if isinstance(report, Report):
             yield from self._check_rates(report, report)
-            yield from _unjudged_originals(scores.unjudged(report), report.rejected_originals)
+            yield from _unjudged_originals(scores.unjudged(report), report)
             return
         for checker in report.checkers:
-            unjudged = _unjudged_originals(checker.unjudged, checker.rejected_originals)
+            unjudged = _unjudged_originals(checker.unjudged, checker)
             for remark in (*self._check_rates(report, checker), *unjudged):
                 yield replace(remark, text=f"{checker.name}: {remark.text}")
         yield from (Remark(f"{name}: {reason}") for name, reason in report.unusable.items())
@@ -94,11 +98,12 @@ class Gate:
                 yield Remark(f"false kills{_in(family)} are {found}, above {most:g}%")
 
 
-def _unjudged_originals(unjudged: dict[str, int], rejected: list[str]) -> list[Remark]:
+def _unjudged_originals(unjudged: dict[str, int], scored: Report | CheckerScore) -> list[Remark]:
     """Fails a checker that rejects or never calls an original: skipping its faults could raise the rate."""
     if unjudged:
         return [Remark(f"{why}, which leaves {count(n, 'fault')} unjudged") for why, n in unjudged.items()]
-    return [Remark(f"the checker rejects the correct {file}") for file in rejected]
+    files = {"rejects": scored.rejected_originals, "never calls": scored.uncalled_originals or []}
+    return [Remark(f"the checker {verb} the correct {file}") for verb in files for file in files[verb]]
 
 
 def _in(family: str) -> str:

@@ -12,7 +12,7 @@ from mutkern.files import Json, PathLike, read_text
 from mutkern.model import Reason, Status
 from mutkern.report import scores
 from mutkern.report.output import COMPARISON, REPORT
-from mutkern.report.schema import SCHEMA, Comparison, Entry, Report
+from mutkern.report.schema import SCHEMA, Comparison, Entry, Report, Silenced
 
 _MOST_BYTES = 2**31
 _NO_PROVENANCE: Json = {"command": "", "folder": None, "hashes": {}}
@@ -66,7 +66,7 @@ def _parse(data: Any, name: object) -> Report | Comparison:
         data = data | {"provenance": _NO_PROVENANCE}
     try:
         if "checkers" in data:
-            return _checked_comparison(msgspec.convert(data, Comparison))
+            return _with_silenced(_checked_comparison(msgspec.convert(data, Comparison)))
         report = _checked_report(msgspec.convert(data, Report))
     except (msgspec.ValidationError, UnicodeError) as error:
         raise MutkernError(f"{name}: it is damaged: {error}") from None
@@ -84,6 +84,16 @@ def add_reason_codes(entries: Iterable[Entry]) -> None:
             entry.reason_code = next((c for c in codes if c.status(entry.benign) is entry.status), None)
             if entry.status is Status.DUPLICATE:
                 entry.duplicate_of = sentence.removeprefix(_OLD_DUPLICATE)
+
+
+def _with_silenced(comparison: Comparison) -> Comparison:
+    """Upgrades a comparison of version 0.1.0, which has its silenced variants only in `left_out`."""
+    start = _OLD_SENTENCES[Reason.SILENCED]
+    groups = [group for group in comparison.provenance.left_out if group.why.startswith(start)]
+    if groups and not comparison.silenced:
+        mutants, controls = sum(g.mutants for g in groups), sum(g.controls for g in groups)
+        comparison.silenced = Silenced(mutants=mutants, controls=controls)
+    return comparison
 
 
 def _checked_report(report: Report) -> Report:

@@ -1,10 +1,11 @@
 """Compares a report with its baseline, which is an earlier report of the same checker."""
 
+import collections
 import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mutkern.model import FAULTS, Status
+from mutkern.model import FAULTS, Reason, Status
 from mutkern.report import text
 from mutkern.report.schema import Entry, Report
 from mutkern.words import count
@@ -21,7 +22,7 @@ class Remark:
     fails: bool = True
 
 
-def regressions(report: Report, baseline: Report) -> Iterator[Remark]:
+def regressions(report: Report, baseline: Report, allow_new_silences: bool) -> Iterator[Remark]:
     new, old = report.environment, baseline.environment
     if (new.device, new.architecture) != (old.device, old.architecture):
         devices = f"{text.device_name(old)}, not {text.device_name(new)}"
@@ -33,7 +34,10 @@ def regressions(report: Report, baseline: Report) -> Iterator[Remark]:
         yield Remark(f"the baseline was made with another version of {', '.join(other)}", fails=False)
     if report.settings.seed != baseline.settings.seed:
         yield Remark(f"the baseline was made with another seed, {baseline.settings.seed}", fails=False)
+    yield from _dropped_files(report, baseline)
     yield from _lost_faults(report, baseline)
+    yield from _new_silences(report, baseline, allow_new_silences)
+    yield from _uncovered_faults(report, baseline)
     rejected = {control.id for control in baseline.controls if control.status is Status.FALSE_KILL}
     for control in report.controls:
         if control.status is Status.FALSE_KILL and control.id not in rejected:
@@ -42,28 +46,79 @@ def regressions(report: Report, baseline: Report) -> Iterator[Remark]:
     for original in report.originals:
         if original.rejections and original.file not in rejected:
             yield Remark(f"the checker has begun to reject the correct {original.file}")
+    for file in report.uncalled_originals:
+        if file not in baseline.uncalled_originals and not _has_uncalled_mutants(baseline, file):
+            yield Remark(f"the checker no longer calls the correct {file}")
+
+
+def _has_uncalled_mutants(report: Report, file: str) -> bool:
+    """Version 0.1.0 called such an original accepted, so only its mutants tell."""
+    return any(m.file == file and m.reason_code is Reason.ORIGINAL_NOT_CALLED for m in report.mutants)
+
+
+def _dropped_files(report: Report, baseline: Report) -> Iterator[Remark]:
+    counted = (*FAULTS, *[Status.UNDECIDED] * baseline.counts_undecided)
+    files = collections.Counter(old.file for old in _dropped(report, baseline) if old.status in counted)
+    for file, number in files.items():
+        yield Remark(f"{file} is no longer audited, and the baseline counts {count(number, 'mutant')} of it")
+
+
+def _dropped(report: Report, baseline: Report) -> list[Entry]:
+    """Finds the baseline's mutants whose files this run was not given."""
+    ids, problems = {entry.id for entry in report.entries}, {o.problem for o in report.originals}
+    files = {*report.sources, *(report.settings.mutate or ()), *(entry.file for entry in report.entries)}
+    # The report of a sample says nothing of a problem from which no mutant was drawn.
+    has_every_problem = bool(report.settings.mutate) or not report.settings.sample
+    return [
+        old
+        for old in baseline.mutants
+        if old.id not in ids and old.file not in files and _passes_filters(report, old)
+        if has_every_problem or old.problem in problems
+    ]
+
+
+def _new_silences(report: Report, baseline: Report, are_allowed: bool) -> Iterator[Remark]:
+    before = {entry.id: entry for entry in baseline.entries}
+    for entry in report.entries:
+        # A baseline of a part of the mutants may lack one that was silenced all along.
+        if entry.reason_code is not Reason.SILENCED or _has_same_source(report, baseline, entry.file):
+            continue
+        if (old := before.get(entry.id)) is None or old.reason_code is not Reason.SILENCED:
+            was = f"was {old.status}, and now is" if old else "is new, and is"
+            hint = "" if are_allowed else ". --allow-new-silences accepts that"
+            yield Remark(f"{entry.id} {_place(entry)} {was} silenced{hint}", entry.id, fails=not are_allowed)
+
+
+def _uncovered_faults(report: Report, baseline: Report) -> Iterator[Remark]:
+    judged = {id for id, entry in _verdicts(baseline).items() if entry.status in FAULTS}
+    faults = {mutant.id for mutant in report.mutants if mutant.status in FAULTS}
+    if not faults <= judged:
+        share = f"{len(faults & judged)} of this run's {count(len(faults), 'fault')}"
+        yield Remark(f"the baseline covers only {share}, and says nothing of the others", fails=False)
 
 
 def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
     """Finds the faults that the baseline detected and the report does not."""
     now, before = _verdicts(report), _verdicts(baseline)
     compared = edited = unselected = 0
-    needs_some = not report.is_only_changed_lines
+    needs_some, dropped = not report.is_only_changed_lines, {old.id for old in _dropped(report, baseline)}
     for old in baseline.mutants:
         was_detected = old.status is Status.DETECTED
         if (new := now.get(old.id)) is not None:
             compared += before[old.id].status in FAULTS
+            if new.reason_code is Reason.SILENCED and not _has_same_source(report, baseline, new.file):
+                continue  # `_new_silences` names it
             # A mutant that was the duplicate of a detected fault may now have a verdict of its own.
             is_own_miss = new.id == old.id and new.status is Status.MISSED
             is_lost = was_detected and new.status is not Status.DETECTED
             if is_lost or (is_own_miss and before[old.id].status is Status.DETECTED):
                 why = f": {new.reason}" if new.reason and new.status is not Status.MISSED else ""
                 yield Remark(f"{old.id} {_place(new)} was detected, and now is {new.status}{why}", old.id)
-        elif not was_detected:
+        elif not was_detected or old.id in dropped:
             continue
         elif not _would_select(report, old):
             unselected += 1
-        elif old.file in report.sources and report.sources[old.file] == baseline.sources.get(old.file):
+        elif _has_same_source(report, baseline, old.file):
             yield Remark(f"{old.id} {_place(old)} was detected, and is no longer made from the same source")
         else:
             edited += 1
@@ -83,13 +138,18 @@ def _verdicts(report: Report) -> dict[str, Entry]:
     return {id: entries.get(entry.duplicate_of or id, entry) for id, entry in entries.items()}
 
 
+def _has_same_source(report: Report, baseline: Report, file: str) -> bool:
+    return file in report.sources and report.sources[file] == baseline.sources.get(file)
+
+
 def _would_select(report: Report, entry: Entry) -> bool:
-    settings = report.settings
-    return (
-        not (settings.sample or settings.shard or report.is_only_changed_lines)
-        and entry.family in (settings.family or [entry.family])
-        and any(fnmatch.fnmatch(entry.rule, glob) for glob in settings.rule or ["*"])
-    )
+    is_part = report.settings.sample or report.settings.shard or report.is_only_changed_lines
+    return not is_part and _passes_filters(report, entry)
+
+
+def _passes_filters(report: Report, entry: Entry) -> bool:
+    families, globs = report.settings.family or [entry.family], report.settings.rule or ["*"]
+    return entry.family in families and any(fnmatch.fnmatch(entry.rule, glob) for glob in globs)
 
 
 def _place(entry: Entry) -> str:

@@ -153,6 +153,13 @@ class LeftOut(Struct, kw_only=True):
     controls: Count
 
 
+class Silenced(Struct, kw_only=True, frozen=True):
+    """How many variants are outside the rates because of comments in the source."""
+
+    mutants: Count
+    controls: Count
+
+
 class Provenance(Struct, kw_only=True):
     """What is needed to repeat an audit, and to tell whether two audits had the same inputs."""
 
@@ -174,7 +181,7 @@ class Original(Struct, kw_only=True):
 
     problem: str
     file: str
-    status: Status  # ACCEPTED, or FALSE_KILL if every run rejected it
+    status: Status  # FALSE_KILL if every run rejected it, and SKIPPED if no run called and accepted it
     runs: Count
     rejections: Count
     inputs_vary: bool
@@ -349,6 +356,10 @@ class Head(Run, kw_only=True):
     def rejected_originals(self) -> list[str]:
         return [original.file for original in self.originals if original.status is Status.FALSE_KILL]
 
+    @property
+    def uncalled_originals(self) -> list[str]:
+        return [original.file for original in self.originals if original.status is Status.SKIPPED]
+
 
 class Report(Head, kw_only=True):
     """The result of auditing one checker. It is stored as report.json."""
@@ -377,6 +388,7 @@ class CheckerScore(Struct, kw_only=True):
     families: dict[str, Counts]
     intervals: Intervals | None
     rejected_originals: list[str]
+    uncalled_originals: list[str] | UnsetType = UNSET  # set only if there are any
     unjudged: dict[str, Count] = {}  # for each reason, the faults that the checker could not be run on
 
 
@@ -405,4 +417,5 @@ class Comparison(Run, kw_only=True):
     checkers: Annotated[list[CheckerScore], Meta(min_length=1)]
     unusable: dict[str, str]  # for each checker that has no score, the reason
     not_common: list[str]
+    silenced: Silenced | UnsetType = UNSET  # set only if any variant is
     variants: list[SharedVariant]

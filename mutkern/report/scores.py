@@ -9,7 +9,17 @@ from msgspec.structs import asdict, replace
 from mutkern.model import CONTROLS, FAMILIES, FAULTS, SEVERE, Reason, Status
 from mutkern.report.findings import findings
 from mutkern.report.intervals import intervals
-from mutkern.report.schema import ALL, CheckerScore, Counts, Entry, Head, LeftOut, Report
+from mutkern.report.schema import (
+    ALL,
+    CheckerScore,
+    Comparison,
+    Counts,
+    Entry,
+    Head,
+    LeftOut,
+    Report,
+    Silenced,
+)
 from mutkern.report.tolerance import curve
 
 _WHY_LEFT_OUT = {
@@ -95,6 +105,14 @@ def left_out(entries: Iterable[Entry], with_undecided: bool = False) -> list[Lef
         LeftOut(status=status, why=why, mutants=len(benign) - sum(benign), controls=sum(benign))
         for (status, why), benign in sorted(groups.items())
     ]
+
+
+def silenced(run: Report | Comparison) -> Silenced | None:
+    """Counts the variants that comments keep out of the rates, if there are any."""
+    if isinstance(run, Comparison):
+        return run.silenced or None
+    benign = [entry.benign for entry in run.entries if entry.reason_code is Reason.SILENCED]
+    return Silenced(mutants=len(benign) - sum(benign), controls=sum(benign)) if benign else None
 
 
 def unjudged(report: Report) -> dict[str, int]:

@@ -13,8 +13,8 @@ from tabulate import tabulate
 from mutkern.files import Json
 from mutkern.model import Reason, Status
 from mutkern.report.advice import wrapped
-from mutkern.report.schema import Entry, Variant, to_json
-from mutkern.report.text import device_line, number_table, sizes, titled_list
+from mutkern.report.schema import Entry, Silenced, Variant, to_json
+from mutkern.report.text import device_line, number_table, silenced_line, sizes, titled_list
 from mutkern.words import count, rate
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ def suite_summary(report: Json, corpus: Path, out: Path) -> str:
     problems, total = report["problems"], report["totals"]
     inputs = _one_problem(problems[0]) if len(problems) == 1 else _many_problems(problems, total)
     parts = [device_line(report["environment"]), inputs, _score_table(problems, total)]
+    parts += [silenced_line(convert(report["silenced"], Silenced))] if "silenced" in report else []
     uncovered = convert([fault for problem in problems for fault in problem["uncovered"]], list[Variant])
     parts.append(titled_list("Fitted faults that it does not catch", uncovered, corpus))
     mistakes = convert([m for p in problems for m in p["mistakes"] if not m["delay_only"]], list[Entry])

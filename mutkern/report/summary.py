@@ -30,11 +30,11 @@ def audit_summary(report: Report, folder: Path) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def heading(run: Run) -> list[str]:
+def heading(run: Report | Comparison) -> list[str]:
     return [text.device_line(run.environment), *caveats(run)]
 
 
-def caveats(run: Run) -> list[str]:
+def caveats(run: Report | Comparison) -> list[str]:
     """Returns the sentences that a reader must see before the rates."""
     settings = run.settings
     limits = [f"family {', '.join(settings.family)}"] if settings.family else []
@@ -45,6 +45,8 @@ def caveats(run: Run) -> list[str]:
     lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
     if run.since and run.since.everything:
         lines.append(f"Every line is audited: {run.since.everything} has changed since {settings.since}.")
+    if silenced := scores.silenced(run):
+        lines.append(text.silenced_line(silenced))
     if settings.precision:
         lines.append(f"The kernels are held to the precision of {settings.precision}.")
     if settings.preset:
@@ -98,7 +100,10 @@ def headline(report: Report) -> str:
     if report.counts_undecided:
         missed = total.faults - total.detected
         found = f"Detected {total.detected}, missed {missed} and left {total.undecided or 0} undecided"
-    return f"{found} ({detection(total)}); rejected {total.false_kills} of {total.controls} controls."
+    found += f" ({detection(total)}); rejected {total.false_kills} of {total.controls} controls"
+    if silenced := scores.silenced(report):
+        found += f"; {text.silenced_variants(silenced)} silenced"
+    return f"{found}."
 
 
 def sections(report: Report) -> dict[str, list[Entry]]:

@@ -14,8 +14,8 @@ from tabulate import tabulate
 
 from mutkern.files import Json
 from mutkern.model import Status
-from mutkern.report.schema import Entry, Environment, Report, UnreachedKernel, Variant, Witness
-from mutkern.words import count
+from mutkern.report.schema import Entry, Environment, Report, Silenced, UnreachedKernel, Variant, Witness
+from mutkern.words import count, listed
 
 _LONGEST_SIDE, _MOST_LISTED = 64, 1000
 
@@ -100,6 +100,15 @@ def device_line(environment: Environment | Json) -> str:
 def tally(entries: Sequence[Entry]) -> str:
     counts = collections.Counter(entry.status for entry in entries)
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items())) or "none"
+
+
+def silenced_variants(silenced: Silenced) -> str:
+    numbers = {"mutant": silenced.mutants, "control": silenced.controls}
+    return listed([count(number, noun) for noun, number in numbers.items() if number])
+
+
+def silenced_line(silenced: Silenced) -> str:
+    return f"Silenced by comments, and in no rate: {silenced_variants(silenced)}."
 
 
 def witness_summary(result: Json, folder: Path) -> str:

@@ -11,9 +11,11 @@ _GREY, _PIXELS_A_LETTER, _PADDING = "#6e7781", 6.3, 12
 def render(report: Report) -> str:
     total, settings = scores.overall(report), report.settings
     value, colour = "no faults" if report.complete else "incomplete", _GREY
+    silenced = counted.mutants if (counted := scores.silenced(report)) else 0
     if report.complete and total.possible_faults:
-        value = summary.detection(total)
-        colour = next(colour for least, colour in _COLOURS if total.detected / total.possible_faults >= least)
+        value, share = summary.detection(total), total.detected / (total.possible_faults + silenced)
+        colour = next(colour for least, colour in _COLOURS if share >= least)
+    value += f", {silenced} silenced" * bool(silenced)
     is_partial = any((settings.family, settings.rule, settings.sample, settings.shard, settings.since))
     notes = ["simulated"] * report.environment.simulated + ["partial"] * is_partial
     label = "faults detected" + f" ({', '.join(notes)})" * bool(notes)
