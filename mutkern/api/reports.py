@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list
-from mutkern.report import output
+from mutkern.report import earlier, output
 from mutkern.report.comparison import compare
 from mutkern.report.gate import Gate, Thresholds, by_family
 from mutkern.report.merge import merge, whole_command
@@ -15,11 +15,13 @@ from mutkern.report.schema import Comparison, Report, to_json
 
 def merge_shards(folders: Iterable[PathLike], out: PathLike | None = None) -> Json:
     """Joins the shards of one audit. Returns its report or comparison, and writes it to `out` if given."""
-    shards = [(name, read_report(name)) for name in as_list(folders)]
-    if not shards:
+    names = as_list(folders)
+    if out is not None:
+        if Path(out).resolve() in {folder_of(name).resolve() for name in names if Path(name).exists()}:
+            raise MutkernError(f"{out} holds one of the shards, which would be lost. Choose another --out")
+        earlier.supersede(Path(out))
+    if not (shards := [(name, read_report(name)) for name in names]):
         raise MutkernError("there are no shards to merge")
-    if out is not None and Path(out).resolve() in {folder_of(name).resolve() for name, _ in shards}:
-        raise MutkernError(f"{out} holds one of the shards, which would be lost. Choose another --out")
     (first_name, first), *others = shards
     for name, shard in others:
         if _checker_names(shard) != _checker_names(first):
@@ -73,8 +75,8 @@ def check_gate(
     """
     current = read_report(report)
     thresholds = by_family("min_detection", min_detection), by_family("max_false_kills", max_false_kills)
-    earlier = None if baseline is None else read_report(baseline)
-    result = Gate(*thresholds, earlier, allow_new_silences).check(current)
+    before = None if baseline is None else read_report(baseline, may_be_earlier=True)
+    result = Gate(*thresholds, before, allow_new_silences).check(current)
     return {
         "passed": not result.failures,
         "failures": [{"text": remark.text, "id": remark.id} for remark in result.failures],

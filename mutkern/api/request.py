@@ -14,6 +14,7 @@ from mutkern.api.common import own_version, require_positive
 from mutkern.audit.resume_log import CODE, ResumeLog
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
+from mutkern.report import earlier
 from mutkern.report.privacy import shown
 from mutkern.report.schema import Environment
 from mutkern.workers.pool import Progress
@@ -70,6 +71,8 @@ class Request:
         given: Json = dict(options)
         given |= {key: as_list(given.get(key, ())) for key in ("family", "rule", "rules")}
         request = cls(**given)
+        if request.out is not None:
+            earlier.supersede(Path(request.out))
         require_positive(sample=request.sample, timeout=request.timeout, repeats=request.repeats)
         if request.shard and not 1 <= request.shard[0] <= request.shard[1]:
             raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*request.shard))

@@ -1,19 +1,23 @@
 """The commands that run a user's checker or tests."""
 
+import contextlib
 import functools
 import re
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import mutkern
 from mutkern.cli import library_options, option, outcome
 from mutkern.cli.progress import progress_display
 from mutkern.command import Command
-from mutkern.errors import Halted, IncompleteError
+from mutkern.errors import Halted, IncompleteError, MutkernError
 from mutkern.files import bundled_checkers
+from mutkern.report import earlier
 
+_OUT = "mutkern.out"
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
 
 
@@ -23,7 +27,34 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
 
 
-@click.command(cls=library_options.WithPytestArgs)
+class _Audit(library_options.WithPytestArgs):
+    """A wrong option ends an audit before the API is called, and must not leave an earlier report current."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except (click.UsageError, MutkernError):
+            _supersede(self._out_among(ctx, args))
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        _supersede(ctx.params["out"])
+        return super().invoke(ctx)
+
+    def _out_among(self, ctx: click.Context, args: list[str]) -> str:
+        only_out = click.Command(None, params=[p for p in self.params if p.name == "out"])
+        lenient: dict[str, Any] = {"ignore_unknown_options": True, "resilient_parsing": True}
+        found = only_out.make_context(None, list(args), **lenient)
+        is_given = found.get_parameter_source("out") is ParameterSource.COMMANDLINE
+        return str(found.params["out"] if is_given else (ctx.default_map or {}).get("out", _OUT))
+
+
+def _supersede(out: str) -> None:
+    with contextlib.suppress(MutkernError):  # a folder that cannot be written to gets its own message later
+        earlier.supersede(Path(out))
+
+
+@click.command(cls=_Audit)
 @click.argument(
     "checkers",
     nargs=-1,
@@ -46,7 +77,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
 @library_options.command
 @click.option(
     "--out",
-    default="mutkern.out",
+    default=_OUT,
     type=option.FOLDER,
     metavar="DIR",
     help="Where the report goes. Default: mutkern.out.",

@@ -37,7 +37,8 @@ def defaults(group: click.Group, name: str) -> dict[str, Any]:
         raise MutkernError(f"{path}: in [tool.mutkern], {error}") from None
     shared = _SHARED_KEYS.get(name, _ABOUT_THE_CORPUS) if name != "audit" else values
     own = {_key(parameter): str(parameter.name) for parameter in group.commands[name].params}
-    return {own.get(key, key): value for key, value in values.items() if key in shared}
+    source = {"source": values["out"]} if name == "report" and "out" in values else {}
+    return source | {own.get(key, key): value for key, value in values.items() if key in shared}
 
 
 def _key(parameter: click.Parameter) -> str:

@@ -119,7 +119,7 @@ def _baseline(context: click.Context, parameter: click.Parameter, path: str | No
     """Reads the baseline before the audit, so that a bad file fails early, and the audit can replace it."""
     if path is None or context.resilient_parsing:
         return None
-    if isinstance(report := read_report(path), Comparison):
+    if isinstance(report := read_report(path, may_be_earlier=True), Comparison):
         raise MutkernError(f"{path}: a baseline is one checker's report.json, and this is a comparison")
     return report
 

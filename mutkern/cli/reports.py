@@ -29,7 +29,8 @@ def merge(shards: tuple[str, ...], out: str, outcome: outcome.Outcome) -> None:
 def report(source: str, out: str | None, outcome: outcome.Outcome) -> None:
     """Rebuild the page and other formats from a report, or gate on it.
 
-    REPORT is a report.json or comparison.json, or its folder. Default: mutkern.out.
+    REPORT is a report.json or comparison.json, or its folder. Default: the `out` of the settings, or
+    else mutkern.out.
     """
     stored, outcome = folder_of(source), replace(outcome, formats=("html", *outcome.formats))
     outcome.deliver(source, Path(out or stored), stored=stored)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from mutkern.errors import MutkernError
 from mutkern.files import PathLike, replacing, write_json
+from mutkern.report import earlier
+from mutkern.report.earlier import COMPARISON, REPORT
 from mutkern.report.schema import Comparison, Report, to_json
 
 
@@ -18,7 +20,6 @@ class Format(NamedTuple):
     comparison_file: str | None = None  # None if the format cannot show several checkers
 
 
-REPORT, COMPARISON = "report.json", "comparison.json"
 FORMATS = {
     "html": Format("page", "report.html", "comparison.html"),
     "markdown": Format("markdown", "report.md", "comparison.md"),
@@ -35,9 +36,11 @@ def save(
     """Writes the JSON and the page, unless `out` is None. `parts` are the compared checkers' reports."""
     if out is None:
         return
+    earlier.supersede(Path(out))
     for name, part in (parts or {}).items():
         save(part, Path(out, name))
     write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
+    earlier.mark_current(Path(out))
     write(report, Path(out), ["html"])
 
 
@@ -56,4 +59,5 @@ def write(report: Report | Comparison, out: Path, formats: Sequence[str]) -> lis
         with replacing(path) as stream:
             pieces = [text] if isinstance(text, str) else text
             stream.writelines(piece.encode(errors="replace") for piece in pieces)
+        earlier.discard_old(path)
     return list(files)

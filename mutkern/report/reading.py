@@ -11,7 +11,7 @@ from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, read_text
 from mutkern.model import Reason, Status
 from mutkern.report import scores
-from mutkern.report.output import COMPARISON, REPORT
+from mutkern.report.earlier import COMPARISON, REPORT, require_current
 from mutkern.report.schema import SCHEMA, Comparison, Entry, Report, Silenced
 
 _MOST_BYTES = 2**31
@@ -31,8 +31,11 @@ _OLD_SENTENCES = {
 }
 
 
-def read_report(source: PathLike | Json) -> Report | Comparison:
-    """Reads a report or a comparison from its file, its folder, or the dict that the public API returned."""
+def read_report(source: PathLike | Json, may_be_earlier: bool = False) -> Report | Comparison:
+    """Reads a report or a comparison from its file, its folder, or the dict that the public API returned.
+
+    Unless it `may_be_earlier`, as a baseline is, it must be from the last run that was given its folder.
+    """
     if isinstance(source, dict):
         return _parse(source, "the report")
     path = Path(source)
@@ -44,6 +47,8 @@ def read_report(source: PathLike | Json) -> Report | Comparison:
         data = json.loads(read_text(path, _MOST_BYTES), parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         raise MutkernError(f"{path}: not JSON: {error}") from None
+    if not may_be_earlier:
+        require_current(path)
     return _parse(data, path)
 
 
