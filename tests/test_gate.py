@@ -255,6 +255,9 @@ def test_a_baseline_that_covers_a_part_of_the_run_gets_a_notice(weak_report):
         ("corpus = ['a', 'b']", "`corpus` takes one text or number"),
         ("min-detection = {precison = 5}", "there is no family 'precison'"),
         ("min-detection = 120", "from 0 to 100"),
+        ("min-detection = 90\nmin_detection = 5", "`min-detection` is set twice"),
+        ("min-detection = [120, 5]", "from 0 to 100"),
+        ("baseline = ['a.json', 'b.json']", "only one baseline"),
         ("sample =", "pyproject.toml: Invalid value"),
     ],
 )
@@ -262,6 +265,33 @@ def test_a_bad_setting_is_named(write, cli, monkeypatch, line, message):
     monkeypatch.chdir(write("pyproject.toml", f"[tool.mutkern]\n{line}\n").parent)
     result = cli("audit", "strict", "--corpus", "kda")
     assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("[mutkern]", "[[mutkern]]", "[[tool.mutkern]]", "[[tool]]\n[tool.mutkern]", '["tool.mutkern"]'),
+        *("[tools.mutkern]", "[tool.MutKern]", "[tool.mutkren]", "[tool.mutkern]\n[mutkern]"),
+    ],
+)
+def test_settings_under_a_wrong_heading_are_refused(write, stored, cli, monkeypatch, heading):
+    monkeypatch.chdir(write("pyproject.toml", f"{heading}\nmin-detection = 100\n").parent)
+    result = cli("report", stored)
+    assert result.exit_code == 2 and "[tool.mutkern]" in result.stderr
+
+
+def test_other_mentions_of_mutkern_are_no_settings(write, stored, cli, monkeypatch):
+    text = "[dependency-groups]\nmutkern = ['mutkern', {include-group = 'a'}]\n[tool.mutmut]\ntimeout = 1\n"
+    monkeypatch.chdir(write("pyproject.toml", text + "[tool.uv.sources]\nmutkern = {path = '.'}").parent)
+    assert cli("report", stored).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "strict", "loose"), [("--min-detection", "100", "all=0"), ("--max-false-kills", "0", "100")]
+)
+def test_each_of_two_thresholds_for_one_rate_must_hold(stored, cli, option, strict, loose):
+    for one, other, code in ((strict, loose, 1), (loose, strict, 1), (loose, loose, 0)):
+        assert cli("report", stored, option, one, option, other).exit_code == code
 
 
 def test_settings_and_since_in_a_repository(softmax, write, cli, tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """Defaults for the options, from [tool.mutkern] in the nearest pyproject.toml."""
 
+import difflib
 import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +30,11 @@ _SHARED_KEYS = {
 
 def defaults(group: click.Group, name: str) -> dict[str, Any]:
     """Reads the defaults of the command `name`. The keys are those of `audit`; other commands share some."""
-    path, table = _find()
     known = {_key(p): p for p in group.commands["audit"].params if _key(p) not in _NOT_SETTINGS}
+    path, table = _find(keys := [*known, "pytest-args"])
     try:
-        require_known("key", table, [*known, "pytest-args"])
+        table = _with_hyphens(table)
+        require_known("key", table, keys)
         values = {key: _converted(key, value, known.get(key), path.parent) for key, value in table.items()}
     except (ValueError, click.BadParameter) as error:
         raise MutkernError(f"{path}: in [tool.mutkern], {error}") from None
@@ -45,18 +48,49 @@ def _key(parameter: click.Parameter) -> str:
     return "checker" if isinstance(parameter, click.Argument) else parameter.opts[-1].lstrip("-")
 
 
-def _find() -> tuple[Path, dict[str, Any]]:
+def _find(keys: Collection[str]) -> tuple[Path, dict[str, Any]]:
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (path := folder / "pyproject.toml").is_file() and "mutkern" in (text := read_text(path)):
-            try:
-                table = tomllib.loads(text).get("tool", {}).get("mutkern")
-            except (tomllib.TOMLDecodeError, AttributeError, RecursionError) as error:
-                raise MutkernError(f"{path}: {error}") from None
-            if isinstance(table, dict):
-                return path, {key.replace("_", "-"): value for key, value in table.items()}
+        if (path := folder / "pyproject.toml").is_file() and (table := _table_in(path, keys)) is not None:
+            return path, table
         if (folder / ".git").exists():
             break
     return Path(), {}
+
+
+def _table_in(path: Path, keys: Collection[str]) -> dict[str, Any] | None:
+    """Reads [tool.mutkern]. Settings that are almost there are refused, or their gate would never apply."""
+    text = read_text(path)
+    try:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        if "mutkern" not in text.lower():
+            return None
+        raise MutkernError(f"{path}: {error}") from None
+    found: dict[tuple[str, ...], Any] = {(name,): value for name, value in document.items()}
+    for parent, value in document.items():
+        found |= {(parent, name): inner for table in _tables(value) for name, inner in table.items()}
+    table = found.pop(("tool", "mutkern"), None)
+    if table is not None and not (isinstance(table, dict) and isinstance(document["tool"], dict)):
+        raise MutkernError(f"{path}: the settings must be one table, [tool.mutkern], with single brackets")
+    for names, value in found.items():
+        has_settings = any(key.replace("_", "-") in keys for own in _tables(value) for key in own)
+        is_alike = difflib.get_close_matches(names[-1].lower().removeprefix("tool."), ["mutkern"], cutoff=0.8)
+        if names == ("mutkern",) or (has_settings and is_alike):
+            raise MutkernError(f"{path}: the settings under [{'.'.join(names)}] belong under [tool.mutkern]")
+    return table
+
+
+def _tables(value: Any) -> list[dict[str, Any]]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+
+
+def _with_hyphens(table: dict[str, Any]) -> dict[str, Any]:
+    renamed = {}
+    for key, value in table.items():
+        if (name := key.replace("_", "-")) in renamed:
+            raise ValueError(f"`{name}` is set twice")
+        renamed[name] = value
+    return renamed
 
 
 def _converted(key: str, value: Any, parameter: click.Parameter | None, home: Path) -> Any:

@@ -103,22 +103,28 @@ def _add_step_summary(page: str) -> None:
 def _thresholds(
     context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, float]:
-    table = {}
+    """Every threshold must hold, so of two for one family, the stricter one counts."""
+    table, stricter = dict[str, float](), max if parameter.name == "min_detection" else min
     for given in texts:
         family, _, percent = given.rpartition("=")
         try:
-            table[family or ALL] = float(percent.removesuffix("%"))
+            family, limit = family or ALL, float(percent.removesuffix("%"))
         except ValueError:
             raise click.BadParameter(
                 f"write a percentage such as 90, or precision=50; not {given!r}"
             ) from None
-    return by_family(parameter.opts[0], table)
+        by_family(parameter.opts[0], {family: limit})
+        table[family] = stricter(limit, table.get(family, limit))
+    return table
 
 
-def _baseline(context: click.Context, parameter: click.Parameter, path: str | None) -> Report | None:
+def _baseline(context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> Report | None:
     """Reads the baseline before the audit, so that a bad file fails early, and the audit can replace it."""
-    if path is None or context.resilient_parsing:
+    if not paths or context.resilient_parsing:
         return None
+    path, *others = dict.fromkeys(paths)
+    if others:
+        raise click.BadParameter("a gate has only one baseline")
     if isinstance(report := read_report(path, may_be_earlier=True), Comparison):
         raise MutkernError(f"{path}: a baseline is one checker's report.json, and this is a comparison")
     return report
@@ -138,6 +144,7 @@ def options(function: option.Function) -> option.Function:
         click.option(
             "--baseline",
             type=click.Path(),
+            multiple=True,  # or click would drop all but the last
             metavar="REPORT.json",
             callback=_baseline,
             help="Fail on a fault that this report detected and that no longer is, or on a new false kill.",
