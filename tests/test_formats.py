@@ -118,14 +118,35 @@ def test_on_github_only_our_own_lines_are_commands(weak_report, cli, tmp_path):
     output = cli("report", tmp_path, "--min-detection", 100, **environment).stdout
     token = re.match(r"::stop-commands::(\w+)\n", output)[1]
     commands = re.split("[\r\n]", output.partition(f"\n::{token}::\n")[2].rstrip("\n"))
-    total = scores.overall(read_report(weak_report))
     assert commands[0].startswith("::error title=mutkern gate::detection is")
-    assert len(commands) == 1 + total.faults - total.detected + total.false_kills
+    wrong = {(e["file"], e["line"]) for e in entries_of(weak_report) if e["status"] in ("missed", "rejected")}
+    assert len(commands) == 1 + min(len(wrong), 10)
     assert all(
         re.fullmatch(r"::warning file=[^,:]+,line=\d+,title=[^,:]+::.*", line) for line in commands[1:]
     )
     assert "\x1b" not in output and "The gate FAILED" in summary.read_text()
     assert not cli("report", tmp_path, "--annotations", "none", **environment).stdout.startswith("::")
+
+
+def test_github_gets_ten_annotations_of_a_level_one_a_line_and_the_worst_first(weak_report, cli, tmp_path):
+    miss = next(mutant for mutant in weak_report["mutants"] if mutant["status"] == "missed")
+    kill = next(control for control in weak_report["controls"] if control["status"] == "rejected")
+    misses = [
+        miss | {"id": f"m{line}-{copy}", "line": line, "severity": line * (1 if copy else 2)}
+        for line in range(1, 41)
+        for copy in range(3 if line == 25 else 2)
+    ]
+    report = rescored(weak_report | {"mutants": misses, "controls": [kill | {"line": 99}]})
+    baseline = rescored(report, **{m["id"]: {"status": "detected"} for m in misses if m["line"] <= 20})
+    for name, data in (("report.json", report), ("baseline.json", baseline)):
+        (tmp_path / name).write_text(json.dumps(data))
+    gate = ["--baseline", tmp_path / "baseline.json", "--max-false-kills", 0]
+    output = cli("report", tmp_path, *gate, "--annotations", "github").stdout
+    errors, warnings = (re.findall(rf"^::{level} .*", output, re.M) for level in ("error", "warning"))
+    assert "false kills are" in errors[0] and errors[-1].endswith("The log has 12 more.")
+    assert re.findall(r"line=(\d+)", "".join(errors)) == [*map(str, range(20, 12, -1))]
+    assert re.findall(r"line=(\d+)", "".join(warnings)) == [*map(str, (25, 99, *range(40, 32, -1)))]
+    assert "title=m25-0::" in warnings[0] and warnings[0].endswith("This line has 2 more.")
 
 
 def test_annotations_name_files_from_the_repositorys_root(weak_report, cli, tmp_path):
