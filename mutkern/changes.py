@@ -1,15 +1,21 @@
 """What has changed since a commit, according to git."""
 
+import collections
 import difflib
 import functools
 import os
+import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from mutkern.errors import MutkernError
 from mutkern.files import bundled, is_installed
 from mutkern.mutate.mutants import Mutant
+
+_SCRIPTS = (".py", ".sh")
+_PROSE_OR_BYTECODE = (".md", ".rst", ".pyc")  # they matter only if a checker is seen to read them
+_SKIP_COMMENT = "mutkern:"
 
 
 class Changes:
@@ -37,10 +43,31 @@ class Changes:
                 return file
         return None
 
-    @property
-    def edited_settings(self) -> list[Path]:
-        """The edited files of settings. They may name another checker, or fewer tests."""
-        return [p for p in self._edited if p.name == "pyproject.toml" and Path.cwd().is_relative_to(p.parent)]
+    def first_unseen(self, used: Iterable[Path], audited: Collection[Path]) -> Path | None:
+        """Finds a change that may bear on a run, although the run was not seen to use the file.
+
+        No run uses a deleted file, and what native code or another program reads cannot be seen. So every
+        change counts but those to prose, to the `audited` files, and to modules that nothing names.
+        """
+        others = sorted(p for p in self._edited if p not in audited and p.suffix not in _PROSE_OR_BYTECODE)
+        for path in others:
+            if path.suffix != ".py" or path.name == "conftest.py" or path.is_symlink() or not path.exists():
+                return path
+        named = self._named_by([*used, *audited]) if others else set()
+        return next((path for path in others if path in named), None)
+
+    def _named_by(self, files: Iterable[Path]) -> set[Path]:
+        """Finds the repository's scripts whose names occur in these scripts, directly or indirectly."""
+        scripts = collections.defaultdict(list)
+        for path in self._known | self._edited:
+            if path.suffix in _SCRIPTS:
+                scripts[path.parent.name if path.stem in ("__init__", "__main__") else path.stem].append(path)
+        found = [path for path in files if path.suffix in _SCRIPTS]
+        for path in found:
+            text = path.read_text("utf-8", "replace") if path.is_file() and os.access(path, os.R_OK) else ""
+            for word in {*re.findall(r"\w+", text), *re.findall(r"[\w-]+", text)}:
+                found += scripts.pop(word, [])
+        return set(found)
 
     def edited_in(self, folders: Iterable[Path]) -> list[Path]:
         """Deleted files too."""
@@ -51,7 +78,8 @@ class Changes:
         def is_touched(mutant: Mutant) -> bool:
             text = dict(mutant.original.sources)[mutant.file]
             changed = self._lines(mutant.original.folder / mutant.file, text)
-            return not changed.isdisjoint(mutant.lines)
+            # An edit elsewhere can bring a line under a comment that silences it.
+            return bool(changed) if mutant.silenced else not changed.isdisjoint(mutant.lines)
 
         return list(filter(is_touched, mutants))
 
@@ -61,9 +89,14 @@ class Changes:
         name = os.path.relpath(path, self._root)
         old = self._git("cat-file", "blob", f"{self.commit}:{name}") if path in self._known else ""
         before = old.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
-        changes = difflib.SequenceMatcher(None, before, text.split("\n"), autojunk=False).get_opcodes()
+        after = text.split("\n")
+        steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+        changes = [places for kind, *places in steps if kind != "equal"]
+        # Such a comment may apply to a line that has not changed.
+        if any(_SKIP_COMMENT in line for i, j, a, b in changes for line in (*before[i:j], *after[a:b])):
+            return set(range(1, len(after) + 1))
         # A deletion counts for the lines on both sides of it.
-        spans = (range(a + (a < b), b + 1 + (a == b)) for kind, _, _, a, b in changes if kind != "equal")
+        spans = (range(a + (a < b), b + 1 + (a == b)) for _, _, a, b in changes)
         return {line for span in spans for line in span}
 
     def _paths(self, *arguments: str) -> set[Path]:

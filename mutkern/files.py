@@ -51,6 +51,9 @@ def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
 def file_digest(path: Path) -> str:
     """Returns a hash of a file that ignores its kind of line ends, or "" if the file cannot be read."""
     try:
+        if path.stat().st_size > MOST_TEXT_BYTES:  # a checker's data, which may not fit in memory
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
         data = path.read_bytes()
     except OSError:
         return ""

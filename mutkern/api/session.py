@@ -103,9 +103,11 @@ class Session:
             return self.chosen, None
         folders = [*map(Path, self._request.rules), *(f for c in self._checkers.values() for f in c.folders)]
         # A file that was deleted is among the changes, and no longer among the files.
-        edited = [*changes.edited_in(folders), *changes.edited_settings]
-        files = {*checker_files, *self._request.rule_files, *edited}
-        return self._subject.changed(changes, self.chosen, files)
+        files = {*checker_files, *self._request.rule_files, *changes.edited_in(folders)}
+        narrowed, culprit = self._subject.changed(changes, self.chosen, files)
+        if culprit := culprit or changes.first_unseen(files, self._subject.own_files):
+            return self.chosen, culprit
+        return narrowed, None
 
     def _head(self, checker: Checker, audit: Audit, file_digests: Iterable[str]) -> schema.Head:
         subject, root = self._subject, self._subject.root

@@ -142,6 +142,13 @@ class Subject(abc.ABC):
     ) -> tuple[list[Mutant], Path | None]:
         """The mutants that the changes bear on. If one of `global_files` has changed, all and that file."""
 
+    @property
+    def own_files(self) -> set[Path]:
+        """The files whose changes `changed` traces to the mutants that they bear on."""
+        return {
+            file for original in {mutant.original for mutant in self.mutants} for file in original.library
+        }
+
     def stored_witnesses(self, mutant: Mutant) -> list[dict[str, Any]]:
         return []
 

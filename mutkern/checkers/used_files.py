@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from mutkern import cache
 from mutkern.files import is_installed
 
 _watching: list[UsedFiles | None] = [None]
+_SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sys", "/usr", "/var")
 
 
 class UsedFiles:
-    """Collects the Python files that are used, and any other files under `home` that are only read."""
+    """Collects the Python files that are used, and the data that is only read. The checker is in `home`."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -43,10 +45,26 @@ class UsedFiles:
 
     def _counts(self, path: Path) -> bool:
         is_code = path.suffix == ".py"
-        if path.suffix == ".pyc" or not (is_code or path.is_relative_to(self._home)) or is_installed(path):
+        if path.suffix == ".pyc" or is_installed(path) or not (is_code or self._is_data(path)):
             return False
         is_cached = path.is_relative_to(cache.place()) and not self._home.is_relative_to(cache.place())
         return not is_cached and path.is_file()
+
+    def _is_data(self, path: Path) -> bool:
+        """Away from `home`, leaves out what libraries read for themselves, such as their caches."""
+        if path.is_relative_to(self._home):
+            return True
+        is_in_repository = path.is_relative_to(self._repository)
+        foreign = map(Path, (*_SYSTEM_FOLDERS, sys.prefix, sys.base_prefix, tempfile.gettempdir()))
+        for folder in filter(path.is_relative_to, foreign):
+            if not (is_in_repository and self._repository.is_relative_to(folder)):
+                return False
+        own_folders = path.parent.relative_to(os.path.commonpath([path.parent, self._home])).parts
+        return not any(name.startswith(".") or "cache" in name.lower() for name in own_folders)
+
+    @functools.cached_property
+    def _repository(self) -> Path:
+        return next((p for p in (self._home, *self._home.parents) if (p / ".git").exists()), self._home)
 
     def note(self, file: Any, flags: int) -> None:
         if isinstance(file, str | bytes | os.PathLike):

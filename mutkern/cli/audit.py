@@ -70,7 +70,7 @@ def _supersede(out: str) -> None:
 @click.option(
     "--since",
     metavar="REF",
-    help="Only kernel lines changed since this git commit; all, if the checker has changed.",
+    help="Only kernel lines changed since this git commit; all, if the checker may have changed.",
 )
 @library_options.mutate
 @library_options.precision

@@ -64,6 +64,11 @@ class CorpusSubject(Subject):
             narrowed += mutants if changes.first_among(_definition(loaded)) else changes.touching(mutants)
         return narrowed, None
 
+    @property
+    def own_files(self) -> set[Path]:
+        problems = (loaded for loaded, _ in self._catalogue.problems)
+        return super().own_files | {file.resolve() for loaded in problems for file in _definition(loaded)}
+
     def stored_witnesses(self, mutant: Mutant) -> list[dict[str, Any]]:
         loaded, _, _ = self._catalogue.find(mutant.id)
         return [recipe.to_json() for recipe in Store(loaded).get(mutant).witnesses]
