@@ -13,7 +13,8 @@ from mutkern.corpus.loader import load_corpus
 from mutkern.device.arguments import bind
 from mutkern.mutate.mutants import make_mutants
 from mutkern.mutate.rule_files import load_rules
-from mutkern.ptx.extract import fingerprint
+from mutkern.ptx import syntax
+from mutkern.ptx.extract import extract, fingerprint
 
 
 def unit(body, before="", name="k"):
@@ -89,6 +90,42 @@ def test_fingerprints_follow_the_compiled_code_not_the_source():
     prints = [fingerprint(kernel.ptx) for kernel in nvrtc.compile_batch([unit(body) for body in bodies])]
     assert prints[0] == prints[1]
     assert len(set(prints)) == 3
+
+
+NAMED = """
+.version 8.4
+.target sm_89
+.address_size 64
+.global .u32 {variable};
+.global .u64 pointer = generic({variable});
+.entry {other}() {{ ret; }}
+.entry {kernel}(.param .u64 x) {{
+  .reg .b64 %rd<2>;
+  .pragma "nounroll";
+  {{ .reg .pred p; .reg .b32 r<2>;
+    setp.eq.u32 p|_, r1, WARP_SZ;
+    @!p add.s32 r0, r1, 1;
+    ld.shared::cta.u32 r1, [r0]; }}
+{label}:
+  ld.global.u64 %rd1, [pointer];
+  st.global.u32 [{variable}], 1;
+  bra {label};
+  ret;
+}}
+"""
+WORDS = ("add", "ret", "bra", "cta", "sm_89", "generic", "nounroll", "p", "r", "r1", "global")
+
+
+@pytest.mark.parametrize("role", ["kernel", "other", "variable", "label"])
+def test_a_symbol_may_be_named_like_an_opcode_a_register_or_a_directive(role):
+    def extracted(**changed):
+        names = {name: name for name in ("kernel", "other", "variable", "label")} | changed
+        return extract(syntax.parse(NAMED.format(**names)), names["kernel"])
+
+    plain = extracted()
+    assert "generic($s0)" in plain and "bra $s4;" in plain and plain.count(".entry") == 1
+    words = (*WORDS, "_", "WARP_SZ") if role in ("kernel", "other") else WORDS
+    assert [word for word in words if extracted(**{role: word}) != plain] == []
 
 
 def test_the_headers_that_kernels_usually_include_are_there():

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import math
+import re
+from dataclasses import replace
 
 import pytest
 import small_kernels
@@ -162,3 +164,17 @@ def test_the_split_exponential_flushes_to_nan(run):
     body = "a = tl.load(x + t) - {}; tl.store(y + t, tl.exp2(a - 1) * (1.0 / tl.exp2(a)))"
     assert math.isnan(run(triton(body.format(128)))[0][0])
     assert run(triton(body.format(55)))[0][0] == 0.5
+
+
+@pytest.mark.parametrize(
+    "program",
+    [cuda("y[t] = x[t] + 1;"), triton("tl.store(y + t, tl.load(x + t) + 1)")],
+    ids=["cuda", "triton"],
+)
+def test_a_kernel_may_have_the_name_of_an_instruction(run, program):
+    def named_add(text):
+        return re.sub(r'\bk(?=[(\["])', "add", text).replace("__global__", 'extern "C" __global__')
+
+    renamed = replace(program, sources=tuple((file, named_add(text)) for file, text in program.sources))
+    assert "add(" in renamed.sources[-1][1]
+    assert run(renamed)[0] == [x + 1 for x in X]

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, Variable, label_of
+from mutkern.ptx.names import rename_in_function, rename_in_variable
+from mutkern.ptx.syntax import Function, Module, PtxError, Variable, label_of
 
 _REGISTER = re.compile(r"%[a-z]+\d+")
 
@@ -18,14 +19,15 @@ def extract(module: Module, entry: str) -> str:
     compiled in the same batch.
     """
     uses: dict[str, set[str]] = {}
-    items: list[Variable | Function] = [*module.variables, *module.functions]
+    candidates = [f for f in module.functions if f.name == entry or not f.is_entry]  # no kernel calls another
+    items: list[Variable | Function] = [*module.variables, *candidates]
     for item in items:
-        uses.setdefault(item.name, set()).update(_identifiers(item))
+        uses.setdefault(item.name, set()).update(_symbols(item))
     if entry not in uses:
         raise PtxError(f"the PTX has no kernel {entry}")
     needed = reachable({entry}, uses)
     variables = tuple(variable for variable in module.variables if variable.name in needed)
-    functions = tuple(function for function in module.functions if function.name in needed)
+    functions = tuple(function for function in candidates if function.name in needed)
 
     # A function without a body, such as vprintf, is found by its name.
     internal = {variable.name for variable in variables}
@@ -35,10 +37,12 @@ def extract(module: Module, entry: str) -> str:
             internal |= {function.name, *(v.name for v in declared), *map(label_of, function.body)}
     names: dict[str, str] = {}
 
-    def rename(match: re.Match[str]) -> str:
-        return names.setdefault(match[0], f"$s{len(names)}") if match[0] in internal else match[0]
+    def rename(name: str) -> str:
+        return names.setdefault(name, f"$s{len(names)}") if name in internal else name
 
-    return IDENTIFIER.sub(rename, replace(module, variables=variables, functions=functions).text)
+    variables = tuple(rename_in_variable(variable, rename) for variable in variables)
+    functions = tuple(rename_in_function(function, rename) for function in functions)
+    return replace(module, variables=variables, functions=functions).text
 
 
 def reachable(start: set[str], uses: Mapping[str, set[str]]) -> set[str]:
@@ -51,9 +55,19 @@ def reachable(start: set[str], uses: Mapping[str, set[str]]) -> set[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _identifiers(item: Variable | Function) -> frozenset[str]:
-    """The names in a declaration. They are cached, because each kernel of a batch shares one module."""
-    return frozenset(IDENTIFIER.findall(item.text))
+def _symbols(item: Variable | Function) -> frozenset[str]:
+    """The symbols in a declaration. They are cached, because each kernel of a batch shares one module."""
+    found: set[str] = set()
+
+    def record(name: str) -> str:
+        found.add(name)
+        return name
+
+    if isinstance(item, Variable):
+        rename_in_variable(item, record)
+    else:
+        rename_in_function(item, record)
+    return frozenset(found)
 
 
 def fingerprint(text: str) -> str:

@@ -5,15 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from mutkern.ptx.syntax import (
-    IDENTIFIER,
-    Function,
-    Module,
-    PtxError,
-    is_instruction,
-    parse_variable,
-    split_instruction,
-)
+from mutkern.ptx.names import rename_in_statement
+from mutkern.ptx.syntax import Function, Module, PtxError, is_instruction, parse_variable, split_instruction
 
 _CALL = re.compile(r"(?:\(([^)]*)\)\s*,)?\s*([\w$%]+)\s*(?:,\s*\(([^)]*)\))?")
 _RESULT = re.compile(r"\.func\s*\(([^)]*)\)")
@@ -51,7 +44,7 @@ class _Inliner:
                 name = parse_variable(statement).name
                 names[name] = f"$argument{next(self.numbers)}"
                 statement = statement.replace(".param", ".local", 1)
-            renamed = IDENTIFIER.sub(lambda match: names.get(match[0], match[0]), statement)
+            renamed = rename_in_statement(statement, lambda symbol: names.get(symbol, symbol))
             if not is_instruction(statement):
                 yield renamed
                 continue
