@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
-# The release that the tests run against. Any that pyproject.toml allows will do: make demo TORCH=torch
-TORCH ?= torch==2.13.0
+# The release that the tests run against, unless the environment already has one. For a driver that supports
+# only CUDA 12: make demo TORCH=torch==2.10.0
+TORCH ?= $(if $(wildcard $(VENV)/lib/python*/site-packages/torch-*),torch,torch==2.13.0)
 BIN := $(VENV)/bin
 # The tests start many processes, and without bytecode files each of them would compile mutkern again.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 20
@@ -9,7 +10,7 @@ PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))
 
 .PHONY: demo test test-all lint reports
 
-demo: $(VENV)/installed
+demo: $(VENV)/runnable
 	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
 
 test: $(VENV)/installed
@@ -25,10 +26,22 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports --no-cache
 
 # This continues an interrupted run. To start again, delete reports/presets/verdicts.jsonl.
-reports: $(VENV)/installed
+reports: $(VENV)/runnable
 	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --format markdown --out reports/presets
 
-$(VENV)/installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev]"
+# A CUDA build of torch brings NVRTC, so it is installed only if it is then missing.
+define install
+$(PYTHON) -m venv $(VENV)
+$(BIN)/pip install --quiet "$(TORCH)" --editable "$(1)"
+$(BIN)/python -c "from mutkern.compile import nvrtc; nvrtc.version()" 2>/dev/null || \
+  $(BIN)/pip install --quiet "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-runtime==13.*"
+endef
+
+$(VENV)/runnable: pyproject.toml
+	$(call install,.)
 	touch $@
+
+# With the development tools.
+$(VENV)/installed: pyproject.toml
+	$(call install,.[dev])
+	touch $@ $(VENV)/runnable

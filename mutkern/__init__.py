@@ -78,7 +78,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'mutkern' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api.corpus')}"), name)
+    try:
+        return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api.corpus')}"), name)
+    except (ImportError, AttributeError):
+        from mutkern.installation import require_supported
+
+        require_supported()  # an old torch or Triton is the likely cause
+        raise
 
 
 def __dir__() -> list[str]:

@@ -88,6 +88,7 @@ class MockDriver:
 
     def install(self, monkeypatch):
         """Replaces every driver function, so that one which the mock lacks cannot reach a real GPU."""
+        monkeypatch.setattr(cu, "CUDA_VERSION", 13000)  # of the bindings
         for name in dir(cu):
             if re.match("cu[A-Z]", name):
                 monkeypatch.setattr(cu, name, self._entry_point(name))
@@ -189,7 +190,8 @@ class MockDriver:
     def cuCtxGetDevice(self):
         return 0
 
-    def cuCtxCreate(self, parameters, flags, device):
+    def cuCtxCreate(self, *arguments):
+        assert len(arguments) == (3 if cu.CUDA_VERSION >= 13000 else 2)
         self.contexts.append(context := f"context {next(self._numbers)}")
         self.probe_contexts.add(context)
         return context

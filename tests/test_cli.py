@@ -125,6 +125,7 @@ def test_doctor_runs_both_languages_with_no_compiler_on_the_path(command, device
     result = command("doctor", "--device", device, "--json", PATH="", CC="/missing", TRITON_INTERPRET="1")
     found = json.loads(result.stdout)
     assert found["checks"] == {"cuda": None, "triton": None}
+    assert found["mismatches"] == []
     assert found["environment"]["device"] == device
 
 

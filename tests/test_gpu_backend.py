@@ -25,7 +25,7 @@ from mutkern.device.base import (
     cannot_judge,
 )
 from mutkern.device.gpu import memory, watchdog
-from mutkern.device.gpu.driver import NoGpu, has_started
+from mutkern.device.gpu.driver import NoGpu, create_context, has_started
 from mutkern.device.gpu.machine import Gpu
 from mutkern.errors import Halted
 from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
@@ -112,7 +112,8 @@ def test_a_gpu_is_identified_without_creating_a_context(driver):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda d: setattr(d, "version", 12080), "supports CUDA 12.8, and 13.0 is needed"),
+        (lambda d: setattr(d, "version", 12010), "supports CUDA 12.1, and 12.2 is needed"),
+        (lambda d: setattr(d, "version", 12080), "supports CUDA 12.8, but cuda-bindings is for CUDA 13"),
         (
             lambda d: d.attributes.update(COMPUTE_CAPABILITY_MAJOR=7),
             "Mock H100 is sm_70, and sm_80 is needed",
@@ -381,6 +382,17 @@ def test_a_kernel_is_assembled_once_for_the_ptx_version_of_the_driver(driver, gp
     (ptx,) = driver.assembled
     assert ptx.startswith(".version 9.0\n") and has_address_checks(ptx)
     assert driver.calls.count("cuModuleLoadData") == 2 and driver.linkers == []
+
+
+@pytest.mark.parametrize(
+    ("version", "ptx"), [(12020, "8.2"), (12050, "8.5"), (12060, "8.5"), (12080, "8.7"), (12090, "8.8")]
+)
+def test_a_driver_for_cuda_12_gets_its_own_ptx_version_and_calls(driver, monkeypatch, request, version, ptx):
+    driver.version = version
+    monkeypatch.setattr(cu, "CUDA_VERSION", 12090)
+    assert request.getfixturevalue("run")()[0] == DOUBLED
+    assert driver.assembled[0].startswith(f".version {ptx}\n")
+    assert create_context() in driver.probe_contexts
 
 
 @pytest.mark.parametrize("why", ["race", "stream", "registers", "assembler"])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 from pathlib import Path
 
-from mutkern import cache, cache_size
+from mutkern import cache, cache_size, installation
 from mutkern.device import Target, any_broken, choose, free_memory
 from mutkern.device.gpu.queues import queues_for
 from mutkern.errors import MutkernError
@@ -40,6 +40,7 @@ def _warm_up(target: Target) -> None:
 @contextlib.contextmanager
 def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterator[tuple[Target, LocalPool]]:
     require_positive(jobs=jobs)
+    installation.require_supported()
     target = choose(device)
     gpus = free_memory(target) if jobs != 1 else {}
     with cache_size.in_use():
@@ -81,6 +82,7 @@ def own_version() -> str:
 def _arrive(device: str) -> tuple[Callable[[], None], Callable[[], bool], Json]:
     from mutkern.compile import versions
 
+    installation.require_supported()
     target = choose(device)
     traits = {"mutkern": own_version(), "device": astuple(target), "versions": versions()}
     return functools.partial(_warm_up, target), any_broken, traits

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mutkern import cache, cache_size
+from mutkern import cache, cache_size, installation
 from mutkern.api.common import require_positive, workers
 from mutkern.device import free_memory
+from mutkern.device.gpu.driver import cuda_version
+from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, require_writable
 from mutkern.model import Status
 from mutkern.report.schema import to_json
@@ -70,7 +72,24 @@ def inspect_cache(*, clear: bool = False) -> Json:
 
 
 def doctor(*, device: str = "auto") -> Json:
-    """Compiles and runs a kernel in each language. `checks` maps each step to None, or to what went wrong."""
+    """Compiles and runs a kernel in each language. `checks` maps each step to None, or to what went wrong.
+
+    `mismatches` describes each package that does not suit the others or the driver, with its cure.
+    """
+    installation.require_supported()
+    import torch
+
+    torch_cuda, driver = torch.version.cuda, cuda_version()
+    mismatches = installation.mismatches(
+        int(torch_cuda.partition(".")[0]) if torch_cuda else None, driver[0] if driver else None
+    )
+    try:
+        return _self_test(device) | {"mismatches": mismatches}
+    except MutkernError as error:
+        raise type(error)("\n".join([str(error), *mismatches])) from None
+
+
+def _self_test(device: str) -> Json:
     with workers(device, 1, None) as (target, pool):
         from mutkern.device import why_no_gpu
         from mutkern.device.self_test import LANGUAGES, self_test

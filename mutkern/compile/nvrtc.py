@@ -1,16 +1,17 @@
 """Compiles CUDA C++ to PTX. Many mutants share one call of NVRTC, each in its own namespace."""
 
 import functools
-import importlib.util
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+from cuda import bindings, pathfinder
 from cuda.bindings import nvrtc
 
-from mutkern import cache
+from mutkern import cache, installation
 from mutkern.compile import prelude
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
 from mutkern.errors import MachineError
@@ -32,11 +33,23 @@ class Unit:
 
 @functools.cache
 def version() -> str:
+    """NVRTC's version. Raises MachineError if NVRTC or its headers are missing."""
+    major, minor = _release()
+    _include_folder()  # without it, a mutant that needs a header would look like one that does not compile
+    return f"{major}.{minor}"
+
+
+@functools.cache
+def _release() -> tuple[int, int]:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:
-        raise MachineError(f"NVRTC cannot be loaded ({error}); install nvidia-cuda-nvrtc") from None
-    return f"{major}.{minor}"
+        cure = installation.nvrtc_command(int(bindings.__version__.partition(".")[0]))
+        raise MachineError(
+            f"NVRTC cannot be loaded ({type(error).__name__}). A CPU build of torch does not bring it. "
+            f"Run `{cure}`"
+        ) from None
+    return major, minor
 
 
 @functools.lru_cache(maxsize=256)
@@ -154,9 +167,9 @@ def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str
     try:
         for name in names:
             _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        # --no-cache keeps NVRTC from starting the CUDA driver for a cache of its own.
-        options = [f"--gpu-architecture=compute_{unit.arch}", "--std=c++17", "-w", "--no-cache"]
-        options += [f"-I{folder}" for folder in _include_folders()]
+        options = [f"--gpu-architecture=compute_{unit.arch}", "--std=c++17", "-w", f"-I{_include_folder()}"]
+        if _release() >= (12, 9):  # since then NVRTC starts the CUDA driver for a cache of its own
+            options.append("--no-cache")
         options += unit.options
         result = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if result[0] == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
@@ -181,10 +194,17 @@ def _checked(result: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def _include_folders() -> list[Path]:
-    spec = importlib.util.find_spec("nvidia")
-    roots = spec.submodule_search_locations or [] if spec else []
-    return [folder for root in roots if (folder := Path(root, "cu13", "include")).is_dir()]
+def _include_folder() -> Path:
+    """The headers of the loaded NVRTC's major version: those from pip, or else those of its CUDA toolkit."""
+    major, _ = _release()
+    package = "cuda_runtime" if major == 12 else f"cu{major}"
+    folders = [Path(root, "nvidia", package, "include") for root in sys.path]
+    if library := pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path:
+        folders.append(Path(library).resolve().parents[1] / "include")
+    for folder in folders:
+        if (folder / "cuda_fp16.h").is_file():
+            return folder.absolute()
+    raise MachineError(f"the headers of CUDA {major} are missing. Run `{installation.nvrtc_command(major)}`")
 
 
 def _key(unit: Unit) -> str:

@@ -178,5 +178,6 @@ def doctor_page(result: Json) -> str:
     rows = [["no GPU", result["no_gpu"]]] if result["no_gpu"] else []
     rows += map(list, result["environment"]["versions"].items())
     rows += [["cache", result["cache"]], ["workers", result["workers"]]]
+    rows += [["mismatch", mismatch] for mismatch in result["mismatches"]]
     rows += [[f"{name} kernel", f"FAILED: {why}" if why else "ok"] for name, why in result["checks"].items()]
     return f"{device_line(result['environment'])}\n{tabulate(rows, tablefmt='plain', disable_numparse=True)}"

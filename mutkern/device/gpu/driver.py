@@ -71,6 +71,29 @@ def _free_bytes(device: Any) -> int:
         cu.cuDevicePrimaryCtxRelease(device)
 
 
+def create_context() -> Any:
+    """Creates a context on the current GPU, and makes it current."""
+    parameters = (None,) if _bindings_major() >= 13 else ()
+    return checked(cu.cuCtxCreate(*parameters, 0, checked(cu.cuCtxGetDevice())))
+
+
+def _bindings_major() -> int:
+    return int(cu.CUDA_VERSION) // 1000
+
+
+def cuda_version() -> tuple[int, int] | None:
+    """The newest version of CUDA that the driver supports, or None if there is no driver."""
+    try:
+        return divmod(int(checked(cu.cuDriverGetVersion())) // 10, 100)
+    except Exception:
+        return None
+
+
+def ptx_version(major: int, minor: int) -> tuple[int, int]:
+    """The newest version of PTX that the driver for a version of CUDA accepts."""
+    return major - 4, minor - (major == 12 and minor >= 6)  # CUDA 12.5 and 12.6 both have PTX 8.5
+
+
 def identify() -> tuple[int, str, str]:
     """The architecture and name of the first visible GPU, and the driver's CUDA version.
 
@@ -85,8 +108,13 @@ def identify() -> tuple[int, str, str]:
         raise NoGpu("the NVIDIA driver is not installed") from None
     arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     major, minor = divmod(checked(cu.cuDriverGetVersion()) // 10, 100)
-    if major < 13:
-        raise NoGpu(f"the driver supports CUDA {major}.{minor}, and 13.0 is needed")
+    if (major, minor) < (12, 2):
+        raise NoGpu(f"the driver supports CUDA {major}.{minor}, and 12.2 is needed")
+    if major < _bindings_major():
+        raise NoGpu(
+            f"the driver supports CUDA {major}.{minor}, but cuda-bindings is for CUDA {_bindings_major()}; "
+            "`mutkern doctor` says what to install"
+        )
     if arch < 80:
         raise NoGpu(f"{name} is sm_{arch}, and sm_80 is needed")
     return arch, name, f"{major}.{minor}"

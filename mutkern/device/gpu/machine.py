@@ -24,7 +24,7 @@ from mutkern.device.base import (
     Trace,
     allocated_shared_bytes,
 )
-from mutkern.device.gpu.driver import attribute, checked, identify
+from mutkern.device.gpu.driver import attribute, checked, identify, ptx_version
 from mutkern.device.gpu.memory import Arena
 from mutkern.device.gpu.watchdog import ends_within
 from mutkern.ptx import instrument, syntax
@@ -135,8 +135,8 @@ class Gpu:
 
     def _assemble(self, module: syntax.Module, checks_addresses: bool) -> bytes:
         # The driver refuses a PTX version that is newer than itself, even if it knows every instruction.
-        major, minor = map(int, self._driver_version.split("."))
-        module = replace(module, version=min(module.version, (major - 4, minor)))
+        newest = ptx_version(*map(int, self._driver_version.split(".")))
+        module = replace(module, version=min(module.version, newest))
         text = instrument.instrument(module, checks_addresses).text.encode()
         key = cache.digest(text.decode(), self.arch, self._driver_version)
         if (cubin := cache.get("cubin", key)) is not None:

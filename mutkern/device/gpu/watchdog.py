@@ -4,7 +4,7 @@ import time
 
 from cuda.bindings import driver as cu
 
-from mutkern.device.gpu.driver import checked, current_context
+from mutkern.device.gpu.driver import checked, create_context, current_context
 
 _FIRST_WAIT_SECONDS, _ROUND_SECONDS = 1.0, 0.05
 _MAX_ROUND_SECONDS = 0.25  # any more time in one round counts as a stall
@@ -43,7 +43,7 @@ class _ProbeContext:
     """A second context on the same GPU, whose small jobs show that the GPU still responds."""
 
     def __init__(self) -> None:
-        self._context = checked(cu.cuCtxCreate(None, 0, checked(cu.cuCtxGetDevice())))
+        self._context = create_context()
         try:
             self._word = checked(cu.cuMemAlloc(4))
         finally:
