@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tracemalloc
 from types import SimpleNamespace
+from unittest import mock
 
 import pins
 import pytest
@@ -22,6 +23,7 @@ import mutkern
 from mutkern import Command, Imported
 from mutkern.command import command_line, execute
 from mutkern.compile import nvrtc, prelude
+from mutkern.imported import flashinfer_runtime
 from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.mutate.cuda_parts import device_part, host_part
 from mutkern.mutate.embedded import embedded_cuda
@@ -183,16 +185,40 @@ def test_kernelbenchs_evaluator_is_given_a_solution_that_calls_the_variant(monke
     assert not hasattr(torch, "mutkern_variant")
 
 
+class ReleasedConfig(dict):
+    pass
+
+
+class LaterConfig:
+    @staticmethod
+    def default(**settings):
+        return SimpleNamespace(resolve_eval_config=lambda definition: settings | {"for": definition.name})
+
+
+@pytest.mark.parametrize(("config", "resolved"), [(ReleasedConfig, {}), (LaterConfig, {"for": "norm"})])
+def test_flashinfers_evaluator_gets_the_default_settings_of_its_version(monkeypatch, config, resolved):
+    package = mock.MagicMock(BenchmarkConfig=config)
+    for name in ("bench.config", "bench.evaluators", "compile", "data"):
+        monkeypatch.setitem(sys.modules, f"flashinfer_bench.{name}", package)
+    package.Definition.model_validate.return_value = SimpleNamespace(name="norm")
+    check_correctness = package.resolve_evaluator.return_value.check_correctness
+    check_correctness.return_value = (None, None)
+    check = runpy.run_path(ROOT / "mutkern" / "imported" / "checkers" / "flashinfer_evaluator.py")["check"]
+    origin = mock.Mock(flashinfer_runtime.Reference, definition={}, workloads=[{}], root=".")
+    assert check(abs, SimpleNamespace(reference=origin)) == (True, "")
+    assert check_correctness.call_args.args[4] == {"profile_baseline": False} | resolved
+
+
 def test_the_real_flashinfer_evaluator_detects_a_fault(device):
     if not importlib.util.find_spec("flashinfer_bench"):
-        pytest.skip("needs FlashInfer-Bench, installed from its repository")
+        pytest.skip("needs FlashInfer-Bench, installed as docs/benchmarks.md says")
     report = mutkern.run_audit("flashinfer_evaluator", FLASHINFER, rule="sum-for-mean", device=device)
     assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]
 
 
 def test_the_real_kernelbench_evaluator_detects_a_fault(device):
     if not importlib.util.find_spec("kernelbench"):
-        pytest.skip("needs KernelBench, installed from its repository")
+        pytest.skip("needs KernelBench, installed as docs/benchmarks.md says")
     report = mutkern.run_audit("kernelbench_evaluator", gated(), rule="drop-modulo", device=device)
     assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]
 

@@ -24,6 +24,12 @@ except ImportError as error:
 DEVICE = "cuda:0"
 
 
+def _default_settings(definition: Any) -> Any:
+    if not hasattr(BenchmarkConfig, "default"):  # release 0.1.2 has one set of defaults for all definitions
+        return BenchmarkConfig(profile_baseline=False)
+    return BenchmarkConfig.default(profile_baseline=False).resolve_eval_config(definition)
+
+
 def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
     if not isinstance(origin := problem.reference, Reference):
         raise MutkernError(
@@ -31,7 +37,7 @@ def check(kernel: Callable[..., Any], problem: Problem) -> tuple[bool, str]:
         )
     definition = Definition.model_validate(origin.definition)
     evaluator = resolve_evaluator(definition)
-    settings = BenchmarkConfig.default(profile_baseline=False).resolve_eval_config(definition)
+    settings = _default_settings(definition)
     about = RunnableMetadata(
         build_type="python",
         definition_name=definition.name,

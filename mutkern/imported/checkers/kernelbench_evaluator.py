@@ -16,7 +16,11 @@ try:
     with real_or_fake_cuda():
         from kernelbench.eval import eval_kernel_against_ref
 except ImportError as error:
-    raise MutkernError(f"this checker needs KernelBench installed, with what it imports: {error}") from None
+    raise MutkernError(
+        f"this checker needs KernelBench installed, with what it imports: {error}. "
+        "Run `pip install litellm openai pydantic python-dotenv requests tqdm`, and then "
+        "`pip install --no-deps --ignore-requires-python FOLDER` with the folder of its clone"
+    ) from None
 
 TRIALS = 5
 SOLUTION = """
