@@ -78,13 +78,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'mutkern' has no attribute {name!r}")
-    try:
-        return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api.corpus')}"), name)
-    except (ImportError, AttributeError):
-        from mutkern.installation import require_supported
+    from mutkern.installation import explaining_old_packages
 
-        require_supported()  # an old torch or Triton is the likely cause
-        raise
+    with explaining_old_packages():
+        return getattr(importlib.import_module(f"mutkern.{_HOMES.get(name, 'api.corpus')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,7 +4,9 @@ mutkern's requirements put no limit on torch, Triton or CUDA, because pip would 
 working torch. The limits are checked here instead. Nothing here imports those packages.
 """
 
+import contextlib
 import re
+from collections.abc import Iterator
 from importlib import metadata
 
 from mutkern.errors import MutkernError
@@ -39,6 +41,16 @@ def require_supported() -> None:
                 "Upgrade it, or use another environment. `pip install torch==2.10.0` gives a CUDA 12 build "
                 "of torch with its Triton, and later releases on PyPI are for CUDA 13"
             )
+
+
+@contextlib.contextmanager
+def explaining_old_packages() -> Iterator[None]:
+    """If a name is missing and torch or Triton is too old, raises the error that says so instead."""
+    try:
+        yield
+    except (ImportError, AttributeError):
+        require_supported()
+        raise
 
 
 def nvrtc_command(cuda: int) -> str:

@@ -95,6 +95,15 @@ def test_a_release_that_is_too_old_is_refused(packages, package, version):
         mutkern.run_audit("kernelbench", "kda", sample=1, device="cpu")
 
 
+def test_an_import_that_fails_with_an_old_triton_is_explained(packages, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mutkern.api.suite", None)
+    with pytest.raises(ImportError):
+        mutkern.build_suite("kda")
+    packages["triton"] = "3.2.0"
+    with pytest.raises(mutkern.MutkernError, match=r"triton 3\.2 is installed"):
+        mutkern.build_suite("kda")
+
+
 def test_nvrtc_gets_the_headers_of_its_own_version_or_does_not_start(tmp_path, monkeypatch):
     def folder(major):
         monkeypatch.setattr(nvrtc, "_release", lambda: (major, 0))

@@ -16,6 +16,7 @@ from mutkern.cli.mutants import list_, replay, show
 from mutkern.cli.progress import progress_display
 from mutkern.cli.reports import merge, report
 from mutkern.errors import IncompleteError, MutkernError
+from mutkern.installation import explaining_old_packages
 from mutkern.report import text
 from mutkern.report.suite import suite_summary
 from mutkern.words import printable
@@ -24,7 +25,8 @@ from mutkern.words import printable
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explaining_old_packages():
+                return super().invoke(ctx)
         except MutkernError as error:
             click.echo(printable(f"error: {error}").replace(f" {Path.cwd()}/", " "), err=True)
             ctx.exit(error.exit_code)
