@@ -34,6 +34,7 @@ class MutantClassifier:
         self._pool, self._target = states[0].pool, states[0].context.target
         self._resume, self._budget = resume, budget
         self._classifications: dict[str, Classification] = {}
+        self._uncompiled: set[Mutant] = set()  # only a real run shows whether these compile
         self._codes: dict[str, str] = {}  # by id, for the mutants of originals that were `shared`
 
     def validate_originals(self) -> None:
@@ -58,7 +59,12 @@ class MutantClassifier:
         # The search judged its worst input. A report must say the same as the next run's, which replays.
         self._replay([m for m in searched if self._classifications[m.id].witness])
         results = (self._classifications.get(m.id) or self._of(m).classified(m) for m in chosen)
-        return [replace(result, code=self._codes.get(result.mutant.id, "")) for result in results]
+        return [self._completed(result) for result in results]
+
+    def _completed(self, result: Classification) -> Classification:
+        if result.mutant in self._uncompiled and result.judgement and result.judgement.cannot_compile:
+            return Classification(result.mutant, Reason.CANNOT_RUN, result.judgement.detail)
+        return replace(result, code=self._codes.get(result.mutant.id, ""))
 
     def _of(self, mutant: Mutant) -> ProblemState:
         return self._states[mutant.problem]
@@ -75,6 +81,7 @@ class MutantClassifier:
         for triage in triages:
             self._classifications |= triage.set_aside
             self._codes |= triage.codes
+            self._uncompiled |= triage.uncompiled
 
     def _replay(self, mutants: list[Mutant]) -> None:
         groups = (self._states[name].replays(own) for name, own in by_problem(mutants).items())

@@ -69,14 +69,14 @@ class ProblemContext:
                 "or does not fit the outputs' types"
             )
 
-    def probes(self, original: Program) -> list[Recipe]:
-        def choose() -> list[object]:
+    def probes(self, original: Program) -> tuple[list[Recipe], set[str]]:
+        def choose() -> object:
             judge = self.judge()
-            probes = fingerprints.choose_probes(judge.problem, original, judge.device)
-            return [probe.to_json() for probe in probes]
+            probes, functions = fingerprints.choose_probes(judge.problem, original, judge.device)
+            return [probe.to_json() for probe in probes], sorted(functions)
 
-        stored = cache.remember("probes", cache.digest(self.cache_key, original.sources), choose)
-        return [*map(Recipe.from_json, stored)]
+        stored, functions = cache.remember("probes", cache.digest(self.cache_key, original.sources), choose)
+        return [*map(Recipe.from_json, stored)], set(functions)
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
         keys = {p: cache.digest(self.cache_key, p.sources, probe.to_json()) for p in programs}

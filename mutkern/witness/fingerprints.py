@@ -1,7 +1,9 @@
 """Compiles variants without running them, and names each by its compiled code."""
 
 import ast
+import collections
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +19,9 @@ from mutkern.device.arguments import bind
 from mutkern.device.base import Device, Dim3, RunOptions, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
+from mutkern.mutate.cuda_parts import functions_used
 from mutkern.mutate.embedded import is_cuda
-from mutkern.ptx.extract import fingerprint
+from mutkern.ptx.extract import fingerprint, reachable
 from mutkern.witness.candidates import shared_pool
 
 
@@ -38,10 +41,12 @@ class _DryRun(Runner):
         self.problem = problem
         self.launched: list[Kernel] = []
         self.deferred: list[nvrtc.Unit] | None = None
+        self.units: set[nvrtc.Unit] = set()  # of every attempt
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
+        self.units.add(unit)
         if self.deferred is None:
             super().launch_cuda(unit, grid, block, shared, args)
         else:
@@ -64,15 +69,31 @@ class _DryRun(Runner):
         return None
 
 
-def choose_probes(problem: Problem, original: Program, device: Device) -> list[Recipe]:
-    """Picks a few inputs that together reach every specialisation of the original's kernels."""
+def choose_probes(problem: Problem, original: Program, device: Device) -> tuple[list[Recipe], set[str]]:
+    """Picks a few inputs that together reach every specialisation of the original's kernels.
+
+    Also names the functions that those kernels contain. No kernel runs here, so a launch that depends on an
+    earlier kernel's result may be missing.
+    """
     run, seen, probes = _DryRun(original, device, problem), set[Kernel](), list[Recipe]()
     for recipe in shared_pool(problem):
         run.attempt(recipe)
         if not probes or not seen.issuperset(run.launched):
             probes.append(recipe)
         seen.update(run.launched)
-    return probes
+    functions = _triton_functions(original, {kernel.name for kernel in seen})
+    for unit in run.units:
+        functions |= functions_used("\n".join((*dict(unit.headers).values(), unit.source)), unit.name)
+    return probes, functions
+
+
+def _triton_functions(program: Program, kernels: set[str]) -> set[str]:
+    """The kernels, and every name that they mention directly or through other functions."""
+    mentions = collections.defaultdict[str, set[str]](set)
+    for tree in (ast.parse(text) for name, text in program.sources if name.endswith(".py")):
+        for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+            mentions[function.name].update(re.findall(r"\w+", ast.unparse(function)))
+    return set(reachable(kernels, mentions))
 
 
 def take_fingerprints(

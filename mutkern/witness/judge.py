@@ -44,6 +44,7 @@ class Judgement:
     score: float = 0.0  # how close it came; the search climbs this
     changes_bits: bool = False
     stray_access: bool = False
+    cannot_compile: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,13 @@ class Judge:
         self, program: Program, recipe: Recipe, seen: Observation, above: float = 0.0, quick: bool = False
     ) -> Judgement:
         if seen.symptom:
-            return Judgement(seen.symptom, seen.detail, seen.severity, changes_bits=True)
+            return Judgement(
+                seen.symptom,
+                seen.detail,
+                seen.severity,
+                changes_bits=True,
+                cannot_compile=seen.cannot_compile,
+            )
         case = self.case(recipe)
         assert case is not None
         own = case.originals[program.name]

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from mutkern.compile.kernel import CompileError
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import POISONS, Recipe
 from mutkern.device.arguments import copy_of, storage_bytes
@@ -56,6 +57,7 @@ class Observation:
     bits: str = ""  # a hash of the outputs
     outputs: tuple[torch.Tensor, ...] = ()
     trace: Trace = field(default_factory=Trace)
+    cannot_compile: bool = False
 
     @property
     def severity(self) -> float:
@@ -87,7 +89,7 @@ def observe(
         if cannot_judge(error):
             raise
         detail = describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
-        return Observation(Symptom.EXCEPTION, detail)
+        return Observation(Symptom.EXCEPTION, detail, cannot_compile=isinstance(error, CompileError))
 
     pairs = zip(problem.inputs, inputs, before, strict=True)
     changed = [name for name, x, old in pairs if not torch.equal(storage_bytes(x), storage_bytes(old))]

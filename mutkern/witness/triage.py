@@ -1,7 +1,7 @@
 """Finds the mutants that are not worth running: unviable, equivalent to the original, or duplicates."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from mutkern import cache
 from mutkern.corpus.program import Program
@@ -30,6 +30,15 @@ class Triage:
         ranked: list[Mutant | None] = [None, *sorted(mutants, key=rank_among_duplicates)]
         self._groups = {f"{mutants[0].problem} {self.original.name}": ranked}
         self._failed: dict[str, Classification] = {}
+        self.uncompiled: set[Mutant] = set()
+
+    def keep_only(self, functions: Collection[str]) -> None:
+        """Leaves out the mutants of other device functions. Equal code would say nothing about those."""
+        ((code, group),) = self._groups.items()
+        self.uncompiled = {
+            m for m in group if m and m.language != "python" and m.function not in {"", *functions}
+        }
+        self._groups = {code: [mutant for mutant in group if mutant not in self.uncompiled]}
 
     def batches(self, size: int) -> list[_Batch]:
         """Splits up the variants that no probe has yet told from all others."""
@@ -78,7 +87,8 @@ def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:
     for triage, own in zip(triages, found, strict=True):
         if isinstance(own, Failure):
             raise MutkernError(f"{triage.original.path}: cannot compile it: {own.reason}")
-        probes[triage] = own
+        probes[triage], functions = own
+        triage.keep_only(functions)
     for number in range(max(map(len, probes.values()), default=0)):
         stage = "Compiling" + (f", specialisation {number + 1}" if number else "")
         due = {triage: own[number] for triage, own in probes.items() if number < len(own)}
