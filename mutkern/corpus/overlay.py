@@ -67,7 +67,11 @@ class PrivateLibrary:
         self._texts = texts
         self._homes = {home_of(path) for path in texts}
         plain = [home for home in self._homes if not (home / "__init__.py").is_file()]
-        self._names = {home.name for home in self._homes} | {p.stem for h in plain for p in modules_in(h)}
+        # A folder without __init__.py is a namespace package, so any folder above may be the top package.
+        self._packages = {folder for home in self._homes for folder in (home, *home.parents)}
+        self._names = {folder.name for folder in self._packages} | {
+            p.stem for h in plain for p in modules_in(h)
+        }
         self._modules: dict[str, ModuleType] = {}
 
     @contextlib.contextmanager
@@ -89,6 +93,7 @@ class PrivateLibrary:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
 
     def _is_ours(self, module: ModuleType) -> bool:
+        if (folders := vars(module).get("__path__")) is not None:
+            return any(Path(folder).resolve() in self._packages for folder in folders)
         file = vars(module).get("__file__")
-        places = [Path(file).parent] if file else map(Path, vars(module).get("__path__", ()))
-        return any(place.resolve() in self._homes for place in places)
+        return bool(file) and Path(str(file)).parent.resolve() in self._homes
