@@ -5,7 +5,8 @@ import io
 import os
 import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,18 @@ class PytestChecker(ProcessChecker):
             runtime.events.add(ModulesImported((__name__, *modules)))
 
 
+class _PlainImport:
+    """Keeps pytest from rewriting the assertions of a mutated file, since it would load the text on disk."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._files = {file.resolve() for file in files}
+        self._names = {name for file in self._files for name in (file.stem, file.parent.name)}
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.rpartition(".")[2] in self._names else None
+        return spec if spec and spec.origin and Path(spec.origin).resolve() in self._files else None
+
+
 class _Plugin:
     """Selects and orders the tests, and reports their outcomes as events."""
 
@@ -83,6 +96,7 @@ class _Plugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
         vars(early_config.known_args_namespace).update(no_cov=True, cov_source=[])
+        sys.meta_path.insert(0, _PlainImport(self._runtime.project.names))
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

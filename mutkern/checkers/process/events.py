@@ -3,21 +3,27 @@
 from mutkern.audit.events import Event
 
 
-class LineRun(Event, frozen=True):
+class CodeUsed(Event, frozen=True):
+    """Some code of the mutated files ran."""
+
+    caller: str  # the first function of those files that the test's call reached
+
+
+class LineRun(CodeUsed, frozen=True):
     """A line of a mutated Python file ran."""
 
     file: str
     line: int
 
 
-class TritonUsed(Event, frozen=True):
+class TritonUsed(CodeUsed, frozen=True):
     """A launched kernel is, or calls, this Triton function of a mutated file."""
 
     file: str
     function: str
 
 
-class CudaUsed(Event, frozen=True):
+class CudaUsed(CodeUsed, frozen=True):
     """A CUDA kernel was launched."""
 
     kernel: str

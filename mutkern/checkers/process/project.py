@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,11 @@ class Project:
             if is_package
             or not (home == self.program.folder or any(is_test_name(f.name) for f in home.iterdir()))
         }
+
+
+def is_test_function(qualified_name: str) -> bool:
+    """Tells whether a function is a test by pytest's default naming, or is defined inside one."""
+    return bool(re.match(r"test(_|\b)|Test[A-Z_]\w*\.", qualified_name))
 
 
 def is_test_name(name: str) -> bool:

@@ -72,13 +72,15 @@ class ProcessRuntime(Runner):
         self.events = EventWriter(folder / EVENTS_FILE)
         self._files = {path.resolve(): name for path, name in self.project.names.items()}
         self._subject_files, self._is_tracing = {*subject_files, *self._files}, trial.task is Task.TRACE
-        on_line = (lambda file, line: self.events.add(LineRun(file, line))) if self._is_tracing else None
+        self._reached = ""  # the first function of a mutated file that the current call reached
+        on_line = (
+            (lambda *place: self.events.add(LineRun(self._reached, *place))) if self._is_tracing else None
+        )
         is_narrow = bool(trial.recording and trial.recording.calls_start_in_mutated_files)
         has_python = any(path.suffix == ".py" for path in self._files)
         self._tracer = Tracer(self.project, self, on_line, only_mutated_files=is_narrow and has_python)
         self._recorder = Recorder(trial.recording, self.events)
         self._recorded: RecordedCall | None = None
-        self._reached = ""  # the first function of a mutated file that the current call reached
         self._launches = collections.Counter[str]()
         self._in_call = contextlib.ExitStack()
 
@@ -184,7 +186,7 @@ class ProcessRuntime(Runner):
     def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         def launch() -> Any:
             for file, name in (used := self._functions_used(function)):
-                self.events.add(TritonUsed(file, name))
+                self.events.add(TritonUsed(self._reached, file, name))
             if used:
                 self.reach(function.fn.__name__)
             routes_all = self.device.is_simulated or self.trial.context is not None
@@ -229,7 +231,7 @@ class ProcessRuntime(Runner):
             is_whole = any(unit.source in source for _, source in self.program.sources)
             is_generic = re.search(r"template|#\s*if", text) or "-D" in "".join(unit.options)
             functions = frozenset(functions_used(text, unit.name))
-            self.events.add(CudaUsed(unit.name, functions, is_whole and not is_generic))
+            self.events.add(CudaUsed(self._reached, unit.name, functions, is_whole and not is_generic))
 
         def launch() -> None:
             self.reach(unit.name)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
-from mutkern.checkers.process.project import Project
+from mutkern.checkers.process.project import Project, is_test_function
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -84,6 +84,8 @@ class Tracer:
             frame.f_trace_lines = False
             return self._on_import_event
         if file is None or not code.co_flags & inspect.CO_OPTIMIZED:  # a module or a class is no call
+            return None
+        if self._outermost is None and is_test_function(code.co_qualname):
             return None
         if self._outermost is None and not code.co_flags & _RESUMABLE and _is_imported(frame):
             self._outermost = frame

@@ -1,14 +1,14 @@
 """Runs the tests on the unchanged library, to learn which pass and what each of them reaches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mutkern.audit.checker import Task, Trial
 from mutkern.audit.events import (
     NO_TEST,
+    CallReturned,
     CannotJudge,
-    Event,
     Events,
     FileUsed,
     LoadFailed,
@@ -19,6 +19,7 @@ from mutkern.audit.events import (
 )
 from mutkern.audit.trials import Trials
 from mutkern.checkers.process.events import (
+    CodeUsed,
     CudaUsed,
     FileLoaded,
     FixtureRan,
@@ -35,7 +36,7 @@ from mutkern.subjects.library.sources import kernels_of, place_of
 from mutkern.words import count
 from mutkern.workers.local import LocalPool
 
-E = TypeVar("E", bound=Event)
+E = TypeVar("E", bound=CodeUsed)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Baseline:
             tuning.setdefault(choice.kernel, {}).setdefault(choice.key, choice.config)
         raised = ((scope, f.message) for scope, group in trace.by_scope(VariantFailed).items() for f in group)
         self.trial = replace(trial, tuning=tuning, expected_errors=frozenset(raised))
+        self._require_effect()
 
     def run(self, stage: str, trial: Trial, tests: Sequence[str], may_fail: bool = False) -> Events:
         """Runs the tests on the original, shared out among the workers. With `may_fail`, a worker may die."""
@@ -121,19 +123,52 @@ class Baseline:
             skipped = f" ({count(len(self.skipped), 'test')} skipped)" if self.skipped else ""
             raise BaselineError(f"no test{skipped} calls a kernel in the mutated files{cause}")
 
+    def _require_effect(self) -> None:
+        """Proves that a mutant's text is what runs: a file that is made to fail must fail."""
+        for file, text in self.trial.original.sources:
+            if not (tests := self._tests_of_file(file)):
+                continue
+            failure = "raise RuntimeError" if file.endswith(".py") else "#error"
+            forced = replace(self.trial, original=self.trial.original.edited(file, f"{text}\n{failure}\n"))
+            events = self.run(
+                "Checking that edits take effect", forced, [min(tests, key=lambda t: t.seconds).name]
+            )
+            if not events.of(VariantFailed) and not events.of(LoadFailed):
+                advice = "They must import it, or read it with open()"
+                raise BaselineError(f"an edit of {file} has no effect on the tests. {advice}")
+
+    def _tests_of_file(self, file: str) -> list[Test]:
+        names = (kernel.name for kernel in self._kernels if kernel.file == file)
+        launching = [
+            t for name in names for is_cuda in (False, True) for t in self._launching(file, name, is_cuda)
+        ]
+        return launching or self._tests_of(LineRun, lambda event: event.file == file)
+
     def reaching(self, mutant: Mutant) -> list[Test]:
         """The tests that run the code which a mutant edits."""
         if (place := place_of(mutant)) is None:
             return self.tests
         if isinstance(place, str):
             return self._launching(mutant.file, place, mutant.language == "cuda")
-        lines = {LineRun(mutant.file, line) for line in place}
-        return [test for test in self.tests if not lines.isdisjoint(self._seen(test, LineRun))]
+        return self._tests_of(LineRun, lambda event: event.file == mutant.file and event.line in place)
 
     def _launching(self, file: str, function: str, is_cuda: bool) -> list[Test]:
         if is_cuda:
-            return [t for t in self.tests if any(function in u.functions for u in self._seen(t, CudaUsed))]
-        return [test for test in self.tests if TritonUsed(file, function) in self._seen(test, TritonUsed)]
+            return self._tests_of(CudaUsed, lambda event: function in event.functions)
+        return self._tests_of(TritonUsed, lambda event: (event.file, event.function) == (file, function))
+
+    def _tests_of(self, kind: type[E], is_wanted: Callable[[E], bool]) -> list[Test]:
+        """The tests in which some code ran, and the others that call a function from which it ran.
+
+        A library may cache a compiled kernel or a result. A later test then runs that code only when it is
+        alone, as it may be for a mutant.
+        """
+        found = {scope: [*filter(is_wanted, events)] for scope, events in self._trace.by_scope(kind).items()}
+        callers = {event.caller for events in found.values() for event in events}
+        calls = self._trace.by_scope(CallReturned).items()
+        scopes = {scope for scope, events in found.items() if events}
+        scopes |= {scope for scope, events in calls if any(call.function in callers for call in events)}
+        return [test for test in self.tests if not scopes.isdisjoint((NO_TEST, *test.scopes))]
 
     def unreached_kernels(self) -> list[UnreachedKernel]:
         return [

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mutkern.checkers.process.project import is_test_name
+from mutkern.checkers.process.project import is_test_function, is_test_name
 from mutkern.corpus.overlay import home_of
 from mutkern.corpus.problem import Precision
 from mutkern.corpus.program import Program
@@ -45,8 +45,8 @@ def mutants_of(program: Program, rules: Sequence[Rule], precision: Precision | N
     policy = Context(frozenset((precision.arithmetic, "approximate", *["tf32"] * precision.tf32)), {})
     for name, text in program.sources:
         made = mutate(Path(name).stem, Program(program.folder, ((name, text),)), policy, rules)
-        tuning = _lines_of_autotune(text) if name.endswith(".py") else set()
-        mutants += [mutant for mutant in made if mutant.line not in tuning]
+        spared = _lines_of_autotune(text) | _lines_of_tests(text) if name.endswith(".py") else set()
+        mutants += [mutant for mutant in made if mutant.line not in spared]
     return mutants
 
 
@@ -94,6 +94,17 @@ def _is_triton(function: ast.FunctionDef) -> bool:
 def _span(node: ast.stmt | ast.expr) -> range:
     first = min(inner.lineno for inner in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
+
+
+def _lines_of_tests(text: str) -> set[int]:
+    """A file may hold its own tests. A test that fails on an edit of itself has detected nothing."""
+    nodes = (node for node in _parse(text).body if isinstance(node, ast.FunctionDef | ast.ClassDef))
+    tests = (
+        n
+        for n in nodes
+        if is_test_function(f"{n.name}.") or "fixture" in "".join(map(ast.unparse, n.decorator_list))
+    )
+    return {line for node in tests for line in _span(node)}
 
 
 def _lines_of_autotune(text: str) -> set[int]:
