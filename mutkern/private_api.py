@@ -69,12 +69,21 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
 # Triton
 
 
-# NumPy and CuPy
+# NumPy, Hypothesis and CuPy
 
 
 def seed_numpy_entropy(seed: int) -> None:
     """Makes `np.random.default_rng()` repeatable, although it is called without a seed."""
     vars(np.random.bit_generator)["randbits"] = random.Random(seed).getrandbits
+
+
+def seed_hypothesis(seed: int) -> None:
+    """Makes Hypothesis, if it has been imported, draw the same examples for every variant."""
+    if core := sys.modules.get("hypothesis.core"):
+        vars(core)["global_force_seed"] = seed
+    # It also draws the constants in the user's sources, which a mutant changes.
+    if hasattr(providers := sys.modules.get("hypothesis.internal.conjecture.providers"), "Constants"):
+        vars(providers)["_get_local_constants"] = vars(providers)["Constants"]
 
 
 def reset_cupy_generators() -> None:

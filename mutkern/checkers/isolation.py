@@ -15,7 +15,12 @@ import numpy as np
 import torch
 
 from mutkern.corpus.modules import local_imports
-from mutkern.private_api import reset_cupy_generators, seed_numpy_entropy, set_deterministic_algorithms
+from mutkern.private_api import (
+    reset_cupy_generators,
+    seed_hypothesis,
+    seed_numpy_entropy,
+    set_deterministic_algorithms,
+)
 
 # Where a checker is likely to patch something, or to keep a note for its next run.
 _WATCHED_MODULES = "builtins sys os time random math numpy numpy.random numpy.random.bit_generator"
@@ -76,3 +81,4 @@ def reseed(seed: int) -> None:
     # CuPy seeds a new generator from the environment.
     os.environ["CUPY_SEED"] = str(seed % 2**32)
     reset_cupy_generators()
+    seed_hypothesis(seed)
