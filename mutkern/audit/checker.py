@@ -136,7 +136,10 @@ def read_verdict(trial: Trial, events: Events) -> Verdict:
     if hangs := [failure for failure in events.of(VariantFailed) if failure.how is Rejection.HANG]:
         return verdict(Outcome.REJECTED, hangs[0].message, Rejection.HANG)
     if unloaded := events.of(LoadFailed):
-        return verdict(Outcome.REJECTED, unloaded[0].message, Rejection.EXCEPTION, cannot_run=True)
+        # Code that runs as the tests are imported, as in conftest.py, can also reject a wrong result.
+        cannot_run = bool(never_returned(events)) or not events.of(CallReturned)
+        how = next((failure.how for failure in events.of(VariantFailed)), Rejection.CHECK)
+        return verdict(Outcome.REJECTED, unloaded[0].message, how, cannot_run=cannot_run)
     if failed is None:
         if missing := [test for test in trial.tests or () if test not in ended]:
             return verdict(Outcome.INVALID, f"{missing[0]} did not run")

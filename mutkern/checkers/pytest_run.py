@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from mutkern.audit.checker import Task, Trial, never_returned
-from mutkern.audit.events import LoadFailed, Outcome, TestEnded, TestsCollected
+from mutkern.audit.events import CannotJudge, LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
 from mutkern.checkers.process.events import FixtureRan, ModulesImported
 from mutkern.checkers.process.preload import installed_modules
@@ -67,7 +67,8 @@ class PytestChecker(ProcessChecker):
         if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
             lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]
             errors = [line for line in lines if "error" in line.lower() and "usage:" not in line]
-            runtime.events.add(LoadFailed((errors or lines)[-1].strip()))
+            is_pytests = code == pytest.ExitCode.INTERNAL_ERROR and trial.task is Task.RUN
+            runtime.events.add((CannotJudge if is_pytests else LoadFailed)((errors or lines)[-1].strip()))
         if trial.task is not Task.RUN:
             modules = installed_modules(runtime.project, [name for name in sys.modules if name not in known])
             runtime.events.add(ModulesImported((__name__, *modules)))
@@ -97,7 +98,11 @@ class _Plugin:
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
         vars(early_config.known_args_namespace).update(no_cov=True, cov_source=[])
         sys.meta_path.insert(0, _PlainImport(self._runtime.project.names))
-        return (yield)
+        try:
+            return (yield)
+        except Exception as error:  # pytest would only print it
+            self._events.add(LoadFailed(f"conftest.py: {describe(error.__cause__ or error)}"))
+            raise
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:

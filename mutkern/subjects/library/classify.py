@@ -23,7 +23,7 @@ def by_code(result: Result, maker: TrialMaker) -> Result:
     if not is_same:
         return result
     if run.verdict.outcome is Outcome.REJECTED:
-        why = f"{run.verdict.test} is flaky: it failed with the original's code"
+        why = f"{run.verdict.test or 'an import'} is flaky: it failed with the original's code"
         return result.classified_as(Reason.NOT_JUDGED, why)
     if maker.baseline.has_one_form(result.mutant):
         return replace(result, classified=same_code(result.mutant, None))
