@@ -5,10 +5,11 @@ import contextlib
 import io
 import os
 import pickle
-from collections.abc import Collection, Iterable
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import torch
 from msgspec import Struct
@@ -147,6 +148,28 @@ class EventWriter(Events):
         os.close(self._descriptor)
 
 
+class ForkSafeEvents(Events):
+    """Keeps events in memory. Those of a forked child come back through a file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process, self._file = os.getpid(), -1
+
+    @contextlib.contextmanager
+    def following_forks(self) -> Iterator[None]:
+        with tempfile.TemporaryFile("ab+", buffering=0) as file:
+            self._file = file.fileno()
+            yield
+            file.seek(0)
+            _read_into(self, io.BytesIO(file.read()))
+
+    def add(self, event: Event, scope: str | None = None) -> None:
+        if os.getpid() == self._process:
+            super().add(event, scope)
+        else:
+            os.write(self._file, pickled((self.scope if scope is None else scope, event)))
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Pickles a CPU tensor by its bytes and strides, since torch's own way fails for 8-bit floats."""
@@ -172,10 +195,16 @@ def pickled(value: object) -> bytes:
 
 
 def read_events(path: Path) -> Events:
-    """Reads what `EventWriter` wrote. A last event that a dying process cut short is left out."""
+    """Reads what `EventWriter` wrote."""
     events = Events()
-    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        _read_into(events, file)
+    return events
+
+
+def _read_into(events: Events, file: BinaryIO) -> None:
+    """A last event that a dying process cut short is left out."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
         while True:
             scope, event = pickle.load(file)
             events.add(event, scope)
-    return events

@@ -6,6 +6,7 @@ import ast
 import inspect
 import threading
 import time
+import unittest
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,17 @@ import torch
 
 from mutkern.audit import arrays
 from mutkern.audit.checker import Checker, Trial
-from mutkern.audit.events import Events, FileUsed, Outcome, TestEnded, VariantCalled, VariantFailed
-from mutkern.audit.recorder import Recorder
+from mutkern.audit.events import (
+    CannotJudge,
+    Events,
+    FileUsed,
+    ForkSafeEvents,
+    Outcome,
+    TestEnded,
+    VariantCalled,
+    VariantFailed,
+)
+from mutkern.audit.recorder import Recorder, Recording
 from mutkern.checkers.isolation import isolated
 from mutkern.checkers.used_files import UsedFiles, unwatched
 from mutkern.corpus.loader import local_modules
@@ -73,19 +83,19 @@ class FunctionChecker(Checker):
 
     def run(self, trial: Trial) -> Events:
         assert trial.context is not None
-        judge, events = trial.context.judge(), Events()
+        judge, events = trial.context.judge(), ForkSafeEvents()
         problem, runner = judge.problem, judge.runner(trial.program)
         unchanged = runner.original or runner
         # They are loaded now, or they would be handed the checker's modules where the names are the same.
         runner.load()
         unchanged.load()
         run = _remembering(unchanged) if trial.answers_as_original else runner
-        kernel = _Kernel(problem, run, trial.seed, Recorder(trial.recording, events))
+        kernel = _Kernel(problem, run, trial.seed, trial.recording, events)
         # On a GPU no two launches have the same timing, so atomic sums must not agree to the bit here either.
-        original = _Kernel(problem, unchanged, trial.seed + 2**31, Recorder(None, events))
+        original = _Kernel(problem, unchanged, trial.seed + 2**31, None, Events())
         start, used = time.monotonic(), UsedFiles(self.path.parent)
         raised: BaseException | None = None
-        with isolated(self.path, trial.seed), used.watching():
+        with events.following_forks(), isolated(self.path, trial.seed), used.watching():
             try:
                 check = _load(self, {"problem": problem, "original": original.function})
             except MutkernError as error:
@@ -100,34 +110,35 @@ class FunctionChecker(Checker):
         for failure in (*kernel.failures, *original.failures, raised):
             if failure is not None and cannot_judge(failure):
                 raise failure
+        if isinstance(raised, unittest.SkipTest) or type(raised).__name__ in ("Skipped", "XFailed"):
+            outcome = Outcome.ACCEPTED  # to a test runner, a skipped test is no failure
         if isinstance(raised, SystemExit) and not raised.code:
             outcome = Outcome.INVALID
             message = f"{self.path}: check() called exit(); return True or False instead"
         how = Rejection.CHECK if raised is None or isinstance(raised, AssertionError) else Rejection.EXCEPTION
         message = message.replace(f"{self.path.parent}/", "") if trial.mutant else message
         events.add(TestEnded(outcome, message, time.monotonic() - start, how=how))
-        for failure in kernel.failures:
-            if isinstance(failure, KernelCrash | KernelHang):
-                how = Rejection.CRASH if isinstance(failure, KernelCrash) else Rejection.HANG
-                events.add(VariantFailed(how, str(failure)))
-        for event in (*map(FileUsed, used.paths), *[VariantCalled()] * bool(kernel.calls)):
-            events.add(event)
+        for path in used.paths:
+            events.add(FileUsed(path))
         return events
 
 
 class _Kernel:
     """Makes the function that the checker is handed. It notes errors, which the checker may swallow."""
 
-    def __init__(self, problem: Problem, run: _Run, seed: int, recorder: Recorder) -> None:
+    def __init__(
+        self, problem: Problem, run: _Run, seed: int, recording: Recording | None, events: Events
+    ) -> None:
         self.calls = 0
         self.failures: list[BaseException] = []
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         signature = inspect.Signature([inspect.Parameter(name, kind) for name in problem.inputs])
-        lock = threading.Lock()
+        lock, recorder = threading.Lock(), Recorder(recording, events)
 
         def call(schedule: str, args: Any, kwargs: Any) -> Any:
             with lock, unwatched():
                 self.calls += 1
+                events.add(VariantCalled())
                 arguments = signature.bind(*args, **kwargs).arguments
                 inputs = arrays.to_tensors(problem, arguments)
                 try:
@@ -137,6 +148,11 @@ class _Kernel:
                         recorded.result, recorded.trace = run(inputs, run_options)
                 except BaseException as error:
                     self.failures.append(error)
+                    if cannot_judge(error):  # a forked child has no other way to say so
+                        events.add(CannotJudge(describe(error)))
+                    elif isinstance(error, KernelCrash | KernelHang):
+                        how = Rejection.CRASH if isinstance(error, KernelCrash) else Rejection.HANG
+                        events.add(VariantFailed(how, str(error)))
                     raise
                 return arrays.like(arguments.values(), recorded.result)
 
