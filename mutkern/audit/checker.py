@@ -59,6 +59,7 @@ class Trial:
     tuning: Choices = field(default_factory=dict)
     # Scopes, each with the message of an error that the original raises there too.
     expected_errors: frozenset[tuple[str, str]] = frozenset()
+    attempt: int = 0  # tells apart the runs of one trial, which are otherwise the same
     is_observed: bool = False  # mutkern saw the original's launches, and so would see this variant's
     answers_as_original: bool = False  # an experiment needs only correct answers, which may be remembered
 

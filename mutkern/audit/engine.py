@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from mutkern.audit.blame import Diagnosis
 from mutkern.audit.checker import Trial
 from mutkern.audit.events import Outcome
+from mutkern.audit.flakiness import FlakinessCheck
 from mutkern.audit.subject import Planner, Result
 from mutkern.audit.trials import OriginalTooLarge, Run
 from mutkern.corpus.program import Program
@@ -79,10 +80,14 @@ class Audit:
     def check_variants(self, classifications: Sequence[Classification]) -> list[Result]:
         results = {classified.mutant.id: self._screened(classified) for classified in classifications}
         waiting = [result.classified for result in results.values() if result.classified.reason is None]
+        flakiness = FlakinessCheck(self.planner)
         for stage, batch in self.planner.batches(waiting, results.values()):
             trials = {classified.mutant.id: self._trials_of(classified) for classified in batch}
-            runs = iter(self._trials.run(stage, [trial for group in trials.values() for trial in group]))
-            results |= {c.mutant.id: result_of(c, [next(runs) for _ in trials[c.mutant.id]]) for c in batch}
+            every = iter(self._trials.run(stage, [trial for group in trials.values() for trial in group]))
+            runs = {id: [next(every) for _ in group] for id, group in trials.items()}
+            for id, run in flakiness.overturned({id: (trials[id][0], runs[id][0]) for id in runs}).items():
+                runs[id][0] = run
+            results |= {c.mutant.id: result_of(c, runs[c.mutant.id]) for c in batch}
         concluded = self.planner.conclude(list(results.values()))
         for result in concluded if self._trials.explain else ():
             if result.run and result.rejections and result.status is Status.MISSED:

@@ -86,7 +86,7 @@ class Trials:
         missing = []
         for index, trial in enumerate(trials):
             kept = self.log.get(key := self._key(trial))
-            if kept is None and trial.mutant and self.checker.runs_in_worker:  # a command had no causes then
+            if kept is None and trial.mutant and not trial.attempt and self.checker.runs_in_worker:
                 kept = self.log.migrate(f"{self.name} {trial.mutant.id} {trial.seed}", key)
             if kept is None:
                 missing.append((index, key, trial))
@@ -127,7 +127,7 @@ class Trials:
         problem = trial.context.folder.name if trial.context else ""
         variant = trial.mutant.id if trial.mutant else f"{problem} {trial.original.name}"
         rest = (trial.context and trial.context.digest, trial.tests, trial.stops_at_failure, trial.tuning)
-        how = cache.digest(rest, repr(trial.run_options), repr(trial.recording))[:16]
+        how = cache.digest(rest, trial.attempt, repr(trial.run_options), repr(trial.recording))[:16]
         return f"{self.name} {variant} {trial.seed} {how}"
 
 
