@@ -48,6 +48,25 @@ def torch_cuda(members: Mapping[str, Any], generator: type, from_numpy: Callable
         yield
 
 
+@contextlib.contextmanager
+def cuda_autocast_without_gpu() -> Iterator[None]:
+    """Lets `torch.autocast("cuda")` switch itself on, and `custom_fwd` cast its inputs, with CPU tensors."""
+    module = torch.amp.autocast_mode
+    initialise, cast = module.autocast.__init__, module._cast
+
+    def initialise_any(
+        self: Any, device_type: str, dtype: Any = None, enabled: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        initialise(self, device_type, dtype, enabled and device_type != "cuda", *args, **kwargs)
+        self._enabled = enabled if device_type == "cuda" else self._enabled
+
+    def cast_on_cpu(value: Any, device_type: str, dtype: torch.dtype) -> Any:
+        return cast(value, "cpu" if device_type == "cuda" else device_type, dtype)
+
+    with patched(module.autocast, __init__=initialise_any), patched(module, _cast=cast_on_cpu):
+        yield
+
+
 def torch_extension_loaders(load: Callable[..., Any], load_inline: Callable[..., Any]) -> Patch:
     """Replaces the two functions that build a C++ extension."""
     from torch.utils import cpp_extension

@@ -13,12 +13,23 @@ from torch.overrides import TorchFunctionMode
 
 from mutkern import monkeypatches
 from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
-from mutkern.private_api import active_torch_modes, default_device_of, parse_to_arguments, without_torch_modes
+from mutkern.private_api import (
+    active_torch_modes,
+    default_device_of,
+    parse_to_arguments,
+    tree_map_only,
+    without_torch_modes,
+)
 
 # These packages get the real answers. Otherwise they would try to initialise a GPU that does not exist.
 _PACKAGES_WITHOUT_FAKE = ("torch", "triton", "numba", "mutkern")
 _MEMORY_BYTES = 16 * 2**30
 _Generator = torch.Generator
+_FLOAT32_UNDER_AUTOCAST = (
+    "__pow__ __rpow__ __rdiv__ __rtruediv__ acos asin cosh cosine_similarity cross_entropy cumprod cumsum "
+    "dist erfinv exp expm1 group_norm layer_norm log log10 log1p log2 log_softmax logsumexp norm normalize "
+    "pow prod reciprocal renorm rsqrt sinh softmax softmin softplus sum tan"
+)
 
 
 class NoOp:
@@ -104,8 +115,9 @@ class CudaOnCpu(TorchFunctionMode):
         if func is torch.device or func is parse_to_arguments:
             return func(*args, **kwargs)
         func, args, device_type = _redirect_to_cpu(func, args, kwargs)
-        result = func(*args, **kwargs)
         inputs = _tensors((*args, *kwargs.values()))
+        is_cast = torch.is_autocast_enabled("cuda") and not all(map(_on_host, inputs))
+        result = _autocast(func, args, kwargs) if is_cast else func(*args, **kwargs)
         if device_type is None:
             if all(map(_on_host, inputs)):
                 for tensor in _tensors((result,)):
@@ -116,6 +128,18 @@ class CudaOnCpu(TorchFunctionMode):
                 result = result.clone()
             return _mark_as_host(result) if device_type == "cpu" else result
         return result
+
+
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def _autocast(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls the function under the CPU's autocast, which lacks most of CUDA's casts to float32."""
+    if getattr(func, "__name__", "") in _FLOAT32_UNDER_AUTOCAST.split():
+        args, kwargs = tree_map_only(torch.Tensor, _widened, (args, kwargs))
+    with torch.autocast("cpu", torch.get_autocast_dtype("cuda")):
+        return func(*args, **kwargs)
 
 
 def _redirect_to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, str | None]:
@@ -209,7 +233,11 @@ def fake_cuda() -> Iterator[None]:
     generator, from_numpy = _GeneratorType("Generator", (), {}), torch.from_numpy
     is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
     patches = monkeypatches.torch_cuda(functions | classes, generator, lambda a: _mark_as_host(from_numpy(a)))
-    with patches, contextlib.nullcontext() if is_nested else CudaOnCpu():
+    with (
+        patches,
+        monkeypatches.cuda_autocast_without_gpu(),
+        contextlib.nullcontext() if is_nested else CudaOnCpu(),
+    ):
         yield
 
 
