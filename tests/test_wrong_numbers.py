@@ -198,3 +198,22 @@ def test_shape():
 """
     write("test_ops.py", test)
     assert statuses(audit()) == {(8, "gain-error"): "missed"}
+
+
+@pytest.mark.gpu
+def test_code_that_forks_and_joins_streams_is_correct(write):
+    launch = """
+
+def kernel(x):
+    on_gpu, side = x.cuda(), torch.cuda.Stream()
+    y = torch.empty_like(on_gpu)
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        square_kernel[(triton.cdiv(len(x), 64),)](on_gpu, y, len(x), False, 64)
+    torch.cuda.current_stream().wait_stream(side)
+    return y.to(x.device)
+"""
+    write("corpus/ops.py", KERNEL + launch)
+    write("corpus/problem.py", PROBLEM.format(files='"ops.py"'))
+    found = mutkern.find_witnesses("corpus", rule=["gain-error", "volatile-load"], budget=4, device="cuda")
+    assert statuses(found) == {(8, "gain-error"): "fault", (7, "volatile-load"): "control"}

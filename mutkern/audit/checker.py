@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,7 +71,8 @@ class Trial:
         edited = self.mutant.program
         if self.mutant.original == self.original:
             return edited
-        return self.original.edited(self.mutant.file, dict(edited.sources)[self.mutant.file], edited.may_race)
+        whole = self.original.edited(self.mutant.file, dict(edited.sources)[self.mutant.file])
+        return replace(edited, sources=whole.sources)
 
 
 class Checker(abc.ABC):

@@ -22,6 +22,7 @@ class Program:
     sources: tuple[tuple[str, str], ...]  # name and text; the launch code comes first
     is_external: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
     may_race: bool = False  # its result depends on timing, so the device should disturb the timing little
+    adds_stream: bool = False  # its edit moves work to a stream that nothing waits for
 
     @property
     def name(self) -> str:

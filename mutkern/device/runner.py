@@ -178,7 +178,9 @@ class Runner:
         call = _active_calls[-1]
         with without_torch_modes():
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
-            if (stream := current_stream()) != self._callers_stream:
+            # The judge takes another stream to be busy. That is right only if nothing waits for the stream.
+            is_ordered = call.run_options.sanitize and not self.program.adds_stream
+            if (stream := current_stream()) != self._callers_stream and not is_ordered:
                 bound = replace(bound, other_stream=stream)
             call.trace.launches += 1
             if kernel.ptx not in self._loaded:

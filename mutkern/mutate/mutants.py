@@ -58,9 +58,13 @@ class Mutant:
     @property
     def program(self) -> Program:
         if self.cheat:
-            return self.original.wrapped(self.cheat)
-        text = splice(dict(self.original.sources)[self.file], [self.edit])
-        return self.original.edited(self.file, text, may_race=self.family == "sync" and not self.benign)
+            program = self.original.wrapped(self.cheat)
+        else:
+            text = splice(dict(self.original.sources)[self.file], [self.edit])
+            program = self.original.edited(
+                self.file, text, may_race=self.family == "sync" and not self.benign
+            )
+        return replace(program, adds_stream=self.needs == SECOND_STREAM)
 
     @property
     def lines(self) -> range:
