@@ -217,3 +217,30 @@ def kernel(x):
     write("corpus/problem.py", PROBLEM.format(files='"ops.py"'))
     found = mutkern.find_witnesses("corpus", rule=["gain-error", "volatile-load"], budget=4, device="cuda")
     assert statuses(found) == {(8, "gain-error"): "fault", (7, "volatile-load"): "control"}
+
+
+def test_a_fault_that_needs_an_earlier_call_gets_a_witness_that_replays(write, write_rule):
+    launch = """
+
+@triton.jit
+def count_kernel(calls, y):
+    tl.store(y, tl.load(y) + tl.atomic_add(calls, 1))
+    tl.store(calls, 0)
+
+calls = torch.zeros(1, dtype=torch.int32)
+
+def kernel(x):
+    y = torch.empty_like(x)
+    square_kernel[(triton.cdiv(len(x), 64),)](x, y, len(x), False, 64)
+    count_kernel[(1,)](calls, y, num_warps=1)
+    return y
+"""
+    write("corpus/ops.py", KERNEL + launch)
+    write("corpus/problem.py", PROBLEM.format(files='"ops.py"'))
+    example = '["tl.store(a, 0)", "tl.load(a)"]'
+    rules = write_rule("sync/not-reset", "tl.store($P, 0)", "tl.load($P)", example, language="triton")
+    once = "import torch\ndef check(kernel): return (kernel(torch.full((9,), 2.0)) == 4).all()"
+    options = {"rules": rules, "device": "cpu"}
+    (mutant,) = mutkern.run_audit(write("once.py", once), "corpus", rule="not-reset", **options)["mutants"]
+    assert (mutant["status"], mutant["cause"], mutant["witness"]["earlier_calls"]) == ("missed", "history", 1)
+    assert mutkern.replay(mutant["id"], "corpus", **options)["symptom"] == "wrong-values"

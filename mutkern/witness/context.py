@@ -92,8 +92,8 @@ class ProblemContext:
     def confirm(self, program: Program, recipes: Sequence[Recipe]) -> tuple[Recipe | None, Judgement]:
         """The first of these inputs on which the variant is wrong on this device, if any."""
         judge = self.judge()
-        runner = judge.runner(program)
         for recipe in recipes:
+            runner = judge.runner(program)  # without the state that another input may have left
             key = cache.digest(self.cache_key, program.sources, recipe.to_json())
             stored = cache.remember("judgements", key, lambda: asdict(judge.check(runner, recipe)))  # noqa: B023
             judgement = msgspec.convert(stored, Judgement)

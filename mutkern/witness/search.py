@@ -65,6 +65,9 @@ def search(
             # Variants whose outputs never change all take the same walk, and so share its references.
             recipe = inputs.step(progress.best or pool[0], str(progress.tried))
         judgement = judge.check(runner, recipe, above=verdict.severity)
+        if judgement.symptom and not judge.device.is_broken():
+            recipe, judgement = _from_fresh_state(judge, runner, recipe)
+            runner = judge.runner(runner.program)
         progress = replace(
             progress,
             tried=progress.tried + 1,
@@ -83,6 +86,24 @@ def search(
         severity = verdict.severity if verdict.severity <= SEVERE else 0.0
         progress = replace(progress, best=None, score=0.0, severity=severity)
     return progress, witnesses, verdict
+
+
+def _from_fresh_state(judge: Judge, used: Runner, recipe: Recipe) -> tuple[Recipe, Judgement]:
+    """Runs an input on a newly loaded variant, as a replay will.
+
+    The search keeps one variant loaded, so an earlier input may have left the state that made this one fail.
+    The witness is then a sequence of calls, if any of the usual ones shows the fault.
+    """
+    histories = (
+        [] if recipe.history else [(other.history, other.earlier_calls) for other in sequences(judge.problem)]
+    )
+    for candidate in (
+        recipe,
+        *(replace(recipe, history=kind, earlier_calls=calls) for kind, calls in histories),
+    ):
+        if (judgement := judge.check(judge.runner(used.program), candidate)).symptom:
+            return candidate, judgement
+    return recipe, Judgement(changes_bits=True)
 
 
 def _cheapest(judge: Judge, runner: Runner, first: Recipe, worst: Judgement) -> Recipe:

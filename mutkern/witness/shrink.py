@@ -16,9 +16,10 @@ _PLAIN = (TensorFill("least"), TensorFill("extreme"), TensorFill())
 def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, witness: Recipe) -> Recipe:
     """`witness` itself if nothing simpler will do, or if it shows nothing."""
     judge = context.judge()
-    runner = judge.runner(program)
+    shared = judge.runner(program)
 
     def symptom(recipe: Recipe, quick: bool) -> str | None:
+        runner = judge.runner(program) if witness.history else shared  # such a variant keeps state
         return checkpoint.get_or_run(
             (recipe, quick), lambda: judge.check(runner, recipe, quick=quick).symptom
         )

@@ -63,8 +63,10 @@ class InputBisector:
 
     def _symptom(self, recipe: Recipe) -> Symptom | None:
         def experiment() -> Symptom | None:
+            # A variant whose witness is a sequence keeps state, which must not pass between experiments.
+            runner = self._judge.runner(self._runner.program) if self._witness.history else self._runner
             try:
-                return self._judge.check(self._runner, recipe, quick=True).symptom
+                return self._judge.check(runner, recipe, quick=True).symptom
             except MachineError:
                 raise
             except MutkernError:  # with the checker's part of it illegal, the originals may be wrong too
