@@ -244,3 +244,19 @@ def kernel(x):
     (mutant,) = mutkern.run_audit(write("once.py", once), "corpus", rule="not-reset", **options)["mutants"]
     assert (mutant["status"], mutant["cause"], mutant["witness"]["earlier_calls"]) == ("missed", "history", 1)
     assert mutkern.replay(mutant["id"], "corpus", **options)["symptom"] == "wrong-values"
+
+
+def test_a_wrong_original_is_named_and_the_checker_is_not_blamed(write):
+    write(
+        "corpus/ops.py",
+        KERNEL.replace("v * v", "tl.where(v > 3.99, 0.0, v * v)") + LAUNCH + "kernel = square",
+    )
+    write("corpus/problem.py", PROBLEM.format(files='"ops.py"').replace("100", "9"))
+    checker = write(
+        "top.py", "import torch\ndef check(kernel): return (kernel(torch.full((9,), 4.0)) == 16).all()"
+    )
+    options, message = {"rule": "gain-error", "device": "cpu"}, r"ops\.py: this implementation disagrees.*N="
+    with pytest.raises(mutkern.MutkernError, match=message):
+        mutkern.find_witnesses("corpus", **options)
+    with pytest.raises(mutkern.MutkernError, match=message):
+        mutkern.run_audit(checker, "corpus", **options)

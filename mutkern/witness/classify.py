@@ -37,10 +37,12 @@ class MutantClassifier:
         self._uncompiled: set[Mutant] = set()  # only a real run shows whether these compile
         self._codes: dict[str, str] = {}  # by id, for the mutants of originals that were `shared`
 
-    def validate_originals(self) -> None:
+    def validate_originals(self, thoroughly: bool = False) -> None:
+        """Checks them on two ordinary inputs, or else on every standard input of the search."""
+        validate = ProblemContext.validate_thoroughly if thoroughly else ProblemContext.validate_originals
         states = list(self._states.values())
         jobs = [(state.context,) for state in states]
-        results = self._pool.map("Checking originals", ProblemContext.validate_originals, jobs)
+        results = self._pool.map("Checking originals", validate, jobs)
         for state, result in zip(states, results, strict=True):
             if isinstance(result, Failure):
                 path = state.loaded.folder / PROBLEM_FILE
@@ -130,6 +132,8 @@ def classify(
 ) -> list[Classification]:
     """Classifies some mutants of one problem, after checking its originals."""
     (classifier := MutantClassifier([state], resume, budget)).validate_originals()
+    if resume:
+        classifier.validate_originals(thoroughly=True)
     return classifier.run(chosen)
 
 

@@ -20,6 +20,7 @@ from mutkern.device import Target, open_device
 from mutkern.device.gpu.queues import use_one_queue
 from mutkern.errors import MutkernError
 from mutkern.witness import fingerprints
+from mutkern.witness.candidates import shared_pool
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Judgement
 from mutkern.witness.no_reference import with_reference
@@ -68,6 +69,15 @@ class ProblemContext:
                 f"{self.folder / PROBLEM_FILE}: on uniform legal inputs the reference is not finite, "
                 "or does not fit the outputs' types"
             )
+
+    def validate_thoroughly(self) -> None:
+        """Raises unless the originals agree with the reference on all of the search's standard inputs."""
+
+        def validate() -> None:
+            for recipe in shared_pool(self.judge().problem):
+                self.judge().case(recipe)
+
+        cache.remember("validated", self.cache_key, validate)
 
     def probes(self, original: Program) -> tuple[list[Recipe], set[str]]:
         def choose() -> object:

@@ -91,9 +91,16 @@ class CorpusPlanner(Planner):
 
     def __init__(self, trials: Trials, states: Sequence[ProblemState], likely: Sequence[Mutant] = ()) -> None:
         self.trials, self.workload = trials, collections.Counter(mutant.original for mutant in likely)
+        self._states = states
         self._contexts = {state.loaded.problem.name: state.context for state in states}
         self._originals = {p: Original(p, s.loaded.problem) for s in states for p in s.loaded.originals}
         self.originals = list(self._originals.values())
+
+    def check_originals(self) -> None:
+        """If the checker rejects an original, it may be the original that is wrong."""
+        names = {o.problem.name for o in self.originals if o.problem and o.is_called and not o.accepted_seeds}
+        if states := [state for state in self._states if state.loaded.problem.name in names]:
+            MutantClassifier(states).validate_originals(thoroughly=True)
 
     def original_of(self, mutant: Mutant) -> Original:
         return self._originals[mutant.original]
