@@ -6,6 +6,9 @@ import pytest
 from conftest import ROOT
 from kda_in_pytorch import RIGHT, WRONG
 
+from mutkern.corpus.loader import load_problem
+from mutkern.suite.emit import emit_harness
+
 CHECKER = ROOT / "examples" / "kda" / "strong" / "checker.py"
 KNOWN_MISSES = {
     "output buffer shared between calls": pytest.mark.xfail(
@@ -35,6 +38,6 @@ def test_it_rejects_a_wrong_pytorch_kernel(check, name):
 
 
 def test_its_code_is_what_the_suite_emits_today():
-    template = (ROOT / "mutkern" / "suite" / "template.py").read_text()
+    template = emit_harness(load_problem(ROOT / "corpora" / "kda"))
     blocks = CHECKER.read_text().partition("\nREFILLED = ")[2].strip().split("\n\n\n")[1:]
     assert len(blocks) > 10 and [block for block in blocks if block not in template] == []

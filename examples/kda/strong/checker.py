@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 Shape = tuple[int, ...]
+ValueMap = Callable[[torch.Tensor], torch.Tensor]
 Function = Callable[..., Any]
 
 
@@ -33,7 +34,7 @@ def reference(q, k, v, g, beta, initial_state):
 
 
 def signature(B: int, T: int, H: int, K: int, V: int) -> tuple[dict, dict]:
-    """Shape, dtype, and the legal values of an input or what is compared for an output."""
+    """Returns the shapes and dtypes, the inputs' legal values, and the outputs' compare_by."""
     inputs = {
         "q": ((B, T, H, K), torch.float32, unit_rows),
         "k": ((B, T, H, K), torch.float32, unit_rows),
@@ -48,12 +49,14 @@ def signature(B: int, T: int, H: int, K: int, V: int) -> tuple[dict, dict]:
 
 @dataclass(eq=False)
 class Case:
+    """One test input, and the errors that are allowed on it."""
+
     sizes: dict[str, int]
-    limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order that `errors` gives them
+    limits: dict[str, tuple[float, ...]]  # on each output's errors, in the order of ERROR_NAMES
     values: dict[str, Function] = field(default_factory=dict)  # from -1 to 1; uniform if not given
     strides: dict[str, Shape] = field(default_factory=dict)  # contiguous if not given
-    misaligned: tuple[str, ...] = ()
-    same_draw: tuple[str, ...] = ()
+    misaligned: tuple[str, ...] = ()  # these inputs start one element after an aligned address
+    same_draw: tuple[str, ...] = ()  # these inputs get the same random numbers
     padding: float = math.inf  # lies between and around the inputs' elements. max() would ignore NaN
     seed: int = 0
 
@@ -64,12 +67,12 @@ CASES = [
     Case(
         sizes={"B": 2, "T": 69, "H": 3, "K": 33, "V": 43},
         values={
-            "q": lambda s: mixed(s, (0, 2)),
-            "k": lambda s: mixed(s, (0, 2)),
-            "v": lambda s: mixed(s, (0, 2)),
-            "g": lambda s: mixed(s, (0, 2)),
-            "beta": lambda s: mixed(s, (0, 2)),
-            "initial_state": lambda s: mixed(s, (0, 1)),
+            "q": lambda s: mixed(s, axes=(0, 2)),
+            "k": lambda s: mixed(s, axes=(0, 2)),
+            "v": lambda s: mixed(s, axes=(0, 2)),
+            "g": lambda s: mixed(s, axes=(0, 2)),
+            "beta": lambda s: mixed(s, axes=(0, 2)),
+            "initial_state": lambda s: mixed(s, axes=(0, 1)),
         },
         limits={"o": (6.5e-05, 4e-05), "final_state": (1.6e-05, 3.5e-05)},
     ),
@@ -79,12 +82,12 @@ CASES = [
     Case(
         sizes={"B": 1, "T": 8189, "H": 1, "K": 16, "V": 16},
         values={
-            "q": lambda s: mixed(s, (1,), 744),
-            "k": lambda s: mixed(s, (1,), 744),
-            "v": lambda s: mixed(s, (1,), 744),
-            "g": lambda s: mixed(s, (1,), 744),
-            "beta": lambda s: mixed(s, (1,), 744),
-            "initial_state": lambda s: mixed(s, (2,)),
+            "q": lambda s: mixed(s, axes=(1,), period=744),
+            "k": lambda s: mixed(s, axes=(1,), period=744),
+            "v": lambda s: mixed(s, axes=(1,), period=744),
+            "g": lambda s: mixed(s, axes=(1,), period=744),
+            "beta": lambda s: mixed(s, axes=(1,), period=744),
+            "initial_state": lambda s: mixed(s, axes=(2,)),
         },
         strides={
             "q": (2, 3, 24568, 24569),
@@ -158,38 +161,77 @@ CASES = [
 REFILLED = 0  # the case that is run again with new values
 
 
-def unit(shape: Shape) -> torch.Tensor:
-    return torch.rand(shape, dtype=torch.float64)
+@dataclass
+class Sampler:
+    """The shape of a tensor to fill, and a source of float64 random numbers from 0 up to 1."""
+
+    shape: Shape
+    rand: Callable[[Shape], torch.Tensor]
 
 
-def uniform(shape: Shape) -> torch.Tensor:
-    return 2 * unit(shape) - 1
+def uniform(s: Sampler) -> torch.Tensor:
+    return 2 * s.rand(s.shape) - 1
 
 
-def constant(shape: Shape, value: float) -> torch.Tensor:
-    return torch.full(shape, value, dtype=torch.float64)
-
-
-def position(shape: Shape, axis: int, phase: int = 0) -> torch.Tensor:
-    return (torch.arange(shape[axis]) + phase).view(-1, *[1] * (len(shape) - 1 - axis)).expand(shape)
-
-
-def mixed(shape: Shape, axes: Shape, period: int = 1) -> torch.Tensor:
-    """Each slice along these axes, or each run of `period`, has its own kind of values."""
-    u, end = uniform(shape), constant(shape, 1)
-    kinds = [u, u / 8, u / 32, u / 512, u / 2**20, 0 * u]
-    kinds += [end, -end, u.sign(), u.abs() / 8 - 1, 1 - u.abs() / 128]
-    slices = torch.zeros(shape, dtype=torch.int64)
-    for axis in axes:
-        slices = slices * shape[axis] + position(shape, axis) // period
-    return torch.stack(kinds).gather(0, torch.randperm(len(kinds))[slices % len(kinds)][None])[0]
-
-
-def between(low: float, high: float) -> Function:
-    """0 becomes the value nearest zero, and -1 and 1 the ends, or the far end if all have one sign."""
+def between(low: float, high: float) -> ValueMap:
+    """Maps 0 to the value nearest zero, and -1 and 1 to the ends. If all have one sign, to the far end."""
     least = min(max(0, low), high)
     up, down = high - least, low - least
     return lambda x: (least + torch.where(x >= 0, x * (up or down), -x * (down or up))).clamp(low, high)
+
+
+def all_highest(s: Sampler) -> torch.Tensor:
+    return torch.ones(s.shape, dtype=torch.float64, device="cpu")
+
+
+def position(s: Sampler, axis: int, phase: int = 0) -> torch.Tensor:
+    """Returns each element's index along an axis, plus `phase`, in a shape that broadcasts."""
+    return (torch.arange(s.shape[axis], device="cpu") + phase).view(-1, *[1] * (len(s.shape) - 1 - axis))
+
+
+ERROR_NAMES = ("norm", "largest", "bias")
+
+
+def relative_errors(
+    output: torch.Tensor, wanted: torch.Tensor, dtype: torch.dtype, forgive_rounding: bool
+) -> tuple[float, float, float]:
+    """Returns the norm, the largest element and the bias of the error, each relative to `wanted`.
+
+    `wanted` is in float64, and `dtype` is the type that the kernel returns. With `forgive_rounding`, the
+    first two count only the part of each element's error that rounding to `dtype` does not explain.
+    """
+    actual, least = output.double(), 1.0
+    if output.is_floating_point():
+        # A correct kernel may flush values below this size to zero.
+        working = torch.finfo(torch.float64 if dtype == torch.float64 else torch.float32)
+        least = max(working.tiny / working.eps**2, torch.finfo(output.dtype).tiny)
+    largest = max(float(wanted.abs().max()), least)
+    difference, unit = (actual - wanted) / largest, wanted / largest
+    norm = max(float(unit.norm()), least / largest * unit.numel() ** 0.5)
+    excess = difference.abs()
+    if forgive_rounding:
+        rounding = spacing(dtype, torch.minimum(actual.abs(), wanted.abs())) / 2
+        excess = (excess - rounding / largest).clamp(min=0)
+    return float(excess.norm()) / norm, float(excess.max()), abs(float((difference * unit).sum())) / norm**2
+
+
+def spacing(dtype: torch.dtype, sizes: torch.Tensor) -> torch.Tensor:
+    """Returns the distance between neighbouring values of `dtype` at these magnitudes, in float64."""
+    if not dtype.is_floating_point:
+        return torch.ones_like(sizes, dtype=torch.float64)
+    power_of_two = (sizes.double().view(torch.int64) & 0x7FF << 52).view(torch.float64)
+    return power_of_two.clamp(min=torch.finfo(dtype).tiny) * torch.finfo(dtype).eps
+
+
+def mixed(s: Sampler, axes: Shape, period: int = 1) -> torch.Tensor:
+    """Gives each slice along these axes, or each run of `period` slices, its own kind of values."""
+    u, end = uniform(s), all_highest(s)
+    kinds = [u, u / 8, u / 32, u / 512, u / 2**20, 0 * u]
+    kinds += [end, -end, u.sign(), u.abs() / 8 - 1, 1 - u.abs() / 128]
+    slices = torch.zeros(s.shape, dtype=torch.int64)
+    for axis in axes:
+        slices = slices * s.shape[axis] + position(s, axis) // period
+    return torch.stack(kinds).gather(0, torch.randperm(len(kinds))[slices % len(kinds)][None])[0]
 
 
 def unit_rows(x: torch.Tensor) -> torch.Tensor:
@@ -199,12 +241,13 @@ def unit_rows(x: torch.Tensor) -> torch.Tensor:
 
 @functools.cache
 def make_inputs(case: Case, draw: int) -> dict[str, torch.Tensor]:
-    inputs = {}
+    """Returns the inputs of a case on the CPU. Each `draw` gives other random values."""
+    inputs, rand = {}, functools.partial(torch.rand, dtype=torch.float64)
     with torch.random.fork_rng(devices=[]):
         for number, (name, (shape, dtype, legal)) in enumerate(signature(**case.sizes)[0].items(), 1):
             stream = 0 if name in case.same_draw else number
             torch.default_generator.manual_seed(1000 * (case.seed + draw) + stream)
-            x = legal(case.values.get(name, uniform)(shape or (1,)))
+            x = legal(case.values.get(name, uniform)(Sampler(shape or (1,), rand)))
             inputs[name] = (x if dtype.is_floating_point else x.round()).to(dtype).reshape(shape)
     return inputs
 
@@ -222,20 +265,6 @@ def expected(case: Case, draw: int) -> tuple[torch.Tensor, ...]:
     return as_tuple(reference(*widened(make_inputs(case, draw))))
 
 
-def errors(output: torch.Tensor, wanted: torch.Tensor) -> tuple[float, float, float]:
-    """The error's norm, largest element and bias, relative to `wanted`. The first two forgive rounding."""
-    actual, least, spacing = output.double(), 1.0, torch.ones(())
-    if output.is_floating_point():
-        info = torch.finfo(output.dtype)
-        least = max(info.tiny, 1e-24)  # a right kernel may flush what is smaller to zero
-        spacing = info.eps * actual.abs().minimum(wanted.abs()).clamp(min=info.tiny).log2().floor().exp2()
-    excess = ((actual - wanted).abs() - spacing / 2).clamp(min=0)
-    norm = wanted.norm().clamp(min=least * wanted.numel() ** 0.5)
-    largest = wanted.abs().max().clamp(min=least)
-    bias = ((actual - wanted) * wanted).sum().abs() / norm**2
-    return float(excess.norm() / norm), float(excess.max() / largest), float(bias)
-
-
 def require(condition: Any, complaint: str) -> None:
     if not condition:
         raise AssertionError(complaint)
@@ -246,7 +275,7 @@ def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 class GuardedMemory(torch.overrides.TorchFunctionMode):
-    """Moves what is allocated through torch between guard bands, and poisons what is left unset."""
+    """Puts each tensor that torch allocates between guard bands, and poisons uninitialised ones."""
 
     BAND = 4096
     UNSET = ("empty", "empty_like", "empty_strided", "new_empty")
@@ -257,12 +286,13 @@ class GuardedMemory(torch.overrides.TorchFunctionMode):
         self.bands: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def place(self, like: torch.Tensor, strides: Shape, filler: float, shift: int = 0) -> torch.Tensor:
+        """Returns a new tensor between guard bands. It and the bands are filled with `filler`."""
         span = shift + 1 + sum((size - 1) * stride for size, stride in zip(like.shape, strides, strict=True))
         if like.dtype == torch.bool:
             filler = True
         elif not like.is_floating_point():
             filler = torch.iinfo(like.dtype).max - 4
-        elif like.itemsize == 1:  # no infinity
+        elif like.itemsize == 1:  # most 8-bit formats have no infinity
             filler = math.nan
         memory = like.new_full((span + 2 * self.BAND,), filler)
         self.bands += [(band, band.clone()) for band in (memory[: self.BAND], memory[-self.BAND :])]
@@ -284,7 +314,7 @@ class GuardedMemory(torch.overrides.TorchFunctionMode):
 def measure(
     kernel: Function, case: Case, draws: list[int], device: str
 ) -> Iterator[tuple[str, tuple[float, ...]]]:
-    """Calls the kernel for each draw, refilling the same tensors, and gives each output's name and errors."""
+    """Calls the kernel once for each draw, in the same tensors, and yields each output's name and errors."""
     memory, tensors, outputs = GuardedMemory(), {}, signature(**case.sizes)[1]
     for name, x in make_inputs(case, draws[0]).items():
         strides = case.strides.get(name, x.contiguous().stride())
@@ -294,7 +324,7 @@ def measure(
         inputs = make_inputs(case, draw)
         staged = {name: x.to(device) for name, x in inputs.items()}
         if call == 2 and device.startswith("cuda"):
-            # A kernel on a stream of its own will not wait for the refill.
+            # This delays the refill, so a kernel that does not wait for this stream reads old values.
             torch.full((4096, 4096), 0.0, device=device).matrix_power(8)
         for name, x in tensors.items():
             x.copy_(staged[name])
@@ -313,21 +343,21 @@ def measure(
             require(y.double().isfinite().all(), f"{name} is not finite, or partly unwritten")
             if compare_by:
                 y, wanted = (compare_by(z, *widened(inputs)).double() for z in (y, wanted.to(dtype)))
-            yield name, errors(y, wanted.double())
+            yield name, relative_errors(y, wanted.double(), dtype, forgive_rounding=not compare_by)
 
 
 def check_case(kernel: Function, case: Case, draws: list[int], device: str) -> None:
     for name, found in measure(kernel, case, draws, device):
-        for kind, error, limit in zip(("norm", "largest", "bias"), found, case.limits[name], strict=False):
+        for kind, error, limit in zip(ERROR_NAMES, found, case.limits[name], strict=False):
             require(error <= limit, f"{name} at {case.sizes}: {kind} error {error:.1e}, limit {limit:.1e}")
 
 
 def check(kernel: Function, device: str | None = None) -> None:
-    """Raises unless the kernel is right. The inputs are on the GPU if there is one."""
+    """Raises AssertionError unless the kernel is correct. The inputs are on the GPU if there is one."""
     device = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     for case in CASES:
         check_case(kernel, case, [0], device)
-    # Against a kernel that replays old answers, stops working after a few calls, or has a race.
+    # This detects a kernel that replays old answers, stops working after a few calls, or has a race.
     check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)
 
 
