@@ -29,12 +29,9 @@ lint: $(VENV)/installed
 reports: $(VENV)/runnable
 	$(BIN)/mutkern audit $(PRESETS) --corpus corpora --sample 2000 --stratify --no-explain --resume --format markdown --out reports/presets
 
-# A CUDA build of torch brings NVRTC, so it is installed only if it is then missing.
 define install
 $(PYTHON) -m venv $(VENV)
 $(BIN)/pip install --quiet "$(TORCH)" --editable "$(1)"
-$(BIN)/python -c "from mutkern.compile import nvrtc; nvrtc.version()" 2>/dev/null || \
-  $(BIN)/pip install --quiet "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-runtime==13.*"
 endef
 
 $(VENV)/runnable: pyproject.toml

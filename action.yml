@@ -22,11 +22,7 @@ runs:
     # Into the job's own Python, since a checker needs the project's packages.
     - name: Install mutkern
       shell: bash
-      run: |
-        python -m pip install --quiet "$GITHUB_ACTION_PATH"
-        # A CUDA build of torch brings NVRTC, and a CPU build does not.
-        python -P -c "from mutkern.compile import nvrtc; nvrtc.version()" 2>/dev/null ||
-          python -m pip install --quiet "nvidia-cuda-nvrtc==13.*" "nvidia-cuda-runtime==13.*"
+      run: python -m pip install --quiet "$GITHUB_ACTION_PATH"
     - name: Restore the cache
       id: cache
       uses: actions/cache/restore@v4

@@ -87,7 +87,8 @@ def mismatches(torch_cuda: int | None, driver_cuda: int | None) -> list[str]:
             f'Run `pip install "cuda-bindings=={cuda}.*"`.'
         )
     for major, packages in _NVRTC.items():
-        if differs(major) and _version(packages[0]):
+        is_unused = major > cuda and _version(_NVRTC[12][0])  # mutkern then loads NVRTC 12
+        if differs(major) and _version(packages[0]) and not is_unused:
             found.append(
                 f"NVRTC {major} is installed, but {reason}. "
                 f"Run `pip uninstall {' '.join(packages)}`, and then `{nvrtc_command(cuda)}`."

@@ -38,8 +38,14 @@ def packages(monkeypatch):
 def test_no_requirement_can_conflict_with_what_torch_pins():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     shared = [text for text in required if re.match("torch|triton|nvidia|cuda|cupy", text)]
-    # Each release of torch that pins these two CUDA packages pins a later version.
-    assert shared == ["cuda-bindings>=12.9.1", "cuda-pathfinder>=1.1", "torch", "triton"]
+    # Each release of torch that pins one of these CUDA packages pins this version or a later one.
+    cuda = [
+        "cuda-bindings>=12.9.1",
+        "cuda-pathfinder>=1.1",
+        "nvidia-cuda-nvrtc>=13",
+        "nvidia-cuda-runtime>=13",
+    ]
+    assert shared == [*cuda, "torch", "triton"]
 
 
 @pytest.mark.parametrize("has_torch", [False, True])
@@ -67,7 +73,7 @@ def test_the_demo_installs_no_tools_and_keeps_a_torch_that_is_there(tmp_path, ha
             12,
             ["cuda-bindings==12.*", "install nvidia-cuda-nvrtc-cu12", "install cupy-cuda12x"],
         ),
-        (CUDA_12 | {"nvidia-cuda-nvrtc": "13.0"}, 12, 13, ["uninstall nvidia-cuda-nvrtc nvidia"]),
+        (CUDA_12 | {"nvidia-cuda-nvrtc": "13.0"}, 12, 13, []),
         (CUDA_13 | {"nvidia-cuda-nvrtc-cu12": "12.8"}, 13, None, ["uninstall nvidia-cuda-nvrtc-cu12"]),
         (CUDA_13 | {"triton": "3.10.0"}, 13, 13, ["triton==3.9.*"]),
     ],

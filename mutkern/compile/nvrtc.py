@@ -1,5 +1,6 @@
 """Compiles CUDA C++ to PTX. Many mutants share one call of NVRTC, each in its own namespace."""
 
+import ctypes
 import functools
 import json
 import sys
@@ -41,14 +42,16 @@ def version() -> str:
 
 @functools.cache
 def _release() -> tuple[int, int]:
+    wanted = int(bindings.__version__.partition(".")[0])
     try:
+        if wanted == 12:  # those bindings would take NVRTC 13 if it is there, unless one is loaded already
+            files = (Path(root, "nvidia", "cuda_nvrtc", "lib", "libnvrtc.so.12") for root in sys.path)
+            if file := next(filter(Path.is_file, files), None):
+                ctypes.CDLL(str(file))
         _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:
-        cure = installation.nvrtc_command(int(bindings.__version__.partition(".")[0]))
-        raise MachineError(
-            f"NVRTC cannot be loaded ({type(error).__name__}). A CPU build of torch does not bring it. "
-            f"Run `{cure}`"
-        ) from None
+        cure = installation.nvrtc_command(wanted)
+        raise MachineError(f"NVRTC cannot be loaded ({type(error).__name__}). Run `{cure}`") from None
     return major, minor
 
 
