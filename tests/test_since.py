@@ -1,7 +1,9 @@
 """What --since audits after each kind of change. No kernel runs here."""
 
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import commit_all, edit, git
@@ -78,3 +80,11 @@ def test_data_is_noticed_outside_the_checkers_folder_but_caches_are_not(write, t
             for path in (*data, *caches):
                 path.read_text()
         assert list(used.paths) == noticed
+
+
+@pytest.mark.parametrize("name", ["<generated>", "_ops.py", "launcher.so"])
+def test_a_generated_module_has_no_file_to_notice(tmp_path, monkeypatch, name):
+    used = used_files.UsedFiles(tmp_path)
+    with used.watching():
+        monkeypatch.setitem(sys.modules, "generated", SimpleNamespace(__file__=name))
+    assert used.paths == ()

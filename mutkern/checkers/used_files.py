@@ -22,7 +22,7 @@ class UsedFiles:
     """Collects the Python files that are used, and the data that is only read. The checker is in `home`."""
 
     def __init__(self, home: Path) -> None:
-        self._home = home
+        self._home = home.absolute()
         self._read: set[str] = set()
         self._written: set[str] = set()
         self._modules: set[str] = set()
@@ -40,7 +40,7 @@ class UsedFiles:
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        found = (Path(name) for name in self._modules | self._read - self._written)
+        found = (Path(name).absolute() for name in self._modules | self._read - self._written)
         return tuple(sorted({path.resolve() for path in found if self._counts(path)}))
 
     def _counts(self, path: Path) -> bool:
