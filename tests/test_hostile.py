@@ -6,12 +6,13 @@ import pytest
 from conftest import SOFTMAX, edit, is_running
 
 import mutkern
-from mutkern.audit import engine
+from mutkern.audit import engine, flakiness
 
 
 @pytest.fixture
-def audit(write, tmp_path):
-    """`ok` is the right verdict. Of these three variants, one is a fault."""
+def audit(write, tmp_path, monkeypatch):
+    """`ok` is the right verdict. Of these three variants, one is a fault. Its rejection is repeated once."""
+    monkeypatch.setattr(flakiness, "_SAMPLE_IN_WORKER", 1)  # some of these checkers are slow
 
     def audit(body, **options):
         text = "import ctypes, os, subprocess, sys, time, torch\n"
@@ -75,9 +76,9 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(b'x' * 2**29))
 os.mkdir(f"{here}/run{os.getpid()}-{time.time_ns()}")"""
     assert audit(body, jobs=1, explain=False)["status"] == "detected"
     runs = collections.Counter(path.name.partition("-")[0] for path in tmp_path.glob("run*"))
-    assert runs.total() == 13 and max(runs.values()) <= 4
-    (child,) = tmp_path.glob("child*")
-    assert not is_running(int(child.name.removeprefix("child")))
+    assert runs.total() == 14 and max(runs.values()) <= 4
+    children = [int(path.name.removeprefix("child")) for path in tmp_path.glob("child*")]
+    assert [is_running(child) for child in children] == [False, False]
 
 
 def test_shapes_that_would_take_hours_are_refused_with_an_estimate(write):
