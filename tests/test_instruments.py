@@ -151,6 +151,24 @@ def errors_of_ptxas(_, path):
     return errors
 
 
+@pytest.mark.parametrize(
+    ("target", "directives", "is_filled"),
+    [
+        ("sm_80", "", True),
+        ("sm_90a", ".maxntid 128, 1, 1", True),
+        ("sm_90", ".explicitcluster\n.reqnctapercluster 2, 1, 1", False),
+        ("sm_100a", "", False),
+        ("sm_120", "", True),
+    ],
+)
+def test_shared_memory_is_filled_only_where_the_block_owns_all_of_it(tmp_path, target, directives, is_filled):
+    ptx = f".version 8.7\n.target {target}\n.address_size 64\n.visible .entry k()\n{directives}\n{{\nret;\n}}"
+    text = instrument.instrument(syntax.parse(ptx), True).text
+    assert ("st.volatile.shared" in text) == is_filled
+    (path := tmp_path / "kernel.ptx").write_text(text)
+    subprocess.run([knobs.nvidia.ptxas.path, "-arch", target, path, "-o", f"{path}.cubin"], check=True)
+
+
 def test_nvidias_assembler_accepts_the_instruments(work, tmp_path):
     assert work(errors_of_ptxas, tmp_path / "kernel.ptx") == [""] * len((*CRASHING, *HARMLESS))
 

@@ -5,6 +5,7 @@ can delay warps. One global variable, the control block, sets all this at run ti
 once for both the witness search and the checker.
 """
 
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,8 +42,6 @@ mov.u32 %mk_wanted, %dynamic_smem_size;
 add.u32 %mk_last, %mk_last, %mk_wanted;
 sub.u32 %mk_last, %mk_last, 1;""".splitlines()
 
-# Shared memory keeps what the last kernel on that multiprocessor left there, which may be another
-# mutant's data. The dynamic part comes last, so its end is the end of the block's allocation.
 _PROLOGUE = f"""\
 .reg .b32 %mk_a, %mk_b, %mk_thread, %mk_threads, %mk_end, %mk_delay;
 .reg .b64 %mk_slot, %mk_table;
@@ -59,7 +58,11 @@ mul.lo.u32 %mk_threads, %mk_threads, %mk_a;
 mov.u32 %mk_a, %ntid.x;
 mov.u32 %mk_b, %tid.x;
 mad.lo.u32 %mk_thread, %mk_thread, %mk_a, %mk_b;
-mul.lo.u32 %mk_threads, %mk_threads, %mk_a;
+mul.lo.u32 %mk_threads, %mk_threads, %mk_a;""".splitlines()
+
+# Shared memory keeps what the last kernel on that multiprocessor left there, which may be another
+# mutant's data. The dynamic part comes last, so its end is the end of the block's allocation.
+_FILL = f"""\
 mov.u32 %mk_end, mutkern_dynamic;
 mov.u32 %mk_a, %dynamic_smem_size;
 add.u32 %mk_end, %mk_end, %mk_a;
@@ -72,7 +75,9 @@ st.volatile.shared.u32 [%mk_a], %mk_b;
 mad.lo.u32 %mk_a, %mk_threads, 4, %mk_a;
 bra $mk_fill;
 $mk_filled:
-barrier.sync 0;
+barrier.sync 0;""".splitlines()
+
+_LOAD_DELAY = f"""\
 shr.u32 %mk_a, %mk_thread, 5;
 mov.u64 %mk_table, {CONTROL_SYMBOL};
 mad.wide.u32 %mk_slot, %mk_a, 4, %mk_table;
@@ -121,18 +126,26 @@ def instrument(module: Module, checks_addresses: bool) -> Module:
         parse_variable(f".visible .global .align 32 .b8 {CONTROL_SYMBOL}[{CONTROL_SIZE}]"),
         parse_variable(".extern .shared .align 16 .b8 mutkern_dynamic[]"),
     )
-    functions = tuple(
-        _instrument_function(f, addresses.AddressChecks(module, f) if checks_addresses else None)
-        for f in module.functions
-    )
+    functions = tuple(_instrument_function(module, f, checks_addresses) for f in module.functions)
     return replace(module, variables=module.variables + added, functions=functions)
 
 
-def _instrument_function(function: Function, checks: addresses.AddressChecks | None) -> Function:
+def _can_fill(module: Module, entry: Function) -> bool:
+    """Tells whether the block owns all shared memory from address 0 to the end of its dynamic part.
+
+    In a cluster, an address includes the block's rank. On sm_10x and sm_11x, the first bytes are reserved.
+    """
+    is_cluster = re.search(r"\.(explicitcluster|reqnctapercluster|blocksareclusters)\b", entry.head)
+    return not is_cluster and not re.match(r"sm_1[01]\d", module.target)
+
+
+def _instrument_function(module: Module, function: Function, checks_addresses: bool) -> Function:
     if function.body is None:
         return function
+    checks = addresses.AddressChecks(module, function) if checks_addresses else None
     body = [*_COUNTER, *((*addresses.REGISTERS, *_BOUNDS) if checks else ())]
-    body += (*_PROLOGUE, _DELAY) if function.is_entry else ()
+    if function.is_entry:
+        body += (*_PROLOGUE, *(_FILL if _can_fill(module, function) else ()), *_LOAD_DELAY, _DELAY)
     passed_labels: dict[str, int] = {}
     for position, statement in enumerate((*function.body, "ret;")):
         if label := label_of(statement):
