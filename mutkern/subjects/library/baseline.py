@@ -1,5 +1,6 @@
 """Runs the tests on the unchanged library, to learn which pass and what each of them reaches."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -56,6 +57,7 @@ class Baseline:
 
     def __init__(self, trials: Trials, trial: Trial) -> None:
         self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
+        self.reaching = functools.cache(self._reaching)  # every step of an audit asks again
         self.collected = self._collect()
         self._trace = trace = self.run("Running the tests", replace(trial, task=Task.TRACE), self.collected)
         self._ended = {test: ends[0] for test, ends in trace.by_scope(TestEnded).items()}
@@ -144,7 +146,7 @@ class Baseline:
         ]
         return launching or self._tests_of(LineRun, lambda event: event.file == file)
 
-    def reaching(self, mutant: Mutant) -> list[Test]:
+    def _reaching(self, mutant: Mutant) -> list[Test]:
         """The tests that run the code which a mutant edits."""
         if (place := place_of(mutant)) is None:
             return self.tests
