@@ -8,8 +8,10 @@ import small_kernels
 import torch
 from record_on_gpu import RECORDED, kda_outputs
 
+from mutkern.compile import nvrtc
 from mutkern.device import choose, open_device
-from mutkern.device.base import RunOptions
+from mutkern.device.arguments import bind
+from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace
 from mutkern.ptx.syntax import PtxError
 
 INSTRUCTIONS = np.load(RECORDED / "instructions.npz")
@@ -67,12 +69,10 @@ def test_both_kda_kernels_agree_with_the_gpu_within_rounding(opened):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ('asm volatile("pmevent 1;");', "pmevent"),
-        ("y[t] = __dadd_rd(x[t], 0.1);", "add.rm.f64"),
-        ("y[t] = clock();", "%clock"),
-        ("y[t] = sin(1e12 * x[t]);", "mad.lo.cc"),
+        ('asm volatile("brkpt;");', "brkpt"),
+        ("y[t] = tex1Dfetch<float>(t, t);", "tex"),
+        ('int n; asm volatile("mov.u32 %0, %%pm0;" : "=r"(n)); y[t] = n;', "%pm0"),
         ("y[t] = (size_t)malloc(t);", "call"),
-        ('asm volatile("bar.sync 1, 32;");', "bar.sync"),
     ],
 )
 def test_what_it_does_not_know_is_a_named_error(body, named):
@@ -91,3 +91,85 @@ def test_a_host_that_flushes_subnormals_does_not_change_a_kernel():
     finally:
         torch.set_flush_denormal(False)
     assert expected[0] == 714
+
+
+def outputs(program, target=None, **options):
+    return small_kernels.run(target or choose("cpu"), program, RunOptions(**options), program)
+
+
+def test_tritons_sine_reduces_a_huge_argument():
+    values, _ = outputs(small_kernels.triton("tl.store(y + t, tl.sin(tl.load(x + t) * 2.0**40))"))
+    np.testing.assert_allclose(values, np.sin(np.arange(1, 65) * 2.0**40), atol=2e-7)
+
+
+BARRIERS = {
+    "y[t] = __syncthreads_count(t % 3 == 0);": [22] * 64,
+    "y[t] = __syncthreads_or(t == 40) + 2 * __syncthreads_and(t < 63) + 4 * __syncthreads_and(1);": [5] * 64,
+    """if (t < 32) { s[t] = x[t]; asm volatile("bar.arrive 3, 64;"); y[t] = 0; }
+       else { asm volatile("bar.sync 3, 64;"); y[t] = s[t - 32]; }""": [0] * 32 + [*range(1, 33)],
+    """s[t] = x[t]; asm volatile("bar.sync %0, 32;" :: "r"(1 + t / 32));
+       float v = s[t ^ 1]; __syncthreads(); y[t] = v + s[63];""": [65 + (t ^ 1) for t in range(64)],
+}
+
+
+@pytest.mark.parametrize("schedule", ["ordinary", "forward", "reverse", "shuffled"])
+@pytest.mark.parametrize("body", BARRIERS, ids=range(len(BARRIERS)))
+def test_named_and_counting_barriers_hold_in_every_schedule(body, schedule):
+    assert outputs(small_kernels.cuda(body), schedule=schedule)[0] == BARRIERS[body]
+
+
+def test_warps_at_different_named_barriers_deadlock():
+    error = outputs(small_kernels.cuda('asm volatile("bar.sync %0, 64;" :: "r"(1 + t / 32));'))
+    assert isinstance(error, KernelHang) and "bar.sync" in str(error)
+
+
+def test_a_kernel_can_wait_for_the_clock():
+    body = "long long start = clock64(); while (clock64() - start < 1000); y[t] = x[t];"
+    values, trace = outputs(small_kernels.cuda(body))
+    assert values[63] == 64 and 900 < trace.steps < 1100
+
+
+def launch(source, grid, block, **options):
+    kernel, y = nvrtc.compile_unit(nvrtc.Unit("k.cu", source, "k", 89)), torch.zeros(64, dtype=torch.int32)
+    bound = bind(kernel, (grid, 1, 1), block, 0, [y])
+    open_device(choose("cpu")).load(kernel)(bound, RunOptions(step_limit=2**22, **options), Trace())
+    return y.tolist()
+
+
+GRID_BARRIER = """
+__device__ int arrived;
+__global__ void k(int* y) {
+  if (threadIdx.x == 0) {
+    y[blockIdx.x] += 1 + blockIdx.x;
+    __threadfence();
+    atomicAdd(&arrived, 1);
+    while (atomicAdd(&arrived, 0) != gridDim.x);
+  }
+  __syncthreads();
+  y[32 + blockIdx.x] = y[gridDim.x - 1 - blockIdx.x];
+}"""
+
+
+@pytest.mark.parametrize("schedule", ["ordinary", "reverse", "shuffled"])
+def test_blocks_can_wait_for_each_other_if_the_multiprocessors_hold_them_all(schedule):
+    assert launch(GRID_BARRIER, 16, (1024, 1, 1), schedule=schedule)[32:48] == [*range(16, 0, -1)]
+    assert launch(GRID_BARRIER, 32, (64, 1, 1), schedule=schedule)[32:] == [*range(32, 0, -1)]
+
+
+def test_blocks_that_do_not_all_fit_wait_for_ever():
+    with pytest.raises(KernelHang):
+        launch(GRID_BARRIER, 17, (1024, 1, 1), schedule="forward")
+
+
+@pytest.mark.parametrize(
+    ("source", "fits", "exceeds", "message"),
+    [
+        ("void __launch_bounds__(N) k(int* y) { *y = 1; }", 128, 127, "launch bound of 127"),
+        ("void k(int* y) { __shared__ volatile char s[N]; *y = s[*y] + 1; }", 49152, 49153, "static shared"),
+        ("void k(int* y) { static __constant__ char s[N] = {1}; *y = s[*y]; }", 65536, 65537, "constant"),
+    ],
+)
+def test_it_refuses_what_a_gpu_refuses(source, fits, exceeds, message):
+    assert launch(f"#define N {fits}\n__global__ {source}", 1, (16, 8, 1))[0] > 0
+    with pytest.raises(KernelCrash, match=message):
+        launch(f"#define N {exceeds}\n__global__ {source}", 1, (16, 8, 1))

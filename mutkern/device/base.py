@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SIMULATED_ARCH = 89  # sm_89 has fp8, but neither wgmma nor TMA
 SIMULATED_SHARED_LIMIT = 99 * 1024
+SIMULATED_MULTIPROCESSORS = 16
 GUARD_BYTES = 512 * 1024  # on each side of a tensor. A smaller overrun does not crash, as on a GPU
 UNLIMITED = 2**31  # the step limit of an original
 _SHARED_ALLOCATION_UNIT = 128

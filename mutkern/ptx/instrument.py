@@ -136,7 +136,8 @@ def _can_fill(module: Module, entry: Function) -> bool:
     In a cluster, an address includes the block's rank. On sm_10x and sm_11x, the first bytes are reserved.
     """
     is_cluster = re.search(r"\.(explicitcluster|reqnctapercluster|blocksareclusters)\b", entry.head)
-    return not is_cluster and not re.match(r"sm_1[01]\d", module.target)
+    has_tile_barriers = "%reserved_smem" in module.text  # cooperative groups need those to start at zero
+    return not (is_cluster or has_tile_barriers) and not re.match(r"sm_1[01]\d", module.target)
 
 
 def _instrument_function(module: Module, function: Function, checks_addresses: bool) -> Function:

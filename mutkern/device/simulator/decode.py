@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mutkern.device.simulator import handlers, layout
-from mutkern.device.simulator.instruction import OperandKind
+from mutkern.device.simulator.instruction import DEFINITIONS, OperandKind
+from mutkern.device.simulator.lowering import lower
 from mutkern.device.simulator.symbols import Symbols, parse_number, place_symbols
 from mutkern.ptx import syntax
 from mutkern.ptx.inline import inline_calls
@@ -20,7 +21,9 @@ from mutkern.ptx.syntax import PtxError
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
 _REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*);")
 _WORD_STORE = re.compile(r"st(\.volatile)?\.global\.[bsuf]32")
+_POLL = re.compile(r"atom|.*\.(volatile|relaxed|acquire|cv)\b")
 _NON_GLOBAL_SPACES = (".shared", ".param", ".local", ".const")
+_TIMERS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 _BLOCK_BARRIERS = {
     f"{name}{scope}.sync{aligned}"
     for name in ("bar", "barrier")
@@ -37,6 +40,15 @@ class Decoded:
     statements: list[str]  # the text of each row, for messages
     register_bytes: int
     symbols: Symbols
+    names_barriers: bool  # it has a barrier other than a plain `bar.sync 0`
+    uses_reserved_shared: bool
+    may_synchronise_grid: bool  # it reads the address of a cooperative grid's barrier
+    max_block: tuple[int, ...] | None  # from `__launch_bounds__`. Only its product counts
+    required_block: tuple[int, ...] | None
+
+    @functools.cached_property
+    def polls(self) -> bool:
+        return bool((self.table[:, layout.KIND] == layout.POLL).any())
 
 
 @functools.lru_cache(maxsize=128)
@@ -113,15 +125,18 @@ class _Scope:
 
 class _Decoder:
     def __init__(self, module: syntax.Module) -> None:
-        self.body = module.entry.body or ()
+        self.body = lower(module.entry.body or ())
+        self.head = module.entry.head
         self.symbols = place_symbols(module)
         self.holds_stores = _relies_on_fences(self.body)
         self.scope = _Scope(None)
         for slot, name in enumerate(layout.SPECIAL_REGISTERS):
             self.scope.values[name] = ("reg32", slot * layout.SLOT_BYTES)
         self.scope.values |= {name: ("int", address) for name, address in self.symbols.addresses.items()}
+        self.scope.values |= dict.fromkeys(_TIMERS, ("reg64", layout.TIME * layout.SLOT_BYTES))
         self.scope.values |= {"_": ("sink", 0), "WARP_SZ": ("int", 32)}
         self.register_bytes = layout.FIRST_FREE_SLOT * layout.SLOT_BYTES
+        self.names_barriers = False
         self.rows: list[list[int]] = []
         self.statements: list[str] = []
         self.forms: dict[int, handlers.InstructionForm] = {}
@@ -146,10 +161,38 @@ class _Decoder:
             self.rows[row][layout.HANDLER] = addresses[form]
         width = max(map(len, self.rows)) + 1
         table = np.array([row + [0] * (width - len(row)) for row in self.rows], np.int64)
-        return Decoded(table, self.statements, self.register_bytes, self.symbols)
+        text = "".join(self.statements)
+        return Decoded(
+            table,
+            self.statements,
+            self.register_bytes,
+            self.symbols,
+            self.names_barriers,
+            uses_reserved_shared="%reserved_smem" in text,
+            may_synchronise_grid="%envreg" in text,
+            max_block=self._block(".maxntid"),
+            required_block=self._block(".reqntid"),
+        )
+
+    def _block(self, directive: str) -> tuple[int, ...] | None:
+        found = re.search(rf"{directive}\s+([\d,\s]+)", self.head)
+        return (*map(int, found[1].split(",")), 1, 1)[:3] if found else None
 
     def _add_instruction(self, statement: str) -> None:
         guard, opcode, operands = _split(statement)
+        is_plain = opcode in _BLOCK_BARRIERS and operands == (("0",),)
+        if opcode.startswith(("bar.", "barrier.")) and opcode != "bar.warp.sync" and not is_plain:
+            self.names_barriers = True
+            self._add_row(statement, guard, opcode, operands)
+            self._add_row(statement, guard, "wait", ())
+            if ".red" in opcode:
+                self._add_row(statement, guard, f"{opcode}.passed", operands[:1])
+        else:
+            self._add_row(statement, guard, "wait" if is_plain else opcode, operands)
+
+    def _add_row(
+        self, statement: str, guard: str, opcode: str, operands: tuple[tuple[str, ...], ...]
+    ) -> None:
         name = opcode.partition(".")[0]
         kind, extra, fields = layout.PLAIN, 0, []
         if name == "bra":
@@ -157,7 +200,7 @@ class _Decoder:
             self.branches.append((len(self.rows), self.scope, operands[0][0]))
         elif name in ("ret", "exit"):
             kind = layout.EXIT
-        elif opcode in _BLOCK_BARRIERS and operands == (("0",),):
+        elif opcode == "wait":
             kind = layout.BARRIER
         elif opcode == "bar.warp.sync":
             kind, extra = layout.WARP_BARRIER, self._member_mask(operands[0][0])
@@ -165,17 +208,23 @@ class _Decoder:
             kind = layout.ASYNC_COMMIT
         elif opcode in ("cp.async.wait_group", "cp.async.wait_all"):
             kind, extra = layout.ASYNC_WAIT, parse_number(operands[0][0])[1] if operands else -1
+        elif (name, False) not in DEFINITIONS and (name, True) not in DEFINITIONS:
+            raise PtxError(f"the simulator does not support the instruction {opcode}")
         else:
             if name in ("shfl", "vote", "redux", "match"):
                 kind, extra = layout.WARP_EXCHANGE, self._member_mask(operands[-1][0])
-            elif name in ("mma", "ldmatrix", "movmatrix"):
+            elif name in ("mma", "wmma", "ldmatrix", "movmatrix"):
                 kind, extra = layout.WARP_EXCHANGE, self._register("all lanes")
             elif name in ("ld", "ldu", "atom") and not any(space in opcode for space in _NON_GLOBAL_SPACES):
-                kind = layout.GLOBAL_LOAD
+                kind = layout.POLL if _POLL.match(opcode) else layout.GLOBAL_LOAD
+                operand_kind, offset = self._value(operands[1][1])
+                extra = offset if operand_kind == "reg64" else 0
             elif self.holds_stores and _WORD_STORE.fullmatch(opcode):
                 kind, opcode = layout.HELD_STORE, f"{opcode}.held"
             elif name in ("membar", "fence") and ".cta" not in opcode:
                 kind = layout.FENCE
+            elif name in ("mov", "cvt") and operands[1][0] in _TIMERS:
+                kind = layout.READS_TIME
             elif opcode.startswith(("cp.async.ca", "cp.async.cg")):
                 kind, extra = layout.ASYNC_COPY, parse_number(operands[2][0])[1]
                 opcode += f".{extra}"

@@ -53,6 +53,7 @@ def _host() -> tuple[str, str]:
 def _target_machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     cpu, features = _host()
     target = binding.Target.from_default_triple()
     return target.create_target_machine(cpu=cpu, features=features, opt=1, jit=True)

@@ -202,6 +202,25 @@ class Lanes:
         return self.builder.icmp_unsigned("!=", self.ballot(), U32.element(0))
 
 
+def with_rounding(mode: str, compute: Callable[..., Lanes], *values: Lanes) -> Lanes:
+    """Computes with the host's rounding mode set to "rz", "rp" or "rm"."""
+    builder = values[0].builder
+
+    def switch(mode: str, values: Sequence[Lanes]) -> list[Lanes]:
+        # LLVM takes arithmetic to be independent of the mode. Passing through memory keeps it in place.
+        places = [builder.alloca(value.type.vector) for value in values]
+        barrier = ir.FunctionType(ir.VoidType(), [place.type for place in places])
+        for value, place in zip(values, places, strict=True):
+            builder.store(value.value, place)
+        builder.asm(barrier, "", "r," * len(places) + "~{memory}", places, side_effect=True)
+        code = U32.element(("rz", "rn", "rp", "rm").index(mode))
+        intrinsic(builder, "llvm.set.rounding", ir.VoidType(), [code])
+        builder.asm(barrier, "", "r," * len(places) + "~{memory}", places, side_effect=True)
+        return [value.wrap(builder.load(place)) for value, place in zip(values, places, strict=True)]
+
+    return switch("rn", [compute(*switch(mode, values))])[0]
+
+
 def from_ballot(builder: Any, word: Any) -> Lanes:
     """Makes a predicate from a 32-bit scalar that has one bit for each lane."""
     return Lanes(builder, PRED, builder.bitcast(word, PRED.vector))

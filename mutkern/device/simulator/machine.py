@@ -15,8 +15,10 @@ from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     GUARD_BYTES,
     SIMULATED_ARCH,
+    SIMULATED_MULTIPROCESSORS,
     SIMULATED_SHARED_LIMIT,
     UNLIMITED,
+    InvalidLaunch,
     KernelCrash,
     KernelHang,
     Launch,
@@ -40,12 +42,17 @@ Bytes = NDArray[np.uint8]
 MAX_BYTES, MAX_BLOCKS, MAX_STEPS = 2**32, 2**26, 2**32
 _STEPS_PER_SECOND = 3e7
 _MAX_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
+_MAX_STATIC_SHARED_BYTES, _MAX_CONSTANT_BYTES, _MAX_PARAMETER_BYTES = 48 * 1024, 64 * 1024, 32764
 _MAX_REUSED_BYTES = 2**26
 _MAX_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
+_BLOCKS_PER_MULTIPROCESSOR, _WARPS_PER_MULTIPROCESSOR = 24, 48  # on sm_89
+_MAX_POLLS = 2**11  # in vain, before a warp is taken to wait for a block that has not started
 _FAILURES: dict[int, tuple[type[BaseException], str]] = {
     layout.ILLEGAL_ADDRESS: (KernelCrash, "illegal memory access"),
     layout.MISALIGNED: (KernelCrash, "misaligned address"),
     layout.TRAPPED: (KernelCrash, "trap"),
+    layout.ILLEGAL_INSTRUCTION: (KernelCrash, "illegal instruction"),
+    layout.BARRIER_DEADLOCK: (KernelHang, "deadlock: too few warps arrive at a barrier"),
     layout.STEP_LIMIT: (StepLimitReached, "a loop ran past the step limit"),
     layout.DEADLOCK: (KernelHang, "deadlock: lanes of one warp wait for each other"),
     layout.SPLIT_EXCHANGE: (
@@ -78,10 +85,42 @@ class Simulator:
     def _run(
         self, name: str, code: Decoded, module: Bytes, launch: Launch, run_options: RunOptions, trace: Trace
     ) -> None:
-        warps = launch.warps
-        _check_limits(name, launch, warps * len(code.table))
+        """Runs a few blocks at a time. If they wait for the others, it starts again with all at once."""
+        _check_limits(name, code, launch)
         order = "forward" if run_options.any_order else run_options.schedule
-        resident = _resident_blocks(launch, warps * code.register_bytes) if order == "ordinary" else 1
+        blocks, capacity = math.prod(launch.grid), self._capacity(code, launch)
+        resident = _resident_blocks(launch, launch.warps * code.register_bytes) if order == "ordinary" else 1
+        may_wait = resident < blocks and (blocks <= capacity or code.may_synchronise_grid) and code.polls
+        before = module.copy() if may_wait else module
+        run = functools.partial(self._run_blocks, name, code, module, launch, run_options, trace)
+        if not run(order, resident, _MAX_POLLS if may_wait else math.inf):
+            if blocks > capacity:
+                raise InvalidLaunch(f"{name}: a cooperative grid has at most {capacity} blocks, not {blocks}")
+            module[:] = before
+            run("ordinary", blocks, math.inf)
+
+    def _capacity(self, code: Decoded, launch: Launch) -> int:
+        """The most blocks that the multiprocessors can hold at once, however few registers they need."""
+        by_memory = (self.shared_limit + layout.RESERVED_SHARED_BYTES) // (
+            code.symbols.ends["shared"] + launch.shared
+        )
+        each = min(_BLOCKS_PER_MULTIPROCESSOR, _WARPS_PER_MULTIPROCESSOR // launch.warps, by_memory)
+        return SIMULATED_MULTIPROCESSORS * each
+
+    def _run_blocks(
+        self,
+        name: str,
+        code: Decoded,
+        module: Bytes,
+        launch: Launch,
+        run_options: RunOptions,
+        trace: Trace,
+        order: str,
+        resident: int,
+        max_polls: float,
+    ) -> bool:
+        """Returns False, and leaves the buffers unchanged, if a warp polls more than `max_polls` times."""
+        warps = launch.warps
         regions = np.zeros((layout.MAX_REGIONS, layout.REGION_COLUMNS), np.int64)
         scratch = self._map_scratch(regions, code, launch.shared, resident, warps)
         global_memory, copies = self._map_buffers(regions, launch.buffers, run_options.fill)
@@ -108,7 +147,12 @@ class Simulator:
                 seed,
                 min(run_options.step_limit, MAX_STEPS // warps) if is_original else run_options.step_limit,
                 float(MAX_STEPS) if is_original else math.inf,
+                float(max_polls),
+                code.names_barriers,
+                layout.RESERVED_SHARED_BYTES // 4 if code.uses_reserved_shared else 0,
             )
+        if status == layout.WAITS_FOR_BLOCKS:
+            return False
         if status == layout.TOO_LONG or (status == layout.STEP_LIMIT and is_original):
             raise _too_long(name, max(steps, MAX_STEPS))
         if status != layout.OK:
@@ -129,6 +173,7 @@ class Simulator:
             and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any()
         ):
             self._clean[run_options.fill] = global_memory
+        return True
 
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int
@@ -142,7 +187,7 @@ class Simulator:
             raise KernelCrash(f"{frame} bytes of local memory exceed the limit of {_MAX_LOCAL_BYTES}")
         scratch = _aligned(resident * (allotted + 32 * warps * frame))
         _map(regions, layout.SHARED, scratch[:allotted], 0, used)
-        regions[layout.SHARED, layout.BEGIN] = reserved
+        regions[layout.SHARED, layout.BEGIN] = 0 if code.uses_reserved_shared else reserved
         _map(regions, layout.LOCAL, scratch[allotted : allotted + frame], 0, frame)
         regions[layout.LOCAL, layout.LANE_STRIDE] = frame
         return scratch.view(np.uint32).reshape(resident, -1)
@@ -172,7 +217,8 @@ def compile_scheduler() -> None:
         Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), RunOptions(), Trace())
 
 
-def _check_limits(name: str, launch: Launch, steps_per_block: int) -> None:
+def _check_limits(name: str, code: Decoded, launch: Launch) -> None:
+    _refuse_as_a_gpu(name, code, launch)
     if len(launch.buffers) > layout.MAX_REGIONS - layout.FIRST_BUFFER:
         raise PtxError(f"the simulator does not support {len(launch.buffers)} tensors in one launch")
     if (size := sum(buffer.numel() for buffer in launch.buffers)) > MAX_BYTES:
@@ -180,7 +226,20 @@ def _check_limits(name: str, launch: Launch, steps_per_block: int) -> None:
             f"{name} gets {size / 2**30:.1f} GiB of tensors; the simulator takes {MAX_BYTES >> 30} GiB"
         )
     if (blocks := math.prod(launch.grid)) > MAX_BLOCKS:
-        raise _too_long(name, blocks * steps_per_block)
+        raise _too_long(name, blocks * launch.warps * len(code.table))
+
+
+def _refuse_as_a_gpu(name: str, code: Decoded, launch: Launch) -> None:
+    if (static := code.symbols.static_shared_bytes) > _MAX_STATIC_SHARED_BYTES:
+        raise KernelCrash(f"{name} has {static} bytes of static shared memory, over the limit of 48 KiB")
+    if (constant := code.symbols.constant_bytes) > _MAX_CONSTANT_BYTES:
+        raise KernelCrash(f"{name} has {constant} bytes of constant memory, over the limit of 64 KiB")
+    if (size := code.symbols.ends["param"]) > _MAX_PARAMETER_BYTES:
+        raise KernelCrash(f"{name} has {size} bytes of parameters, over the limit of {_MAX_PARAMETER_BYTES}")
+    if code.max_block and math.prod(launch.block) > (bound := math.prod(code.max_block)):
+        raise InvalidLaunch(f"{name}: the block {launch.block} exceeds the launch bound of {bound} threads")
+    if code.required_block and launch.block != code.required_block:
+        raise InvalidLaunch(f"{name} requires the block {code.required_block}, not {launch.block}")
 
 
 def _too_long(name: str, steps: int) -> TooLarge:
@@ -211,7 +270,8 @@ def _pack_parameters(regions: NDArray[np.int64], code: Decoded, launch: Launch) 
     places = code.symbols.parameters
     if [len(value) for value in values] != [place.stop - place.start for place in places]:
         raise PtxError("the arguments do not have the sizes of the PTX parameters")
-    block = np.zeros(code.symbols.ends["param"], np.uint8)
+    with_barrier = layout.GRID_BARRIER + layout.GRID_BARRIER_BYTES
+    block = np.zeros(with_barrier if code.may_synchronise_grid else code.symbols.ends["param"], np.uint8)
     for value, place in zip(values, places, strict=True):
         block[place] = np.frombuffer(value, np.uint8)
     return block

@@ -11,9 +11,19 @@ import numpy as np
 from numba import config, njit
 
 from mutkern import cache
-from mutkern.device.simulator import async_copies, held_stores, warps
-from mutkern.device.simulator.layout import HIGH, HOST, LOCAL, OK, SHARED, STEP_LIMIT, TOO_LONG
-from mutkern.device.simulator.warps import ACTIVE, CLOCK, ROW, STEPS
+from mutkern.device.simulator import async_copies, barriers, held_stores, warps
+from mutkern.device.simulator.layout import (
+    BARRIER_DEADLOCK,
+    HIGH,
+    HOST,
+    LOCAL,
+    OK,
+    SHARED,
+    STEP_LIMIT,
+    TOO_LONG,
+    WAITS_FOR_BLOCKS,
+)
+from mutkern.device.simulator.warps import ACTIVE, ALIVE, CLOCK, POLLS, ROW, STEPS
 
 ORDINARY, FORWARD, REVERSE, SHUFFLED = range(4)
 SCHEDULES = {"ordinary": ORDINARY, "forward": FORWARD, "reverse": REVERSE, "shuffled": SHUFFLED}
@@ -65,7 +75,7 @@ def _arrange(order: Any, schedule: int, generator: Any) -> None:
 
 @njit(_nrt=False)
 def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_time: int) -> int:
-    table, states, registers, regions, copies, scratch, log, limit = machine
+    table, states, registers, regions, copies, scratch, log, limit, max_polls, _ = machine
     state, shared, frames = states[block, warp], regions[SHARED, HOST], regions[LOCAL, HOST]
     regions[SHARED, HOST] += block * scratch.strides[0]
     regions[LOCAL, HOST] += block * scratch.strides[0] + 32 * warp * regions[LOCAL, HIGH]
@@ -82,20 +92,26 @@ def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_
         copy_time,
     )
     regions[SHARED, HOST], regions[LOCAL, HOST] = shared, frames
+    if status == OK and state[POLLS] > max_polls:
+        return WAITS_FOR_BLOCKS
     return STEP_LIMIT if status == OK and state[STEPS] > limit else int(status)
 
 
 @njit(_nrt=False)
-def _pass_barrier(states: Any, spread: int, generator: Any) -> bool:
+def _pass_barrier(machine: Any, block: int, spread: int, generator: Any) -> bool:
     """Releases a block's barrier if all its threads have reached it or exited.
 
     Returns whether any warp can run.
     """
-    latest = 0
+    states, names_barriers, latest = machine[1][block], machine[-1], 0
+    if names_barriers:
+        barriers.release(states, machine[2][block])
     for state in states:
         if state[ACTIVE] != 0:
             return True
         latest = max(latest, state[CLOCK])
+    if names_barriers:
+        return False
     running = False
     for state in states:
         warps.pass_barrier(state)
@@ -138,7 +154,7 @@ def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -
         if status != OK:
             return status, states[block, warp, ROW]
         if states[block, warp, ACTIVE] == 0:
-            _pass_barrier(states[block], timing.barrier_spread, generator)
+            _pass_barrier(machine, block, timing.barrier_spread, generator)
 
 
 @njit(_nrt=False)
@@ -146,7 +162,7 @@ def _run_adversarially(machine: Any, order: Any, schedule: int, generator: Any) 
     states = machine[1][0]
     # An asynchronous copy lands at once in the forward schedule, and otherwise only when it is waited for.
     copy_time = 0 if schedule == FORWARD else _NEVER
-    while _pass_barrier(states, 0, generator):
+    while _pass_barrier(machine, 0, 0, generator):
         _arrange(order, schedule, generator)
         for warp in order:
             until = states[warp, CLOCK] + _ADVERSARIAL_TURN
@@ -169,20 +185,24 @@ def run_grid(
     seed: int,
     limit: int,
     total_limit: float,
+    max_polls: float,
+    names_barriers: bool,
+    zeroed_words: int,
 ) -> tuple[int, int, int]:
     """Runs all blocks. Returns the status, the row of a failure, and the largest step count of a warp.
 
     If the first blocks show that all warps together would take more than `total_limit` steps, the status is
-    TOO_LONG and the step count is that estimate.
+    TOO_LONG and the step count is that estimate. If a warp polls an address more than `max_polls` times in
+    vain, the status is WAITS_FOR_BLOCKS.
 
     `registers` and `scratch` have a row for each resident block. `scratch` is the shared and local memory
-    in words, which each block finds filled with the byte `fill`.
+    in words, which each block finds filled with the byte `fill`, apart from the first `zeroed_words`.
     """
     resident, count = registers.shape[:2]
     states = np.empty((resident, count, warps.STATE_SIZE), np.int64)
     copies = np.empty((resident, count, *async_copies.QUEUE_SHAPE), np.int64)
     log = np.zeros((held_stores.CAPACITY + 1 if schedule == SHUFFLED else 1, 2), np.int64)
-    machine = (table, states, registers, regions, copies, scratch, log, limit)
+    machine = (table, states, registers, regions, copies, scratch, log, limit, max_polls, names_barriers)
     generator, order = np.full(1, seed), np.empty(count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
@@ -191,7 +211,7 @@ def run_grid(
         wave = blocks[first : first + resident]
         for slot, block in enumerate(wave):
             for i in range(scratch.shape[1]):
-                scratch[slot, i] = fill * 0x01010101
+                scratch[slot, i] = fill * 0x01010101 * (i >= zeroed_words)
             for warp in range(count):
                 warps.start(
                     states[slot, warp], registers[slot, warp], warp, block, shape, schedule == SHUFFLED
@@ -206,6 +226,8 @@ def run_grid(
         held_stores.end_block(log)
         for slot in range(len(wave)):
             for warp in range(count):
+                if states[slot, warp, ALIVE] != 0:
+                    return BARRIER_DEADLOCK, warps.waiting_row(states[slot, warp]), max_steps
                 max_steps = max(max_steps, states[slot, warp, STEPS])
                 total += states[slot, warp, STEPS]
         expected = total / (first + len(wave)) * len(blocks)

@@ -34,6 +34,8 @@ class Symbols:
         default_factory=lambda: {"param": 0, "local": 0, "shared": layout.RESERVED_SHARED_BYTES}
     )
     module: bytearray = field(default_factory=bytearray)
+    static_shared_bytes: int = 0
+    constant_bytes: int = 0
 
     def place(self, variable: Variable) -> None:
         used = self.ends.get(variable.space, len(self.module))
@@ -41,6 +43,8 @@ class Symbols:
             raise PtxError(
                 f"the simulator does not support over {_MAX_BYTES:,} bytes of .{variable.space} variables"
             )
+        self.constant_bytes += variable.size * (variable.space == "const")
+        self.static_shared_bytes += variable.size * (variable.space == "shared")
         if variable.space in self.ends:
             start = round_up(used, variable.align)
             self.addresses[variable.name] = start

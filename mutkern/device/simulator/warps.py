@@ -19,7 +19,11 @@ ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(
 # its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
 # whether the shuffle inputs of the released lanes are set, and the row of each parked lane.
 STEPS, CLOCK, _OVERLAP, _APART, _SHUFFLE_INPUT_SET, _PARKED = range(8, 14)
-STATE_SIZE = _PARKED + 32
+# The address and result of its last poll, and how many in a row had the same.
+_LAST_POLL, POLLS = _PARKED + 32, _PARKED + 33
+# A block's first warp also counts the warps that have arrived at each named barrier without waiting.
+ARRIVALS = POLLS + 1
+STATE_SIZE = ARRIVALS + layout.BARRIER_NAMES
 _NOWHERE = 2**62
 _OVERLAPPING_STEPS = 24
 
@@ -96,6 +100,16 @@ def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) ->
 
 
 @njit(_nrt=False)
+def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
+    lane = 0
+    while not lanes >> lane & 1:
+        lane += 1
+    poll = types.int64(registers[row[layout.EXTRA] // 4 + 2 * lane]) << 32
+    poll += registers[row[layout.OPERANDS] // 4 + lane]
+    state[_LAST_POLL], state[POLLS] = poll, (state[POLLS] + 1) * (poll == state[_LAST_POLL])
+
+
+@njit(_nrt=False)
 def run_turn(
     table: Any,
     state: Any,
@@ -153,12 +167,17 @@ def run_turn(
                 state[_AWAITED] |= missing
                 regroup = True
             elif status == layout.OK:
+                if kind == layout.READS_TIME:
+                    for word in range(2 * layout.SLOT_WORDS):
+                        registers[layout.TIME * layout.SLOT_WORDS + word] = clock >> 32 * (word % 2)
                 if table[row, layout.HANDLER] != 0:
                     operands = table.ctypes.data + 8 * (row * table.shape[1] + layout.OPERANDS)
                     status = _call_handler(
                         table[row, layout.HANDLER], registers.ctypes.data, operands, lanes, regions
                     )
-                if kind == layout.GLOBAL_LOAD and steps >= state[_OVERLAP]:
+                if kind == layout.POLL:
+                    _count_poll(table[row], state, registers, lanes)
+                if kind in (layout.GLOBAL_LOAD, layout.POLL) and steps >= state[_OVERLAP]:
                     clock, state[_OVERLAP] = clock + load_time, steps + _OVERLAPPING_STEPS
                 elif kind == layout.ASYNC_COPY and status == layout.OK:
                     async_copies.issue(copies, shared, registers, lanes, table[row, layout.EXTRA], clock)
@@ -210,3 +229,12 @@ def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: 
 def pass_barrier(state: Any) -> None:
     state[_AT_BARRIER] = 0
     _pick(state)
+
+
+@njit(_nrt=False)
+def waiting_row(state: Any) -> int:
+    """The row of a barrier at which the warp waits."""
+    row = 0
+    for lane in range(32):
+        row = state[_PARKED + lane] - 1 if state[_AT_BARRIER] >> lane & 1 else row
+    return row

@@ -1,7 +1,7 @@
 """Moves, truth tables, shifts and bit fields."""
 
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import U32, U64, Lanes, Type, where
+from mutkern.device.simulator.lanes import S32, U32, U64, Lanes, Type, where
 
 
 @defines("mov")
@@ -75,9 +75,46 @@ def insert_field(op: Instruction) -> None:
     op.write(value & ~mask | _shift_left(field, start) & mask)
 
 
+@defines("bmsk", "szext", floating=False)
+def mask_or_extend(op: Instruction) -> None:
+    clamps = op.require("clamp", "wrap") == "clamp"
+    first, width = (count.at_most(32) if clamps else count & 31 for count in op.sources(U32))
+    if op.name == "bmsk":
+        op.write(_shift_left(~_shift_left(width.like(-1), width), first))
+    else:
+        unused = width.like(32) - width
+        op.write(_shift_right(_shift_left(op.read(1, op.bits_type()), unused), unused))
+
+
+@defines("fns", floating=False)
+def find_nth_set_bit(op: Instruction) -> None:
+    mask, base, offset = op.sources(S32)
+    base, found, seen = base & 31, mask.like(-1), mask.like(0)
+    for distance in range(32):
+        position = where(offset < 0, base - distance, base + distance)
+        is_set = (_shift_right(mask.to(U32), position.to(U32)) & 1).equals(1)
+        seen = seen + is_set.to(S32)
+        found = where(is_set & seen.equals(abs(offset)), position, found)
+    op.write(where(offset.equals(0) & (mask >> base & 1).equals(1), base, found))
+
+
+# The selectors that the two low bits of the last operand stand for, in each mode of prmt.
+_PERMUTATIONS = {
+    "f4e": 0x6543_5432_4321_3210,
+    "b4e": 0x0123_7012_6701_5670,
+    "rc8": 0x3333_2222_1111_0000,
+    "ecl": 0x3333_3222_3211_3210,
+    "ecr": 0x3210_2210_1110_0000,
+    "rc16": 0x3232_1010_3232_1010,
+}
+
+
 @defines("prmt", floating=False)
 def permute_bytes(op: Instruction) -> None:
     low, high, selectors = op.sources(U32)
+    if mode := op.take(*_PERMUTATIONS):
+        position = ((selectors & 3) * 16).to(U64)
+        selectors = (position.like(_PERMUTATIONS[mode]) >> position).to(U32)
     both = high.to(U64) << 32 | low.to(U64)
     result = low.like(0)
     for i in range(4):

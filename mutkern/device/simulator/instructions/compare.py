@@ -1,44 +1,67 @@
 """Comparison and selection."""
 
+import functools
 import math
+import operator
 
 from mutkern.device.simulator.formats import FORMATS
 from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
 from mutkern.device.simulator.instructions.integer import OPERATIONS
-from mutkern.device.simulator.lanes import PRED, Lanes, where
+from mutkern.device.simulator.lanes import F32, PRED, S32, U32, Lanes, where
 
-_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _UNSIGNED_RELATIONS = {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
 
 
-def _compare(op: Instruction) -> Lanes:
-    a, b = op.read(1, op.bits_type()), op.read(2, op.bits_type())
-    if op.types[0] in INTEGER_TYPES:
-        relations = _RELATIONS | _UNSIGNED_RELATIONS
-        return a.compare(relations[op.require(*relations)], b)
-    if (format := FORMATS.get(op.types[0])) is None:
-        raise op.unsupported()
-    a, b = format.decode(a), format.decode(b)
-    if op.take("ftz"):
-        a, b = format.flush(a), format.flush(b)
-    unordered = a.is_nan() | b.is_nan()
-    relation = op.require(*_RELATIONS, *(f"{name}u" for name in _RELATIONS), "num", "nan")
-    if relation in ("num", "nan"):
-        return unordered if relation == "nan" else ~unordered
-    holds = a.compare(_RELATIONS[relation[:2]], b)
-    return holds | unordered if relation.endswith("u") else holds
+def _compare(op: Instruction) -> list[Lanes]:
+    """Compares the sources, which have the opcode's last type. A packed pair gives a result for each half."""
+    type = op.bits_type(len(op.types) - 1)
+    left, right = op.read(1, type), op.read(2, type)
+    if op.types[-1] in INTEGER_TYPES:
+        relations = RELATIONS | _UNSIGNED_RELATIONS
+        return [left.compare(relations[op.require(*relations)], right)]
+    format, flushes = FORMATS[op.types[-1].removesuffix("x2")], op.take("ftz")
+    relation = op.require(*RELATIONS, *(f"{name}u" for name in RELATIONS), "num", "nan")
+
+    def compare(shift: int) -> Lanes:
+        a, b = (format.decode((x >> shift).to(format.storage)) for x in (left, right))
+        a, b = (format.flush(a), format.flush(b)) if flushes else (a, b)
+        unordered = a.is_nan() | b.is_nan()
+        if relation in ("num", "nan"):
+            return unordered if relation == "nan" else ~unordered
+        holds = a.compare(RELATIONS[relation[:2]], b)
+        return holds | unordered if relation.endswith("u") else holds
+
+    return [compare(shift) for shift in range(0, type.bits, format.storage.bits)]
+
+
+def _combined(op: Instruction, results: list[Lanes]) -> list[Lanes]:
+    combine = op.take("and", "or", "xor")
+    return [OPERATIONS[combine](result, op.read(3, PRED)) for result in results] if combine else results
 
 
 @defines("setp")
 def set_predicate(op: Instruction) -> None:
-    """Compares two values. With `p|q` as the destination, q receives the opposite result."""
-    holds = _compare(op)
-    results = [holds, ~holds][: op.part_count(0)]
-    if combine := op.take("and", "or", "xor"):
-        c = op.read(3, PRED)
-        results = [OPERATIONS[combine](r, c) for r in results]
-    for part, result in enumerate(results):
+    """With `p|q` as the destination, q receives the opposite result, or that of the upper halves."""
+    results = _compare(op)
+    for part, result in enumerate(_combined(op, [*results, ~results[0]][: op.part_count(0)])):
         op.write(result, part)
+
+
+@defines("set")
+def set_value(op: Instruction) -> None:
+    """Gives 1.0 or all ones where the comparison holds, and zero elsewhere."""
+    results = _combined(op, _compare(op))
+    bits = op.bits_type().bits // len(results)
+    true = 2**bits - 1 if op.types[0] in INTEGER_TYPES else op.format.bias << op.format.fraction_bits
+    op.write(functools.reduce(operator.or_, (r.to(U32) * (true << bits * i) for i, r in enumerate(results))))
+
+
+@defines("slct")
+def select_by_sign(op: Instruction) -> None:
+    selector = op.read(3, S32).view(F32) if op.types[-1] == "f32" else op.read(3, S32)
+    selector = FORMATS["f32"].flush(selector) if op.take("ftz") else selector
+    op.write(where(selector >= 0, op.read(1, op.bits_type()), op.read(2, op.bits_type())))
 
 
 @defines("selp")

@@ -3,11 +3,14 @@
 from mutkern.device.simulator.formats import DOUBLE, FORMATS, ROUNDERS, SINGLE, TENSOR_FLOAT, sum_for_rounding
 from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
 from mutkern.device.simulator.instructions.floating import saturate
-from mutkern.device.simulator.lanes import F64, U32, Lanes, Type, where
+from mutkern.device.simulator.lanes import F64, S32, U32, Lanes, Type, where, with_rounding
 
 
 @defines("cvt")
 def convert(op: Instruction) -> None:
+    if op.take("pack"):
+        op.write(_pack_integers(op))
+        return
     if len(op.types) != 2:
         raise op.unsupported()
     target, source = op.types
@@ -31,6 +34,16 @@ def convert(op: Instruction) -> None:
         op.write(_to_floats(op, values, flushes))
 
 
+def _pack_integers(op: Instruction) -> Lanes:
+    """Saturates two integers, and shifts them into the third operand from below."""
+    op.require("sat")
+    name = op.take("u4", "s4", "u2", "s2") or op.types[0]
+    type = Type(name[0], int(name[1:]))
+    low, high = type.limits
+    a, b = (op.read(operand, S32).at_least(low).at_most(high) & high - low for operand in (1, 2))
+    return a << type.bits | b | (op.read(3, S32) << 2 * type.bits if type.bits < 16 else 0)
+
+
 def _integer_to_integer(op: Instruction) -> Lanes:
     target, value = op.bits_type(0), op.read(1, op.bits_type(1))
     if op.take("sat"):
@@ -45,6 +58,10 @@ def _read_number(op: Instruction, operand: int, flushes: bool) -> Lanes:
     if format := FORMATS.get(op.types[1]):
         value = format.decode(bits)
         return (format.flush(value) if flushes and format == SINGLE else value).to(F64)
+    if op.types[0] == "f64" and (mode := op.take("rz", "rm", "rp")):
+        halves = (bits >> 32 if bits.type.bits == 64 else bits.like(0)).to(F64) * 2.0**32
+        low = bits.to(U32).to(F64) if bits.type.bits == 64 else bits.to(F64)
+        return where(bits.equals(0), 0.0, with_rounding(mode, Lanes.__add__, halves, low))
     if bits.type.bits < 64 or op.types[0] == "f64":
         return bits.to(F64)
     return sum_for_rounding((bits >> 32).to(F64) * 2.0**32, bits.to(U32).to(F64), "rn")
@@ -60,8 +77,6 @@ def _to_floats(op: Instruction, values: list[Lanes], flushes: bool) -> Lanes:
     """Rounds and packs the results. For an x2 target, the first source goes to the upper half."""
     format, packed = op.format, op.bits_type(0)
     mode = op.take(*ROUNDERS) or "rn"
-    if format == DOUBLE and mode != "rn" and op.types[1] in ("s64", "u64"):
-        raise op.unsupported()
     saturates, relu, stays_finite = op.take("sat"), op.take("relu"), op.take("satfinite")
     result = None
     for value in values:

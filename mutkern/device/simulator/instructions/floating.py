@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import F64, S32, U32, U64, Lanes, Type, where
+from mutkern.device.simulator.lanes import F64, S32, U32, U64, Lanes, Type, where, with_rounding
 
 
 def saturate(value: Lanes) -> Lanes:
@@ -20,13 +20,16 @@ def _elementwise(op: Instruction, compute: Callable[..., Lanes], *, mode: str | 
     """Applies `compute`, to both halves of an x2 type. With `mode` it works in float64, then rounds."""
     format = op.format
     flushes, saturates, relu = op.take("ftz"), op.take("sat"), op.take("relu")
+    directed = op.take("rz", "rm", "rp") if format == DOUBLE else None
     packed, width = op.bits_type(), format.storage.bits
     sources = op.sources(packed)
     result = sources[0].like(0)
     for shift in range(0, packed.bits, width):
         values = [format.decode((source >> shift).to(format.storage)) for source in sources]
         values = [format.flush(value) for value in values] if flushes else values
-        if mode is None or format == DOUBLE:
+        if directed:
+            value = with_rounding(directed, compute, *values)
+        elif mode is None or format == DOUBLE:
             value = compute(*values)
         else:
             value = format.round(compute(*(value.to(F64) for value in values)), mode)
@@ -38,11 +41,11 @@ def _elementwise(op: Instruction, compute: Callable[..., Lanes], *, mode: str | 
 
 def _rounding(op: Instruction) -> str | None:
     """The mode in which to round a float64 result, or None if the host's own arithmetic is the same."""
-    format = op.format
+    if op.format == DOUBLE:
+        op.take("rn")
+        return None
     mode = op.take("rn", "rz", "rm", "rp") or "rn"
-    if format == DOUBLE and mode != "rn":
-        raise op.unsupported()
-    return None if format in (SINGLE, DOUBLE) and mode == "rn" else mode
+    return None if op.format == SINGLE and mode == "rn" else mode
 
 
 @defines("add", "sub", integer=False)
@@ -141,4 +144,7 @@ def extreme(op: Instruction) -> None:
             best = where(best.equals(other), tie, where(keeps, best, other))
         return best
 
-    _elementwise(op, pick)
+    def pick_magnitude(a: Lanes, b: Lanes) -> Lanes:
+        return (pick(abs(a), abs(b)).view(U32) | (a.view(U32) ^ b.view(U32)) & 1 << 31).view(a.type)
+
+    _elementwise(op, pick_magnitude if op.take("xorsign") and op.require("abs") else pick)

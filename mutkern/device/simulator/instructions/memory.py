@@ -95,7 +95,15 @@ def convert_address(op: Instruction) -> None:
     op.write(address - window if op.take("to") else address + window)
 
 
-@defines("membar", "fence", "nanosleep", "prefetch")
+@defines("isspacep", floating=False)
+def is_in_space(op: Instruction) -> None:
+    space = op.require(*SPACE_REGIONS, "global")
+    region = op.read(1, U64) + (1 << layout.REGION_BITS - 1) >> layout.REGION_BITS
+    windows = region.equals(layout.SHARED) | region.equals(layout.LOCAL)
+    op.write(~windows if space == "global" else region.equals(SPACE_REGIONS[space]))
+
+
+@defines("membar", "fence", "nanosleep", "prefetch", "prefetchu", "applypriority", "discard", "pmevent")
 def no_effect(op: Instruction) -> None:
     op.modifiers.clear()
 
