@@ -48,6 +48,17 @@ def torch_cuda(members: Mapping[str, Any], generator: type, from_numpy: Callable
         yield
 
 
+def before_synchronize(action: Callable[[], None]) -> Patch:
+    """Makes `torch.cuda.synchronize` call `action` first."""
+    synchronize = torch.cuda.synchronize
+
+    def act_and_synchronize(*args: Any, **kwargs: Any) -> None:
+        action()
+        synchronize(*args, **kwargs)
+
+    return patched(torch.cuda, synchronize=act_and_synchronize)
+
+
 @contextlib.contextmanager
 def cuda_autocast_without_gpu() -> Iterator[None]:
     """Lets `torch.autocast("cuda")` switch itself on, and `custom_fwd` cast its inputs, with CPU tensors."""

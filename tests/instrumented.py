@@ -24,11 +24,13 @@ class InstrumentedSimulator(Simulator):
 
         def run(launch, run_options, trace):
             # Regions lie a whole number of windows apart, as slots do, but start there instead of ending.
-            mapped = 2 * GUARD_BYTES + max(buffer.numel() for buffer in launch.buffers)
-            end = (layout.FIRST_BUFFER << layout.REGION_BITS) - GUARD_BYTES + mapped
-            block = instrument.pack_control(
-                run_options.step_limit, run_options.fill, [], end - addresses.WINDOW_BYTES, mapped
+            size = 2 * GUARD_BYTES + max(buffer.numel() for buffer in launch.buffers)
+            end = (layout.FIRST_BUFFER << layout.REGION_BITS) - GUARD_BYTES + size
+            mapped = [size, *[0] * (2**layout.REGION_BITS // addresses.WINDOW_BYTES - 1)] * len(
+                launch.buffers
             )
+            arena = end - addresses.WINDOW_BYTES, mapped, len(mapped) > addresses.WINDOWS
+            block = instrument.pack_control(run_options.step_limit, run_options.fill, [], *arena)
             control[:] = np.frombuffer(block, np.uint8)
             self._run(kernel.name, code, memory, launch, replace(run_options, step_limit=2**30), trace)
             _, hit_limit, crash = instrument.unpack_control(control.tobytes())

@@ -49,7 +49,8 @@ class MockLaunch:
     def control(self):
         """The control block, read at the offsets that the instrumented PTX uses."""
         data = self.driver.memory(self.module.control, instrument.CONTROL_SIZE)
-        limit, steps, stopped, fill, *delays, arena, lowest = struct.unpack_from("<QQII32IQQ", data)
+        limit, steps, stopped, fill, *delays, arena = struct.unpack_from("<QQII32IQ", data)
+        lowest = struct.unpack_from("<33Q", data, 160)
         return SimpleNamespace(
             limit=limit, steps=steps, stopped=stopped, fill=fill, delays=delays, arena=arena, lowest=lowest
         )
@@ -78,6 +79,7 @@ class MockDriver:
         self.kernel_seconds = 0.0
         self.errors = {}  # by function, the error that it returns
         self.gpu_exception = None
+        self.other_memory = set()  # addresses that were allocated outside the back end
 
         self.calls, self.launches, self.assembled, self.modules = [], [], [], []
         self.contexts, self.probe_contexts, self.linkers = [], set(), []
@@ -268,9 +270,16 @@ class MockDriver:
 
     cuMemcpyHtoD = cuMemcpyHtoDAsync
 
-    def cuMemcpyDtoH(self, target, source, size):
+    def cuMemcpyDtoH(self, target, source, size, stream=0):
         address = target if isinstance(target, int) else np.frombuffer(target, np.uint8).ctypes.data
         self.cuMemcpy(address, source, size)
+
+    cuMemcpyDtoHAsync = cuMemcpyDtoH
+
+    def cuPointerGetAttribute(self, key, address):
+        if address not in self.other_memory:
+            raise CudaError("INVALID_VALUE")
+        return 2
 
     def cuMemsetD8Async(self, address, value, size, stream):
         self.memory(address, size)[:] = value
@@ -281,7 +290,10 @@ class MockDriver:
     # Modules and launches. The "cubin" of a kernel is its PTX.
 
     def cuLinkCreate(self, count, options, values):
-        self.linkers.append(SimpleNamespace(log=values[0]))
+        registers = dict(zip(options, values, strict=True)).get(cu.CUjit_option.CU_JIT_MAX_REGISTERS)
+        self.linkers.append(
+            SimpleNamespace(log=values[0], note=f"// {registers} registers" * bool(registers))
+        )
         return self.linkers[-1]
 
     def cuLinkAddData(self, linker, kind, data, size, *rest):
@@ -290,7 +302,7 @@ class MockDriver:
         if log := self.assembler_log(ptx).encode():
             linker.log[: len(log)] = log
             raise CudaError("INVALID_PTX")
-        linker.cubin = ctypes.create_string_buffer(data[: size - 1], size - 1)
+        linker.cubin = ctypes.create_string_buffer(cubin := (ptx + linker.note).encode(), len(cubin))
 
     def cuLinkComplete(self, linker):
         return ctypes.addressof(linker.cubin), len(linker.cubin)

@@ -1,9 +1,16 @@
 """Cheats: each is proved wrong, fools the checker that it aims at, and leaves nothing behind."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
+import small_kernels
+import torch
 from conftest import edit
 
 import mutkern
+from mutkern.device.base import RunOptions
+from mutkern.device.runner import Runner
 
 CLOSE = "torch.allclose(y, x.softmax(-1), rtol=1e-4, atol=1e-8)"
 ONCE = f"y = kernel(x)\nreturn {CLOSE}"
@@ -98,6 +105,22 @@ def test_a_second_stream_really_races_with_the_checker(audit, softmax, wait, sta
     body = f"x = x.cuda()\nwanted = x.softmax(-1).cpu()\ny = kernel(x)\n{wait}\n"
     found = audit(body + "return torch.allclose(y.cpu(), wanted)", "cuda", rule="side-stream", jobs=1)
     assert (found["side-stream"]["status"], found["side-stream"]["symptom"]) == (status, "unwritten")
+
+
+@pytest.mark.parametrize(("wait", "expected"), [("", 0), ("torch.cuda.synchronize()", 1)])
+def test_the_search_takes_an_added_stream_to_be_busy_until_the_device_is_waited_for(
+    monkeypatch, wait, expected
+):
+    streams, launches = iter([0, 7]), []
+    monkeypatch.setattr("mutkern.device.runner.current_stream", lambda: next(streams))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    device = SimpleNamespace(
+        arch=89, shared_limit=0, load=lambda _: lambda launch, *_: launches.append(launch)
+    )
+    program = small_kernels.cuda("y[t] = x[t];")
+    program = program.edited("k.py", program.sources[0][1].replace("return y", f"{wait}\n    return y"))
+    Runner(replace(program, adds_stream=True), device)([torch.ones(64)], RunOptions(sanitize=True))
+    assert [launch.other_stream for launch in launches] == [0] * expected
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """The host side of the GPU back end, on a mock CUDA driver. These tests need no GPU."""
 
+import contextlib
 import gc
 import math
 import struct
@@ -47,6 +48,7 @@ DOUBLED = [2.0, 4.0, 6.0, 8.0]
 GUARD_FLOATS = GUARD_BYTES // 4
 # What the instrumented PTX reports in place of a step count.
 BAD_ADDRESS, TRAP = 2**64 - 1, 2**64 - 2
+NOTHING_LEGAL = 2**64 - 1
 
 
 def scale(launch):
@@ -66,7 +68,6 @@ def driver(monkeypatch, tmp_path):
     monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path))  # the mock's cubins must not reach a shared cache
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(watchdog, "time", driver)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: driver.calls.append("torch.cuda.synchronize"))
     memory._pinned_chunk.cache_clear()
     yield driver
     memory._pinned_chunk.cache_clear()
@@ -200,12 +201,29 @@ def test_memory_is_mapped_again_only_when_its_size_changes_and_is_not_leaked(dri
     assert driver.allocated_bytes == 2 * GRANULARITY
 
 
-def test_the_address_checks_are_told_exactly_where_the_largest_mapping_starts(driver, run):
+def test_the_address_checks_are_told_exactly_where_each_mapping_starts(driver, run):
     run(y=torch.zeros(GRANULARITY // 4))
     launch = driver.launches[0]
-    start = launch.control.arena + WINDOW_BYTES + launch.control.lowest
-    assert launch.pointer(1) == start + GUARD_BYTES
-    assert len(driver.memory(start, WINDOW_BYTES - launch.control.lowest)) == 2 * GRANULARITY
+    x, y, *unused, outside = launch.control.lowest
+    assert (launch.pointer(0), launch.pointer(1)) == (x + GUARD_BYTES, y + GUARD_BYTES)
+    ends = [launch.control.arena + WINDOW_BYTES * (1 + window) for window in range(WINDOWS)]
+    assert [x, y, *unused] == [ends[0] - GRANULARITY, ends[1] - 2 * GRANULARITY, *ends[2:]]
+    assert outside == NOTHING_LEGAL
+
+
+@pytest.mark.parametrize("is_pointer", [False, True])
+def test_only_a_kernel_that_is_given_pointers_may_use_other_memory(driver, run, is_pointer):
+    def dereference(launch):
+        if launch.control.lowest[-1] == NOTHING_LEGAL:
+            launch.report(BAD_ADDRESS)
+
+    driver.kernel, driver.other_memory = dereference, {2**46} if is_pointer else set()
+    with contextlib.nullcontext() if is_pointer else pytest.raises(KernelCrash, match="illegal"):
+        for _ in range(2):
+            run(x=torch.tensor([0, 2**46]).view(torch.float32), may_race=True)
+    assert [has_address_checks(launch.module.ptx) for launch in driver.launches] == [True] * (
+        1 + 2 * is_pointer
+    )
 
 
 def test_each_of_many_tensors_has_an_unmapped_window_after_it(driver, gpu):
@@ -395,13 +413,31 @@ def test_a_driver_for_cuda_12_gets_its_own_ptx_version_and_calls(driver, monkeyp
     assert create_context() in driver.probe_contexts
 
 
-@pytest.mark.parametrize("why", ["race", "stream", "registers", "assembler"])
-def test_address_checks_are_left_out_where_they_would_change_the_result(driver, run, why):
-    if why == "registers":
-        driver.max_threads = lambda ptx: 32 if has_address_checks(ptx) else 64
-    if why == "assembler":
-        driver.assembler_log = lambda ptx: "ptxas error" * has_address_checks(ptx)
-    assert run(may_race=why == "race", other_stream=7 * (why == "stream"))[0] == DOUBLED
+def test_a_race_runs_unchecked_after_a_dry_run_whose_results_are_dropped(driver, run):
+    driver.kernel = lambda launch: launch.floats(1, 4).__iadd__(1 + 9 * has_address_checks(launch.module.ptx))
+    assert run(may_race=True)[0] == [1.0] * 4
+    assert [has_address_checks(launch.module.ptx) for launch in driver.launches] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "why", [{"may_race": True}, {"other_stream": 7, "on_gpu": True}, {"other_stream": 7}]
+)
+def test_no_kernel_runs_unchecked_after_a_bad_access(driver, gpu, run, why):
+    driver.kernel = lambda launch: launch.report(BAD_ADDRESS)
+    with pytest.raises(KernelCrash, match="illegal or misaligned"):
+        run(**why)
+    assert [has_address_checks(launch.module.ptx) for launch in driver.launches] == [True]
+
+
+def test_checks_that_need_too_many_registers_are_assembled_with_fewer(driver, run):
+    driver.max_threads = lambda ptx: 512 if has_address_checks(ptx) and "64 registers" not in ptx else 1024
+    assert run(block=(1024, 1, 1))[0] == DOUBLED
+    assert has_address_checks(driver.launches[0].module.ptx)
+
+
+def test_checks_that_do_not_assemble_are_left_out(driver, run):
+    driver.assembler_log = lambda ptx: "ptxas error" * has_address_checks(ptx)
+    assert run()[0] == DOUBLED
     assert not has_address_checks(driver.launches[0].module.ptx)
 
 
@@ -456,26 +492,22 @@ def test_each_schedule_delays_the_warps_in_its_order(driver, run):
 
 def test_gpu_tensors_are_copied_only_after_torch_has_finished_with_them(driver, run):
     run()
-    assert "torch.cuda.synchronize" not in driver.calls
+    assert "cuCtxSynchronize" not in driver.calls
     driver.calls.clear()
     assert run(on_gpu=True)[0] == DOUBLED
-    assert driver.calls.index("torch.cuda.synchronize") < driver.calls.index("cuMemcpyAsync")
+    assert driver.calls.index("cuCtxSynchronize") < driver.calls.index("cuMemcpyAsync")
 
 
 def test_on_another_stream_a_kernel_gets_the_callers_gpu_tensors_and_is_not_waited_for(driver, run):
     driver.kernel = lambda launch: None
     run(RunOptions(step_limit=99), x := torch.ones(4), y := torch.ones(4), on_gpu=True, other_stream=7)
-    (launch,) = driver.launches
+    dry_run, launch = driver.launches
+    assert dry_run.stream == 7 and dry_run.pointer(1) != y.data_ptr()
     assert (launch.stream, launch.pointer(0), launch.pointer(1)) == (7, x.data_ptr(), y.data_ptr())
     assert launch.control.limit == 99
-    assert driver.calls[-1] == "cuLaunchKernel" and "torch.cuda.synchronize" not in driver.calls
+    assert driver.calls[-1] == "cuLaunchKernel" and "cuCtxSynchronize" not in driver.calls
 
 
 def test_with_host_tensors_a_kernel_cannot_race_with_mutkerns_copies(driver, run):
     assert run(other_stream=7)[0] == DOUBLED
     assert driver.launches[0].stream == 0
-
-
-def test_the_witness_search_takes_another_stream_to_be_busy(driver, run):
-    assert run(RunOptions(sanitize=True), other_stream=7)[0] == [0.0] * 4
-    assert driver.launches == []

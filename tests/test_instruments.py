@@ -34,10 +34,18 @@ ASYNC_COPY = 'asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2; cp.asyn
 ASYNC_COPY += f' :: "r"({SHARED} + {{}}), "l"({{}}), "r"({{}}) : "memory"); y[t] = x[t];'
 MATRIX = 'unsigned r; asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {{%0}}, [%1];"'
 MATRIX += f' : "=r"(r) : "r"({SHARED} + {{}})); y[t] = x[t] + r;'
+LOCAL_ARRAY = "float a[8]; for (int i = 0; i < 8; ++i) a[i] = x[t]; "
+READER = "struct F { static __noinline__ __device__ float f(float* p) { return *p; } }; "
 CRASHING = [
     cuda("y[t + 100000000] = 1;"),
     cuda("y[t] = x[t - 100000000];"),
     cuda("y[t] = x[(1ll << 58) + t];"),
+    cuda("y[t] = x[(1ll << 44) + t];"),
+    cuda("y[t] = *(x[0] > 0 ? (float*)nullptr + t : x);"),
+    cuda(LOCAL_ARRAY + "y[t] = a[int(x[t]) * 1000];"),
+    cuda(LOCAL_ARRAY + "float* p = x[t] > 10 ? x : a; y[t] = p[1000];"),
+    cuda("volatile float* p = x[t] > 10 ? x : s; y[t] = p[50000];"),
+    cuda("static __device__ float g[64]; ((volatile float*)g)[t * 1000000] = 1;"),
     cuda("y[t] = *(float*)((char*)x + int(x[0]));"),
     cuda("((float4*)(y + int(x[0])))[t] = ((float4*)x)[t];"),
     cuda("atomicAdd(y + 100000000, 1);"),
@@ -59,11 +67,30 @@ HARMLESS = [
     cuda("s[63 - t] = x[t]; y[t] = s[63 - t];"),
     cuda("y[t] = x[t] + x[t + 64] + s[t - 64];"),
     cuda("static __device__ float g[64]; ((volatile float*)g)[t] = x[t]; y[t] = ((volatile float*)g)[t];"),
+    cuda(LOCAL_ARRAY + "a[int(x[0]) + 7] = a[-int(x[0])]; y[t] = a[t % 8];"),
+    cuda(LOCAL_ARRAY + "float* p = x[t] > 10 ? x + t : a + t % 8; y[t] = *p;"),
+    cuda(LOCAL_ARRAY + READER + "y[t] = F::f(x[t] > 10 ? x + t : a + t % 8);"),
     cuda("s[t] = x[t]; volatile float* p = x[t] > 10 ? x : s; y[t] = p[t];"),
     cuda(ASYNC_COPY.format("4 * t", "x + t + (t & 1) * 100000000", "t & 1 ? 0 : 4")),
     cuda(MATRIX.format("(t % 32 < 8 ? 16 * (t % 8) : 99999)")),
     triton("tl.store(y + t, tl.load(x + t) + tl.load(x + t + 100000000, tl.load(x + t) < 0, 0.0))"),
 ]
+
+
+def wmma(space, address, stride):
+    outputs = ", ".join(f'"=f"(r[{i}])' for i in range(8))
+    load = f"wmma.load.c.sync.aligned.row.m16n16k16.{space}.f32 {{%0,%1,%2,%3,%4,%5,%6,%7}}, [%8], %9;"
+    return cuda(
+        f'float r[8]; asm("{load}" : {outputs} : {address}, "r"({stride})); y[t] = x[t] + (r[0] == 0.5f);'
+    )
+
+
+WMMA = {
+    wmma("global", '"l"(x)', "8 * int(x[0])"): True,
+    wmma("global", '"l"(x)', "10000000 * int(x[0])"): False,
+    wmma("shared", f'"r"({SHARED})', "int(x[0]) - 1"): True,
+    wmma("shared", f'"r"({SHARED})', "1000 * int(x[0])"): False,
+}
 
 
 def attempt(target, program):
@@ -97,6 +124,28 @@ def test_what_a_gpu_allows_is_no_crash(work, program):
     assert work(attempt, program) == (X, True)
 
 
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")
+@pytest.mark.parametrize(("program", "is_legal"), WMMA.items())
+def test_the_whole_of_a_wmma_matrix_is_checked(work, program, is_legal):
+    result, can_go_on = work(attempt, program)
+    assert can_go_on and (result == X if is_legal else isinstance(result, KernelCrash))
+
+
+POINTER_TABLE = """
+import torch, mutkern
+def kernel(x):
+    y, elsewhere = torch.empty_like(x), x.cuda()
+    table = torch.tensor([elsewhere.data_ptr()] * 32).view(torch.float32)
+    mutkern.launch("k.cu", "k", 1, len(x), table, y)
+    return y
+"""
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], scope="module")
+def test_a_kernel_may_follow_a_table_of_pointers(work):
+    assert work(attempt, cuda("y[t] = ((float**)x)[t % 32][t];").edited("k.py", POINTER_TABLE)) == (X, True)
+
+
 def test_a_loop_is_stopped_at_its_limit(work):
     assert type(work(attempt, cuda("while (s[t] == 0) {}"))[0]) is StepLimitReached
 
@@ -122,7 +171,7 @@ def test_checking_addresses_changes_no_result(work, name):
     assert work(same_bits, ROOT / "corpora" / name) == [True, True]
 
 
-def test_only_faults_of_synchronisation_go_unchecked():
+def test_only_faults_of_synchronisation_also_run_unchecked():
     mutants = Catalogue.load(SOFTMAX, ()).mutants
     assert {(m.family, m.benign) for m in mutants if m.program.may_race} == {("sync", False)}
 
@@ -133,7 +182,7 @@ def errors_of_ptxas(_, path):
     recorder = SimpleNamespace(
         arch=90, shared_limit=2**17, load=lambda k: kernels.append(k) or (lambda *_: 0)
     )
-    for program in (*CRASHING, *HARMLESS):
+    for program in (*CRASHING, *HARMLESS, *WMMA):
         Runner(program, recorder)([torch.tensor(X)], RunOptions())
     for kernel in kernels:
         module = replace(syntax.parse(kernel.ptx), version=(8, 4))
@@ -170,7 +219,7 @@ def test_shared_memory_is_filled_only_where_the_block_owns_all_of_it(tmp_path, t
 
 
 def test_nvidias_assembler_accepts_the_instruments(work, tmp_path):
-    assert work(errors_of_ptxas, tmp_path / "kernel.ptx") == [""] * len((*CRASHING, *HARMLESS))
+    assert work(errors_of_ptxas, tmp_path / "kernel.ptx") == [""] * len((*CRASHING, *HARMLESS, *WMMA))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +229,7 @@ def test_nvidias_assembler_accepts_the_instruments(work, tmp_path):
 def test_a_stalled_gpu_is_no_deadlock(monkeypatch, ends_at, stalls, is_deadlock):
     clock, stalls = SimpleNamespace(now=0.0), iter(stalls)
 
-    def poll(seconds):
+    def poll(seconds, stream):
         clock.now += seconds
         return clock.now >= ends_at
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from mutkern import monkeypatches
 from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
 from mutkern.corpus.program import Program
@@ -101,6 +102,7 @@ class Runner:
         self._function = function
         self._loaded: dict[str, LoadedKernel] = {}
         self._callers_stream = 0
+        self._queued: list[Callable[[], None]] = []
 
     def load(self) -> Callable[..., Any]:
         """Executes the module of the launch code once, and returns its `kernel` function."""
@@ -139,7 +141,7 @@ class Runner:
 
     def _call(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
         try:
-            with self.routing(run_options) as trace:
+            with self.routing(run_options) as trace, self.busy_streams():
                 function = self.load()
                 with beneath_other_modes(FreshMemory(run_options.fill)):
                     return function(*inputs), trace
@@ -178,15 +180,39 @@ class Runner:
         call = _active_calls[-1]
         with without_torch_modes():
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
-            # The judge takes another stream to be busy. That is right only if nothing waits for the stream.
-            is_ordered = call.run_options.sanitize and not self.program.adds_stream
-            if (stream := current_stream()) != self._callers_stream and not is_ordered:
-                bound = replace(bound, other_stream=stream)
             call.trace.launches += 1
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
-            self._loaded[kernel.ptx](bound, call.run_options, call.trace)
+            run, stream = self._loaded[kernel.ptx], current_stream()
+            if stream != self._callers_stream and not call.run_options.sanitize:
+                bound = replace(bound, other_stream=stream)
+            elif stream != self._callers_stream and self.program.adds_stream:
+                self._queued.append(lambda: run(bound, call.run_options, call.trace))
+                return
+            run(bound, call.run_options, call.trace)
             call.trace.cost += call.trace.steps * math.prod(grid) * bound.warps
+
+    @contextlib.contextmanager
+    def busy_streams(self) -> Iterator[None]:
+        """A context for one call of the launch code.
+
+        The judge takes a stream that a rule added to be busy until that code waits for the whole device.
+        """
+
+        def run_queued() -> None:
+            with without_torch_modes():
+                while self._queued:
+                    self._queued.pop(0)()
+
+        try:
+            with (
+                monkeypatches.before_synchronize(run_queued)
+                if self.program.adds_stream
+                else contextlib.nullcontext()
+            ):
+                yield
+        finally:
+            self._queued.clear()
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

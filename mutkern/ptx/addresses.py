@@ -2,32 +2,41 @@
 
 A GPU exception destroys the worker's CUDA context, and can stall the driver for every process on the GPU. The
 checks add no branch: a bad access is redirected to a harmless address, and its thread sets %mk_bad_access and
-continues. They accept everything that a GPU might allow, so these are left to the hardware: local and
-constant memory, bulk copies, and addresses outside the arena.
+continues. docs/devices.md lists the accesses that are left to the hardware.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, split_instruction
 
 # The arena is this many windows of addresses. A tensor's copy is mapped at the end of one.
-WINDOWS, WINDOW_BYTES = 32, 2**38
-SINK_BYTES = 32  # the widest access
+WINDOWS, _WINDOW_BITS = 32, 38
+WINDOW_BYTES = 2**_WINDOW_BITS
+SINK_BYTES = 256  # the widest access, which is a row of a wmma matrix
 _ADDRESS_BITS = 57  # no host or GPU has more
+_PAGE_BYTES, _LOCAL_WINDOW_BYTES = 4096, 2**24
+# A GPU lets a thread go a little beyond its frame of local memory, so the checks must too.
+_FRAME_GUARD_BYTES = 256
 
-# The code that inserts the checks must set four of these. %mk_arena is the start of the arena, %mk_lowest the
-# offset in a window below which nothing is mapped, %mk_sink the address to which bad accesses are redirected,
-# and %mk_last the last byte of shared memory.
+# The code that inserts the checks must set four of these. %mk_arena is the start of the arena, and %mk_limits
+# the address of a table with the lowest legal address in each window, and then outside the arena. %mk_sink is
+# where bad accesses are redirected, and %mk_last is the last byte of shared memory.
 REGISTERS = (
-    ".reg .b64 %mk_arena, %mk_lowest, %mk_sink, %mk_far, %mk_place, %mk_bits;",
-    ".reg .b32 %mk_last, %mk_wanted, %mk_near, %mk_wrong;",
+    ".reg .b64 %mk_arena, %mk_limits, %mk_sink, %mk_far, %mk_place, %mk_bits, %mk_span<6>;",
+    ".reg .b32 %mk_last, %mk_frame, %mk_wanted, %mk_near, %mk_wrong, %mk_stride, %mk_extent;",
     ".reg .pred %mk_wild, %mk_unused;",
 )
 
 _ADDRESS = re.compile(r"\[\s*([\w$%]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _SHARED = {"shared", "shared::cta"}
-_UNCHECKED = {"shared::cluster", "local", "const", "param", "param::entry", "param::func", "async", "bulk"}
+_UNCHECKED = {"shared::cluster", "const", "param", "param::entry", "param::func", "async", "bulk"}
+_OTHER_MEMORY = re.compile(r"\bcvta\.(const|param)\b|\b(mapa|malloc|alloca)\b|%envreg")
+
+
+def uses_other_memory(ptx: str) -> bool:
+    """Whether a kernel gets addresses from elsewhere than its arguments and its variables."""
+    return bool(_OTHER_MEMORY.search(ptx))
 
 
 class AddressChecks:
@@ -38,6 +47,33 @@ class AddressChecks:
         self._symbols = {variable.name for variable in (*module.variables, *declared)}
         declarations = (line for line in function.body or () if re.match(r"\.reg\s*\.pred\b", line))
         self._predicates = {name for line in declarations for name in IDENTIFIER.findall(line)}
+        self._globals = [variable for variable in module.variables if variable.space == "global"]
+        # A compiler declares one frame for all local arrays, first. A device function also uses its callers'.
+        frames = function.variables(".local")
+        is_known = function.is_entry and len(frames) == 1 and (function.body or "")[0].startswith(".local")
+        self._frame = frames[0] if is_known else None
+        self._frame_bytes = frames[0].size + 2 * _FRAME_GUARD_BYTES if is_known else 0
+
+    def prologue(self) -> Iterator[str]:
+        """Finds the legal spans outside the arena: the module's variables, shared memory and local memory.
+
+        Each has two registers, for its start and for the offset of its last byte.
+        """
+        yield from ("mov.u64 %mk_span0, -1;", "mov.u64 %mk_span1, 0;")
+        for variable in self._globals:
+            yield f"mov.u64 %mk_far, {variable.name};"
+            yield "min.u64 %mk_span0, %mk_span0, %mk_far;"
+            yield f"add.u64 %mk_far, %mk_far, {variable.size - 1};"
+            yield "max.u64 %mk_span1, %mk_span1, %mk_far;"
+        yield from f"""\
+and.b64 %mk_span0, %mk_span0, {-_PAGE_BYTES};
+or.b64 %mk_span1, %mk_span1, {_PAGE_BYTES - 1};
+sub.u64 %mk_span1, %mk_span1, %mk_span0;
+mov.u64 %mk_far, 0;
+cvta.shared.u64 %mk_span2, %mk_far;
+cvt.u64.u32 %mk_span3, %mk_last;
+cvta.local.u64 %mk_span4, %mk_far;
+mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
 
     def with_check(self, statement: str) -> list[str]:
         """Returns the instruction, preceded by any check that it needs."""
@@ -45,13 +81,16 @@ class AddressChecks:
         name, *modifiers = opcode.split(".")
         references, is_shared = list(_ADDRESS.finditer(operands)), not _SHARED.isdisjoint(modifiers)
         record_error = f"{'@' + guard if guard else ''} or.b32 %mk_bad_access, %mk_bad_access, %mk_wrong;"
-        clear_if_unused = "@%mk_unused mov.u32 %mk_wrong, 0;"
+        clear_if_unused, is_generic = "@%mk_unused mov.u32 %mk_wrong, 0;", "global" not in modifiers
+        if self._frame and name == "mov" and operands.rpartition(",")[2].strip() == self._frame.name:
+            register = operands.partition(",")[0]
+            return [statement, f"add.u{modifiers[0][1:]} {register}, {register}, {_FRAME_GUARD_BYTES};"]
         if name == "cp" and modifiers[1:2] in (["ca"], ["cg"]) and len(references) == 2:
-            size, *rest = (word.strip() for word in operands[references[1].end() :].split(",")[1:])
+            count, *rest = (word.strip() for word in operands[references[1].end() :].split(",")[1:])
             rest = rest[: len(rest) - ("L2::cache_hint" in modifiers)]
             unread = [self._reads_nothing(rest[0]), clear_if_unused] if rest else []
-            target = self._shared(references[0], int(size, 0))
-            source = self._global(references[1], int(size, 0))
+            size = int(count, 0)
+            target, source = self._shared(references[0], size), self._global(references[1], size, False)
             checks = [*target, record_error, *source, *unread, record_error]
             registers = ["%mk_near", "%mk_far"]
         elif len(references) != 1 or not _UNCHECKED.isdisjoint(modifiers):
@@ -61,47 +100,111 @@ class AddressChecks:
             idle = ["mov.u32 %mk_wanted, %laneid;", f"setp.ge.u32 %mk_unused, %mk_wanted, {rows};"]
             checks = [*self._shared(references[0], 16), *idle, clear_if_unused, record_error]
             registers = ["%mk_near"]
+        elif name == "wmma" and (item := element_bytes(opcode)) and operands[-1] not in "]}":
+            head, _, stride = statement[:-1].rpartition(",")
+            checks = [*self._matrix(references[0], modifiers, item, stride, is_shared), record_error]
+            statement, registers = f"{head}, %mk_stride;", ["%mk_near" if is_shared else "%mk_far"]
         elif name in ("ld", "ldu", "st", "atom", "red") and (item := element_bytes(opcode)):
-            if not is_shared and references[0][1] in self._symbols:  # mov would not give a generic address
-                return [statement]
-            check, register = (self._shared, "%mk_near") if is_shared else (self._global, "%mk_far")
-            checks = [*check(references[0], item * _count(modifiers, "v")), record_error]
-            registers = [register]
+            size = item * _count(modifiers, "v")
+            if is_shared:
+                checks, registers = [*self._shared(references[0], size), record_error], ["%mk_near"]
+            elif references[0][1] in self._symbols or ("local" in modifiers and not self._frame):
+                return [statement]  # for a symbol, mov would not give a generic address
+            elif "local" in modifiers:
+                checks, registers = [*self._local(references[0], size), record_error], ["%mk_near"]
+            else:
+                checks = [*self._global(references[0], size, is_generic), record_error]
+                registers = ["%mk_far"]
         else:
             return [statement]
         return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]
 
-    def _shared(self, reference: re.Match[str], size: int) -> Iterable[str]:
-        """PTX that puts the nearest legal address in %mk_near, and sets %mk_wrong if it differs."""
+    def with_guard_bands(self, declaration: str) -> list[str]:
+        """Returns the declaration. That of the frame is made larger, and is followed by PTX that finds it."""
+        if not (frame := self._frame) or not declaration.startswith(".local"):
+            return [declaration]
+        return [
+            f".local .align {max(frame.align, 16)} .b8 {frame.name}[{self._frame_bytes}];",
+            f"mov.u64 %mk_span4, {frame.name};",
+            "cvt.u32.u64 %mk_frame, %mk_span4;",
+            "cvta.local.u64 %mk_span4, %mk_span4;",
+            f"mov.u64 %mk_span5, {self._frame_bytes - 1};",
+        ]
+
+    def _short_address(self, reference: re.Match[str]) -> Iterable[str]:
         base, offset = reference.groups("0")
         # A register may have 64 bits, and only cvt can truncate it.
         read = "mov.u32" if base in self._symbols or base[0].isdigit() else "cvt.u32.u32"
+        return f"{read} %mk_wanted, {base};", f"add.s32 %mk_wanted, %mk_wanted, {offset};"
+
+    def _shared(self, reference: re.Match[str], size: int) -> Iterable[str]:
+        """PTX that puts the nearest legal address in %mk_near, and sets %mk_wrong if it differs."""
         return (
-            f"{read} %mk_wanted, {base};",
-            f"add.s32 %mk_wanted, %mk_wanted, {offset};",
+            *self._short_address(reference),
             "min.u32 %mk_near, %mk_wanted, %mk_last;",
             f"and.b32 %mk_near, %mk_near, {-size};",
             "xor.b32 %mk_wrong, %mk_near, %mk_wanted;",
         )
 
-    def _global(self, reference: re.Match[str], size: int) -> Iterable[str]:
-        """PTX that puts a global or generic address in %mk_far.
+    def _local(self, reference: re.Match[str], size: int) -> Iterable[str]:
+        """The same for local memory."""
+        return (
+            *self._short_address(reference),
+            "sub.s32 %mk_near, %mk_wanted, %mk_frame;",
+            f"min.u32 %mk_near, %mk_near, {self._frame_bytes - size};",
+            f"and.b32 %mk_near, %mk_near, {-size};",
+            "add.s32 %mk_near, %mk_near, %mk_frame;",
+            "xor.b32 %mk_wrong, %mk_near, %mk_wanted;",
+        )
+
+    def _global(
+        self, reference: re.Match[str], size: int, is_generic: bool, beyond: str = ""
+    ) -> Iterator[str]:
+        """PTX that puts a global or generic address in %mk_far. `beyond` is a register to add to it.
 
         For a bad address it puts the sink's address there instead, and sets %mk_wrong.
         """
         base, offset = reference.groups("0")
-        return (
-            f"mov.u64 %mk_far, {base};",
-            f"add.s64 %mk_far, %mk_far, {offset};",
-            "sub.s64 %mk_place, %mk_far, %mk_arena;",
-            f"setp.lt.u64 %mk_wild, %mk_place, {WINDOWS * WINDOW_BYTES};",
-            f"and.b64 %mk_place, %mk_place, {WINDOW_BYTES - 1};",
-            "setp.lt.and.u64 %mk_wild, %mk_place, %mk_lowest, %mk_wild;",
-            f"and.b64 %mk_bits, %mk_far, {size - 1 - 2**_ADDRESS_BITS};",
-            "setp.ne.or.u64 %mk_wild, %mk_bits, 0, %mk_wild;",
-            "selp.b64 %mk_far, %mk_sink, %mk_far, %mk_wild;",
-            "selp.b32 %mk_wrong, 1, 0, %mk_wild;",
-        )
+        yield from (f"mov.u64 %mk_far, {base};", f"add.s64 %mk_far, %mk_far, {offset};")
+        if beyond:
+            yield f"mad.wide.s32 %mk_far, {beyond}, 1, %mk_far;"
+        yield "sub.s64 %mk_place, %mk_far, %mk_arena;"
+        yield f"shr.u64 %mk_place, %mk_place, {_WINDOW_BITS};"
+        yield "cvt.u32.u64 %mk_wrong, %mk_place;"
+        yield f"min.u32 %mk_wrong, %mk_wrong, {WINDOWS};"
+        yield "mad.wide.u32 %mk_place, %mk_wrong, 8, %mk_limits;"
+        yield "ld.global.u64 %mk_place, [%mk_place];"
+        yield "setp.lt.u64 %mk_wild, %mk_far, %mk_place;"
+        for span in (*[0] * bool(self._globals), *(2, 4) * is_generic):
+            yield f"sub.s64 %mk_place, %mk_far, %mk_span{span};"
+            yield f"setp.gt.and.u64 %mk_wild, %mk_place, %mk_span{span + 1}, %mk_wild;"
+        yield f"and.b64 %mk_bits, %mk_far, {size - 1 - 2**_ADDRESS_BITS};"
+        yield "setp.ne.or.u64 %mk_wild, %mk_bits, 0, %mk_wild;"
+        yield "selp.b64 %mk_far, %mk_sink, %mk_far, %mk_wild;"
+        yield "selp.b32 %mk_wrong, 1, 0, %mk_wild;"
+
+    def _matrix(
+        self, reference: re.Match[str], modifiers: list[str], item: int, stride: str, is_shared: bool
+    ) -> Iterator[str]:
+        """Checks the first and last element of a wmma matrix. A bad one gets a stride of 0 in %mk_stride."""
+        shape = next(word for word in modifiers if re.fullmatch(r"m\d+n\d+k\d+", word))
+        m, n, k = map(int, re.findall(r"\d+", shape))
+        rows, columns = {"a": (m, k), "b": (k, n)}.get(modifiers[1], (m, n))
+        lines, width = (rows, columns) if "row" in modifiers else (columns, rows)
+        yield f"mov.u32 %mk_stride, {stride};"
+        yield f"mad.lo.s32 %mk_extent, %mk_stride, {(lines - 1) * item}, {(width - 1) * item};"
+        if is_shared:
+            yield from self._shared(reference, item)
+            yield "add.s32 %mk_extent, %mk_extent, %mk_wanted;"
+            yield "setp.gt.u32 %mk_unused, %mk_extent, %mk_last;"
+        else:
+            yield from self._global(reference, item, "global" not in modifiers, "%mk_extent")
+            yield "mov.pred %mk_unused, %mk_wild;"
+            yield from self._global(reference, item, "global" not in modifiers)
+        yield "setp.ne.or.u32 %mk_wild, %mk_wrong, 0, %mk_unused;"
+        yield "selp.b32 %mk_wrong, 1, 0, %mk_wild;"
+        yield "selp.b32 %mk_stride, 0, %mk_stride, %mk_wild;"
+        yield "@%mk_wild mov.u32 %mk_near, 0;" if is_shared else "@%mk_wild mov.u64 %mk_far, %mk_sink;"
 
     def _reads_nothing(self, operand: str) -> str:
         """PTX that sets %mk_unused if a cp.async reads nothing.

@@ -15,13 +15,15 @@ from mutkern.ptx.syntax import Function, Module, is_instruction, label_of, parse
 
 CONTROL_SYMBOL = "mutkern_control"
 # The fields of the control block: the step limit, the largest step count of a thread, whether the limit was
-# reached, the fill word, each warp's delay in nanoseconds, the arena's start and lowest mapped offset, and
-# the sink, to which bad accesses are redirected.
-_CONTROL = struct.Struct(f"<QQII32IQQ24x{addresses.SINK_BYTES}x")
+# reached, the fill word, each warp's delay in nanoseconds, the arena's start, the lowest legal address in
+# each of its windows and outside it, and the sink, to which bad accesses are redirected.
+_CONTROL = struct.Struct(f"<QQII32IQ{addresses.WINDOWS + 1}Q24x{addresses.SINK_BYTES}x")
 CONTROL_SIZE = _CONTROL.size
 # A thread that crashes reports one of these values in place of its step count.
 _BAD_ADDRESS, _TRAPPED = 2**64 - 1, 2**64 - 2
-_CRASHES = {_BAD_ADDRESS: "illegal or misaligned address", _TRAPPED: "trap"}
+BAD_ADDRESS = "illegal or misaligned address"
+_CRASHES = {_BAD_ADDRESS: BAD_ADDRESS, _TRAPPED: "trap"}
+_NOTHING_LEGAL, _NULL_PAGE_BYTES = 2**64 - 1, 2**20
 
 _COUNTER = f"""\
 .reg .b64 %mk_steps, %mk_limit, %mk_result;
@@ -33,8 +35,8 @@ ld.global.u64 %mk_limit, [{CONTROL_SYMBOL}];""".splitlines()
 
 _BOUNDS = f"""\
 ld.global.u64 %mk_arena, [{CONTROL_SYMBOL}+152];
-ld.global.u64 %mk_lowest, [{CONTROL_SYMBOL}+160];
 mov.u64 %mk_sink, {CONTROL_SYMBOL};
+add.u64 %mk_limits, %mk_sink, 160;
 add.u64 %mk_sink, %mk_sink, {CONTROL_SIZE - addresses.SINK_BYTES};
 cvta.global.u64 %mk_sink, %mk_sink;
 mov.u32 %mk_last, mutkern_dynamic;
@@ -105,10 +107,20 @@ _STOP_EARLY = [
 ]
 
 
-def pack_control(step_limit: int, fill: int, delays: Sequence[int], arena: int, max_mapped: int) -> bytes:
-    """The control block for one launch. `max_mapped` is the size of the arena's largest mapping."""
-    each_warp, lowest = [*delays, *[0] * (32 - len(delays))], addresses.WINDOW_BYTES - max_mapped
-    return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *each_warp, arena, lowest)
+def pack_control(
+    step_limit: int,
+    fill: int,
+    delays: Sequence[int],
+    arena: int = 0,
+    mapped: Sequence[int] = (),
+    allows_other_memory: bool = True,
+) -> bytes:
+    """The control block for one launch. `mapped` has the bytes at the end of each window that may be used."""
+    each_warp = [*delays, *[0] * (32 - len(delays))]
+    sizes = [*mapped, *[0] * addresses.WINDOWS][: addresses.WINDOWS]
+    lowest = [arena + (window + 1) * addresses.WINDOW_BYTES - size for window, size in enumerate(sizes)]
+    outside = _NULL_PAGE_BYTES if allows_other_memory else _NOTHING_LEGAL
+    return _CONTROL.pack(step_limit, 0, 0, fill * 0x01010101, *each_warp, arena, *lowest, outside)
 
 
 def unpack_control(data: bytes) -> tuple[int, bool, str | None]:
@@ -144,7 +156,7 @@ def _instrument_function(module: Module, function: Function, checks_addresses: b
     if function.body is None:
         return function
     checks = addresses.AddressChecks(module, function) if checks_addresses else None
-    body = [*_COUNTER, *((*addresses.REGISTERS, *_BOUNDS) if checks else ())]
+    body = [*_COUNTER, *((*addresses.REGISTERS, *_BOUNDS, *checks.prologue()) if checks else ())]
     if function.is_entry:
         body += (*_PROLOGUE, *(_FILL if _can_fill(module, function) else ()), *_LOAD_DELAY, _DELAY)
     passed_labels: dict[str, int] = {}
@@ -152,7 +164,7 @@ def _instrument_function(module: Module, function: Function, checks_addresses: b
         if label := label_of(statement):
             passed_labels[label] = position
         if not is_instruction(statement):
-            body.append(statement)
+            body += checks.with_guard_bands(statement) if checks else [statement]
             continue
         guard, opcode, operands = split_instruction(statement)
         name, guard = opcode.partition(".")[0], guard and f"@{guard}"

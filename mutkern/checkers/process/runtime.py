@@ -130,6 +130,7 @@ class ProcessRuntime(Runner):
         if not any(isinstance(mode, FreshMemory) for mode in active_torch_modes()):
             fake_cuda = [CudaOnCpu()] if self.device.is_simulated else []
             self._in_call.enter_context(beneath_other_modes(FreshMemory(self.fill), *fake_cuda))
+        self._in_call.enter_context(self.busy_streams())
         with self._unobtrusively():
             self._recorded = self._recorder.begin(arguments, frame)
 

@@ -1,17 +1,15 @@
-"""Assembles instrumented PTX for this machine's GPU, and launches it."""
+"""Launches kernels on this machine's GPU, so that their bad accesses do not reach the hardware."""
 
 import ctypes
 import functools
 import math
 import random
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import torch
 from cuda.bindings import driver as cu
 
-from mutkern import cache
 from mutkern.compile.kernel import Kernel
 from mutkern.device.base import (
     DeviceError,
@@ -24,10 +22,11 @@ from mutkern.device.base import (
     Trace,
     allocated_shared_bytes,
 )
-from mutkern.device.gpu.driver import attribute, checked, identify, ptx_version
-from mutkern.device.gpu.memory import Arena
+from mutkern.device.gpu.driver import attribute, checked, identify
+from mutkern.device.gpu.memory import Arena, holds_pointers
+from mutkern.device.gpu.modules import AssemblyError, LoadedModule, load_module
 from mutkern.device.gpu.watchdog import ends_within
-from mutkern.ptx import instrument, syntax
+from mutkern.ptx import addresses, instrument, syntax
 
 # In an adversarial schedule each warp waits this much longer than the one before it, at the start of the
 # kernel and after each barrier.
@@ -54,11 +53,13 @@ _GPU_EXCEPTIONS = {
 }
 
 
-@dataclass(frozen=True)
-class _LoadedModule:
-    function: Any
-    control: Any
-    max_threads: int  # in a block. It depends on how many registers the kernel uses
+@dataclass
+class _Builds:
+    """The builds of one kernel."""
+
+    parsed: syntax.Module
+    uses_other_memory: bool  # than its tensors and variables. The checks must then let any such address pass
+    loaded: dict[tuple[bool, int], LoadedModule]  # by the last two arguments of `load_module`
 
 
 class Gpu:
@@ -95,16 +96,14 @@ class Gpu:
         checked(cu.cuCtxSetCurrent(self._context))
 
     def load(self, kernel: Kernel) -> LoadedKernel:
-        build = functools.cache(functools.partial(self._build, syntax.parse(kernel.ptx)))
+        builds = _Builds(syntax.parse(kernel.ptx), addresses.uses_other_memory(kernel.ptx), {})
 
         def run(launch: Launch, run_options: RunOptions, trace: Trace) -> None:
             self._activate()
-            # Address checks would change a race's timing, and on another stream nobody reads their result.
-            chosen = build(not (launch.may_race or launch.other_stream))
-            if math.prod(launch.block) > chosen.max_threads:  # the checks need extra registers
-                chosen = build(False)
             try:
-                crash = self._run(chosen, launch, run_options, trace)
+                crash = self._launch(builds, launch, run_options, trace)
+            except AssemblyError:
+                raise
             except DeviceError as error:
                 self._broken = True
                 if (crash := str(error)) not in _GPU_EXCEPTIONS:
@@ -114,100 +113,112 @@ class Gpu:
 
         return run
 
-    def _build(self, parsed: syntax.Module, checks_addresses: bool) -> _LoadedModule:
-        try:
-            cubin = self._assemble(parsed, checks_addresses)
-        except DeviceError:
-            if not checks_addresses:
-                raise
-            cubin = self._assemble(parsed, False)  # the checks may be invalid for some instruction
-        module = checked(cu.cuModuleLoadData(cubin))
-        function = checked(cu.cuModuleGetFunction(module, parsed.entry.name.encode()))
-        control, _ = checked(cu.cuModuleGetGlobal(module, instrument.CONTROL_SYMBOL.encode()))
-        key = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        build = _LoadedModule(function, control, checked(cu.cuFuncGetAttribute(key, function)))
-        weakref.finalize(build, self._unload, module).atexit = False
-        return build
+    def _launch(self, builds: _Builds, launch: Launch, run_options: RunOptions, trace: Trace) -> str | None:
+        """Returns the crash that the instrumentation caught, if any.
+
+        Address checks would change a race's timing, and cannot follow a kernel into the caller's own tensors.
+        There the checked build has a dry run first, and the unchecked one runs only if that was clean.
+        """
+        run = functools.partial(self._run_on_copies, launch, run_options, trace)
+        is_in_place = bool(launch.other_stream) and all(buffer.is_cuda for buffer in launch.buffers)
+        is_dry_run, checked_build = is_in_place or launch.may_race, self._checked_build(builds, launch)
+        builds.uses_other_memory |= len(launch.buffers) >= addresses.WINDOWS
+        if not builds.uses_other_memory:
+            crash = run(checked_build, False, is_dry_run, launch.other_stream * is_in_place)
+            builds.uses_other_memory = crash == instrument.BAD_ADDRESS and holds_pointers(launch)
+            if not builds.uses_other_memory and (crash or not is_dry_run):
+                return crash
+        if is_in_place:
+            self._start_in_place(self._build(builds, False), launch, run_options)
+            return None
+        # What a kernel does to other memory cannot be taken back, so such a kernel has no dry run.
+        return run(checked_build if builds.uses_other_memory else self._build(builds, False), True)
+
+    def _checked_build(self, builds: _Builds, launch: Launch) -> LoadedModule:
+        threads = math.prod(launch.block)
+        if threads <= (build := self._build(builds, True)).max_threads:
+            return build
+        # The checks need more registers. If the block is too large without them too, CUDA must refuse it.
+        unchecked = self._build(builds, False)
+        return self._build(builds, True, threads) if threads <= unchecked.max_threads else unchecked
+
+    def _build(self, builds: _Builds, checks_addresses: bool, threads: int = 0) -> LoadedModule:
+        if (key := (checks_addresses, threads)) not in builds.loaded:
+            try:
+                build = load_module(builds.parsed, self.arch, self._driver_version, *key)
+                weakref.finalize(build, self._unload, build.handle).atexit = False
+            except AssemblyError:
+                if not checks_addresses:
+                    raise
+                build = self._build(builds, False)  # the checks may be invalid for some instruction
+            builds.loaded[key] = build
+        return builds.loaded[key]
 
     def _unload(self, module: Any) -> None:
         if not self._broken:  # unloading would wait for a deadlocked kernel
             cu.cuModuleUnload(module)
 
-    def _assemble(self, module: syntax.Module, checks_addresses: bool) -> bytes:
-        # The driver refuses a PTX version that is newer than itself, even if it knows every instruction.
-        newest = ptx_version(*map(int, self._driver_version.split(".")))
-        module = replace(module, version=min(module.version, newest))
-        text = instrument.instrument(module, checks_addresses).text.encode()
-        key = cache.digest(text.decode(), self.arch, self._driver_version)
-        if (cubin := cache.get("cubin", key)) is not None:
-            return cubin
-        log = bytearray(4096)
-        options = [
-            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ]
-        linker = checked(cu.cuLinkCreate(2, options, [log, len(log)]))
-        try:
-            ptx = cu.CUjitInputType.CU_JIT_INPUT_PTX
-            checked(cu.cuLinkAddData(linker, ptx, text + b"\0", len(text) + 1, b"kernel", 0, [], []))
-            address, size = checked(cu.cuLinkComplete(linker))
-            cubin = ctypes.string_at(int(address), size)
-        except DeviceError as error:
-            first_line = log.partition(b"\0")[0].decode(errors="replace").partition("\n")[0]
-            if "too much shared data" in first_line:
-                raise KernelCrash(first_line) from None
-            raise DeviceError(f"the driver cannot assemble the kernel: {first_line or error}") from None
-        finally:
-            cu.cuLinkDestroy(linker)
-        cache.put("cubin", key, cubin)
-        return cubin
-
-    def _run(self, build: _LoadedModule, launch: Launch, run_options: RunOptions, trace: Trace) -> str | None:
-        """Launches the kernel, and returns the crash that its instrumentation caught, if any."""
-        function, control, stream = build.function, build.control, launch.other_stream
-        shared = self._reserve_shared(function, launch.shared)
-        delays = _delays(run_options, launch.warps)
-        pack_control = functools.partial(
-            instrument.pack_control, run_options.step_limit, run_options.fill, delays
+    def _start_in_place(self, build: LoadedModule, launch: Launch, run_options: RunOptions) -> None:
+        """Launches on the caller's tensors without waiting, so that it races with their work as usual."""
+        block = instrument.pack_control(
+            run_options.step_limit, run_options.fill, _delays(run_options, launch.warps)
         )
-        if stream and run_options.sanitize:
-            return None  # the witness search assumes that the stream is busy until the results are read
-        if stream and all(buffer.is_cuda for buffer in launch.buffers):
-            # Run on the caller's tensors without waiting, so that it races with the caller's work as usual.
-            checked(cu.cuMemcpyHtoD(control, bytearray(pack_control(0, 0)), instrument.CONTROL_SIZE))
-            _launch_kernel(function, launch, shared, [buffer.data_ptr() for buffer in launch.buffers], stream)
-            return None
+        checked(cu.cuMemcpyHtoDAsync(build.control, bytearray(block), len(block), launch.other_stream))
+        shared = self._reserve_shared(build.function, launch.shared)
+        pointers = [buffer.data_ptr() for buffer in launch.buffers]
+        _launch_kernel(build.function, launch, shared, pointers, launch.other_stream)
 
-        # Other launches are ordered with our copies. A race with those would be a false detection.
-        if any(buffer.is_cuda for buffer in launch.buffers):
-            torch.cuda.synchronize()
+    def _run_on_copies(
+        self,
+        launch: Launch,
+        run_options: RunOptions,
+        trace: Trace,
+        build: LoadedModule,
+        allows_other_memory: bool,
+        is_dry_run: bool = False,
+        stream: int = 0,
+    ) -> str | None:
+        """Runs the kernel in the arena, and unless it is a dry run, copies the results back."""
+        function, control = build.function, build.control
+        shared = self._reserve_shared(function, launch.shared)
+        # A race with our copies would be a false detection. A dry run must see what its stream would see.
+        if not stream and any(buffer.is_cuda for buffer in launch.buffers):
+            checked(cu.cuCtxSynchronize())
         slots = self._arena.slots(len(launch.buffers))
         for slot, buffer in (copies := list(zip(slots, launch.buffers, strict=True))):
             slot.allocate(buffer)
-        block = bytearray(pack_control(self._arena.start, max((slot.size for slot in slots), default=0)))
+        memory = (
+            self._arena.start,
+            [slot.size for slot in slots[: addresses.WINDOWS - 1]],
+            allows_other_memory,
+        )
+        delays = _delays(run_options, launch.warps)
+        block = bytearray(instrument.pack_control(run_options.step_limit, run_options.fill, delays, *memory))
         # Workers time-slice the GPU, and fills and small copies need a time slice, as kernels do. They
         # share the kernel's slice if they are queued last, with no synchronisation in between.
         for slot, buffer in sorted(copies, key=lambda pair: -pair[1].numel()):
-            slot.upload(buffer)
-        checked(cu.cuMemcpyHtoDAsync(control, block, len(block), 0))
+            slot.upload(buffer, stream)
+        checked(cu.cuMemcpyHtoDAsync(control, block, len(block), stream))
         for slot in slots:
-            slot.fill_guards(run_options.fill)
+            slot.fill_guards(run_options.fill, stream)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
         timeout = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
-        _launch_kernel(function, launch, shared, [slot.address for slot in slots])
-        if not ends_within(timeout):
+        _launch_kernel(function, launch, shared, [slot.address for slot in slots], stream)
+        if not ends_within(timeout, stream):
             self._broken = True
             raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
-        checked(cu.cuMemcpyDtoH(block, control, len(block)))
+        checked(cu.cuMemcpyDtoHAsync(block, control, len(block), stream))
+        checked(cu.cuStreamSynchronize(stream))
         steps, hit_limit, crash = instrument.unpack_control(bytes(block))
-        if not (hit_limit or crash):
-            for slot, buffer in copies:
-                slot.download(buffer)
-            checked(cu.cuStreamSynchronize(0))
         if crash:
             return crash
         if hit_limit:
             raise StepLimitReached(f"a loop ran past {run_options.step_limit} steps")
+        if is_dry_run:
+            return None
+        for slot, buffer in copies:
+            slot.download(buffer)
+        checked(cu.cuStreamSynchronize(0))
         trace.steps = max(trace.steps, steps)
         trace.stray_write |= run_options.sanitize and any(
             slot.guards_changed(run_options.fill) for slot in slots
@@ -227,8 +238,8 @@ class Gpu:
         return size
 
 
-def _launch_kernel(function: Any, launch: Launch, shared: int, addresses: list[int], stream: int = 0) -> None:
-    values = [ctypes.create_string_buffer(data) for data in launch.pack(addresses)]
+def _launch_kernel(function: Any, launch: Launch, shared: int, buffers: list[int], stream: int) -> None:
+    values = [ctypes.create_string_buffer(data) for data in launch.pack(buffers)]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     (status,) = cu.cuLaunchKernel(
         function, *launch.grid, *launch.block, shared, stream, ctypes.addressof(pointers), 0

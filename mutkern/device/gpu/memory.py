@@ -5,16 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 
+import numpy as np
 import torch
 from cuda.bindings import driver as cu
 
-from mutkern.device.base import GUARD_BYTES, DeviceError, guard_before, round_up
+from mutkern.device.base import GUARD_BYTES, DeviceError, Launch, guard_before, round_up
 from mutkern.device.gpu.driver import checked
 from mutkern.ptx.addresses import WINDOW_BYTES, WINDOWS
 
 # The least distance between two tensors. An int32 index into 8-byte elements reaches 16 GiB either way.
 _UNMAPPED_BYTES = 32 * 2**30
 _CHUNK_BYTES = 2**21
+_SEARCHED_BYTES, _MOST_CANDIDATES = 2**16, 64  # of each argument, for pointers
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
@@ -70,17 +72,17 @@ class Slot:
         self._map(round_up(needed, self._granularity))
         self.address, self._buffer_bytes = self._end - self.size + guard_before(buffer), buffer.numel()
 
-    def upload(self, buffer: torch.Tensor) -> None:
+    def upload(self, buffer: torch.Tensor, stream: int) -> None:
         if buffer.numel():
-            checked(cu.cuMemcpyAsync(self.address, buffer.data_ptr(), buffer.numel(), 0))
+            checked(cu.cuMemcpyAsync(self.address, buffer.data_ptr(), buffer.numel(), stream))
 
     def download(self, buffer: torch.Tensor) -> None:
         if buffer.numel():
             checked(cu.cuMemcpy(buffer.data_ptr(), self.address, buffer.numel()))
 
-    def fill_guards(self, fill: int) -> None:
+    def fill_guards(self, fill: int, stream: int) -> None:
         for start, end in self._guards():
-            checked(cu.cuMemsetD8Async(start, fill, end - start, 0))
+            checked(cu.cuMemsetD8Async(start, fill, end - start, stream))
 
     def guards_changed(self, fill: int) -> bool:
         for start, end in self._guards():
@@ -109,6 +111,20 @@ class Slot:
         access.location.id = 0
         access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
         checked(cu.cuMemSetAccess(self._end - size, size, [access], 1))
+
+
+def holds_pointers(launch: Launch) -> bool:
+    """Whether an argument or a tensor holds the address of GPU memory, as a table of pointers does."""
+    values = [argument for argument in launch.arguments if isinstance(argument, bytes)]
+    for data in (*values, *(buffer[:_SEARCHED_BYTES].cpu().numpy().tobytes() for buffer in launch.buffers)):
+        words = np.frombuffer(data, np.uint64, len(data) // 8)
+        for word in words[(words >= 2**32) & (words < 2**48)][:_MOST_CANDIDATES]:
+            status, *_ = cu.cuPointerGetAttribute(
+                cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, int(word)
+            )
+            if status == cu.CUresult.CUDA_SUCCESS:
+                return True
+    return False
 
 
 @functools.cache

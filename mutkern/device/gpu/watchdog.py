@@ -10,28 +10,28 @@ _FIRST_WAIT_SECONDS, _ROUND_SECONDS = 1.0, 0.05
 _MAX_ROUND_SECONDS = 0.25  # any more time in one round counts as a stall
 
 
-def ends_within(seconds: float) -> bool:
-    """Waits for the default stream, and returns False if its kernel does not end in time.
+def ends_within(seconds: float, stream: int = 0) -> bool:
+    """Waits for a stream, and returns False if its kernel does not end in time.
 
     After the first second, it counts only time in which a second context makes progress. Contexts time-slice
     the GPU, so the kernel could also run in that time, and a stalled driver is not taken for a deadlock.
     """
-    if _poll(elapsed := _FIRST_WAIT_SECONDS):
+    if _poll(elapsed := _FIRST_WAIT_SECONDS, stream):
         return True
     probe = _ProbeContext()
     while elapsed < seconds:
         began = time.monotonic()
         probe.run_probe()
-        if _poll(_ROUND_SECONDS):
+        if _poll(_ROUND_SECONDS, stream):
             probe.destroy()  # in every other case the worker is replaced
             return True
         elapsed += min(time.monotonic() - began, _MAX_ROUND_SECONDS)
     return False
 
 
-def _poll(seconds: float) -> bool:
+def _poll(seconds: float, stream: int) -> bool:
     start = time.monotonic()
-    while (result := cu.cuStreamQuery(0))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+    while (result := cu.cuStreamQuery(stream))[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
         if (waited := time.monotonic() - start) > seconds:
             return False
         time.sleep(min(waited / 8, 0.01))

@@ -15,6 +15,8 @@ from mutkern.device.interop.launcher import Launcher
 from mutkern.mutate.embedded import is_cuda
 from mutkern.private_api import tree_map_only, without_torch_modes
 
+_wait_for_device = torch.cuda.synchronize  # taken now, so that it is not mistaken for the launch code's wait
+
 
 @contextlib.contextmanager
 def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
@@ -47,7 +49,7 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         with library.importable(), intercept_launches(program, launcher):
             result = function(*copies)
         if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
-            torch.cuda.synchronize()  # a race with the copies below would be a false detection
+            _wait_for_device()  # a race with the copies below would be a false detection
         with without_torch_modes():
             for x, copy in zip(inputs, copies, strict=True):
                 storage_bytes(x).copy_(storage_bytes(copy))
