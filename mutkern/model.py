@@ -61,6 +61,9 @@ class Reason(StrEnum):
         return _CONTROL_STATUSES[self] if is_control else _MUTANT_STATUSES[self]
 
 
+# A mutant that is outside the rates for one of these may be a fault in another run.
+UNPROVED = (Reason.NO_WITNESS, Reason.WITNESS_NOT_REPRODUCED, Reason.STRAY_ACCESS_ONLY)
+
 _MUTANT_STATUSES = {
     Reason.SILENCED: Status.SKIPPED,
     Reason.NEEDS_GPU: Status.SKIPPED,

@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     repeats: int
     explain: bool
+    baseline: PathLike | Json | None
     progress: Progress | None
 
 
@@ -62,6 +63,7 @@ class Request:
     timeout: float | None = None
     repeats: int = 1
     explain: bool = True
+    baseline: PathLike | Json | None = None
     progress: Progress | None = None
 
     @classmethod

@@ -20,6 +20,7 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.report import entries, schema, scores
 from mutkern.report.coverage import describe_coverage
 from mutkern.report.privacy import from_here, shown
+from mutkern.report.reading import read_baseline
 from mutkern.selection import in_shard, select
 from mutkern.workers.pool import Failure, Pool
 
@@ -34,6 +35,7 @@ class Session:
         self.chosen = select(subject.mutants, subject.rules, *filters)
         if not self.chosen:
             raise MutkernError(f"{subject.name}: no mutants of these families and rules")
+        self._baseline = {} if request.baseline is None else read_baseline(request.baseline).verdicts
         self.command = ""
         self.results: dict[str, list[Result]] = {}
         self.reports: dict[str, schema.Report] = {}
@@ -83,7 +85,7 @@ class Session:
         classifications = self._subject.classify(mine, elsewhere)
         for name, audit in audits.items():
             audit.planner.elsewhere = elsewhere
-            self.results[name] = results = audit.check_variants(classifications)
+            self.results[name] = results = audit.check_variants(classifications, self._baseline)
             head = self._head(self._checkers[name], audit, log.files_of(name).values())
             if self._changes:
                 everything = shown(culprit) if culprit else None
@@ -92,8 +94,8 @@ class Session:
                 codes = {r.mutant.id: r.classified.code for r in results if r.classified.code}
                 digest = cache.digest([mutant.id for mutant in whole])[:16]
                 head.shard = schema.Shard(whole=digest, ids=[mutant.id for mutant in mine], codes=codes)
-            flags = (self._request.repeats > 1, head.tests is not UNSET)
-            described = [entries.describe_result(result, self._subject.root, *flags) for result in results]
+            has_tests = head.tests is not UNSET
+            described = [entries.describe_result(result, self._subject.root, has_tests) for result in results]
             self.reports[name] = scores.assemble(head, described)
             self.seconds[name] = round(statistics.median(original.seconds for original in audit.originals), 4)
 

@@ -1,17 +1,19 @@
 """The one engine: a checker runs on the originals first, and then on every fault and control."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mutkern.audit.blame import Diagnosis
 from mutkern.audit.checker import Trial
 from mutkern.audit.events import Outcome
 from mutkern.audit.flakiness import FlakinessCheck
+from mutkern.audit.reruns import Reruns
 from mutkern.audit.subject import Planner, Result
 from mutkern.audit.trials import OriginalTooLarge, Run
 from mutkern.corpus.program import Program
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.model import Aspect, Cause, Reason, Status
+from mutkern.report.schema import Entry
 from mutkern.witness.state import Classification
 from mutkern.words import count, duration
 
@@ -77,7 +79,13 @@ class Audit:
         if not any(original.accepted_seeds for original in self.originals):
             raise BaselineError(f"{self._checker.name}: it rejects every correct implementation{because}")
 
-    def check_variants(self, classifications: Sequence[Classification]) -> list[Result]:
+    def check_variants(
+        self, classifications: Sequence[Classification], baseline: Mapping[str, Entry] | None = None
+    ) -> list[Result]:
+        """`baseline` has the entries of an earlier report, by id, and may be empty.
+
+        If it is None, no gate will judge these results, so the odds of races are not measured.
+        """
         results = {classified.mutant.id: self._screened(classified) for classified in classifications}
         waiting = [result.classified for result in results.values() if result.classified.reason is None]
         flakiness = FlakinessCheck(self.planner)
@@ -88,11 +96,12 @@ class Audit:
             for id, run in flakiness.overturned({id: (trials[id][0], runs[id][0]) for id in runs}).items():
                 runs[id][0] = run
             results |= {c.mutant.id: result_of(c, runs[c.mutant.id]) for c in batch}
-        concluded = self.planner.conclude(list(results.values()))
+        races = Reruns(self.planner, flakiness, results.values())
+        concluded = self.planner.conclude(list(results.values()) if baseline is None else races.of_races())
         for result in concluded if self._trials.explain else ():
             if result.run and result.rejections and result.status is Status.MISSED:
                 result.run.cause = Diagnosis(Cause.CHANCE, Aspect.REPEATS)
-        return concluded
+        return Reruns(self.planner, flakiness, concluded).of_changes(baseline or {})
 
     def _seeds(self, classified: Classification) -> list[int]:
         """Picks a variant's seeds. With one that fails the original, every fault would seem detected."""

@@ -55,6 +55,11 @@ class FlakinessCheck:
             }
         return accepted
 
+    def is_flaky(self, original: Original, must_measure: bool = False) -> bool:
+        """Whether it was seen to reject the original with the seed that the faults get."""
+        seed = original.accepted_seeds[0]
+        return bool(self._rate(original, seed) if must_measure else self._rates.get((id(original), seed)))
+
     def _sample(self, rejected: Mapping[str, tuple[Trial, Run]]) -> list[str]:
         """Prefers the variants with the smallest errors, which a checker is least likely to have noticed."""
         size, chosen = _SAMPLE_IN_WORKER if self._trials.checker.runs_in_worker else _SAMPLE_IN_PROCESS, []

@@ -16,6 +16,7 @@ from mutkern.command import Command
 from mutkern.errors import Halted, IncompleteError, MutkernError
 from mutkern.files import bundled_checkers
 from mutkern.report import earlier
+from mutkern.report.schema import to_json
 
 _OUT = "mutkern.out"
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
@@ -137,6 +138,7 @@ def audit(
         raise click.UsageError("--baseline is for one checker.")
     if precision and not mutate:
         raise click.UsageError("--precision goes with --mutate. A problem declares its own.")
+    options["baseline"] = outcome.baseline and to_json(outcome.baseline)
     try:
         with progress_display() as progress:
             if mutate:

@@ -17,7 +17,7 @@ from mutkern.report import output, summary
 from mutkern.report.comparison import comparison_summary
 from mutkern.report.formats import github, markdown
 from mutkern.report.gate import Gate, GateResult, by_family
-from mutkern.report.reading import read_report
+from mutkern.report.reading import read_baseline, read_report
 from mutkern.report.schema import ALL, Comparison, Report
 from mutkern.words import printable
 
@@ -125,9 +125,7 @@ def _baseline(context: click.Context, parameter: click.Parameter, paths: tuple[s
     path, *others = dict.fromkeys(paths)
     if others:
         raise click.BadParameter("a gate has only one baseline")
-    if isinstance(report := read_report(path, may_be_earlier=True), Comparison):
-        raise MutkernError(f"{path}: a baseline is one checker's report.json, and this is a comparison")
-    return report
+    return read_baseline(path)
 
 
 def options(function: option.Function) -> option.Function:

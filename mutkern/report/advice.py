@@ -4,7 +4,7 @@ import textwrap
 
 from tabulate import tabulate
 
-from mutkern.model import UNBOUNDED, Status
+from mutkern.model import FAULTS, UNBOUNDED, Status
 from mutkern.report import scores
 from mutkern.report.schema import Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table
@@ -95,9 +95,9 @@ def window_line(window: Window) -> str:
 
 
 def varying_verdicts(report: Report) -> tuple[str, list[list[str]]]:
-    """Returns a sentence on --repeats, and a row for each variant whose verdict varied, the rarest first."""
+    """Returns a sentence on repeated runs, and a row for each verdict that varied, the rarest first."""
     repeated = [(entry, entry.repeats) for entry in report.entries if entry.repeats]
-    varied = [(entry, odds) for entry, odds in repeated if 0 < odds.probability < 1]
+    varied = [(entry, odds) for entry, odds in repeated if entry.varies]
     rows = [
         [
             entry.id,
@@ -108,7 +108,13 @@ def varying_verdicts(report: Report) -> tuple[str, list[list[str]]]:
         ]
         for entry, odds in sorted(varied, key=lambda pair: pair[1].probability)[:_MOST_ROWS]
     ]
-    title = f"In {report.settings.repeats} runs each, {len(varied)} of {len(repeated)} verdicts varied."
+    runs = sorted({odds.runs for _, odds in repeated}) or [0]
+    each = f"{runs[0]} to {runs[-1]}" if len(runs) > 1 else runs[0]
+    title = f"In {each} runs each, {len(varied)} of {len(repeated)} verdicts varied."
+    races = [entry for entry in report.mutants if entry.family == "sync" and entry.status in FAULTS]
+    if any(entry.varies for entry in races):
+        mean = sum(e.repeats.probability if e.repeats else e.status is Status.DETECTED for e in races)
+        title += f" On average, a run detects {mean:.1f} of the {count(len(races), 'fault')} in sync."
     return title if repeated else "", rows
 
 

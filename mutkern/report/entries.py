@@ -19,7 +19,7 @@ from mutkern.compile import versions
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target
-from mutkern.model import Status
+from mutkern.model import UNPROVED, Status
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import schema
 from mutkern.report.odds import odds
@@ -69,14 +69,12 @@ def describe_classification(classified: Classification, root: Path) -> schema.En
     return entry
 
 
-def describe_result(
-    result: Result, root: Path, is_repeated: bool = False, has_tests: bool = False
-) -> schema.Entry:
+def describe_result(result: Result, root: Path, has_tests: bool = False) -> schema.Entry:
     entry = describe_classification(result.classified, root)
     run = result.run if result.run and not result.classified.reason else _NO_RUN
     entry.status, entry.how, entry.error = result.status, run.verdict.how, run.error
     entry.reason = entry.reason or without_paths(run.verdict.message, root) or None
-    is_repeated &= run is not _NO_RUN and result.runs > 0
+    is_repeated = result.runs > 1 and result.classified.reason in (None, *UNPROVED)
     entry.repeats = odds(result.rejections, result.runs) if is_repeated else None
     if has_tests:
         entry.test = run.verdict.test

@@ -25,6 +25,15 @@ def interval(successes: int, trials: int) -> tuple[float, float]:
     return _lower_bound(successes, trials), 1 - _lower_bound(trials - successes, trials)
 
 
+def chance_of_fall(before: Odds, after: Odds) -> float:
+    """Fisher's one-sided test: how likely so few rejections `after` are, with the same probability."""
+    runs, rejections = before.runs + after.runs, before.rejections + after.rejections
+    ways = (
+        math.comb(after.runs, k) * math.comb(before.runs, rejections - k) for k in range(after.rejections + 1)
+    )
+    return sum(ways) / math.comb(runs, rejections)
+
+
 def runs_needed(probability: float) -> int | None:
     """Returns how many independent runs are needed for a 99% chance of at least one rejection."""
     if probability in (0, 1):

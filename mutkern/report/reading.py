@@ -52,6 +52,13 @@ def read_report(source: PathLike | Json, may_be_earlier: bool = False) -> Report
     return _parse(data, path)
 
 
+def read_baseline(source: PathLike | Json) -> Report:
+    if isinstance(report := read_report(source, may_be_earlier=True), Comparison):
+        name = "" if isinstance(source, dict) else f"{source}: "
+        raise MutkernError(f"{name}a baseline is one checker's report.json, and this is a comparison")
+    return report
+
+
 def folder_of(source: str) -> Path:
     return Path(source) if Path(source).is_dir() else Path(source).parent
 

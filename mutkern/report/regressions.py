@@ -5,12 +5,17 @@ import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from mutkern.model import FAULTS, Reason, Status
 from mutkern.report import text
+from mutkern.report.odds import chance_of_fall, odds
 from mutkern.report.schema import Entry, Report
 from mutkern.words import count
 
 _VERSIONS = ("mutkern", "nvrtc", "triton", "torch")
+# It is strict because a gate makes many comparisons, and a race's odds drift with the load on the GPU.
+_SIGNIFICANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def regressions(report: Report, baseline: Report, allow_new_silences: bool) -> I
     rejected = {control.id for control in baseline.controls if control.status is Status.FALSE_KILL}
     for control in report.controls:
         if control.status is Status.FALSE_KILL and control.id not in rejected:
-            yield Remark(f"{control.id} {_place(control)} is a new false kill", control.id)
+            yield _new_false_kill(report, baseline, control)
     rejected = {original.file for original in baseline.originals if original.rejections}
     for original in report.originals:
         if original.rejections and original.file not in rejected:
@@ -90,7 +95,7 @@ def _new_silences(report: Report, baseline: Report, are_allowed: bool) -> Iterat
 
 
 def _uncovered_faults(report: Report, baseline: Report) -> Iterator[Remark]:
-    judged = {id for id, entry in _verdicts(baseline).items() if entry.status in FAULTS}
+    judged = {id for id, entry in baseline.verdicts.items() if entry.status in FAULTS}
     faults = {mutant.id for mutant in report.mutants if mutant.status in FAULTS}
     if not faults <= judged:
         share = f"{len(faults & judged)} of this run's {count(len(faults), 'fault')}"
@@ -99,7 +104,7 @@ def _uncovered_faults(report: Report, baseline: Report) -> Iterator[Remark]:
 
 def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
     """Finds the faults that the baseline detected and the report does not."""
-    now, before = _verdicts(report), _verdicts(baseline)
+    now, before = report.verdicts, baseline.verdicts
     compared = edited = unselected = 0
     needs_some, dropped = not report.is_only_changed_lines, {old.id for old in _dropped(report, baseline)}
     for old in baseline.mutants:
@@ -112,8 +117,7 @@ def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
             is_own_miss = new.id == old.id and new.status is Status.MISSED
             is_lost = was_detected and new.status is not Status.DETECTED
             if is_lost or (is_own_miss and before[old.id].status is Status.DETECTED):
-                why = f": {new.reason}" if new.reason and new.status is not Status.MISSED else ""
-                yield Remark(f"{old.id} {_place(new)} was detected, and now is {new.status}{why}", old.id)
+                yield _lost_fault(replace(before[old.id], id=old.id), new)
         elif not was_detected or old.id in dropped:
             continue
         elif not _would_select(report, old):
@@ -132,10 +136,28 @@ def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
         yield Remark("this run and the baseline have no fault in common", fails=needs_some)
 
 
-def _verdicts(report: Report) -> dict[str, Entry]:
-    """Maps each id to the entry that has its verdict. A duplicate has that of the variant it repeats."""
-    entries = {entry.id: entry for entry in report.entries}
-    return {id: entries.get(entry.duplicate_of or id, entry) for id, entry in entries.items()}
+def _lost_fault(old: Entry, new: Entry) -> Remark:
+    """A fault that the baseline detected is now missed or unproved. That fails, unless chance explains it."""
+    why = f": {new.reason}" if new.reason and new.status is not Status.MISSED else ""
+    text = f"{old.id} {_place(new)} was detected, and now is {new.status}{why}"
+    before, after = old.repeats or odds(1, 1), new.repeats or odds(0, 1)
+    if (old.varies or after.rejections) and chance_of_fall(before, after) > _SIGNIFICANCE:
+        counts = f"in {after.rejections} of {after.runs} runs, against {before.rejections} of {before.runs}"
+        return Remark(f"{text}. That can be chance: the checker rejected it {counts}", old.id, fails=False)
+    return Remark(text, old.id)
+
+
+def _new_false_kill(report: Report, baseline: Report, control: Entry) -> Remark:
+    """A checker that rejects a control now and then is no worse than before, unless it was edited."""
+    hashes = (run.provenance.hashes.get("checker") for run in (report, baseline))
+    is_unchanged = len(set(hashes)) == 1 and _has_same_source(report, baseline, control.file)
+    old = baseline.verdicts.get(control.id)
+    if control.repeats and control.varies and old and (is_unchanged or old.varies):
+        how_often = f"in {control.repeats.rejections} of {control.repeats.runs} runs"
+        return Remark(
+            f"{control.id} {_place(control)} is rejected by chance, {how_often}", control.id, fails=False
+        )
+    return Remark(f"{control.id} {_place(control)} is a new false kill", control.id)
 
 
 def _has_same_source(report: Report, baseline: Report, file: str) -> bool:

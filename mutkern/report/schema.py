@@ -104,6 +104,11 @@ class Entry(Variant, kw_only=True):
     test: str | UnsetType | None = UNSET
     tests_run: Count | UnsetType = UNSET
 
+    @property
+    def varies(self) -> bool:
+        """Whether the checker rejected it in some of its runs, and accepted it in others."""
+        return bool(self.repeats and 0 < self.repeats.rejections < self.repeats.runs)
+
     def set_aside(self, code: Reason, sentence: str) -> "Entry":
         """Returns a copy that is outside the rates for this reason."""
         return replace(self, status=code.status(self.benign), reason_code=code, reason=sentence)
@@ -377,6 +382,12 @@ class Report(Head, kw_only=True):
     @property
     def entries(self) -> list[Entry]:
         return [*self.mutants, *self.controls, *self.excluded_controls]
+
+    @property
+    def verdicts(self) -> dict[str, Entry]:
+        """Maps each id to the entry that has its verdict. A duplicate has that of the variant it repeats."""
+        entries = {entry.id: entry for entry in self.entries}
+        return {id: entries.get(entry.duplicate_of or id, entry) for id, entry in entries.items()}
 
 
 class CheckerScore(Struct, kw_only=True):

@@ -50,7 +50,7 @@ def by_answers(result: Result, judge: CallJudge) -> Result:
     if wrong:
         return proved_by(result, wrong[0])
     if result.rejections:
-        return result.classified_as(None, "a test fails on it with another seed")
+        return result.classified_as(None, "a test fails on it in another run")
     return result.classified_as(Reason.NO_WITNESS, "it is not wrong on the tests' own calls")
 
 
