@@ -1,0 +1,38 @@
+"""A pytest plugin that keeps only the smallest case of each of two test functions.
+
+Functions that contain one of the words in WORDS come before all others. Cases that a mark skips come last.
+"""
+
+import inspect
+import math
+import os
+import re
+
+import pytest
+from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+FUNCTIONS = 2
+
+
+def size(value: object) -> int:
+    """The product of the positive integers in a parameter."""
+    if isinstance(value, dict):
+        return size(list(value.values()))
+    if isinstance(value, list | tuple):
+        return math.prod(map(size, value))
+    return max(value, 1) if isinstance(value, int) else 1
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    words = [rf"\b{re.escape(word)}\b" for word in os.environ["WORDS"].split()]
+    by_function: dict[str, list[pytest.Function]] = {}
+    for item in items:
+        by_function.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    groups = list(by_function.values())
+    named = [g for g in groups if words and re.search("|".join(words), inspect.getsource(g[0].function))]
+
+    def cost(item: pytest.Function) -> tuple[bool, int]:
+        is_skipped = bool(evaluate_skip_marks(item) or evaluate_xfail_marks(item))
+        return is_skipped, size(item.callspec.params) if hasattr(item, "callspec") else 2**62
+
+    items[:] = sorted((min(group, key=cost) for group in named or groups), key=cost)[:FUNCTIONS]
