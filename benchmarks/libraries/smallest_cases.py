@@ -15,12 +15,12 @@ FUNCTIONS = 2
 
 
 def size(value: object) -> int:
-    """The product of the positive integers in a parameter."""
+    """The product of the integers in a parameter. Tests often pass over a size of 1, so it counts as 2."""
     if isinstance(value, dict):
         return size(list(value.values()))
     if isinstance(value, list | tuple):
         return math.prod(map(size, value))
-    return max(value, 1) if isinstance(value, int) else 1
+    return max(value, 2) if type(value) is int else 1
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
