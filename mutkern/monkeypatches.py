@@ -7,13 +7,14 @@ when the block ends. tests/test_private_api.py checks that no other module patch
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import torch
+from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 
-from mutkern.patching import patched
+from mutkern.patching import is_external, patched
 from mutkern.private_api import CUDABackend
 
 Patch = contextlib.AbstractContextManager[None]
@@ -32,8 +33,15 @@ def triton_backend(replacement_driver: object, make_cubin: Callable[..., bytes])
 
 
 def triton_autotuner(run: Callable[..., Any]) -> Patch:
-    """Replaces the method that chooses a configuration for an autotuned kernel and launches it."""
-    return patched(Autotuner, run=run)
+    """Replaces the method that chooses a configuration for an autotuned kernel and launches it.
+
+    That is also done for a subclass with a method of its own.
+    """
+
+    def get(tuner: Any, name: str) -> Any:
+        return MethodType(run, tuner) if name == "run" else object.__getattribute__(tuner, name)
+
+    return patched(Autotuner, __getattribute__=get)
 
 
 def triton_launch(run: Callable[..., Any]) -> Patch:
@@ -41,10 +49,17 @@ def triton_launch(run: Callable[..., Any]) -> Patch:
     return patched(JITFunction, run=run)
 
 
+def triton_compiled_kernel(initialise: Callable[..., None]) -> Patch:
+    """Replaces the constructor of the object that a launch returns."""
+    return patched(CompiledKernel, __init__=initialise)
+
+
 @contextlib.contextmanager
-def torch_cuda(members: Mapping[str, Any], generator: type, from_numpy: Callable[..., Any]) -> Iterator[None]:
-    """Replaces members of `torch.cuda`, and the two constructors that a TorchFunctionMode does not see."""
-    with patched(torch.cuda, **members), patched(torch, Generator=generator, from_numpy=from_numpy):
+def torch_members(members: Mapping[ModuleType, Mapping[str, Any]]) -> Iterator[None]:
+    """Replaces members of torch's modules."""
+    with contextlib.ExitStack() as stack:
+        for module, replacements in members.items():
+            stack.enter_context(patched(module, **replacements))
         yield
 
 
@@ -57,6 +72,29 @@ def before_synchronize(action: Callable[[], None]) -> Patch:
         synchronize(*args, **kwargs)
 
     return patched(torch.cuda, synchronize=act_and_synchronize)
+
+
+@contextlib.contextmanager
+def torch_cuda_build(version: str) -> Iterator[None]:
+    """Gives torch what only a build for CUDA has: CUDA's version, and the handle of the current stream."""
+
+    def cuda(module: ModuleType) -> str | None:
+        real: str | None = vars(module)["cuda"]
+        return real or (version if is_external(sys._getframe(1)) else None)
+
+    kind = type(torch.version)
+    attribute = property(cuda, lambda module, value: vars(module).update(cuda=value))
+    torch.version.__class__ = type("module", (ModuleType,), {"cuda": attribute})
+    try:
+        with patched(torch._C, _cuda_getCurrentRawStream=lambda device: 0):
+            yield
+    finally:
+        torch.version.__class__ = kind
+
+
+def torch_library_impl(register: Callable[..., None]) -> Patch:
+    """Replaces the method through which Python code registers every kernel with torch's dispatcher."""
+    return patched(torch.library.Library, impl=register)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
-from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils import _device, _python_dispatch, _pytree, _triton
 from triton.backends.nvidia.compiler import CUDABackend as CUDABackend
 from triton.runtime.cache import FileCacheManager as FileCacheManager
 from triton.runtime.cache import triton_key as triton_key
@@ -33,6 +33,9 @@ parse_to_arguments = torch._C._nn._parse_to
 unpatched_data_ptr = torch._C.TensorBase.data_ptr
 ConvolutionModule = torch.nn.modules.conv._ConvNd
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+# Libraries ask its `has_triton` whether to define their kernels.
+triton_detection = _triton
 
 
 def active_torch_modes() -> list[TorchFunctionMode]:
@@ -56,6 +59,24 @@ def is_in_backward_pass() -> bool:
 def default_device_of(function: Any) -> torch.device | None:
     """The device that `torch.set_default_device` gives to the result of a function such as `torch.zeros`."""
     return _device.CURRENT_DEVICE if function in _device._device_constructors() else None
+
+
+def cuda_key_set() -> Any:
+    """What the dispatcher passes to a CUDA kernel that asks for its keys."""
+    return torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+
+
+def has_composite_kernel(operator: str) -> bool:
+    """Whether an operator is defined by other operators, for the devices that have no kernel for it."""
+    is_defined = torch._C._dispatch_has_kernel(operator)
+    return is_defined and torch._C._dispatch_has_kernel_for_dispatch_key(
+        operator, "CompositeImplicitAutograd"
+    )
+
+
+def is_cuda_binding(owner: object, name: str) -> bool:
+    """Whether this is a member of torch's C++ module that only a build for CUDA has."""
+    return owner is torch._C and name.lower().startswith(("_cuda", "_cudnn", "_nccl"))
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyped-call]

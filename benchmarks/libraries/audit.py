@@ -6,6 +6,7 @@ python benchmarks/libraries/audit.py LIBRARIES drawn.json OUT [NUMBER...]
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -39,8 +40,7 @@ def run_within_limit(command: list[str], root: Path, environment: dict[str, str]
 @click.argument("drawn", type=click.Path(exists=True, path_type=Path))
 @click.argument("out", type=click.Path(resolve_path=True, path_type=Path))
 @click.argument("numbers", type=int, nargs=-1)
-@click.option("--device", default="cpu", help="Such as cpu:sm_90, for tests that skip on the default.")
-def main(libraries: Path, drawn: Path, out: Path, numbers: tuple[int, ...], device: str) -> None:
+def main(libraries: Path, drawn: Path, out: Path, numbers: tuple[int, ...]) -> None:
     files = json.loads(drawn.read_text())
     out.mkdir(parents=True, exist_ok=True)
     for number in numbers or range(len(files)):
@@ -49,11 +49,11 @@ def main(libraries: Path, drawn: Path, out: Path, numbers: tuple[int, ...], devi
         folders = [os.environ.get("PYTHONPATH", ""), str(Path(__file__).parent.resolve()), str(root / "src")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "WORDS": " ".join(file["words"])}
         command = [sys.executable, "-m", "mutkern", "audit", file["tests"], "--mutate", file["file"]]
-        command += ["--device", device, "-j", "1", "--sample", str(SAMPLE), "--no-explain"]
+        command += ["--device", "cpu", "-j", "1", "--sample", str(SAMPLE), "--no-explain"]
         command += ["--out", str(out / str(number)), "--", "-p", "smallest_cases"]
         code = run_within_limit(command, root, environment, log)
         outcome = "time limit" if code is None else f"exit {code}"
-        reason = " ".join(log.read_text().splitlines()[-1:]) if code else ""
+        reason = "".join(re.findall("^error: .*", log.read_text(), re.MULTILINE))
         seconds = time.monotonic() - started
         click.echo(f"{number} {file['library']} {file['file']}: {outcome}, {seconds:.0f} s. {reason}")
 

@@ -50,6 +50,7 @@ class Session:
 
     def run(self, target: Target, pool: Pool) -> None:
         request, self._device = self._request, target.device
+        self._device += f":sm_{target.capability}" if target.capability else ""
         self.command = self._command(list(self._checkers.values()))
         (environment,) = pool.map("Starting workers", entries.environment, [(target,)])
         if isinstance(environment, Failure):

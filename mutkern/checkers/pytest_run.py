@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import time
+import traceback
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -15,14 +16,16 @@ import pytest
 from mutkern.audit.checker import Task, Trial, never_returned
 from mutkern.audit.events import CannotJudge, LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
-from mutkern.checkers.process.events import FixtureRan, ModulesImported
+from mutkern.checkers.process.events import ErrorTraced, FixtureRan, ModulesImported, ModuleSkipped
 from mutkern.checkers.process.preload import installed_modules
 from mutkern.checkers.process.runtime import ProcessRuntime
 from mutkern.device.base import cannot_judge
 from mutkern.errors import MutkernError, describe
+from mutkern.patching import package_of
 from mutkern.report.privacy import shown, without_paths
 
 _OUTCOMES = {"failed": Outcome.REJECTED, "skipped": Outcome.SKIPPED}  # in a test, the first of these counts
+_RUNS_TESTS, _MOST_FRAMES = ("_pytest", "pluggy", "importlib", "mutkern"), 12
 # Options with which a plugin would write to the project, start other processes or wait for a person.
 _OVERRIDDEN = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "numprocesses", "debug")),
@@ -74,6 +77,14 @@ class PytestChecker(ProcessChecker):
             runtime.events.add(ModulesImported((__name__, *modules)))
 
 
+def _frames_of(error: BaseException) -> str:
+    """The last frames of an error's traceback, without those of pytest, the importer and mutkern."""
+    frames = traceback.walk_tb(error.__traceback__)
+    kept = [(frame, line) for frame, line in frames if package_of(frame) not in _RUNS_TESTS]
+    summary = traceback.StackSummary.extract(iter(kept[-_MOST_FRAMES:]))
+    return "".join(f"\n  {shown(f.filename)}:{f.lineno}: in {f.name}\n    {f.line}" for f in summary)
+
+
 class _PlainImport:
     """Keeps pytest from rewriting the assertions of a mutated file, since it would load the text on disk."""
 
@@ -101,8 +112,23 @@ class _Plugin:
         try:
             return (yield)
         except Exception as error:  # pytest would only print it
-            self._events.add(LoadFailed(f"conftest.py: {describe(error.__cause__ or error)}"))
+            self._note_load_failure("conftest.py", error)
             raise
+
+    def _note_load_failure(self, file: str, error: BaseException) -> None:
+        error = error.__cause__ or error
+        if cannot_judge(cause := self._runtime.cause_of(error)):
+            self._events.add(CannotJudge(f"{file} cannot be imported here: {describe(cause)}"))
+        self._events.add(LoadFailed(f"{file}: {describe(error)}"))
+        self._note_frames(error)
+
+    def _note_frames(self, error: BaseException) -> None:
+        if self._trial.task is not Task.RUN:
+            self._events.add(ErrorTraced(_frames_of(error)))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped and isinstance(report.longrepr, tuple):
+            self._events.add(ModuleSkipped(report.longrepr[2].removeprefix("Skipped: ")))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -122,8 +148,7 @@ class _Plugin:
 
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any]) -> None:
         if isinstance(node, pytest.Collector) and call.excinfo is not None:
-            error = call.excinfo.value
-            self._events.add(LoadFailed(f"{node.nodeid}: {describe(error.__cause__ or error)}"))
+            self._note_load_failure(node.nodeid, call.excinfo.value)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
@@ -175,7 +200,9 @@ class _Plugin:
         report = yield
         if call.excinfo is not None:
             report.mutkern_message = describe(call.excinfo.value)
-            if cannot_judge(call.excinfo.value):
+            if report.failed:
+                self._note_frames(call.excinfo.value)
+            if cannot_judge(self._runtime.cause_of(call.excinfo.value)):
                 self._runtime.note_failure(call.excinfo.value)
         return report
 

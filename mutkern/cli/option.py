@@ -9,6 +9,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from mutkern.device.capabilities import SIMULATORS
 from mutkern.files import bundled
 from mutkern.imported.settings import EVERY_INPUT, Imported
 from mutkern.model import FAMILIES
@@ -41,9 +42,11 @@ rules = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option(
     "--device",
-    type=click.Choice(["auto", "cpu", "cuda"]),
+    type=click.Choice(["auto", "cpu", "cuda", *SIMULATORS]),
+    metavar="[auto|cpu|cuda]",
     default="auto",
-    help="cuda is the GPU, cpu the simulator. auto, the default, takes the GPU if there is one.",
+    help="cuda is the GPU, cpu the simulator. auto, the default, takes the GPU if there is one. "
+    "With cpu:sm_90 or the like, the simulator reports that compute capability.",
 )
 jobs = click.option(
     "-j",

@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources
 
 from mutkern import monkeypatches
 from mutkern.patching import patched
-
-_run = Autotuner.run
 
 # The chosen configuration, by kernel and then by the arguments that it was tuned for.
 Choices = Mapping[str, Mapping[str, str]]
@@ -48,6 +45,10 @@ def frozen(
 
     with monkeypatches.triton_autotuner(run):
         yield
+
+
+def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(tuner).run(tuner, *args, **kwargs)
 
 
 def _run_first_that_fits(tuner: Any, configs: list[Any], args: Any, kwargs: Any) -> Any:

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import json
+import operator
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,13 +12,16 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import triton.testing
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
 from triton.runtime import driver
 
 from mutkern import cache, monkeypatches
+from mutkern.compile import triton_details
 from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
+from mutkern.patching import is_external
 from mutkern.private_api import CUDABackend, FileCacheManager, triton_key
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
@@ -25,7 +30,9 @@ from mutkern.ptx.extract import extract
 LaunchCallback = Callable[[Kernel, Dim3, int, int, list[Any]], None]
 
 _SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
-_PROPERTIES = {"multiprocessor_count": 16, "max_num_regs": 65536, "warpSize": 32}
+MULTIPROCESSORS = 16
+_PROPERTIES = {"multiprocessor_count": MULTIPROCESSORS, "max_num_regs": 65536, "warpSize": 32}
+_PROPERTIES |= {"sm_clock_rate": 1_500_000, "mem_clock_rate": 5_000_000, "mem_bus_width": 256}
 _ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
@@ -36,16 +43,22 @@ def warm_up(arch: int) -> None:
 
 
 @contextlib.contextmanager
-def routed(arch: int, shared_limit: int, launcher: LaunchCallback) -> Iterator[None]:
+def routed(arch: int, shared_limit: int, launcher: LaunchCallback, capability: int = 0) -> Iterator[None]:
     """A context in which Triton sends its launches to `launcher`.
 
-    Outside it Triton is unchanged, because a checker may launch kernels of its own.
+    Outside it Triton is unchanged, because a checker may launch kernels of its own. Kernels are compiled
+    for `arch`, but a library that asks for the target is told `capability`, if that is given.
     """
     with knobs.cache.scope(), knobs.compilation.scope():
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
         knobs.compilation.disable_line_info = True
         knobs.compilation.store_binary_only = True
-        with monkeypatches.triton_backend(_Driver(arch, shared_limit, launcher), _extract_ptx):
+        with (
+            monkeypatches.triton_backend(
+                _Driver(arch, capability or arch, shared_limit, launcher), _extract_ptx
+            ),
+            monkeypatches.triton_compiled_kernel(triton_details.initialise),
+        ):
             yield
 
 
@@ -89,23 +102,33 @@ class _CheckedCache(FileCacheManager):  # type: ignore[misc]
 class _Driver:
     """The part of Triton's driver interface that compiling and launching need."""
 
-    def __init__(self, arch: int, shared_limit: int, launcher: LaunchCallback) -> None:
-        self.arch, self.launcher = arch, launcher
+    def __init__(self, arch: int, capability: int, shared_limit: int, launcher: LaunchCallback) -> None:
+        self.arch, self.capability, self.launcher = arch, capability, launcher
+        self._key = f"mutkern-sm{arch}-{shared_limit}"
         self.utils = SimpleNamespace(
             # No module handle, so Triton never tries to unload one; the PTX stands for the function.
             load_binary=lambda name, ptx, shared, device: (None, ptx.decode(), 0, 0, 1024),
             get_device_properties=lambda device: {"max_shared_mem": shared_limit, **_PROPERTIES},
         )
 
-    def get_current_device(self) -> str:
+    def get_current_device(self) -> str | int:
         # Triton keys its in-memory caches by this, which keeps ours apart from a real device's.
-        return f"mutkern-sm{self.arch}"
+        return 0 if is_external(sys._getframe(1)) else self._key
 
     def get_current_stream(self, device: object = None) -> int:
         return 0
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self.arch, 32)
+        return GPUTarget("cuda", self.capability if is_external(sys._getframe(1)) else self.arch, 32)
+
+    def get_device_capability(self, device: object = None) -> tuple[int, int]:
+        return divmod(self.capability, 10)
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return triton.testing.do_bench  # type: ignore[no-any-return]
+
+    def get_device_interface(self) -> Any:
+        raise syntax.PtxError("mutkern cannot time a kernel, as triton.testing.do_bench would")
 
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
@@ -119,6 +142,7 @@ def _launch(
 ) -> None:
     if metadata.global_scratch_size or metadata.num_ctas != 1:
         raise syntax.PtxError("Triton kernels with global scratch memory or clusters are not supported")
+    x, y, z = map(operator.index, (x, y, z))  # a size may be a tensor
     if x * y * z == 0:  # Triton's own launcher skips an empty grid
         return
     typed = list(_flatten(signature, rest[4:]))  # after two kinds of metadata and two hooks

@@ -2,9 +2,10 @@
 
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mutkern.device.base import SIMULATED_ARCH, Device
+from mutkern.device.capabilities import SIMULATORS
 from mutkern.device.gpu.driver import NoGpu, free_memory_by_gpu, identify
 from mutkern.errors import Halted, MutkernError
 
@@ -17,12 +18,17 @@ class Target:
     arch: int
     hardware: str
     driver: str | None = None
+    capability: int | None = None  # that the simulator is to report, instead of `arch`
 
 
 def choose(name: str) -> Target:
-    """Resolves "auto", "cpu" or "cuda" to a target. "auto" takes the simulator if there is no usable GPU."""
+    """Resolves a value of --device to a target. "auto" takes the simulator if there is no usable GPU."""
+    if name in SIMULATORS:
+        return replace(choose("cpu"), capability=SIMULATORS[name])
     if name not in ("auto", "cpu", "cuda"):
-        raise MutkernError(f"unknown device {name!r}; use auto, cpu or cuda")
+        raise MutkernError(
+            f"unknown device {name!r}; use auto, cpu or cuda, or one of {', '.join(SIMULATORS)}"
+        )
     if name != "cpu":
         try:
             return Target("cuda", *identify())
@@ -65,7 +71,7 @@ def open_device(target: Target) -> Device:
     else:
         from mutkern.device.simulator.machine import Simulator
 
-        device = Simulator(target.arch)
+        device = Simulator(target.arch, target.capability)
     _opened.append(device)
     return device
 

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import torch
 
 SIMULATED_ARCH = 89  # sm_89 has fp8, but neither wgmma nor TMA
-SIMULATED_SHARED_LIMIT = 99 * 1024
 SIMULATED_MULTIPROCESSORS = 16
 GUARD_BYTES = 512 * 1024  # on each side of a tensor. A smaller overrun does not crash, as on a GPU
 UNLIMITED = 2**31  # the step limit of an original
@@ -47,6 +46,10 @@ class StepLimitReached(KernelHang):
 
 class DeviceError(Exception):
     """The device failed for a reason that says nothing about the kernel, such as running out of memory."""
+
+
+class NotSimulated(DeviceError, NotImplementedError):
+    """Code needs something that a GPU has and the simulator lacks."""
 
 
 class TooLarge(DeviceError):
@@ -160,7 +163,8 @@ class Device(Protocol):
     the buffers back.
     """
 
-    arch: int
+    arch: int  # that kernels are compiled for
+    capability: int  # that it reports to a library
     shared_limit: int
     is_simulated: bool
 

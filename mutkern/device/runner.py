@@ -164,7 +164,8 @@ class Runner:
             _active_calls.pop()
 
     def routing_triton(self) -> contextlib.AbstractContextManager[None]:
-        return triton.routed(self.device.arch, self.device.shared_limit, self._launch_triton)
+        device = self.device
+        return triton.routed(device.arch, device.shared_limit, self._launch_triton, device.capability)
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]

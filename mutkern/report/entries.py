@@ -35,7 +35,7 @@ def environment(target: Target) -> schema.Environment:
         device="cpu" if target.device == "cpu" else "cuda",
         simulated=target.device == "cpu",
         hardware=target.hardware,
-        architecture=f"sm_{target.arch}",
+        architecture=f"sm_{target.capability or target.arch}",
         versions={
             "mutkern": mutkern.__version__,
             "python": platform.python_version(),

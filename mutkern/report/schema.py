@@ -233,6 +233,7 @@ class Tests(Struct, kw_only=True):
     skipped: list[str]
     failing_elsewhere: list[str]
     calls: Count
+    needs: str | UnsetType = UNSET  # the GPU that the simulator had to report, so that they were not skipped
 
 
 class UnreachedKernel(Struct, kw_only=True):

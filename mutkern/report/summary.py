@@ -47,6 +47,8 @@ def caveats(run: Report | Comparison) -> list[str]:
         lines.append(f"Every line is audited: {run.since.everything} has changed since {settings.since}.")
     if silenced := scores.silenced(run):
         lines.append(text.silenced_line(silenced))
+    if isinstance(run, Report) and run.tests and run.tests.needs:
+        lines.append(f"The simulator reported {run.tests.needs} to the tests, which are otherwise skipped.")
     if settings.precision:
         lines.append(f"The kernels are held to the precision of {settings.precision}.")
     if settings.preset:

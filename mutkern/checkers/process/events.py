@@ -61,3 +61,15 @@ class ModulesImported(Event, frozen=True):
     """The tests imported these installed modules."""
 
     names: tuple[str, ...]
+
+
+class ErrorTraced(Event, frozen=True):
+    """A test of the unchanged code, or its import, failed in these calls."""
+
+    frames: str
+
+
+class ModuleSkipped(Event, frozen=True):
+    """A whole file of tests was skipped as it was imported."""
+
+    reason: str

@@ -14,6 +14,7 @@ from mutkern.checkers.process.import_cache import cached_imports
 from mutkern.checkers.process.project import Project
 from mutkern.device import Target
 from mutkern.device.gpu.driver import has_started
+from mutkern.device.interop.fake_cuda import fake_cuda
 from mutkern.ptx.syntax import PtxError
 from mutkern.workers.local import LocalPool
 from mutkern.workers.pool import Failure
@@ -51,12 +52,14 @@ def preload(pool: LocalPool, project: Project, target: Target, events: Events) -
 def _preload_modules(pool: LocalPool, project: Project, target: Target, names: list[str]) -> None:
     """A module that starts CUDA, or imports the library, has to wait for the trial. A worker finds those."""
     is_harmless = all(name.partition(".")[0] in _HARMLESS for name in names)
+    # A package may look for the GPU, or register kernels for it, as it is imported.
+    capability = None if is_harmless or target.device == "cuda" else target.capability or target.arch
     for _ in range(_ATTEMPTS):
         culprit = None
         if target.device == "cuda" or not is_harmless:
-            (culprit,) = pool.map("Trying imports", _import, [(project, names)], disposable=True)
+            (culprit,) = pool.map("Trying imports", _import, [(project, names, capability)], disposable=True)
         if culprit is None:
-            pool.prepare(_import, project, names, is_harmless=is_harmless)
+            pool.prepare(_import, project, names, capability, is_harmless=is_harmless)
         if culprit is None or isinstance(culprit, Failure):
             return
         package = culprit.partition(".")[0]
@@ -64,10 +67,12 @@ def _preload_modules(pool: LocalPool, project: Project, target: Target, names: l
         names = [name for name in names if not f"{name}.".startswith(f"{dropped}.")]
 
 
-def _import(project: Project, names: list[str]) -> str | None:
+def _import(project: Project, names: list[str], capability: int | None) -> str | None:
     for name in (name for name in names if name not in sys.modules):
         known = set(sys.modules)
-        with contextlib.suppress(Exception), cached_imports():
+        is_faked = capability and name.partition(".")[0] not in _HARMLESS
+        gpu = fake_cuda(capability) if capability and is_faked else contextlib.nullcontext()
+        with contextlib.suppress(Exception), cached_imports(), gpu:
             importlib.import_module(name)
         files = (_file_of(sys.modules[new]) for new in sys.modules.keys() - known)
         if has_started() or any(file and project.holds(file) for file in files):

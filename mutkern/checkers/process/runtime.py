@@ -46,7 +46,9 @@ from mutkern.device.base import Device, Dim3, InvalidLaunch, KernelCrash, Kernel
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import CudaOnCpu
+from mutkern.device.interop.fake_device import nvidia_smi_folder
 from mutkern.device.interop.intercept import intercept_launches
+from mutkern.device.interop.not_simulated import explained
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.model import Rejection
@@ -88,6 +90,9 @@ class ProcessRuntime(Runner):
     def set_up(self) -> Iterator[None]:
         """Takes over the process. Not everything is undone afterwards."""
         _keep_out_of_users_files(self.folder)
+        if self.device.is_simulated:
+            tools = nvidia_smi_folder(self.device.capability)
+            os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         run, run_options = JITFunction.run, self.trial.run_options
         with (
             cached_imports(),
@@ -169,7 +174,12 @@ class ProcessRuntime(Runner):
             if not self.is_spent():
                 self.events.add(CannotJudge(f"cannot record a call: {describe(error)}"))
 
+    def cause_of(self, error: BaseException) -> BaseException:
+        """The error itself, or one which says that the simulator is to blame for it."""
+        return explained(error) if self.device.is_simulated else error
+
     def note_failure(self, error: BaseException, function: str | None = None) -> None:
+        error = self.cause_of(error)
         complaint = triton.compile_error(error)
         message = describe(complaint or error)
         self.events.add(VariantCalled())

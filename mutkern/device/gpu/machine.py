@@ -69,6 +69,7 @@ class Gpu:
 
     def __init__(self) -> None:
         self.arch, _, self._driver_version = identify()
+        self.capability = self.arch
         self.shared_limit = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._broken = False
         self._multiprocessors = attribute("MULTIPROCESSOR_COUNT")

@@ -4,59 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType, SimpleNamespace
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from mutkern import monkeypatches
-from mutkern.device.base import SIMULATED_ARCH, SIMULATED_SHARED_LIMIT
+from mutkern.device.base import SIMULATED_ARCH
+from mutkern.device.fresh_memory import FreshMemory
+from mutkern.device.interop import cuda_dispatch, fake_device
+from mutkern.device.interop.not_simulated import missing_on_cpu
+from mutkern.patching import choose_by_caller, is_external
 from mutkern.private_api import (
     active_torch_modes,
     default_device_of,
     parse_to_arguments,
     tree_map_only,
+    triton_detection,
     without_torch_modes,
 )
 
-# These packages get the real answers. Otherwise they would try to initialise a GPU that does not exist.
-_PACKAGES_WITHOUT_FAKE = ("torch", "triton", "numba", "mutkern")
-_MEMORY_BYTES = 16 * 2**30
 _Generator = torch.Generator
+_CLASSES = {name: type(name, (fake_device.NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
+_DEFAULT_GENERATOR = fake_device.PhiloxGenerator()
 _FLOAT32_UNDER_AUTOCAST = (
     "__pow__ __rpow__ __rdiv__ __rtruediv__ acos asin cosh cosine_similarity cross_entropy cumprod cumsum "
     "dist erfinv exp expm1 group_norm layer_norm log log10 log1p log2 log_softmax logsumexp norm normalize "
     "pow prod reciprocal renorm rsqrt sinh softmax softmin softplus sum tan"
 )
-
-
-class NoOp:
-    """A fake stream, event or device context, whose methods do nothing."""
-
-    cuda_stream = ptr = 0
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def __enter__(self) -> NoOp:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def _nothing(self, *_: Any, **__: Any) -> None:
-        pass
-
-    synchronize = record = wait = wait_stream = wait_event = record_event = use = _nothing
-
-    def elapsed_time(self, other: object) -> float:
-        return 1.0
-
-
-def _sees_fake_cuda(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] not in _PACKAGES_WITHOUT_FAKE
 
 
 def _storage(tensor: torch.Tensor) -> Any:
@@ -108,7 +85,7 @@ class CudaOnCpu(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if func in _GETTERS:
             with without_torch_modes():
-                fakes = args[0].is_cpu and not _on_host(args[0]) and _sees_fake_cuda(sys._getframe(1))
+                fakes = args[0].is_cpu and not _on_host(args[0]) and is_external(sys._getframe(1))
             return _GETTERS[func] if fakes else func(*args)
         if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
@@ -116,10 +93,19 @@ class CudaOnCpu(TorchFunctionMode):
             return func(*args, **kwargs)
         func, args, device_type = _redirect_to_cpu(func, args, kwargs)
         inputs = _tensors((*args, *kwargs.values()))
-        is_cast = torch.is_autocast_enabled("cuda") and not all(map(_on_host, inputs))
-        result = _autocast(func, args, kwargs) if is_cast else func(*args, **kwargs)
+        has_gpu_input = not all(map(_on_host, inputs))
+        is_on_gpu = has_gpu_input if device_type is None else device_type == "cuda"
+        is_cast = has_gpu_input and torch.is_autocast_enabled("cuda")
+        ours = [mode for mode in active_torch_modes() if isinstance(mode, FreshMemory)]
+        try:
+            with cuda_dispatch.dispatching(func, is_on_gpu, [*ours, self]):
+                result = _autocast(func, args, kwargs) if is_cast else func(*args, **kwargs)
+        except RuntimeError as error:
+            if is_on_gpu and (missing := missing_on_cpu(error)):
+                raise missing from None
+            raise
         if device_type is None:
-            if all(map(_on_host, inputs)):
+            if not has_gpu_input:
                 for tensor in _tensors((result,)):
                     _mark_as_host(tensor)
         elif isinstance(result, torch.Tensor) and device_type in ("cpu", "cuda"):
@@ -171,71 +157,30 @@ class _GeneratorType(type(_Generator)):  # type: ignore[misc]
         return isinstance(value, _Generator)
 
 
-def _fake_functions() -> dict[str, Callable[..., Any]]:
-    (major, minor), shared_limit = divmod(SIMULATED_ARCH, 10), SIMULATED_SHARED_LIMIT
-    properties = SimpleNamespace(
-        name="NVIDIA (simulated)",
-        major=major,
-        minor=minor,
-        total_memory=_MEMORY_BYTES,
-        multi_processor_count=16,
-        warp_size=32,
-        max_threads_per_multi_processor=1536,
-        regs_per_multiprocessor=65536,
-        shared_memory_per_block=48 * 1024,
-        shared_memory_per_block_optin=shared_limit,
-        shared_memory_per_multiprocessor=shared_limit + 1024,
-        L2_cache_size=2**25,
-    )
-    answers = {
-        "is_available": True,
-        "is_bf16_supported": True,
-        "device_count": 1,
-        "current_device": 0,
-        "get_device_capability": (major, minor),
-        "get_device_name": properties.name,
-        "get_device_properties": properties,
-        "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
-        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
-        **dict.fromkeys(("init", "set_device", "synchronize", "empty_cache", "reset_peak_memory_stats")),
-        **dict.fromkeys(("current_stream", "default_stream", "stream"), NoOp()),
-    }
-    fakes: dict[str, Callable[..., Any]] = {name: _constant(value) for name, value in answers.items()}
-    seed = torch.default_generator.manual_seed
-    return fakes | {
-        "manual_seed": seed,
-        "manual_seed_all": seed,
-        "get_rng_state": lambda *_: torch.get_rng_state(),
-        "set_rng_state": lambda state, *_: torch.set_rng_state(state),
-    }
-
-
-def _constant(value: object) -> Callable[..., Any]:
-    return lambda *_, **__: value
-
-
-def _choose_by_caller(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns a function that calls `fake` for external code, and `real` for torch and mutkern."""
-
-    def answer(*args: Any, **kwargs: Any) -> Any:
-        return (fake if _sees_fake_cuda(sys._getframe(1)) else real)(*args, **kwargs)
-
-    vars(answer).update(vars(real), __name__=real.__name__)
-    return answer
-
-
 @contextlib.contextmanager
-def fake_cuda() -> Iterator[None]:
-    """A context in which external code sees one GPU, whose properties are those of the simulator."""
-    fakes = _fake_functions().items()
-    functions = {name: _choose_by_caller(fake, getattr(torch.cuda, name)) for name, fake in fakes}
-    classes = {name: type(name, (NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
+def fake_cuda(capability: int = SIMULATED_ARCH) -> Iterator[None]:
+    """A context in which external code sees one GPU of this compute capability."""
+    functions = {
+        torch.cuda: fake_device.cuda_functions(capability),
+        torch.cuda.nvtx: fake_device.nvtx_functions(),
+        torch.accelerator: fake_device.accelerator_functions(),
+        torch.backends.cuda: {"is_built": lambda: True},
+        triton_detection: {"has_triton": lambda: True},
+    }
+    members: dict[ModuleType, dict[str, Any]] = {
+        module: {name: choose_by_caller(fake, vars(module)[name]) for name, fake in fakes.items()}
+        for module, fakes in functions.items()
+    }
+    members[torch.cuda] |= _CLASSES | {"default_generators": (_DEFAULT_GENERATOR,)}
+    # A torch mode does not see these two constructors.
     generator, from_numpy = _GeneratorType("Generator", (), {}), torch.from_numpy
+    members[torch] = {"Generator": generator, "from_numpy": lambda a: _mark_as_host(from_numpy(a))}
     is_nested = any(isinstance(mode, CudaOnCpu) for mode in active_torch_modes())
-    patches = monkeypatches.torch_cuda(functions | classes, generator, lambda a: _mark_as_host(from_numpy(a)))
     with (
-        patches,
+        monkeypatches.torch_members(members),
+        monkeypatches.torch_cuda_build(fake_device.CUDA_VERSION),
         monkeypatches.cuda_autocast_without_gpu(),
+        cuda_dispatch.noting_registrations(),
         contextlib.nullcontext() if is_nested else CudaOnCpu(),
     ):
         yield

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mutkern.device.base import SIMULATED_ARCH
-from mutkern.device.interop.fake_cuda import NoOp
+from mutkern.device.interop.fake_device import NoOp
 
 
 class ndarray(np.ndarray[Any, Any]):

@@ -25,7 +25,7 @@ def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
     has_cuda = any(map(is_cuda, texts))
     with contextlib.ExitStack() as stack:
         if launcher.device.is_simulated:
-            stack.enter_context(fake_cuda())
+            stack.enter_context(fake_cuda(launcher.device.capability))
         if has_cuda:
             stack.enter_context(extensions.routed(launcher))
         if has_cuda or any("cupy" in text for text in texts):

@@ -16,7 +16,6 @@ from mutkern.device.base import (
     GUARD_BYTES,
     SIMULATED_ARCH,
     SIMULATED_MULTIPROCESSORS,
-    SIMULATED_SHARED_LIMIT,
     UNLIMITED,
     InvalidLaunch,
     KernelCrash,
@@ -31,6 +30,7 @@ from mutkern.device.base import (
     guard_before,
     round_up,
 )
+from mutkern.device.capabilities import CAPABILITIES
 from mutkern.device.simulator import layout, scheduler
 from mutkern.device.simulator.decode import Decoded, decode
 from mutkern.ptx.syntax import PtxError
@@ -66,11 +66,11 @@ class Simulator:
     """Runs kernels on the CPU. docs/devices.md lists what it supports and how it differs from a GPU."""
 
     is_simulated = True
-    shared_limit = SIMULATED_SHARED_LIMIT
     timing = scheduler.Timing()
 
-    def __init__(self, arch: int) -> None:
-        self.arch = arch
+    def __init__(self, arch: int, capability: int | None = None) -> None:
+        self.arch, self.capability = arch, capability or arch
+        self.shared_limit = CAPABILITIES[self.capability].shared_bytes
         # For each fill byte, a block of memory that holds only that byte. It is reused, because filling
         # the guard bands again would take longer than most launches.
         self._clean: dict[int, Bytes] = {}

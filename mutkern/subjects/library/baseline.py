@@ -22,9 +22,11 @@ from mutkern.audit.trials import Trials
 from mutkern.checkers.process.events import (
     CodeUsed,
     CudaUsed,
+    ErrorTraced,
     FileLoaded,
     FixtureRan,
     LineRun,
+    ModuleSkipped,
     TritonUsed,
     TuningChosen,
 )
@@ -38,6 +40,7 @@ from mutkern.words import count
 from mutkern.workers.local import LocalPool
 
 E = TypeVar("E", bound=CodeUsed)
+_NEWER_GPUS = (90, 100)
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,10 @@ class Baseline:
     def __init__(self, trials: Trials, trial: Trial) -> None:
         self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
         self.reaching = functools.cache(self._reaching)  # every step of an audit asks again
-        self.collected = self._collect()
-        self._trace = trace = self.run("Running the tests", replace(trial, task=Task.TRACE), self.collected)
-        self._ended = {test: ends[0] for test, ends in trace.by_scope(TestEnded).items()}
-        ran = [self._test(name) for name in self.collected if name in self._ended]
-        self.skipped = [test.name for test in ran if self._ended[test.name].outcome is Outcome.SKIPPED]
-        self.tests = [test for test in ran if test.name not in self.skipped and self._reaches_files(test)]
-        failed = (test for test in ran if self._ended[test.name].outcome is Outcome.REJECTED)
-        self.failing = [test.name for test in failed if test not in self.tests]
+        self._run_tests()
+        if self._skips_everything() and trial.target.device == "cpu" and not trial.target.capability:
+            self._try_newer_gpus()
+        trial, trace = self.trial, self._trace
         self.files = sorted({used.path for used in trace.of(FileUsed)})
         self._require_usable()
         self._preload(trace)
@@ -82,13 +81,43 @@ class Baseline:
         shares = [replace(trial, tests=tuple(tests[i::parts]), stops_at_failure=False) for i in range(parts)]
         return self._trials.events(stage, shares, may_fail)
 
+    def _run_tests(self) -> None:
+        self.collected, tracing = self._collect(), replace(self.trial, task=Task.TRACE)
+        self._trace = self.run("Running the tests", tracing, self.collected) if self.collected else Events()
+        self._ended = {test: ends[0] for test, ends in self._trace.by_scope(TestEnded).items()}
+        ran = [self._test(name) for name in self.collected if name in self._ended]
+        self.skipped = [test.name for test in ran if self._ended[test.name].outcome is Outcome.SKIPPED]
+        self.tests = [test for test in ran if test.name not in self.skipped and self._reaches_files(test)]
+        failed = (test for test in ran if self._ended[test.name].outcome is Outcome.REJECTED)
+        self.failing = [test.name for test in failed if test not in self.tests]
+
+    def _skips_everything(self) -> bool:
+        """Whether no test launches a kernel of the mutated files, perhaps because some were skipped."""
+        kinds: tuple[type[CodeUsed], ...] = (TritonUsed, CudaUsed) if self._kernels else (LineRun,)
+        is_reached = any(self._seen(test, kind) for test in self.tests for kind in kinds)
+        return bool(self.skipped or self._skipped_modules) and not is_reached and not self.failing
+
+    def _try_newer_gpus(self) -> None:
+        """Many kernels need nothing of a newer GPU, although their tests are skipped without one."""
+        first = dict(vars(self))
+        for capability in _NEWER_GPUS:
+            self.trial = replace(self.trial, target=replace(self.trial.target, capability=capability))
+            self._run_tests()
+            if not self._skips_everything():
+                return
+        vars(self).update(first)
+
     def _collect(self) -> list[str]:
         events = self._trials.events("Collecting tests", [replace(self.trial, tests=(), task=Task.COLLECT)])
+        for trouble in events.of(CannotJudge):
+            raise IncompleteError(f"{trouble.message}{_frames(events, NO_TEST)}")
         for failure in events.of(LoadFailed):
-            raise MutkernError(f"the tests cannot be collected: {failure.message}")
-        if not (tests := [test for listed in events.of(TestsCollected) for test in listed.tests]):
+            raise MutkernError(f"the tests cannot be collected: {failure.message}{_frames(events, NO_TEST)}")
+        self._skipped_modules = [skipped.reason for skipped in events.of(ModuleSkipped)]
+        if tests := [test for listed in events.of(TestsCollected) for test in listed.tests]:
+            self._preload(events)
+        elif not self._skipped_modules:
             raise MutkernError("no tests were collected")
-        self._preload(events)
         return tests
 
     def _preload(self, events: Events) -> None:
@@ -110,6 +139,8 @@ class Baseline:
 
     def _require_usable(self) -> None:
         trace = self._trace
+        if not self.collected:
+            raise MutkernError(f"no tests were collected: a file was skipped ({self._skipped_modules[0]})")
         require_passing(trace, [test.name for test in self.tests])
         if missing := [test for test in self.collected if test not in self._ended]:
             require_passing(trace, list(self._ended))
@@ -186,10 +217,14 @@ class Baseline:
 def require_passing(events: Events, tests: Sequence[str]) -> None:
     for test in tests:
         for trouble in events.of(CannotJudge, [test]):
-            advice = "Leave it out with `-- --deselect`"
+            advice = f"Leave it out with `-- --deselect`{_frames(events, test)}"
             raise IncompleteError(f"{test} cannot be run here: {trouble.message}. {advice}")
     ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
     if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
         (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""
-        why = "A failing test would seem to detect every fault"
+        why = f"A failing test would seem to detect every fault{_frames(events, test)}"
         raise BaselineError(f"{test} fails on the unchanged code ({message}){others}. {why}")
+
+
+def _frames(events: Events, scope: str) -> str:
+    return "".join(traced.frames for traced in events.of(ErrorTraced, [scope])[:1])

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import UNSET
+
 from mutkern.audit.checker import Trial, Verdict
 from mutkern.audit.engine import warn_if_long
 from mutkern.audit.events import Outcome
@@ -47,7 +49,7 @@ class LibraryPlanner(Planner):
     ) -> None:
         self.trials, self._calibrators, self._problems = trials, calibrators, problems
         self.originals, self._baseline = [Original(trial.original)], Baseline(trials, trial)
-        self.tests = self._baseline.collected
+        self.tests, self._capability = self._baseline.collected, trial.target.capability
         trials.log.depend_on(self._baseline.files, trials.name)
         if trial.target.device == "cpu":  # about half survive, and go through all of their tests
             seconds = sum(test.seconds for mutant in likely for test in self._baseline.reaching(mutant)) / 2
@@ -146,12 +148,14 @@ class LibraryPlanner(Planner):
 
     def describe(self) -> dict[str, Any]:
         baseline, unreached = self._baseline, self._baseline.unreached_kernels()
+        capability = baseline.trial.target.capability
         tests = Tests(
             collected=len(baseline.collected),
             reaching=[test.name for test in baseline.tests],
             skipped=baseline.skipped,
             failing_elsewhere=baseline.failing,
             calls=len(self._maker.roundings),
+            needs=f"sm_{capability}" if capability != self._capability else UNSET,
         )
         return {"tests": tests, "unreached_kernels": unreached, "autotune": baseline.trial.tuning}
 

@@ -1,0 +1,51 @@
+"""Recognises the errors that code gets only because its GPU is simulated. They are not its fault."""
+
+import re
+import traceback
+
+from mutkern.device.base import NotSimulated
+from mutkern.device.interop.fake_device import NoOp, PhiloxGenerator, Properties
+from mutkern.errors import describe
+from mutkern.patching import package_of
+from mutkern.private_api import is_cuda_binding
+
+# The messages of torch, Triton and NVIDIA's packages when they look for a real GPU or its driver.
+_NO_CUDA = re.compile(
+    r"not compiled with CUDA|dummy base class|Found no NVIDIA driver|without ATen_cuda"
+    r"|libcuda\.so|libnvidia-ml|NVML Shared Library|CUDA driver version is insufficient|CUDA_HOME"
+    r"|arguments from the 'CUDA' backend|not linked with support for cuda|type torch\.cuda\.\w+ not available"
+)
+# Those of torch when it has an operator for CUDA, but not for the CPU.
+_NO_CPU_KERNEL = re.compile(
+    r"arguments from the 'CPU' backend|\" not implemented for '|No viable backend|Unsupported dtype Half"
+    r"|on CPU backend|for CPU backend|not supported on CPU"
+)
+
+
+def missing_on_cpu(error: Exception) -> NotSimulated | None:
+    """Converts an error of a torch operator whose tensors the caller takes to be on the GPU."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if package_of(frame) in ("torch", "mutkern") and _NO_CPU_KERNEL.search(str(error)):
+        complaint = describe(error).partition(". This could be")[0]
+        return NotSimulated(f"the simulator needs torch to have this operator for the CPU ({complaint})")
+    return None
+
+
+def explained(error: BaseException) -> BaseException:
+    """Returns NotSimulated if the error, or one that led to it, comes from the lack of a real GPU."""
+    chain = [error]
+    for link in chain:
+        if isinstance(link, NotSimulated):
+            return link
+        if _needs_real_gpu(link):
+            return NotSimulated(f"the simulator does not imitate this part of CUDA ({describe(link)})")
+        if link.__cause__ and link.__cause__ not in chain:
+            chain.append(link.__cause__)
+    return error
+
+
+def _needs_real_gpu(error: BaseException) -> bool:
+    if isinstance(error, AttributeError):
+        is_fake = isinstance(error.obj, NoOp | PhiloxGenerator | Properties)
+        return is_fake or is_cuda_binding(error.obj, error.name or "")
+    return isinstance(error, Exception) and bool(_NO_CUDA.search(str(error)[:4000]))
