@@ -15,7 +15,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 
 from mutkern.patching import is_external, patched
-from mutkern.private_api import CUDABackend
+from mutkern.private_api import CUDABackend, torch_bindings
 
 Patch = contextlib.AbstractContextManager[None]
 
@@ -86,7 +86,7 @@ def torch_cuda_build(version: str) -> Iterator[None]:
     attribute = property(cuda, lambda module, value: vars(module).update(cuda=value))
     torch.version.__class__ = type("module", (ModuleType,), {"cuda": attribute})
     try:
-        with patched(torch._C, _cuda_getCurrentRawStream=lambda device: 0):
+        with patched(torch_bindings, _cuda_getCurrentRawStream=lambda device: 0):
             yield
     finally:
         torch.version.__class__ = kind

@@ -4,6 +4,7 @@ Functions that contain one of the words in WORDS come before all others. Cases t
 """
 
 import inspect
+import itertools
 import math
 import os
 import re
@@ -23,16 +24,21 @@ def size(value: object) -> int:
     return max(value, 2) if type(value) is int else 1
 
 
+def size_of(item: pytest.Function) -> int:
+    return size(item.callspec.params) if hasattr(item, "callspec") else 2**62
+
+
+def is_skipped(item: pytest.Function) -> bool:
+    return bool(evaluate_skip_marks(item) or evaluate_xfail_marks(item))
+
+
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     words = [rf"\b{re.escape(word)}\b" for word in os.environ["WORDS"].split()]
     by_function: dict[str, list[pytest.Function]] = {}
     for item in items:
         by_function.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    groups = list(by_function.values())
+    groups = [sorted(group, key=size_of) for group in by_function.values()]
     named = [g for g in groups if words and re.search("|".join(words), inspect.getsource(g[0].function))]
 
-    def cost(item: pytest.Function) -> tuple[bool, int]:
-        is_skipped = bool(evaluate_skip_marks(item) or evaluate_xfail_marks(item))
-        return is_skipped, size(item.callspec.params) if hasattr(item, "callspec") else 2**62
-
-    items[:] = sorted((min(group, key=cost) for group in named or groups), key=cost)[:FUNCTIONS]
+    smallest = (next(itertools.filterfalse(is_skipped, group), group[0]) for group in named or groups)
+    items[:] = sorted(smallest, key=lambda item: (is_skipped(item), size_of(item)))[:FUNCTIONS]

@@ -51,6 +51,8 @@ class Recording:
     covers_inputs: bool = field(default=False, kw_only=True)
     # By default a call is one from a test into any file of the library.
     calls_start_in_mutated_files: ClassVar[bool] = False
+    # Other functions in which a call starts, each as its file and its qualified name.
+    launchers: frozenset[tuple[str, str]] = field(default=frozenset(), kw_only=True, repr=False)
 
     def inputs_of(self, arguments: Mapping[str, Any]) -> dict[str, torch.Tensor] | None:
         """The tensors among a call's arguments, by label. A call for which this is None is not recorded."""

@@ -146,6 +146,18 @@ class _Plugin:
             return None
         return not any(collection_path.name in test.partition("::")[0] for test in self._trial.tests) or None
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
+        """Drops the cases that this trial does not run. Making their items may take longer than the tests."""
+        result = yield
+        if self._trial.tests and (cases := vars(metafunc).get("_calls")):
+            wanted = set(self._trial.tests)
+            if kept := [case for case in cases if f"{metafunc.definition.nodeid}[{case.id}]" in wanted]:
+                cases[:] = kept
+            elif not any(test.startswith(metafunc.definition.nodeid) for test in wanted):
+                del cases[1:]
+        return result
+
     def pytest_exception_interact(self, node: Any, call: pytest.CallInfo[Any]) -> None:
         if isinstance(node, pytest.Collector) and call.excinfo is not None:
             self._note_load_failure(node.nodeid, call.excinfo.value)

@@ -147,4 +147,8 @@ def warnings(report: Report) -> list[str]:
             lines.append(f"the checker leaves the legal domain of {entry.problem}, {risk}.")
     if report.tests and (failing := report.tests.failing_elsewhere):
         lines.append(f"left out tests that fail without reaching the mutated files: {listed(failing[:5])}.")
+    if report.tests and (unpassed := report.tests.unpassed_arguments):
+        names = [f"{argument.name} to {argument.function}" for argument in unpassed]
+        more = f", nor {len(names) - _MOST_ROWS} more in report.json" * (len(names) > _MOST_ROWS)
+        lines.append(f"no test passes {', '.join(names[:_MOST_ROWS])}{more}. Only the defaults are tested.")
     return [f"WARNING: {line}" for line in lines]

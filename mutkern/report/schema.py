@@ -225,6 +225,15 @@ class Coverage(Struct, kw_only=True):
     tensors: dict[str, TensorCoverage]
 
 
+class UnpassedArgument(Struct, kw_only=True):
+    """An optional argument of a library's function that has its default in every call."""
+
+    file: str
+    line: Count
+    function: str
+    name: str
+
+
 class Tests(Struct, kw_only=True):
     """What a library's tests did on the unchanged code."""
 
@@ -233,6 +242,7 @@ class Tests(Struct, kw_only=True):
     skipped: list[str]
     failing_elsewhere: list[str]
     calls: Count
+    unpassed_arguments: list[UnpassedArgument] | UnsetType = UNSET
     needs: str | UnsetType = UNSET  # the GPU that the simulator had to report, so that they were not skipped
 
 

@@ -73,3 +73,19 @@ class ModuleSkipped(Event, frozen=True):
     """A whole file of tests was skipped as it was imported."""
 
     reason: str
+
+
+class ArgumentSeen(Event, frozen=True):
+    """A function of a mutated file was called with this argument."""
+
+    file: str
+    line: int  # the function's first
+    name: str
+    constant: str | None  # its repr, if it is None, a flag, a number or a string
+
+
+class LaunchedFrom(Event, frozen=True):
+    """A function outside the mutated files and the tests launched one of their kernels."""
+
+    filename: str
+    function: str

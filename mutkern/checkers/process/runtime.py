@@ -80,7 +80,8 @@ class ProcessRuntime(Runner):
         )
         is_narrow = bool(trial.recording and trial.recording.calls_start_in_mutated_files)
         has_python = any(path.suffix == ".py" for path in self._files)
-        self._tracer = Tracer(self.project, self, on_line, only_mutated_files=is_narrow and has_python)
+        launchers = trial.recording.launchers if trial.recording else frozenset()
+        self._tracer = Tracer(self.project, self, on_line, is_narrow and has_python, launchers)
         self._recorder = Recorder(trial.recording, self.events)
         self._recorded: RecordedCall | None = None
         self._launches = collections.Counter[str]()
@@ -142,6 +143,9 @@ class ProcessRuntime(Runner):
     def reach(self, name: str, frame: types.FrameType | None = None) -> None:
         self.events.add(VariantCalled())
         self._reached = self._reached or name
+        if self._is_tracing:
+            for event in self._tracer.describe_arrival(frame):
+                self.events.add(event, NO_TEST)
         if self._recorded is not None and not self._recorded.function:
             with self._unobtrusively():
                 self._recorder.reach(self._recorded, name, frame)

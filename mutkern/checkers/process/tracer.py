@@ -4,13 +4,20 @@ import contextlib
 import dis
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
-from mutkern.checkers.process.project import Project, is_test_function
+from triton import KernelInterface
 
+from mutkern.audit.events import Event
+from mutkern.checkers.process.events import ArgumentSeen, LaunchedFrom
+from mutkern.checkers.process.project import Project, is_test_function, is_test_name
+from mutkern.patching import is_external
+
+_CONSTANTS = (type(None), bool, int, float, str)
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -37,9 +44,10 @@ class Tracer:
         listener: Listener,
         on_line: Callable[[str, int], None] | None = None,
         only_mutated_files: bool = False,
+        launchers: frozenset[tuple[str, str]] = frozenset(),
     ) -> None:
         self._project, self._listener, self._on_line = project, listener, on_line
-        self._only_mutated_files = only_mutated_files
+        self._only_mutated_files, self._launchers = only_mutated_files, launchers
         # By code's file name: its name in the project, "" for the rest of the library, None for other code.
         self._files: dict[str, str | None] = {}
         self._outermost: object = None
@@ -69,6 +77,22 @@ class Tracer:
             self._listener.end(None, error)
             self._outermost = None
 
+    def describe_arrival(self, frame: FrameType | None) -> Iterator[Event]:
+        """Tells how a call has come to a function of a mutated file or, without a frame, to a kernel."""
+        if frame is not None:
+            code = frame.f_code
+            file, values = self._files[code.co_filename] or "", frame.f_locals
+            for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+                is_constant = type(value := values.get(name, frame)) in _CONSTANTS
+                yield ArgumentSeen(file, code.co_firstlineno, name, repr(value) if is_constant else None)
+            return
+        callers = [f for f, _ in traceback.walk_stack(sys._getframe()) if is_external(f)]
+        if not any(self._files.get(f.f_code.co_filename) for f in callers):
+            # A library may wrap its kernels in classes of its own, as Triton does with its autotuner.
+            own = (f.f_code for f in callers if not isinstance(f.f_locals.get("self"), KernelInterface))
+            if (launcher := next(own, None)) and not is_test_name(Path(launcher.co_filename).name):
+                yield LaunchedFrom(launcher.co_filename, launcher.co_qualname)
+
     def _classify(self, filename: str) -> str | None:
         path = Path(filename).resolve()
         is_rest = not self._only_mutated_files and self._project.holds(path)
@@ -80,6 +104,8 @@ class Tracer:
             file = self._files[code.co_filename]
         except KeyError:
             file = self._classify(code.co_filename)
+        if file is None and self._launchers and (code.co_filename, code.co_qualname) in self._launchers:
+            file = ""
         if file and code.co_name == "<module>" and _is_imported(frame):
             frame.f_trace_lines = False
             return self._on_import_event

@@ -34,7 +34,7 @@ _GPU_KEYS = ("CUDA", "CompositeExplicitAutograd")  # in the dispatcher's order o
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 # The functions of mutkern that only pass on a call of the external code.
 _FORWARDERS = ("__torch_function__", "__torch_dispatch__", "_autocast")
-_impl = Library.impl
+_impl: Kernel = Library.impl
 # By library, and then by operator and dispatch key. Like torch's registrations, they outlast the fake CUDA.
 _kernels = weakref.WeakKeyDictionary[Library, dict[tuple[str, str], Kernel]]()
 
@@ -125,7 +125,10 @@ def _is_own_call(frame: FrameType | None) -> bool:
     return frame is not None and package_of(frame) == "mutkern"
 
 
-class _CudaKernels(DispatchMode):
+class _CudaKernels(DispatchMode):  # type: ignore[no-untyped-call]
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(kind is not torch.Tensor for kind in types):  # a subclass has its turn first
             return NotImplemented

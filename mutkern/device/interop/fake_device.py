@@ -6,7 +6,7 @@ import contextlib
 import functools
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -166,9 +166,14 @@ def accelerator_functions() -> Functions:
     return _constants(_common_answers() | own)
 
 
+@contextlib.contextmanager
+def _nvtx_range(*_: Any, **__: Any) -> Iterator[None]:
+    yield
+
+
 def nvtx_functions() -> Functions:
     answers = dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), 0)
-    return _constants(answers) | {"range": contextlib.contextmanager(lambda *_, **__: (x for x in [None]))}
+    return _constants(answers) | {"range": _nvtx_range}
 
 
 _NVIDIA_SMI = """#!/bin/sh

@@ -20,11 +20,13 @@ from mutkern.audit.events import (
 )
 from mutkern.audit.trials import Trials
 from mutkern.checkers.process.events import (
+    ArgumentSeen,
     CodeUsed,
     CudaUsed,
     ErrorTraced,
     FileLoaded,
     FixtureRan,
+    LaunchedFrom,
     LineRun,
     ModuleSkipped,
     TritonUsed,
@@ -35,6 +37,7 @@ from mutkern.checkers.process.project import Project
 from mutkern.errors import BaselineError, IncompleteError, MutkernError
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import UnreachedKernel
+from mutkern.subjects.library.optional_arguments import unpassed_arguments
 from mutkern.subjects.library.sources import kernels_of, place_of
 from mutkern.words import count
 from mutkern.workers.local import LocalPool
@@ -66,6 +69,8 @@ class Baseline:
             self._try_newer_gpus()
         trial, trace = self.trial, self._trace
         self.files = sorted({used.path for used in trace.of(FileUsed)})
+        self.launchers = frozenset((event.filename, event.function) for event in trace.of(LaunchedFrom))
+        self.unpassed_arguments = unpassed_arguments(trial.original, trace.of(ArgumentSeen))
         self._require_usable()
         self._preload(trace)
         tuning: dict[str, dict[str, str]] = {}

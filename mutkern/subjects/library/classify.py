@@ -1,12 +1,15 @@
 """Classifies a library's variant from its run under the tests."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mutkern.audit.events import Outcome
 from mutkern.audit.subject import Result
 from mutkern.audit.trials import Difference
 from mutkern.model import UNBOUNDED, Reason, Rejection, Symptom
+from mutkern.report.schema import UnpassedArgument
 from mutkern.subjects.library.judge import CallJudge, judgement_of, may_be_noise
+from mutkern.subjects.library.optional_arguments import dropped_by
 from mutkern.subjects.library.trial_maker import TrialMaker
 from mutkern.witness.judge import Judgement
 from mutkern.witness.state import same_code
@@ -52,6 +55,14 @@ def by_answers(result: Result, judge: CallJudge) -> Result:
     if result.rejections:
         return result.classified_as(None, "a test fails on it in another run")
     return result.classified_as(Reason.NO_WITNESS, "it is not wrong on the tests' own calls")
+
+
+def by_arguments(result: Result, unpassed: Sequence[UnpassedArgument]) -> Result:
+    """Says why a mutant is undecided, if it ignores an argument that the tests leave at its default."""
+    if result.classified.reason is Reason.NO_WITNESS and (argument := dropped_by(result.mutant, unpassed)):
+        detail = f"no test passes {argument.name} to {argument.function}"
+        return replace(result, classified=replace(result.classified, detail=detail))
+    return result
 
 
 def proved_by(result: Result, worst: Difference) -> Result:

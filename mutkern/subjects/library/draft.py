@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from mutkern.corpus.overlay import home_of
 from mutkern.corpus.program import Program
 from mutkern.subjects.library.signatures import Array, Constant, Signature
 from mutkern.words import count
@@ -69,12 +70,28 @@ def draft_all(
         name = function.removesuffix(".forward").strip("_")
         name = f"{module.rpartition('.')[2]}_{name}" if name in taken else name
         taken.add(name)
-        try:
-            texts = _Drafter(_commonest_kind(calls)).draft(name, program, out.resolve() / name)
-            files |= {out / name / file: text for file, text in texts.items()}
-        except Undraftable as reason:
-            left_out[function] = str(reason)
+        for index, (optional, group) in enumerate(_by_optional_tensors(calls).items()):
+            suffix = f" with {', '.join(optional)}" * (index > 0)
+            folder, drafted = name + "_".join(suffix.replace(",", "").split(" ")), _commonest_kind(group)
+            try:
+                texts = _Drafter(drafted).draft(folder, program, out.resolve() / folder)
+            except Undraftable as reason:
+                left_out[function + suffix] = str(reason)
+                continue
+            files |= {out / folder / file: text for file, text in texts.items()}
+            if len(drafted) < len(group):
+                others = f"{len(group) - len(drafted)} of the {len(group)} calls of {function}{suffix}"
+                left_out[others] = "their dtypes, ranks or constants differ from those of its draft"
     return files, left_out
+
+
+def _by_optional_tensors(calls: list[Signature]) -> dict[tuple[str, ...], list[Signature]]:
+    """Groups the calls by the tensors that only some of them pass. The group with the fewest comes first."""
+    given = [[name for name, a in call.arguments.items() if isinstance(a, Array)] for call in calls]
+    groups = collections.defaultdict(list)
+    for call, names in zip(calls, given, strict=True):
+        groups[tuple(name for name in names if not all(name in others for others in given))].append(call)
+    return dict(sorted(groups.items(), key=lambda item: (len(item[0]), item[0])))
 
 
 def _commonest_kind(calls: list[Signature]) -> list[Signature]:
@@ -123,17 +140,20 @@ class _Drafter:
         launch, dims = self._launch(folder), (f'"{dim}": {_dim(sizes)}' for dim, sizes in self.dims.items())
         inputs, outputs = list(map(self._input, self.tensors)), list(map(self._output, self.first.outputs))
         files = ["launch.py", *(os.path.relpath(path, folder) for path in program.library)]
-        if not any(file.endswith(".py") for file in files[1:]):
+        # Each variant gets its own copy of the packages of these files, and the launch code must be in one.
+        if home_of(self.first.path) not in {
+            home_of(path) for path in program.library if path.suffix == ".py"
+        }:
             files.append(os.path.relpath(self.first.path, folder))
         coarsest = max(self.calls, key=lambda call: call.precision.epsilon)
         used = " ".join((*inputs, *outputs))
-        kinds = ["Dim", "Implementation", "Integers", "Precision", "Problem", "Range", "Tensor"]
+        kinds = ["Dim", "Implementation", "Integers", "Offsets", "Precision", "Problem", "Range", "Tensor"]
         problem = _PROBLEM.format(
             calls=count(len(self.calls), "call"),
             function=self.first.function,
             torch="import torch\n\n" * ("torch." in used),
             names=", ".join(
-                kind for kind in kinds if kind not in ("Integers", "Range") or f"{kind}(" in used
+                kind for kind in kinds if kind not in ("Integers", "Offsets", "Range") or f"{kind}(" in used
             ),
             name=name,
             **{key: _rows(rows) for key, rows in (("dims", dims), ("inputs", inputs), ("outputs", outputs))},
@@ -148,6 +168,8 @@ class _Drafter:
         values = f"Range({_outwards(low, math.floor)}, {_outwards(high, math.ceil)})"
         if "float" not in seen[0].dtype:
             values = f"Integers({int(low)}, {self._bound(name) or int(high)})"
+            ends = tuple(array.high for array in seen if array.may_be_offsets)
+            values = next((f'Offsets("{dim}")' for dim, sizes in self.dims.items() if sizes == ends), values)
         layout = ", contiguous=True" * all(array.is_contiguous for array in seen)
         return f'"{name}": Tensor("{" ".join(self.axes[name])}", {values}{_dtype(seen[0])}{layout})'
 

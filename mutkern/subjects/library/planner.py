@@ -109,6 +109,7 @@ class LibraryPlanner(Planner):
             missed[mutant].cause = cause
         for schedule in SCHEDULES:
             results = self._sanitized(results, schedule, judge)
+        results = [classify.by_arguments(result, self._baseline.unpassed_arguments) for result in results]
         return functools.reduce(search_further, self._problems, results)
 
     def _judge(self, runs: dict[Mutant, Run]) -> CallJudge:
@@ -155,6 +156,7 @@ class LibraryPlanner(Planner):
             skipped=baseline.skipped,
             failing_elsewhere=baseline.failing,
             calls=len(self._maker.roundings),
+            unpassed_arguments=baseline.unpassed_arguments or UNSET,
             needs=f"sm_{capability}" if capability != self._capability else UNSET,
         )
         return {"tests": tests, "unreached_kernels": unreached, "autotune": baseline.trial.tuning}

@@ -27,6 +27,7 @@ class Array(Struct, frozen=True):
     high: float = 0.0
     is_contiguous: bool = True
     is_cupy: bool = False
+    may_be_offsets: bool = False  # it is a sorted vector of integers that starts with 0
 
 
 class Constant(Struct, frozen=True):
@@ -55,7 +56,7 @@ class Signature(Event, frozen=True, eq=False):
 
 
 def record_signatures(baseline: Baseline) -> list[Signature]:
-    trial = replace(baseline.trial, recording=_Signatures(covers_inputs=True))
+    trial = replace(baseline.trial, recording=_Signatures(covers_inputs=True, launchers=baseline.launchers))
     events = baseline.run("Recording calls", trial, [test.name for test in baseline.tests])
     return events.of(Signature, sorted(events.by_scope(Signature)))
 
@@ -83,7 +84,9 @@ class _Signatures(PrecisionRecording):
 def _describe(call: RecordedCall, name: str, value: Any) -> Array | Constant:
     if call.coverage and (reach := call.coverage.tensors.get(name)):
         x, ends = call.inputs[name], (reach.low or 0.0, reach.high or 0.0)
-        return Array(tuple(x.shape), str(x.dtype), *ends, not reach.strided, is_cupy(value))
+        is_vector = x.dtype in (torch.int32, torch.int64) and x.dim() == 1 and len(x) > 1
+        is_sorted = is_vector and bool(x[0] == 0) and bool((x.diff() >= 0).all())
+        return Array(tuple(x.shape), str(x.dtype), *ends, not reach.strided, is_cupy(value), is_sorted)
     if isinstance(value, torch.autograd.function.FunctionCtx):
         return Constant("context", is_context=True)
     try:
