@@ -36,6 +36,15 @@ FAULTS = (Status.DETECTED, Status.MISSED)
 CONTROLS = (Status.ACCEPTED, Status.FALSE_KILL)
 
 
+class GapReason(StrEnum):
+    """Why some code has no mutant."""
+
+    UNPARSED = "unparsed"
+    NO_RULE = "no-rule"
+    MACRO = "macro"
+    HOST_CODE = "host-code"
+
+
 class Reason(StrEnum):
     """Why a variant is outside the rates. Reports store it as `reason_code`, beside a sentence for people."""
 

@@ -11,7 +11,7 @@ from mutkern.api.library import Tests, checker_for
 from mutkern.api.request import Request
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, require_writable
-from mutkern.report.schema import to_json
+from mutkern.report.schema import Gap, to_json
 
 if TYPE_CHECKING:
     from mutkern.audit.subject import Subject
@@ -31,10 +31,28 @@ def list_mutants(
     rules: Paths = (),
 ) -> list[Json]:
     """Lists every mutant and control of a corpus, or of a library's files `mutate`, without compiling any."""
+    return _listed(_subject(corpus, mutate, rules, precision), family, rule)
+
+
+def list_with_gaps(
+    family: Iterable[str],
+    rule: Iterable[str],
+    rules: Paths,
+    corpus: Corpus | None = None,
+    mutate: Paths = (),
+    precision: str | None = None,
+) -> tuple[list[Json], list[Gap]]:
+    """What `mutkern list` shows: the result of `list_mutants`, and the code that has no mutant."""
+    from mutkern.report.entries import describe_regions
+
+    subject = _subject(corpus, mutate, rules, precision)
+    return _listed(subject, family, rule), describe_regions(subject.gaps(subject.programs), subject.root)
+
+
+def _listed(subject: Subject, family: str | Iterable[str], rule: str | Iterable[str]) -> list[Json]:
     from mutkern.report.entries import describe_mutant
     from mutkern.selection import select
 
-    subject = _subject(corpus, mutate, rules, precision)
     chosen = select(subject.mutants, subject.rules, as_list(family), as_list(rule), None, 0)
     return [to_json(describe_mutant(mutant, subject.root)) for mutant in chosen]
 

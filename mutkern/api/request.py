@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from mutkern import cache
 from mutkern.api.common import own_version, require_positive
-from mutkern.audit.resume_log import CODE, ResumeLog
+from mutkern.audit.resume_log import CODE, RULES, ResumeLog
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
 from mutkern.report import earlier
@@ -101,7 +101,7 @@ class Request:
     def log(
         self, checker: object, hashes: Json, environment: Environment
     ) -> contextlib.AbstractContextManager[ResumeLog]:
-        identity = {"the checker": checker, "the corpus": hashes["corpus"], "a rule": hashes["rules"]}
+        identity = {"the checker": checker, "the corpus": hashes["corpus"], RULES: hashes["rules"]}
         identity |= {f"--{name}": value for name, value in self.settings.items()}
         identity |= {"the device": [environment.hardware, environment.architecture]}
         identity |= {**environment.versions, CODE: hashes["mutkern"]}

@@ -130,6 +130,7 @@ class Session:
             assumptions=list(subject.assumptions),
             originals=list(entries.describe_originals(audit.originals, root)),
             coverage=describe_coverage(audit.originals),
+            gaps=entries.describe_regions(subject.gaps(o.program for o in audit.originals), root) or UNSET,
             sources=entries.describe_sources((original.program for original in audit.originals), root),
             **audit.planner.describe(),
         )

@@ -18,6 +18,8 @@ from mutkern.files import cannot_write, file_digest
 FILE = "verdicts.jsonl"
 FORMAT = 2
 CODE = "mutkern's code"  # in the identity. Format 1 has only the version number
+# In the identity too. Rules have been added since format 1, whose keys are ids, which name their own edits.
+RULES = "a rule"
 _HEAD, _USES = "head", "uses "
 
 
@@ -111,7 +113,7 @@ class ResumeLog:
         if not isinstance(head := self._earlier.get(_HEAD), dict):
             raise MutkernError(f"cannot resume: the first line of {path} is damaged. {again}")
         if head.get("format") == 1:  # its verdicts are copied to a new file as they are used
-            head = head | {key: self._head[key] for key in ("format", CODE)}
+            head = head | {key: self._head[key] for key in ("format", CODE, RULES)}
             self._is_old = True
             if head != self._head:  # those of a library, which had another judge
                 logging.getLogger("mutkern").warning(f"{path} has an older format. The audit starts again.")

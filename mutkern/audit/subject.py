@@ -15,6 +15,7 @@ from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.model import Reason, Status, status_of
+from mutkern.mutate.gaps import Region, find_gaps
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import Rule
 from mutkern.witness.state import Classification
@@ -117,6 +118,7 @@ class Subject(abc.ABC):
     name: str  # for messages
     rules: dict[str, Rule]
     mutants: list[Mutant]
+    programs: Sequence[Program] = ()  # the originals that they were made from
     assumptions: Sequence[str] = ()  # that were made to import it
     settings: dict[str, Any]  # for the report
     words: list[str]  # that name it on the command line
@@ -148,6 +150,10 @@ class Subject(abc.ABC):
         return {
             file for original in {mutant.original for mutant in self.mutants} for file in original.library
         }
+
+    def gaps(self, programs: Iterable[Program]) -> list[Region]:
+        """The code of these originals that has no mutant under any rule."""
+        return find_gaps(programs, self.mutants)
 
     def stored_witnesses(self, mutant: Mutant) -> list[dict[str, Any]]:
         return []

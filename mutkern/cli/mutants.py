@@ -9,7 +9,9 @@ import click
 import mutkern
 from mutkern.cli import library_options, option
 from mutkern.command import Command
+from mutkern.installation import explaining_old_packages
 from mutkern.report import text
+from mutkern.report.gaps import describe_gaps
 
 _library = option.stacked(library_options.mutate, library_options.precision)
 _subject = option.stacked(functools.partial(option.corpus, required=False), _library, option.rules)
@@ -28,8 +30,12 @@ def _take_subject(options: dict[str, Any]) -> Path:
 def list_(as_json: bool, **options: Any) -> None:
     """List the mutants and controls of a corpus, or of a library's files."""
     folder = _take_subject(options)
-    mutants = mutkern.list_mutants(**options)
+    with explaining_old_packages():
+        from mutkern.api.mutants import list_with_gaps
+    mutants, gaps = list_with_gaps(**options)
     option.echo(mutants, as_json, lambda: text.listing(mutants, folder))
+    for sentence in describe_gaps(gaps):
+        click.echo(sentence, err=True)
 
 
 @click.command()

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
+from collections.abc import Iterator
 
 import tree_sitter
 import tree_sitter_cuda
 
+from mutkern.mutate.cuda_macros import Macro, without_macros
 from mutkern.mutate.cuda_types import Types
 from mutkern.mutate.tree import ATOMIC, Node, ParseError, indent_at, require_shallow
 
@@ -25,6 +28,7 @@ _PRECEDENCE = {
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _FACTS_OF_KIND = {"identifier": {"name"}, "number_literal": {"literal"}}
+_FUNCTION = "function_definition"
 _LOOPS = ("for_statement", "while_statement", "do_statement")
 _NEVER_MUTATED = (
     "static_assert_declaration",
@@ -39,18 +43,57 @@ def _parser() -> tree_sitter.Parser:
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
 
 
-class CudaSource:
-    """A parsed CUDA file. `tree.ParsedFile` describes its methods."""
+def _parse(text: str) -> tree_sitter.Node:
+    require_shallow(root := _parser().parse(text.encode()).root_node, lambda node: node.children)
+    return root
 
-    def __init__(self, text: str) -> None:
+
+def _errors(raw: tree_sitter.Node) -> Iterator[tree_sitter.Node]:
+    """The outermost nodes that the parser could not read, or had to make up."""
+    if raw.is_error or raw.is_missing:
+        yield raw
+    elif raw.has_error:
+        for child in raw.children:
+            yield from _errors(child)
+
+
+def _damage(root: tree_sitter.Node) -> int:
+    return sum(1 + error.end_point.row - error.start_point.row for error in _errors(root))
+
+
+class CudaSource:
+    """A parsed CUDA file. `tree.ParsedFile` describes its methods.
+
+    With `hide_macros`, a file that does not parse as it is written is parsed without its macros.
+    """
+
+    def __init__(self, text: str, hide_macros: bool = False) -> None:
         self.text = text
         self.comments: list[tuple[int, int]] = []
+        raw, parsed, macros = _parse(text), text, list[Macro]()
+        if hide_macros and raw.has_error:
+            texts, macros = without_macros(text)
+            raw, parsed = min(((_parse(other), other) for other in texts), key=lambda pair: _damage(pair[0]))
         # tree-sitter counts bytes.
-        starts = itertools.accumulate((len(character.encode()) for character in text), initial=0)
+        starts = itertools.accumulate((len(character.encode()) for character in parsed), initial=0)
         self._characters = {offset: i for i, offset in enumerate(starts)}
-        require_shallow(raw := _parser().parse(text.encode()).root_node, lambda node: node.children)
         self.root = self._convert(raw)
+        self.unparsed = [self._span(error) for error in _errors(raw)]
+        self._restore(macros, parsed)
         self._types = Types(self.root)
+
+    def _restore(self, macros: list[Macro], parsed: str) -> None:
+        """Puts the words that hidden macros stand for back into the signatures of their functions."""
+        bodies = [n for n in self.root.walk() if n.role == "body" and n.parent and n.parent.kind == _FUNCTION]
+        bodies.sort(key=lambda body: body.start)
+        for macro in macros:
+            following = bodies[bisect.bisect(bodies, macro.start, key=lambda body: body.start) :]
+            if not following or (function := following[0].parent) is None:
+                continue
+            if not parsed[macro.end : function.start].strip():
+                function.start = min(function.start, macro.start)
+                words = [Node("macro", macro.start, macro.end, word, parent=function) for word in macro.words]
+                function.children[:0] = words
 
     def _span(self, raw: tree_sitter.Node) -> tuple[int, int]:
         return self._characters[raw.start_byte], self._characters[raw.end_byte]
@@ -88,7 +131,7 @@ class CudaSource:
             directive = outer.parent is not None and outer.parent.kind.startswith("preproc")
             if outer.kind in _NEVER_MUTATED or (directive and outer.role == "condition"):
                 return None
-            if outer.kind == "function_definition":
+            if outer.kind == _FUNCTION:
                 # Host code never reaches the device, so an edit there could only be equivalent.
                 # But a macro, or a qualifier such as constexpr, may also make it a device function.
                 is_plain = [child.role for child in outer.children] == ["type", "declarator", "body"]
@@ -122,7 +165,7 @@ class CudaSource:
         return facts
 
     def function_of(self, node: Node) -> str:
-        function = node.enclosing("function_definition")
+        function = node.enclosing(_FUNCTION)
         declarator = function.child("declarator") if function else None
         nodes = declarator.walk() if declarator else ()
         return next((n.token or "" for n in nodes if n.kind == "identifier"), "")

@@ -23,7 +23,10 @@ _HOST_HEADERS = re.compile(
     r"|<(?!cooperative_groups|c(math|float|stdint|limits|stddef|stdio|assert)>)\w+>|<(stdlib|string)\.h>"
 )
 
-_parse = functools.lru_cache(maxsize=8)(CudaSource)
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> CudaSource:
+    return CudaSource(text, hide_macros=True)
 
 
 def has_host_code(text: str) -> bool:
@@ -39,6 +42,11 @@ def device_bodies(source: CudaSource) -> list[Node]:
         if (words := signature_words(node)) & {"__global__", "__device__"}
         and not words & {"__host__", "constexpr", "auto"}
     ]
+
+
+def editable_bodies(source: CudaSource) -> set[Node] | None:
+    """The host code of an extension is built once, so only these bodies may change. None is no limit."""
+    return set(device_bodies(source)) if has_host_code(source.text) else None
 
 
 def host_part(text: str) -> str:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,7 +21,7 @@ from mutkern.corpus.problem import Implementation, Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MachineError, MutkernError
 from mutkern.mutate.cuda import CudaSource
-from mutkern.mutate.cuda_parts import device_bodies, has_host_code
+from mutkern.mutate.cuda_parts import editable_bodies
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
@@ -138,7 +138,7 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
         return [
             Mutant(**item | {"original": original, "edit": tuple(item["edit"])}) for item in json.loads(data)
         ]
-    with _higher_recursion_limit():
+    with higher_recursion_limit():
         mutants = _apply(problem, original, context, rules)
     names = [field.name for field in fields(Mutant) if field.name != "original"]
     with contextlib.suppress(MachineError):  # mutants can be listed even if the cache is not writable
@@ -160,7 +160,7 @@ def _engine_version() -> str:
 
 
 @contextlib.contextmanager
-def _higher_recursion_limit() -> Iterator[None]:
+def higher_recursion_limit() -> Iterator[None]:
     usual = sys.getrecursionlimit()
     sys.setrecursionlimit(usual + _FRAMES_PER_LEVEL * MAX_NESTING)
     try:
@@ -172,56 +172,74 @@ def _higher_recursion_limit() -> Iterator[None]:
 def _apply(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
     files = [file for file, _ in original.sources]
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
+    reserves: set[str] = set()
     for file, text in original.sources:
         try:
-            parts = [(source, SkipComments(source), whole) for source, whole in _parts(file, text)]
+            parts = [(part, SkipComments(part.source)) for part in _parts(file, text)]
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
-        repeats = collections.Counter[object]()
-        for (source, skips, whole), rule in itertools.product(parts, rules):
+        repeats, made = collections.Counter[object](), set[tuple[str, Edit]]()
+        for ((source, whole, is_second), skips), rule in itertools.product(parts, rules):
             for language, site, site_key in _keyed_sites(rule, source, context):
+                edit = narrowest_edit(text, edited := whole(site.text))
+                if (rule.name, edit) in made:
+                    continue
+                made.add((rule.name, edit))
                 repeats[rule.name, site_key] += 1
                 occurrence = (site_key, repeats[rule.name, site_key])
                 name = f"{rule.name}-{cache.digest(problem, original.name, file, rule.name, occurrence)[:10]}"
-                line, diff = _diff(file, text, edited := whole(site.text))
+                line, diff = _diff(file, text, edited)
                 starts = (narrowest_edit(source.text, site.text)[0], site.node.start)
                 silenced = skips.reason(rule.name, [line_at(source.text, start) for start in starts])
                 place = {"problem": problem, "file": file, "line": line, "language": language}
-                change = {"diff": diff, "original": original, "edit": narrowest_edit(text, edited)}
+                change = {"diff": diff, "original": original, "edit": edit}
                 function = source.function_of(site.node)
                 mutant = _mutant(rule, id=name, **place, **change, silenced=silenced, function=function)
                 groups[rule.name, site.tuned].append(mutant)
+                reserves.update([name] * is_second)
     if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(
             f"{original.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
             f"in {', '.join(files)}"
         )
-    mutants = [m for (_, tuned), group in groups.items() for m in _choose_controls(group, bool(tuned))]
+    mutants = [
+        m for (_, tuned), group in groups.items() for m in _choose_controls(group, bool(tuned), reserves)
+    ]
     return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.rule, m.diff))
 
 
-def _parts(file: str, text: str) -> Iterator[tuple[ParsedFile, Callable[[str], str]]]:
+class _Part(NamedTuple):
+    source: ParsedFile
+    whole: Callable[[str], str]  # turns its edited text into the text of the whole file
+    is_second: bool = False  # it is the same code as an earlier part, parsed in another way
+
+
+def _parts(file: str, text: str) -> Iterator[_Part]:
     """Yields a parsed file and any CUDA strings in it.
 
-    Each comes with a function that turns its edited text into the text of the whole file.
+    CUDA with parse errors is parsed again without its macros. That only adds mutants: ids come from the
+    syntax tree, so those of the first parse must not depend on which macros are recognised.
     """
-    if not file.endswith(".py"):
-        yield CudaSource(text), str
-        return
-    yield (python := PythonSource(text)), str
-    for string in embedded_cuda(python):
-        yield CudaSource(string.code), string.with_code
+    cuda: list[tuple[str, Callable[[str], str]]] = [(text, str)]
+    if file.endswith(".py"):
+        yield _Part(python := PythonSource(text), str)
+        cuda = [(string.code, string.with_code) for string in embedded_cuda(python)]
+    yield from (parts := [_Part(CudaSource(code), whole) for code, whole in cuda])
+    for source, whole, _ in parts:
+        if source.root.broken:
+            yield _Part(CudaSource(source.text, hide_macros=True), whole, is_second=True)
 
 
-def _choose_controls(group: list[Mutant], tuned: bool) -> list[Mutant]:
+def _choose_controls(group: list[Mutant], tuned: bool, reserves: set[str]) -> list[Mutant]:
     """Keeps a few of one benign rule's variants, and all of another rule's.
 
     The choice does not depend on their order in the file. Only some controls help to measure the noise, so
-    that the others can test the judge.
+    that the others can test the judge. The ids in `reserves` are chosen last.
     """
     if not group[0].benign:
         return group
-    chosen = group if tuned else sorted(group, key=lambda control: control.id)[:_MAX_CONTROLS_PER_RULE]
+    ranked = sorted(group, key=lambda control: (control.id in reserves, control.id))
+    chosen = group if tuned else ranked[:_MAX_CONTROLS_PER_RULE]
     calibrating = chosen[::2] if tuned else chosen[:1]
     return [replace(control, calibrates=control.calibrates and control in calibrating) for control in chosen]
 
@@ -233,11 +251,10 @@ def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[t
     an id changes only when its own statement does. Sites with equal keys are numbered in order.
     """
     seen = {source.text}
-    # The host code of an extension is built once, so only the bodies of device functions may change.
-    bodies = device_bodies(source) if isinstance(source, CudaSource) and has_host_code(source.text) else None
+    bodies = editable_bodies(source) if isinstance(source, CudaSource) else None
     for form in rule.forms:
         for site in form.sites(source, context):
-            if site.text in seen or (bodies is not None and not set(bodies) & set(site.node.path_to_root())):
+            if site.text in seen or (bodies is not None and bodies.isdisjoint(site.node.path_to_root())):
                 continue
             seen.add(site.text)
             statement = next(filter(source.is_statement, site.node.path_to_root()), site.node)

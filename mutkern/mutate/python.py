@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from mutkern.mutate.launches import Launches
 from mutkern.mutate.python_types import Types, assignment
 from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at, require_shallow
 
@@ -83,7 +84,7 @@ class PythonSource:
         self.comments = sorted(self._span(raw) for raw in self._positions if isinstance(raw, cst.Comment))
         self._statements: set[Node] = set()
         (self.root,) = self._convert(wrapper.module, "")
-        self._types = Types(self.root)
+        self._types, self._launches = Types(self.root), Launches(self.root)
 
     def _span(self, raw: cst.CSTNode) -> tuple[int, int]:
         start, end = self._positions[raw].start, self._positions[raw].end
@@ -138,6 +139,8 @@ class PythonSource:
         facts = {self._types.of(node), *_FACTS_OF_KIND.get(node.kind, ()), *self._types.roles(node)}
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
+        if self._launches.takes_options(node):
+            facts.add("launch")
         for inner, outer in itertools.pairwise(node.path_to_root()):
             if inner.role in ("target", "targets") and (inner is node or inner.kind == "Tuple"):
                 facts.add("target")

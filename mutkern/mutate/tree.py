@@ -30,6 +30,7 @@ FACTS = {
     "loop-header": "part of a for loop's header",
     "loop": "inside a loop's body",
     "declaration": "part of a declared array's size",
+    "launch": "the launch of a Triton function, and not of a kernel that was kept compiled",
 }
 
 

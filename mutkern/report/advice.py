@@ -6,6 +6,7 @@ from tabulate import tabulate
 
 from mutkern.model import FAULTS, UNBOUNDED, Status
 from mutkern.report import scores
+from mutkern.report.gaps import describe_gaps
 from mutkern.report.schema import Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table
 from mutkern.words import count, listed, rate
@@ -151,4 +152,4 @@ def warnings(report: Report) -> list[str]:
         names = [f"{argument.name} to {argument.function}" for argument in unpassed]
         more = f", nor {len(names) - _MOST_ROWS} more in report.json" * (len(names) > _MOST_ROWS)
         lines.append(f"no test passes {', '.join(names[:_MOST_ROWS])}{more}. Only the defaults are tested.")
-    return [f"WARNING: {line}" for line in lines]
+    return [*(f"WARNING: {line}" for line in lines), *describe_gaps(report.gaps or [], most=8)]

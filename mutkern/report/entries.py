@@ -20,6 +20,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target
 from mutkern.model import UNPROVED, Status
+from mutkern.mutate.gaps import Region
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import schema
 from mutkern.report.odds import odds
@@ -106,6 +107,11 @@ def describe_originals(originals: Iterable[Original], root: Path) -> Iterator[sc
                 inputs_vary=len(inputs) > 1,
                 error=runs[0].error,
             )
+
+
+def describe_regions(regions: Iterable[Region], root: Path) -> list[schema.Gap]:
+    fields = (dict(vars(region)) for region in regions)
+    return [schema.Gap(file=os.path.relpath(own.pop("path"), root), **own) for own in fields]
 
 
 def describe_sources(originals: Iterable[Program], root: Path) -> dict[str, str]:

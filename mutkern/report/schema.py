@@ -13,7 +13,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from mutkern.files import Json
-from mutkern.model import Aspect, Cause, Reason, Rejection, Status, Symptom
+from mutkern.model import Aspect, Cause, GapReason, Reason, Rejection, Status, Symptom
 
 SCHEMA = 1
 ALL = "all"  # stands for all families together, wherever a family is named
@@ -254,6 +254,16 @@ class UnreachedKernel(Struct, kw_only=True):
     name: str
 
 
+class Gap(Struct, kw_only=True):
+    """A function or macro without a mutant, or a region that could not be parsed."""
+
+    file: str
+    line: Count
+    last_line: Count
+    name: str
+    reason: GapReason
+
+
 class Shard(Struct, kw_only=True):
     """What a merge needs to know about one shard."""
 
@@ -339,6 +349,7 @@ class Head(Run, kw_only=True):
 
     originals: list[Original]
     coverage: list[Coverage]
+    gaps: list[Gap] | UnsetType = UNSET
     # Only a library's report has these three.
     tests: Tests | UnsetType = UNSET
     unreached_kernels: list[UnreachedKernel] | UnsetType = UNSET

@@ -37,6 +37,7 @@ class CorpusSubject(Subject):
         self._catalogue = catalogue = Catalogue.load(corpus, rules, pool=pool)
         self.root, self.rules, self.mutants = catalogue.root, catalogue.rules, catalogue.mutants
         self.name, self.settings = str(self.root), {"corpus": self.root.name}
+        self.programs = [original for loaded, _ in catalogue.problems for original in loaded.originals]
         self.assumptions = catalogue.assumptions
         self.words = as_options(corpus if isinstance(corpus, Imported) else Imported(corpus), shown)
 

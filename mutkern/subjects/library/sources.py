@@ -45,7 +45,7 @@ def mutants_of(program: Program, rules: Sequence[Rule], precision: Precision | N
     policy = Context(frozenset((precision.arithmetic, "approximate", *["tf32"] * precision.tf32)), {})
     for name, text in program.sources:
         made = mutate(Path(name).stem, Program(program.folder, ((name, text),)), policy, rules)
-        spared = _lines_of_autotune(text) | _lines_of_tests(text) if name.endswith(".py") else set()
+        spared = _lines_of_autotune(text) | lines_of_tests(text) if name.endswith(".py") else set()
         mutants += [mutant for mutant in made if mutant.line not in spared]
     return mutants
 
@@ -96,7 +96,7 @@ def _span(node: ast.stmt | ast.expr) -> range:
     return range(first, (node.end_lineno or first) + 1)
 
 
-def _lines_of_tests(text: str) -> set[int]:
+def lines_of_tests(text: str) -> set[int]:
     """A file may hold its own tests. A test that fails on an edit of itself has detected nothing."""
     nodes = (node for node in _parse(text).body if isinstance(node, ast.FunctionDef | ast.ClassDef))
     tests = (

@@ -1,6 +1,6 @@
 """A library as the subject. It declares no legal inputs, so those of its tests stand in for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mutkern import cache
@@ -8,15 +8,17 @@ from mutkern.audit.checker import Trial
 from mutkern.audit.subject import Result, Subject
 from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
+from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.files import Json, PathLike
+from mutkern.mutate.gaps import Region
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule_files import load_rules
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue
 from mutkern.subjects.library.planner import LibraryPlanner
 from mutkern.subjects.library.precision import precision_named
-from mutkern.subjects.library.sources import mutants_of, read_sources
+from mutkern.subjects.library.sources import lines_of_tests, mutants_of, read_sources
 from mutkern.witness.state import Classification, ProblemState, skipped
 from mutkern.workers.pool import Pool
 
@@ -35,6 +37,7 @@ class LibrarySubject(Subject):
         self._precision = precision_named(precision) if precision else None
         self.root, self.rules = self.program.folder, {rule.name: rule for rule in load_rules(rule_folders)}
         self.mutants = mutants_of(self.program, list(self.rules.values()), self._precision)
+        self.programs = [self.program]
         names = [name for name, _ in self.program.sources]
         self.name, paths = ", ".join(names), tuple(self.root / name for name in names)
         self._problems = [] if corpus is None else Catalogue.load(corpus, rule_folders, paths).problems
@@ -58,6 +61,10 @@ class LibrarySubject(Subject):
 
     def classify(self, mutants: Sequence[Mutant], elsewhere: Sequence[Mutant]) -> list[Classification]:
         return [skipped(mutant, self._target) or Classification(mutant) for mutant in mutants]
+
+    def gaps(self, programs: Iterable[Program]) -> list[Region]:
+        tests = {self.root / f: lines_of_tests(text) for f, text in self.program.sources if f.endswith(".py")}
+        return [gap for gap in super().gaps(self.programs) if gap.line not in tests.get(gap.path, ())]
 
     def changed(
         self, changes: Changes, chosen: list[Mutant], global_files: set[Path]
