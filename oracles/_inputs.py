@@ -24,11 +24,13 @@ class Distribution:
 
     def draw(self, problem: Problem, sizes: dict[str, int]) -> list[torch.Tensor]:
         """Samples contiguous legal inputs from torch's global generator."""
-        return [self._one(name, spec, sizes) for name, spec in problem.inputs.items()]
+        return [spec.structured(self._one(name, spec, sizes)) for name, spec in problem.inputs.items()]
 
     def _one(self, name: str, spec: Tensor, sizes: dict[str, int]) -> torch.Tensor:
         legal, shape = spec.values, spec.sizes(sizes) or (1,)
         assert legal is not None
+        if 0 in shape:
+            return torch.zeros(shape, dtype=spec.dtype)
         if spec.dtype.is_floating_point:
             special = self.special(name, spec, shape)
             values = (self.sample(shape) if special is None else special).double()

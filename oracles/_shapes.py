@@ -3,6 +3,8 @@
 import math
 
 from mutkern import Problem
+from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.relations import legalised
 from mutkern.corpus.sizes import names_in
 
 Sizes = dict[str, int]
@@ -22,7 +24,7 @@ def odd_sizes(problem: Problem) -> Sizes:
 def workloads(problem: Problem) -> list[Sizes]:
     """Sizes as in model serving. Widths stay round, and batches and lengths are odd, round or minimal."""
     base, odd, free = round_sizes(problem), odd_sizes(problem), variable_dims(problem)
-    least = {name: problem.dims[name].low for name in free}
+    least = {name: problem.dims[name].nearest(1) for name in free}
     batches = {name: size for name, size in least.items() if not problem.dims[name].tile}
     changes = ({name: odd[name] for name in free}, {} if batches == least else batches, least)
     found = [nearest_legal(problem, base | change) for change in changes]
@@ -50,4 +52,9 @@ def nearest_legal(problem: Problem, wanted: Sizes) -> Sizes:
     for name in sorted(dims, key=lambda name: dims[name].tile is not None):
         if math.prod(sizes.values()) > problem.max_work:
             sizes[name] = min(sizes[name], dims[name].nearest(dims[name].tile or 2))
-    return sizes
+    return related(problem, sizes)
+
+
+def related(problem: Problem, sizes: Sizes) -> Sizes:
+    """The nearest sizes that the problem's `where` allows."""
+    return sizes | dict(legalised(problem, Recipe(tuple(sizes.items()))).dims)

@@ -6,11 +6,24 @@ from typing import Any
 import torch
 
 from mutkern import Problem, Tensor
+from mutkern.testing import each_form
+from mutkern.witness.measure import wrongly_non_finite
+from mutkern.witness.reference import is_answer
 
 Kernel = Callable[..., Any]
 Agrees = Callable[[torch.Tensor, torch.Tensor], bool]
 
 _MAX_DRAWS = 20
+
+
+def in_each_form(check: Callable[[Kernel, Problem], None]) -> Callable[[Kernel, Problem], None]:
+    """A protocol's task fixes its dtypes and arguments, so each form of a problem is a task of its own."""
+
+    def check_all(kernel: Kernel, problem: Problem) -> None:
+        for task in each_form(kernel, problem):
+            check(*task)
+
+    return check_all
 
 
 class NoAnswer(Exception):
@@ -49,7 +62,8 @@ class Trial:
         rounded = []
         for spec, y in zip(self.problem.outputs.values(), results, strict=True):
             rounded.append((y.round() if spec.quantised else y).to(spec.dtype))
-            if not (y.isfinite().all() and rounded[-1].double().isfinite().all()):
+            overflows = (y.isfinite() & ~rounded[-1].double().isfinite()).any()
+            if overflows or not is_answer(spec, y, self.inputs):
                 raise NoAnswer
         return rounded
 
@@ -58,7 +72,9 @@ class Trial:
         outputs, specs = as_tuple(result), self.problem.outputs
         require(len(outputs) == len(specs), f"it must return {', '.join(specs)}")
         for (name, spec), output, expected in zip(specs.items(), outputs, self.expected, strict=True):
-            require(agrees(*self._comparable(spec, output, expected)), f"{name} differs from the reference")
+            pair = self._comparable(spec, output, expected)
+            is_empty = output.shape == expected.shape and not output.numel()
+            require(is_empty or agrees(*pair), f"{name} differs from the reference")
             if first_only:
                 return
 
@@ -72,6 +88,10 @@ class Trial:
                 raise AssertionError(str(error)) from None
             pair = [y.to(torch.float32, memory_format=torch.contiguous_format, copy=True) for y in scores]
             return [pair[0] if output.dtype == spec.dtype else pair[0].double(), pair[1]]
+        elif output.shape == expected.shape and not (finite := expected.double().isfinite()).all():
+            # Several protocols reject whatever is not finite, and so could not accept a correct kernel here.
+            same = ~finite & ~wrongly_non_finite(output, expected.double())
+            pair = [torch.where(same, torch.zeros_like(y), y) for y in pair]
         # torch has almost no arithmetic on 8-bit floats.
         return [y.float() if y.is_floating_point() and y.itemsize == 1 else y for y in pair]
 

@@ -10,6 +10,7 @@ from _shapes import odd_sizes, round_sizes
 from _trial import Kernel, as_tuple, clones, require
 
 from mutkern import Problem
+from mutkern.testing import each_form
 
 
 def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
@@ -21,6 +22,13 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
 
 
 def check(kernel: Kernel, problem: Problem, original: Kernel) -> None:
+    for (variant, form), (unchanged, _) in zip(
+        each_form(kernel, problem), each_form(original, problem), strict=True
+    ):
+        check_form(variant, form, unchanged)
+
+
+def check_form(kernel: Kernel, problem: Problem, original: Kernel) -> None:
     torch.manual_seed(0)
     for sizes in (round_sizes(problem), odd_sizes(problem)):
         inputs = NORMAL.draw(problem, sizes)

@@ -9,7 +9,7 @@ thousands and more, so the absolute tolerance of 1 forgives more here, where the
 
 import torch
 from _flashinfer import matches, run_workloads
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -18,5 +18,6 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return matches(candidate, reference, atol=1, rtol=0.3, share=0.9)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     run_workloads(kernel, problem, agrees)

@@ -10,7 +10,7 @@ import torch
 from _fla import within_limit
 from _inputs import NORMAL
 from _shapes import round_sizes
-from _trial import Kernel, Trial
+from _trial import Kernel, Trial, in_each_form
 
 from mutkern import Problem
 
@@ -27,6 +27,7 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return candidate.shape == reference.shape and within_limit(normalised(candidate), normalised(reference))
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     torch.manual_seed(0)
     for _ in range(TRIALS):

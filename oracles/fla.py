@@ -10,7 +10,7 @@ Every output has the limit of the forward pass, where upstream gives gradients 0
 
 import torch
 from _fla import run_cases, within_limit
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -20,5 +20,6 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return within_limit(candidate, reference)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     run_cases(kernel, problem, agrees)

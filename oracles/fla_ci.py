@@ -7,7 +7,7 @@ Departures: those of fla.py.
 
 import torch
 from _fla import errors, run_cases
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -17,5 +17,6 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return largest <= 0.3 or ratio < 0.01
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     run_cases(kernel, problem, agrees)

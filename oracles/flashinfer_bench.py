@@ -12,7 +12,7 @@ import functools
 
 import torch
 from _flashinfer import matches, run_workloads
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -21,6 +21,7 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor, moe: bool = False) 
     return matches(candidate, reference, atol=1e-2, rtol=1e-2, share=0.95 if moe else 1)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     moe = "moe" in problem.name.lower().replace("-", "_").split("_")
     run_workloads(kernel, problem, functools.partial(agrees, moe=moe))

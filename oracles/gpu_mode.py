@@ -14,7 +14,7 @@ import functools
 import torch
 from _inputs import NORMAL
 from _shapes import Sizes, nearest_legal, round_sizes
-from _trial import Kernel, NoAnswer, Trial, clones
+from _trial import Kernel, NoAnswer, Trial, clones, in_each_form
 
 from mutkern import Problem
 
@@ -41,6 +41,7 @@ def cases(problem: Problem) -> list[Sizes]:
     return [small, large, *beside, *[small] * RANKED_CALLS]
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     floats = [spec.dtype for spec in problem.outputs.values() if spec.dtype.is_floating_point]
     coarse = any(torch.finfo(dtype).eps > 1e-3 for dtype in floats)

@@ -8,7 +8,7 @@ compared one by one; the static check of the source text is left out.
 
 import torch
 from _kernelbench import allclose, at_precision, run_trials
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -17,5 +17,6 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor, narrow: bool = Fals
     return allclose(candidate, reference, 1e-2 if narrow or reference.itemsize == 2 else 1e-4)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     run_trials(kernel, problem, at_precision(agrees, problem))

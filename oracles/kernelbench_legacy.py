@@ -7,7 +7,7 @@ Departures: several outputs are compared one by one.
 
 import torch
 from _kernelbench import allclose, run_trials
-from _trial import Kernel
+from _trial import Kernel, in_each_form
 
 from mutkern import Problem
 
@@ -16,5 +16,6 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return allclose(candidate, reference, 1e-2)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     run_trials(kernel, problem, agrees)

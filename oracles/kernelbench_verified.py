@@ -11,7 +11,7 @@ import contextlib
 import torch
 from _inputs import Distribution
 from _kernelbench import allclose, at_precision, run_trial, run_trials
-from _trial import Kernel, NoAnswer
+from _trial import Kernel, NoAnswer, in_each_form
 
 from mutkern import Problem
 
@@ -26,6 +26,7 @@ def scaled(factor: float) -> Distribution:
     return Distribution(lambda shape: factor * torch.rand(shape), reach=max(1, factor))
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     compare = at_precision(agrees, problem)
     run_trials(kernel, problem, compare)

@@ -8,8 +8,8 @@ import math
 
 import torch
 from _inputs import NORMAL
-from _shapes import Sizes, round_sizes
-from _trial import Kernel, Trial
+from _shapes import Sizes, related, round_sizes
+from _trial import Kernel, Trial, in_each_form
 
 from mutkern import Problem
 
@@ -35,13 +35,14 @@ def many_rows(problem: Problem) -> Sizes:
 
     for name, dim in problem.dims.items():
         while rows(sizes) < ROWS:
-            grown = sizes | {name: dim.nearest(2 * sizes[name])}
-            if rows(grown) == rows(sizes) or math.prod(grown.values()) > 8 * problem.max_work:
+            grown = related(problem, sizes | {name: dim.nearest(2 * sizes[name])})
+            if rows(grown) <= rows(sizes) or math.prod(grown.values()) > 8 * problem.max_work:
                 break
             sizes = grown
     return sizes
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     torch.manual_seed(0)
     for _ in range(TRIALS):

@@ -16,7 +16,7 @@ from dataclasses import replace
 import torch
 from _inputs import NORMAL, Shape, clamped_fp8
 from _shapes import workloads
-from _trial import Kernel, Trial, as_tuple, require
+from _trial import Kernel, Trial, as_tuple, in_each_form, require
 
 from mutkern import Problem, Tensor
 
@@ -58,6 +58,7 @@ def by_name(name: str, spec: Tensor, shape: Shape) -> torch.Tensor | None:
     return None
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     values = replace(NORMAL, special=by_name, padding=True)
     torch.manual_seed(SEED)

@@ -12,9 +12,9 @@ from mutkern.testing import assert_accurate, guarded, hard_inputs
 
 
 def check(kernel: Callable[..., Any], problem: Problem) -> None:
-    watched = guarded(kernel)
+    watched = guarded(kernel, problem)
     for inputs in hard_inputs(problem):
         assert_accurate(problem, inputs, watched(*inputs))
     for seed, schedule in enumerate(("forward", "reverse", "shuffled"), 1):
         inputs = next(hard_inputs(problem, seed=seed))
-        assert_accurate(problem, inputs, guarded(with_schedule(kernel, schedule))(*inputs))
+        assert_accurate(problem, inputs, guarded(with_schedule(kernel, schedule), problem)(*inputs))

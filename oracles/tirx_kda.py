@@ -16,7 +16,7 @@ from collections.abc import Callable
 import torch
 from _shapes import Sizes, workloads
 from _tirx_inputs import HOLDOUT, ILL_CONDITIONED, STRESS, Raw, disturbed, holdout, is_kda, legal, standard
-from _trial import Kernel, NanFilled, NoAnswer, Trial, as_tuple, clones
+from _trial import Kernel, NanFilled, NoAnswer, Trial, as_tuple, clones, in_each_form
 
 from mutkern import Problem
 
@@ -72,6 +72,7 @@ class Case:
             x.copy_(values)
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     def poisoned(*inputs: torch.Tensor) -> object:
         with NanFilled():

@@ -8,7 +8,7 @@ Departures: torch prescribes no inputs. 8-bit floats are compared as float32, so
 import torch
 from _inputs import NORMAL
 from _shapes import round_sizes
-from _trial import Kernel, Trial
+from _trial import Kernel, Trial, in_each_form
 
 from mutkern import Problem
 
@@ -21,6 +21,7 @@ def agrees(candidate: torch.Tensor, reference: torch.Tensor) -> bool:
     return True
 
 
+@in_each_form
 def check(kernel: Kernel, problem: Problem) -> None:
     torch.manual_seed(0)
     trial = Trial.drawn(problem, lambda: NORMAL.draw(problem, round_sizes(problem)))

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from mutkern.audit.events import view_of
+from mutkern.corpus.choices import label_of
+from mutkern.corpus.forms import Form, form_of_call
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.sizes import evaluate, names_in
 from mutkern.device.arguments import is_cupy, storage_bytes
@@ -71,8 +73,20 @@ def exact_digest(tensors: Collection[torch.Tensor]) -> str:
     return hasher.hexdigest()
 
 
+def form_of(problem: Problem, arguments: Mapping[str, Any]) -> Form:
+    """Returns the form of the problem that a call has. Raises TypeError if there is none."""
+    if not problem.choices:
+        return problem.form()
+    given = {name: arguments[name] for name in problem.inputs if arguments.get(name) is not None}
+    dtypes = {
+        name: problem.inputs[name].dtype if isinstance(x, numbers.Real) else to_tensor(name, x).dtype
+        for name, x in given.items()
+    }
+    return form_of_call(problem, dtypes, {name: label_of(arguments[name]) for name in problem.arguments})
+
+
 def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
-    """Returns views of the checker's own memory. Raises TypeError unless they fit the problem's signature.
+    """Returns views of the checker's own memory. Raises TypeError unless they fit `problem`, which is a form.
 
     Sizes and values outside the legal domain are let through: what happens then is part of the audit.
     """
@@ -82,7 +96,7 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
         is_number = isinstance(value, numbers.Real) and not spec.axes
         tensor = torch.tensor(value, dtype=spec.dtype) if is_number else to_tensor(name, value)
         if tensor.dtype != spec.dtype:
-            raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}")
+            raise TypeError(f"{name} must be {spec.dtype}, not {tensor.dtype}. Declare others with dtypes=")
         for axis, size in zip(spec.axes, tensor.shape, strict=False):
             sizes.setdefault(axis, size)
         tensors.append(tensor)
@@ -121,7 +135,7 @@ def like(arguments: Collection[Any], result: Any) -> Any:
     """Converts each tensor in `result` to the kind of array that the checker passed first."""
     if isinstance(result, tuple | list):
         return tuple(like(arguments, item) for item in result)
-    model = next((value for value in arguments if not isinstance(value, numbers.Real)), result)
+    model = next((x for x in arguments if isinstance(x, torch.Tensor | np.ndarray) or is_cupy(x)), result)
     if not isinstance(result, torch.Tensor) or isinstance(model, torch.Tensor):
         return result
     if is_cupy(model):

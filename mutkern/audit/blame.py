@@ -30,6 +30,8 @@ class Corruption:
 
     def apply(self, output: torch.Tensor, wrong: torch.Tensor) -> None:
         """Changes the output in place. `wrong` has a flag for each of its elements."""
+        if not output.numel():
+            return
         where = wrong.any().expand(len(wrong)) if self.whole else wrong
         if self.spread is not None:
             steps = torch.arange(number := int(wrong.sum()), dtype=torch.float64, device=wrong.device)

@@ -19,6 +19,7 @@ class Reach:
     strided: bool = False
     outside: str = ""  # the first way in which it left the legal domain
     start: str = ""  # a digest of its first elements, which shows whether the inputs vary with the seed
+    special: tuple[str, ...] = ()  # the legal infinities, NaN or padding index that it held
 
     @classmethod
     def of(cls, tensor: torch.Tensor, values: torch.Tensor) -> Reach:
@@ -33,7 +34,8 @@ class Reach:
         ends = [end for end in (self.low, self.high, other.low, other.high) if end is not None]
         low, high = min(ends, default=None), max(ends, default=None)
         start = cache.digest(self.start, other.start)[:12]
-        return Reach(low, high, self.strided or other.strided, self.outside or other.outside, start)
+        special = tuple(sorted({*self.special, *other.special}))
+        return Reach(low, high, self.strided or other.strided, self.outside or other.outside, start, special)
 
 
 @dataclass(eq=False)
@@ -42,8 +44,13 @@ class Coverage:
 
     sizes: dict[str, set[int]] = field(default_factory=dict)
     tensors: dict[str, Reach] = field(default_factory=dict)
+    choices: dict[str, set[str]] = field(default_factory=dict)  # the labels of the options taken
+    outside: str = ""  # the first sizes that the problem's `where` did not allow
 
     def merge(self, other: Coverage) -> None:
+        self.outside = self.outside or other.outside
+        for name, labels in other.choices.items():
+            self.choices.setdefault(name, set()).update(labels)
         for name, sizes in other.sizes.items():
             self.sizes.setdefault(name, set()).update(sizes)
         for name, reach in other.tensors.items():

@@ -58,7 +58,9 @@ class Recording:
         """The tensors among a call's arguments, by label. A call for which this is None is not recorded."""
         return dict(arrays.tensors_in(arguments, ""))
 
-    def coverage_of(self, inputs: Mapping[str, torch.Tensor]) -> Coverage | None:
+    def coverage_of(
+        self, inputs: Mapping[str, torch.Tensor], arguments: Mapping[str, Any]
+    ) -> Coverage | None:
         sizes = {f"{name}.shape[{i}]": {n} for name, x in inputs.items() for i, n in enumerate(x.shape)}
         return Coverage(sizes, {name: Reach.of(x, arrays.sample(x)) for name, x in inputs.items()})
 
@@ -104,7 +106,7 @@ class Recorder:
         with _undisturbed():
             if (inputs := recording.inputs_of(arguments)) is None:
                 return None
-            coverage = recording.coverage_of(inputs) if recording.covers_inputs else None
+            coverage = recording.coverage_of(inputs, arguments) if recording.covers_inputs else None
             return RecordedCall(arguments, inputs, recording.snapshot(inputs), coverage, frame)
 
     def reach(self, call: RecordedCall, function: str, frame: FrameType | None) -> None:
@@ -113,7 +115,7 @@ class Recorder:
         if self._recording and call.coverage and frame and frame is not call.frame:
             with _undisturbed():
                 if inputs := self._recording.inputs_of(frame.f_locals):
-                    call.coverage = self._recording.coverage_of(inputs)
+                    call.coverage = self._recording.coverage_of(inputs, frame.f_locals)
 
     def launch(self, arguments: Sequence[Any]) -> Callable[[str], None]:
         """Begins a launch within a recorded call. Returns a function that ends it, given the PTX."""

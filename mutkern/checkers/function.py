@@ -29,22 +29,25 @@ from mutkern.audit.events import (
 from mutkern.audit.recorder import Recorder, Recording
 from mutkern.checkers.isolation import isolated
 from mutkern.checkers.used_files import UsedFiles, unwatched
+from mutkern.corpus.choices import Choices
+from mutkern.corpus.forms import Form, Returned
 from mutkern.corpus.loader import local_modules
 from mutkern.corpus.modules import execute
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
-from mutkern.device.runner import Runner, as_tuple
+from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
 from mutkern.files import bundled, bundled_checkers, read_text
 from mutkern.model import Rejection
 from mutkern.private_api import without_torch_modes
 from mutkern.report.privacy import shown
 
-_Run = Callable[[list[torch.Tensor], RunOptions], tuple[Any, Trace]]
+_Run = Callable[[list[torch.Tensor], RunOptions, Form], tuple[Any, Trace]]
 _MOST_REMEMBERED_BYTES = 2**23
+_NONE = inspect.Parameter.empty
 # The original's answers, by input. A checker passes the same inputs in every experiment.
-_answers: dict[tuple[Program, str], tuple[torch.Tensor, ...]] = {}
+_answers: dict[tuple[Program, Choices, str], tuple[tuple[torch.Tensor, ...], Returned]] = {}
 
 
 class FunctionChecker(Checker):
@@ -88,11 +91,11 @@ class FunctionChecker(Checker):
         unchanged = runner.original or runner
         # They are loaded now, or they would be handed the checker's modules where the names are the same.
         runner.load()
-        unchanged.load()
+        signature = _signature(problem, unchanged.load())
         run = _remembering(unchanged) if trial.answers_as_original else runner
-        kernel = _Kernel(problem, run, trial.seed, trial.recording, events)
+        kernel = _Kernel(problem, signature, run, trial.seed, trial.recording, events)
         # On a GPU no two launches have the same timing, so atomic sums must not agree to the bit here either.
-        original = _Kernel(problem, unchanged, trial.seed + 2**31, None, Events())
+        original = _Kernel(problem, signature, unchanged, trial.seed + 2**31, None, Events())
         start, used = time.monotonic(), UsedFiles(self.path.parent)
         raised: BaseException | None = None
         with events.following_forks(), isolated(self.path, trial.seed), used.watching():
@@ -127,25 +130,31 @@ class _Kernel:
     """Makes the function that the checker is handed. It notes errors, which the checker may swallow."""
 
     def __init__(
-        self, problem: Problem, run: _Run, seed: int, recording: Recording | None, events: Events
+        self,
+        problem: Problem,
+        signature: inspect.Signature,
+        run: _Run,
+        seed: int,
+        recording: Recording | None,
+        events: Events,
     ) -> None:
         self.calls = 0
         self.failures: list[BaseException] = []
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in problem.inputs])
         lock, recorder = threading.Lock(), Recorder(recording, events)
 
         def call(schedule: str, args: Any, kwargs: Any) -> Any:
             with lock, unwatched():
                 self.calls += 1
                 events.add(VariantCalled())
-                arguments = signature.bind(*args, **kwargs).arguments
-                inputs = arrays.to_tensors(problem, arguments)
+                (bound := signature.bind(*args, **kwargs)).apply_defaults()
+                form = arrays.form_of(problem, arguments := bound.arguments)
+                inputs = arrays.to_tensors(form, arguments)
+                named = dict(zip([*problem.inputs, *problem.arguments], form.in_full(inputs), strict=True))
                 try:
-                    with recorder.recording(dict(zip(problem.inputs, inputs, strict=True))) as recorded:
+                    with recorder.recording(named) as recorded:
                         # Each call has another skew between warps, as each launch on a GPU does.
                         run_options = RunOptions(schedule=schedule, seed=seed + self.calls)
-                        recorded.result, recorded.trace = run(inputs, run_options)
+                        recorded.result, recorded.trace = run(inputs, run_options, form)
                 except BaseException as error:
                     self.failures.append(error)
                     if cannot_judge(error):  # a forked child has no other way to say so
@@ -166,18 +175,36 @@ class _Kernel:
         self.function = with_schedule("ordinary")
 
 
+def _signature(problem: Problem, original: Callable[..., Any]) -> inspect.Signature:
+    """Returns the declared parameters, with the defaults that the original's `kernel` has for them.
+
+    Arguments come after the inputs, unless the original takes the same names in another order.
+    """
+    names, kind = [*problem.inputs, *problem.arguments], inspect.Parameter.POSITIONAL_OR_KEYWORD
+    own = inspect.signature(original).parameters
+    if problem.arguments and own.keys() >= set(names):
+        names = [name for name in own if name in names]
+    defaults = {name: None for name, spec in problem.inputs.items() if spec.optional or spec.when}
+    defaults |= {name: own[name].default for name in names if name in own and own[name].default is not _NONE}
+    # One with a default may come before one without. Python forbids that, but `bind` handles it.
+    parameters = [inspect.Parameter(name, kind, default=defaults.get(name, _NONE)) for name in names]
+    return inspect.Signature(parameters, __validate_parameters__=False)
+
+
 def _remembering(original: Runner) -> _Run:
-    def run(inputs: list[torch.Tensor], run_options: RunOptions) -> tuple[Any, Trace]:
+    def run(inputs: list[torch.Tensor], run_options: RunOptions, form: Form) -> tuple[Any, Trace]:
         with without_torch_modes():
-            key = (original.program, arrays.exact_digest(inputs))
+            key = (original.program, form.chosen, arrays.exact_digest(inputs))
         if key not in _answers:
-            if sum(y.nbytes for answer in _answers.values() for y in answer) > _MOST_REMEMBERED_BYTES:
+            if sum(y.nbytes for answer, _ in _answers.values() for y in answer) > _MOST_REMEMBERED_BYTES:
                 _answers.clear()
-            outputs = as_tuple(original(inputs, run_options)[0])
-            _answers[key] = tuple(y.cpu().clone(memory_format=torch.contiguous_format) for y in outputs)
+            result, _ = original(inputs, run_options, form)
+            outputs = form.outputs_of(inputs, result)
+            copies = tuple(y.cpu().clone(memory_format=torch.contiguous_format) for y in outputs)
+            _answers[key] = copies, form.returned_by(inputs, result)
         with without_torch_modes():
-            outputs = tuple(y.to(inputs[0].device, copy=True) for y in _answers[key])
-        return outputs if len(outputs) > 1 else outputs[0], Trace()
+            copies, returned = _answers[key]
+            return form.answer(inputs, [y.to(inputs[0].device, copy=True) for y in copies], returned), Trace()
 
     return run
 

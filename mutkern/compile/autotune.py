@@ -1,6 +1,7 @@
 """Stops `triton.autotune` from timing configurations, so that a variant runs with its original's choice."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from triton.runtime.errors import OutOfResources
 
 from mutkern import monkeypatches
 from mutkern.patching import patched
+
+_tuned = weakref.WeakKeyDictionary[Any, set[str]]()  # the keys for which each autotuner has had its trial run
 
 # The chosen configuration, by kernel and then by the arguments that it was tuned for.
 Choices = Mapping[str, Mapping[str, str]]
@@ -19,11 +22,15 @@ def frozen(
     choices: Choices | None = None,
     on_choice: Callable[[str, str, str], None] = lambda kernel, key, config: None,
     is_timed: Callable[[Any], bool] = lambda tuner: False,
+    with_trial_run: bool = False,
 ) -> Iterator[None]:
     """A context in which an autotuned kernel uses its configuration from `choices`.
 
     A kernel that is not listed uses its first configuration that compiles and fits, unless `is_timed` says to
     tune it as usual. `on_choice` is told each choice.
+
+    Tuning runs a kernel on the caller's tensors, which harms any that it accumulates into or updates unless
+    they are reset. `with_trial_run` keeps that effect: the first call for each key launches twice.
     """
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +46,9 @@ def frozen(
             # A variant's launch code may pass sizes that the original never did.
             wanted = [known[key]] if key in known else known.values()
             chosen = [config for config in configs if str(config) in wanted][:1]
+            if with_trial_run and len(configs) > 1 and key not in _tuned.setdefault(tuner, set()):
+                _tuned[tuner].add(key)
+                _trial_run(tuner, chosen or configs, args, kwargs)
             result = _run_first_that_fits(tuner, chosen or configs, args, kwargs)
         on_choice(kernel, key, str(tuner.best_config))
         return result
@@ -49,6 +59,15 @@ def frozen(
 
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     return type(tuner).run(tuner, *args, **kwargs)
+
+
+def _trial_run(tuner: Any, configs: list[Any], args: Any, kwargs: Any) -> None:
+    """Launches once between the hooks that apply `reset_to_zero` and `restore_value`, as tuning does."""
+    named = dict(zip(tuner.arg_names, args, strict=False)) | kwargs | configs[0].all_kwargs()
+    tuner.pre_hook(named)
+    _run_first_that_fits(tuner, configs, args, kwargs)
+    tuner.post_hook(named, exception=None)
+    tuner.pre_hook(named, reset_only=True)
 
 
 def _run_first_that_fits(tuner: Any, configs: list[Any], args: Any, kwargs: Any) -> Any:

@@ -6,17 +6,21 @@ its own way, because their budgets differ: hundreds of inputs, a handful, and a 
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+from mutkern.corpus.choices import Choices
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.corpus.relations import legalised
 from mutkern.corpus.sizes import names_in
 
 WARP_SIZE = 32
 MAX_BLOCK_SIZE = 1024
 RESIDENT_BLOCKS = 128  # about as many as a GPU runs at once
 KINDS_IN_A_MIX = 11  # a suite's "mixed" pattern has this many kinds of values
+_USUAL_FORMS = 24
 
 
 class Size(NamedTuple):
@@ -62,7 +66,7 @@ def resized(problem: Problem, recipe: Recipe, size: Size, *names: str) -> Recipe
         dim = problem.dims[name]
         wanted = (size.tiled(dim.tile) if size.tiled else None) if dim.tile else size.untiled
         recipe = recipe if wanted is None else recipe.with_dims({name: dim.nearest(wanted)})
-    return recipe
+    return legalised(problem, recipe, *names)
 
 
 def filled(problem: Problem, recipe: Recipe, fill: TensorFill) -> Recipe:
@@ -106,18 +110,61 @@ def shrunk_to(problem: Problem, recipe: Recipe, max_work: int, *keep: str | None
     for name in sorted(dims, key=lambda name: (name in keep, dims[name].tile is not None)):
         while recipe.work > max_work:
             size = dict(recipe.dims)[name]
-            if (smaller := dims[name].nearest(size // 2)) == size:
+            if (smaller := dims[name].nearest(max(size // 2, 1))) >= size:
                 break
             recipe = recipe.with_dims({name: smaller})
-    return recipe
+    return legalised(problem, recipe, *keep)
 
 
 def grown_to(problem: Problem, recipe: Recipe, max_work: int, sizes: Mapping[str, int]) -> Recipe:
     """Applies these sizes one after the other, and skips any that would make the input too large."""
     for name, size in sizes.items():
-        if (larger := recipe.with_dims({name: problem.dims[name].nearest(size)})).work <= max_work:
+        larger = legalised(problem, recipe.with_dims({name: problem.dims[name].nearest(size)}), name)
+        if larger.work <= max_work:
             recipe = larger
     return recipe
+
+
+def usual_choices(problem: Problem) -> list[Choices]:
+    """Returns the defaults first. Where the combinations are too many, each option is still among these."""
+    singles = 1 + sum(len(options) - 1 for options in problem.choices.values())
+    every, rest = problem.combinations, problem.combinations[singles:][::-1]
+    return [*every[:singles], *rest[:: -(-len(rest) // max(_USUAL_FORMS - singles, 1)) or 1]]
+
+
+def with_choices(problem: Problem, recipe: Recipe, choices: Choices) -> Recipe:
+    return legalised(problem, replace(recipe, choices=choices))
+
+
+def empty(problem: Problem, recipe: Recipe) -> list[Recipe]:
+    """Returns an input for each dimension that may have a size of 0."""
+    names = [name for name, dim in problem.dims.items() if dim.low == 0]
+    return [legalised(problem, recipe.with_dims({name: 0}), name) for name in names]
+
+
+def non_finite(problem: Problem, recipe: Recipe) -> list[Recipe]:
+    """Returns inputs with each legal infinity or NaN: scattered, in whole slices and tiles, and everywhere.
+
+    Each is in one tensor at a time, and then at the same places in all that may hold it.
+    """
+    holders: dict[str, list[str]] = {}
+    for name, spec in problem.inputs.items():
+        for value in map(repr, spec.non_finite):
+            holders.setdefault(value, []).append(name)
+    found = []
+    for value, names in holders.items():
+        everywhere = TensorFill("negative-extreme", non_finite=value)
+        for name in names:
+            spec = problem.inputs[name]
+            tiles = dict.fromkeys(range(len(spec.axes)), 1) | tiled_axes(problem, spec)
+            fills = [TensorFill(), TensorFill("sparse", period=15), everywhere]
+            fills += [
+                TensorFill("gaps", axis=a, period=n) for a, tile in tiles.items() for n in sorted({1, tile})
+            ]
+            found += [recipe.with_fills({name: replace(fill, non_finite=value)}) for fill in fills]
+        for fill in (TensorFill(shared_draw=True, non_finite=value), everywhere):
+            found.append(recipe.with_fills(dict.fromkeys(names, fill)))
+    return list(dict.fromkeys(found))
 
 
 def tiled_axes(problem: Problem, spec: Tensor) -> dict[int, int]:

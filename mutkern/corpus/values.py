@@ -69,14 +69,17 @@ class Range:
     def __post_init__(self) -> None:
         bounds = (self.low, self.high)
         if not all(isinstance(b, int | float) and math.isfinite(b) for b in bounds) or self.low > self.high:
-            raise MutkernError(f"{self} needs finite numbers, with low <= high")
+            hint = ". Declare infinities with Tensor(..., non_finite=)" * (
+                math.inf in bounds or -math.inf in bounds
+            )
+            raise MutkernError(f"{self} needs finite numbers, with low <= high{hint}")
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
         values = between(float(self.low), float(self.high))(_tensor(amplitudes))
         if not dtype.is_floating_point:
             least, most = float(math.ceil(self.low)), float(math.floor(self.high))
-            return _rounded(values.round().clamp(least, most), dtype)
-        return _rounded(values.clamp(*representable(self.low, self.high, dtype)), dtype)
+            return rounded(values.round().clamp(least, most), dtype)
+        return rounded(values.clamp(*representable(self.low, self.high, dtype)), dtype)
 
 
 @functools.cache
@@ -87,12 +90,12 @@ def representable(low: float, high: float, dtype: torch.dtype) -> tuple[float, f
         legal = every[(every >= low) & (every <= high)]
         return float(legal.min()), float(legal.max())
     ends = torch.tensor([low, high], dtype=torch.float64)
-    rounded = ends.to(dtype)
-    outside = (rounded.double() - ends) * torch.tensor([-1, 1]) > 0
+    held = ends.to(dtype)
+    outside = (held.double() - ends) * torch.tensor([-1, 1]) > 0
     if outside.any():
         inwards = torch.tensor([math.inf, -math.inf], dtype=dtype)
-        rounded = torch.where(outside, rounded.nextafter(inwards), rounded)
-    return float(rounded[0]), float(rounded[1])
+        held = torch.where(outside, held.nextafter(inwards), held)
+    return float(held[0]), float(held[1])
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class UnitRows:
         rows = amplitudes.copy()
         rows[..., 0] = np.where(rows.any(axis=-1), rows[..., 0], 1.0)
         # Unlike sum, cumsum adds in the same order on every processor. NumPy's sqrt is correctly rounded.
-        return _rounded(_tensor(rows / np.sqrt(np.cumsum(rows * rows, axis=-1)[..., -1:])), dtype)
+        return rounded(_tensor(rows / np.sqrt(np.cumsum(rows * rows, axis=-1)[..., -1:])), dtype)
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class Integers:
         low, high = sizes.evaluate(self.low, dims), sizes.evaluate(self.high, dims)
         if high - low + 1 < (needed := amplitudes.shape[-1] if self.distinct else 1):
             raise MutkernError(f"{self} has fewer than {needed} values with {dict(dims)}")
-        return _rounded(integers(low, high, self.padding, self.distinct)(_tensor(amplitudes)), dtype)
+        return rounded(integers(low, high, self.padding, self.distinct)(_tensor(amplitudes)), dtype)
 
     def amplitudes(self, values: NDArray[np.int64], dims: Dims) -> Floats:
         """Returns amplitudes that `realise` would map to about these values."""
@@ -147,7 +150,7 @@ class Offsets:
         sizes.names_in(self.total)
 
     def realise(self, amplitudes: Floats, dtype: torch.dtype, dims: Dims) -> torch.Tensor:
-        return _rounded(offsets(sizes.evaluate(self.total, dims))(_tensor(amplitudes)), dtype)
+        return rounded(offsets(sizes.evaluate(self.total, dims))(_tensor(amplitudes)), dtype)
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,7 @@ class Custom:
             raise MutkernError(f"the function of a Custom(...) input fails: {error!r}") from None
         if not isinstance(made, torch.Tensor) or made.shape != amplitudes.shape:
             raise MutkernError("the function of a Custom(...) input must return a tensor of the same shape")
-        return made if made.dtype == dtype else _rounded(made.double(), dtype)
+        return made if made.dtype == dtype else rounded(made.double(), dtype)
 
 
 Values: TypeAlias = Range | UnitRows | Integers | Offsets | Custom
@@ -180,6 +183,6 @@ def _tensor(values: Floats) -> torch.Tensor:
     return torch.from_numpy(np.array(values))
 
 
-def _rounded(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def rounded(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     # Versions of torch differ on whether float64 goes to 16 bits in one step or two.
     return tensor.float().to(dtype) if dtype.is_floating_point and dtype.itemsize < 8 else tensor.to(dtype)

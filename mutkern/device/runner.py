@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,8 @@ import torch
 from mutkern import monkeypatches
 from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import Kernel
+from mutkern.corpus.calling import as_tuple as as_tuple
+from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES
 from mutkern.device import choose, open_device
@@ -80,11 +83,13 @@ def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., An
         rescheduled: Callable[..., Any] = method(schedule)
         return rescheduled
 
-    def run_with_schedule(*inputs: Any) -> Any:
-        on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
+    def run_with_schedule(*inputs: Any, **keywords: Any) -> Any:
+        on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in (*inputs, *keywords.values()))
         device = open_device(choose("cuda" if on_gpu else "cpu"))
-        return Runner(Program(Path(), ()), device, function=kernel)(inputs, RunOptions(schedule=schedule))[0]
+        runner = Runner(Program(Path(), ()), device, function=functools.partial(kernel, **keywords))
+        return runner(inputs, RunOptions(schedule=schedule))[0]
 
+    vars(run_with_schedule)["__wrapped__"] = kernel  # for its signature
     return run_with_schedule
 
 
@@ -122,36 +127,52 @@ class Runner:
         """A context for calls that belong together, such as the calls of one run of a checker."""
         yield
 
-    def __call__(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
-        """Calls the launch code, and returns its result and the device's trace."""
-        self._callers_stream = current_stream()
-        return self._call_within_limit(inputs, run_options)
+    def __call__(
+        self, inputs: Sequence[Any], run_options: RunOptions, form: Form | None = None
+    ) -> tuple[Any, Trace]:
+        """Calls the launch code, and returns its result and the device's trace.
 
-    def _call_within_limit(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
+        With a `form`, the inputs are that form's tensors, and it supplies the rest of the call.
+        """
+        self._callers_stream = current_stream()
+        return self._call_within_limit(inputs, run_options, form)
+
+    def _call_within_limit(
+        self, inputs: Sequence[Any], run_options: RunOptions, form: Form | None
+    ) -> tuple[Any, Trace]:
         if self.original is None:
-            return self._call(inputs, run_options)
+            return self._call(inputs, run_options, form)
+        with without_torch_modes():
+            pairs = zip(form.inputs, inputs, strict=True) if form else ()
+            saved = [(x, x.clone()) for name, x in pairs if form and name in form.updated]
+
+        def restored() -> Sequence[Any]:
+            for x, values in saved:
+                x.copy_(values)
+            return inputs
+
         try:
-            return self._call(inputs, replace(run_options, step_limit=MIN_STEP_LIMIT))
+            return self._call(inputs, replace(run_options, step_limit=MIN_STEP_LIMIT), form)
         except StepLimitReached:
             # Few calls get here, so the original's steps are counted only now.
-            limit = step_limit(self.original(inputs, RunOptions())[1].steps)
+            limit = step_limit(self.original(restored(), RunOptions(), form)[1].steps)
             if limit == MIN_STEP_LIMIT:
                 raise
-        return self._call(inputs, replace(run_options, step_limit=limit))
+        return self._call(restored(), replace(run_options, step_limit=limit), form)
 
-    def _call(self, inputs: Sequence[Any], run_options: RunOptions) -> tuple[Any, Trace]:
+    def _call(self, inputs: Sequence[Any], run_options: RunOptions, form: Form | None) -> tuple[Any, Trace]:
         try:
             with self.routing(run_options) as trace, self.busy_streams():
                 function = self.load()
                 with beneath_other_modes(FreshMemory(run_options.fill)):
-                    return function(*inputs), trace
+                    return form.call(function, inputs) if form else function(*inputs), trace
         except Exception as error:
             raise triton.compile_error(error) or error from None
 
     @contextlib.contextmanager
     def routing(self, run_options: RunOptions) -> Iterator[Trace]:
         """A context in which every kernel launch goes to this runner's device."""
-        with self.calling(run_options) as trace, self.routing_triton(), autotune.frozen():
+        with self.calling(run_options) as trace, self.routing_triton(), autotune.frozen(with_trial_run=True):
             yield trace
 
     @contextlib.contextmanager
@@ -214,10 +235,6 @@ class Runner:
                 yield
         finally:
             self._queued.clear()
-
-
-def as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def current_stream() -> int:

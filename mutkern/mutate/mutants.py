@@ -123,7 +123,8 @@ def _mutant(rule: Rule, **fields: Any) -> Mutant:
 
 def _context(problem: Problem, implementation: Implementation) -> Context:
     allowed = [name for name in ("approximate", "tf32") if getattr(problem.precision, name)]
-    if any(spec.dtype in (torch.float16, torch.bfloat16) for spec in problem.outputs.values()):
+    outputs = (problem.form(choices).outputs.values() for choices in problem.combinations)
+    if all(any(spec.dtype in (torch.float16, torch.bfloat16) for spec in specs) for specs in outputs):
         allowed.append("narrow-output")
     return Context(frozenset((problem.precision.arithmetic, *allowed)), implementation.tunable)
 

@@ -51,6 +51,9 @@ def coverage(report: Report) -> str:
     for entry in report.coverage:
         rows = [[name, sizes_reached(dim.reached), dim.legal] for name, dim in entry.dims.items()]
         rows += [[name, values_reached(x), legal_values(x)] for name, x in entry.tensors.items()]
+        rows += [
+            [name, ", ".join(x.reached), ", ".join(x.legal)] for name, x in (entry.choices or {}).items()
+        ]
         tables.append(tabulate(rows, [entry.problem, "reached", "legal"], disable_numparse=True))
     return "\n\n".join(tables)
 
@@ -61,6 +64,7 @@ def sizes_reached(sizes: list[int]) -> str:
 
 def values_reached(tensor: TensorCoverage) -> str:
     values = "{:.3g} to {:.3g}".format(*tensor.reached) if tensor.reached else "nothing finite"
+    values += "".join(f", {special}" for special in tensor.special or ())
     return f"{values}, {'strided' if tensor.strided else 'contiguous'}"
 
 
@@ -143,6 +147,9 @@ def warnings(report: Report) -> list[str]:
     for entry in report.coverage:
         illegal = [f"{name} {dim.outside}" for name, dim in entry.dims.items() if dim.outside]
         illegal += [f"{name} {tensor.outside}" for name, tensor in entry.tensors.items() if tensor.outside]
+        for name, choice in (entry.choices or {}).items():
+            illegal += [f"{name} is {label}" for label in choice.reached if label not in choice.legal][:1]
+        illegal += [f"`where` does not allow {entry.outside}"] * bool(entry.outside)
         if illegal:
             risk = f"where a correct kernel may fail: {listed(illegal)}"
             lines.append(f"the checker leaves the legal domain of {entry.problem}, {risk}.")

@@ -4,10 +4,13 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import UNSET
+
 from mutkern.audit.coverage import Coverage, Reach
 from mutkern.audit.subject import Original
 from mutkern.corpus.domain import Dim, Tensor
 from mutkern.corpus.problem import Problem
+from mutkern.corpus.recipe import NON_FINITE
 from mutkern.corpus.values import Integers, Offsets, Range, UnitRows
 from mutkern.report import schema
 
@@ -28,10 +31,16 @@ def describe_coverage(originals: Sequence[Original]) -> list[schema.Coverage]:
 def _entry(name: str, seen: Coverage, problem: Problem | None) -> schema.Coverage:
     dims = problem.dims if problem else dict.fromkeys(seen.sizes)
     tensors = problem.inputs if problem else dict.fromkeys(seen.tensors)
+    choices = {
+        n: schema.ChoiceCoverage(reached=sorted(seen.choices.get(n, ())), legal=list(options))
+        for n, options in (problem.choices if problem else {}).items()
+    }
     return schema.Coverage(
         problem=name,
         dims={n: _dim(dim, sorted(seen.sizes[n])) for n, dim in dims.items()},
-        tensors={n: _tensor(spec, seen.tensors[n]) for n, spec in tensors.items()},
+        tensors={n: _tensor(spec, seen.tensors.get(n, Reach())) for n, spec in tensors.items()},
+        choices=choices or UNSET,
+        outside=seen.outside or UNSET,
     )
 
 
@@ -57,7 +66,12 @@ def _tensor(spec: Tensor | None, reach: Reach) -> schema.TensorCoverage:
             legal = {"legal": "rows of length 1"}
         case _:
             legal = {"legal": "the problem's own" if spec else _UNDECLARED}
+    if spec is not None:
+        legal["legal"] += "".join(f", or {x}" for x in spec.non_finite) + ", structured" * bool(
+            spec.structure
+        )
     return schema.TensorCoverage(
+        special=[x for x in reach.special if x in NON_FINITE] or UNSET,
         reached=None if reach.low is None or reach.high is None else [reach.low, reach.high],
         strided=reach.strided,
         may_be_strided=spec is not None and bool(spec.axes) and not spec.contiguous,

@@ -1,6 +1,7 @@
 """Groups the misses of a report by their cause, and says what to do about each group."""
 
 import collections
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,14 @@ _FIXED = {
         "No call follows one of another shape, which hides {faults}.",
         "Check two shapes in one run.",
     ),
+    (Cause.HISTORY, Aspect.RECONFIGURED): (
+        "No call follows one with other arguments or dtypes, which hides {faults}.",
+        "Check every combination of them in one run.",
+    ),
+    (Cause.HISTORY, Aspect.CONTINUED): (
+        "Too few calls continue from the state that the last one left, which hides {faults}.",
+        "Make {calls} calls in a row on the same state tensors, and compare after each.",
+    ),
     (Cause.CHANCE, Aspect.NONE): (
         "Detecting {faults} depends on chance: the same kind of input shows each only in some runs.",
         "`--repeats N` measures how many runs that takes. Inputs made for the purpose, such as near-ties, "
@@ -107,6 +116,8 @@ _FURTHER_NEEDS = {
     Cause.SHAPE: "another size of",
     Cause.VALUES: "other values of",
     Cause.LAYOUT: "other strides of",
+    Cause.DTYPE: "another",
+    Cause.ARGUMENT: "another",
     Cause.MEMORY: "guarded and poisoned memory",
     Cause.SCHEDULE: "another schedule",
     Cause.HISTORY: "earlier calls",
@@ -196,6 +207,10 @@ def _inputs(key: _Key, details: Sequence[Explanation], head: Head) -> tuple[str,
         return _shape(key.subject, reached.dims[key.subject], needs)
     if key.cause is Cause.LAYOUT:
         return _layout(details, reached.tensors)
+    if key.aspect is Aspect.OPTION:
+        return _option(key.subject, (reached.choices or {})[key.subject].reached, needs)
+    if key.aspect in (Aspect.SPECIAL, Aspect.TOGETHER):
+        return _special(key.subject, key.aspect, needs)
     if key.aspect is Aspect.PATTERN:
         return _pattern(key.subject, needs)
     return _range(key.subject, key.aspect, reached.tensors[key.subject], needs)
@@ -224,6 +239,30 @@ def _layout(details: Sequence[Explanation], tensors: dict[str, TensorCoverage]) 
     verb = "was" if len(names) == 1 else "were"
     text = f"{listed(names)} {verb} {state}. {_need(len(details))} other strides."
     return text, f"Pass views with {listed(sorted({str(detail.needs) for detail in details}))} axes."
+
+
+def _option(name: str, reached: Sequence[str], needs: Sequence[Any]) -> tuple[str, str]:
+    """Describes misses that need another dtype or argument, or an optional input given or left out."""
+    wanted = sorted(set(needs))
+    if set(wanted) & set(reached):
+        text = f"{name} was {listed(wanted, 'or')} in too few kinds of call. {_need(len(needs))} more."
+    else:
+        was = f"was {'always' if len(reached) == 1 else 'only'} {listed(reached, 'or')}"
+        text = f"{name} {was}. {_need(len(needs))} it to be {listed(wanted, 'or')}."
+    return (
+        text,
+        f"Repeat each call with {listed([f'{name}={x}'.replace('=given', ' given') for x in wanted])}.",
+    )
+
+
+def _special(names: str, aspect: Aspect, needs: Sequence[Any]) -> tuple[str, str]:
+    """Describes misses that need an infinity, a NaN or a padding index, in one tensor or in several."""
+    kinds = sorted({re.sub(r"-?\d+", r"the padding index \g<0>", x).replace("nan", "NaN") for x in needs})
+    if aspect is Aspect.TOGETHER:
+        text = f"{names} never held {listed(kinds, 'or')} together. {_need(len(needs))} that."
+        return text, f"Add inputs in which {names} hold {listed(kinds)} at the same places."
+    text = f"{names} never held {listed(kinds, 'or')} where it matters. {_need(len(needs))} that."
+    return text, f"Add inputs in which some elements of {names}, and then all, are {listed(kinds)}."
 
 
 def _pattern(name: str, needs: Sequence[Any]) -> tuple[str, str]:

@@ -41,6 +41,7 @@ class Witness(Struct, kw_only=True):
     earlier_calls: Count | UnsetType = UNSET
     needs_gpu: str | UnsetType = UNSET
     poison: str | UnsetType = UNSET
+    choices: dict[str, str] | UnsetType = UNSET
 
 
 class Odds(Struct, kw_only=True):
@@ -89,6 +90,7 @@ class Entry(Variant, kw_only=True):
     severity: Number | None = None
     symptom: Symptom | None = None
     inputs_tried: Count = 0
+    inputs_discarded: Count | UnsetType = UNSET  # how many of those, if the search discarded any
     # Only controls have these two.
     held_out: bool | UnsetType = UNSET
     changes_bits: bool | UnsetType = UNSET
@@ -215,6 +217,14 @@ class TensorCoverage(Struct, kw_only=True):
     strided: bool
     may_be_strided: bool
     outside: str | None
+    special: list[str] | UnsetType = UNSET  # the legal infinities or NaN that it held
+
+
+class ChoiceCoverage(Struct, kw_only=True):
+    """The options that a checker took for an argument, a dtype or an optional input, and the legal ones."""
+
+    reached: list[str]
+    legal: list[str]
 
 
 class Coverage(Struct, kw_only=True):
@@ -223,6 +233,8 @@ class Coverage(Struct, kw_only=True):
     problem: str
     dims: dict[str, DimCoverage]
     tensors: dict[str, TensorCoverage]
+    choices: dict[str, ChoiceCoverage] | UnsetType = UNSET
+    outside: str | UnsetType = UNSET  # sizes that the problem's `where` does not allow
 
 
 class UnpassedArgument(Struct, kw_only=True):

@@ -111,6 +111,12 @@ def silenced_line(silenced: Silenced) -> str:
     return f"Silenced by comments, and in no rate: {silenced_variants(silenced)}."
 
 
+def discarded_line(entries: Sequence[Entry]) -> str:
+    tried, discarded = sum(e.inputs_tried for e in entries), sum(e.inputs_discarded or 0 for e in entries)
+    why = ", on which the reference has no answer or correct kernels are too far from it" * (discarded > 0)
+    return f"The searches tried {count(tried, 'input')}, and discarded {discarded}{why}."
+
+
 def witness_summary(result: Json, folder: Path) -> str:
     entries = convert(result["mutants"], list[Entry])
     held_out = [e for e in entries if e.held_out and e.status in (Status.CONTROL, Status.INVALID_CONTROL)]
@@ -119,7 +125,8 @@ def witness_summary(result: Json, folder: Path) -> str:
         f"Mutants: {tally([entry for entry in entries if not entry.benign])}.\n"
         f"Benign variants: {tally([entry for entry in entries if entry.benign])}.\n"
         f"Of {len(held_out)} controls held out of the noise estimate, "
-        f"{sum(control.status is Status.INVALID_CONTROL for control in held_out)} were judged wrong.",
+        f"{sum(control.status is Status.INVALID_CONTROL for control in held_out)} were judged wrong.\n"
+        + discarded_line(entries),
     ]
     titles = {Status.INVALID_CONTROL: "Judged wrong", Status.ERROR: "INCOMPLETE: could not judge"}
     for status, title in titles.items():
@@ -135,6 +142,8 @@ def sizes(dims: dict[str, int]) -> str:
 def recipe_lines(witness: Witness | Json) -> str:
     recipe = convert(witness, Witness)
     first = f"{sizes(recipe.dims)}, seed {recipe.seed}, {recipe.schedule} schedule"
+    if recipe.choices:
+        first += "".join(f", {name}={label}" for name, label in recipe.choices.items())
     if recipe.poison:
         first += f", {recipe.poison} values in unused memory"
     if recipe.earlier_calls:

@@ -1,13 +1,14 @@
 """The candidate inputs of a suite. Each is a recipe, which the checker draws with torch's generator."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from mutkern.corpus import edges
 from mutkern.corpus.edges import grown_to, moderate_work, ragged, resized, shrunk_to, wide
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.corpus.relations import legalised
 from mutkern.corpus.sizes import names_in
 from mutkern.suite.extremes import MIXED, reach
 
@@ -25,7 +26,15 @@ def from_domain(problem: Problem) -> list[Recipe]:
         first, second = (SCATTERED, "contiguous") if number % 2 else ("padded", SCATTERED)
         cases += [_laid_out(problem, shape, first), _laid_out(problem, _mixed(problem, shape), second)]
     cases += [_laid_out(problem, _mixed(problem, usual, name), SCATTERED) for name in problem.inputs]
-    return list(dict.fromkeys(cases))
+    cases += [*edges.empty(problem, usual), *edges.non_finite(problem, _laid_out(problem, usual, SCATTERED))]
+    for choices in edges.usual_choices(problem)[1:]:
+        cases += [replace(case, choices=choices) for case in (cases[0], _laid_out(problem, mixed, SCATTERED))]
+    return _legal(problem, cases)
+
+
+def _legal(problem: Problem, cases: Iterable[Recipe]) -> list[Recipe]:
+    moved = dict.fromkeys(legalised(problem, case) for case in cases)
+    return [case for case in moved if problem.form(case.choices).allows(dict(case.dims))]
 
 
 def from_witness(problem: Problem, witness: Recipe) -> list[Recipe]:
@@ -41,7 +50,7 @@ def from_witness(problem: Problem, witness: Recipe) -> list[Recipe]:
     widened = replace(case, dims=wide(problem).dims)
     if all(fill.layout == "contiguous" for _, fill in case.fills):
         widened = _laid_out(problem, widened, SCATTERED)
-    return list(dict.fromkeys([case, grown, widened]))
+    return _legal(problem, [case, grown, widened])
 
 
 def improvements(problem: Problem, chosen: Sequence[Recipe]) -> list[Recipe]:
@@ -56,14 +65,19 @@ def improvements(problem: Problem, chosen: Sequence[Recipe]) -> list[Recipe]:
         sized = [replace(case, dims=shape.dims) for shape in shapes]
         sized += [case.with_dims({n: size}) for shape in shapes for n, size in shape.dims]
         for group in (
-            [c for c in sized if c.work <= limit or replace(c, fills=(), seed=0) in shapes],
+            [
+                c
+                for c in sized
+                if c.work <= limit or replace(c, fills=(), seed=0, choices=shapes[0].choices) in shapes
+            ],
             [_laid_out(problem, case, layout) for layout in ("contiguous", SCATTERED)],
             [_with_values(problem, case, values) for values in _values(problem)],
         ):
-            gains = {c: reach(problem, [*others, c]) - reach(problem, chosen) for c in group}
+            gains = {c: reach(problem, [*others, c]) - reach(problem, chosen) for c in _legal(problem, group)}
             best = sorted((c for c in gains if gains[c] > 1e-9), key=lambda c: -gains[c])
             cases += best[:_MAX_CHANGES_OF_A_KIND]
-    return cases + [_with_values(problem, a, b) for a, b in itertools.permutations(chosen[:_MAX_COMBINED], 2)]
+    pairs = itertools.permutations(chosen[:_MAX_COMBINED], 2)
+    return cases + _legal(problem, (_with_values(problem, a, b) for a, b in pairs))
 
 
 def mixing(problem: Problem, name: str, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
@@ -122,9 +136,9 @@ def _values(problem: Problem) -> list[Recipe]:
 
 
 def _with_values(problem: Problem, case: Recipe, source: Recipe) -> Recipe:
-    """Returns the sizes and layouts of `case` with the values of `source`."""
+    """Returns the sizes, choices and layouts of `case` with the values of `source`."""
     fills = {name: replace(source.fill(name), layout=case.fill(name).layout) for name in problem.inputs}
-    return replace(source, dims=case.dims).with_fills(fills)
+    return replace(source, dims=case.dims, choices=case.choices).with_fills(fills)
 
 
 def _mixed(problem: Problem, shape: Recipe, *names: str) -> Recipe:

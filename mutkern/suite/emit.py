@@ -19,7 +19,7 @@ _TEMPLATE = Path(__file__).with_name("template.py")
 # The generated code may call these functions as well as those of the template.
 _SHARED = (*PATTERNS.values(), between, integers, offsets)
 _TYPE_ALIASES = {"Shape", "Function", "ValueMap"}
-_PLACEHOLDERS = {"reference", "signature", "CASES", "REFILLED"}
+_PLACEHOLDERS = {"reference", "signature", "CASES", "REFILLED", "UPDATES", "STRUCTURES"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def emit_checker(
     if schedules:
         last = "    check_case(kernel, CASES[REFILLED], [1, 0] * 4, device)\n"
         code = code.replace(last, f"{last}    check_schedules(kernel, device)\n")
-    call = f"kernel({', '.join(problem.inputs)}) -> {', '.join(problem.outputs)}"
+    call = f"kernel({', '.join([*problem.inputs, *problem.arguments])}) -> {', '.join(problem.outputs)}"
     return (
         f'"""Checks a kernel for {problem.name} against a float64 reference.\n\n{_wrapped(call, "    ")}\n\n'
         "Call `check(kernel)`, or run `KERNEL=package.module:function pytest checker.py`.\n"

@@ -15,7 +15,7 @@ Extreme = tuple[str, str]  # a dimension or tensor, or "" for the whole input, a
 
 def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
     """Returns an input's extremes with their weights. All tensors together weigh as two tiled dimensions."""
-    found: dict[Extreme, float] = {}
+    found: dict[Extreme, float] = dict.fromkeys(case.choices, 1.0)
     for name, size in case.dims:
         dim = problem.dims[name]
         found |= {(name, trait): 1.0 if dim.tile else 0.5 for trait in _of_size(dim, size)}
@@ -26,7 +26,7 @@ def extremes(problem: Problem, case: Recipe) -> dict[Extreme, float]:
     # Values and strides can show little where a row has very few elements.
     if any(size < min(4, problem.dims[name].tile or 0) for name, size in case.dims):
         return found
-    for name, spec in problem.inputs.items():
+    for name, spec in problem.form(case.choices).inputs.items():
         fill, traits = case.fill(name), _of_values(case.fill(name))
         if sum(size > 1 for size in spec.sizes(dict(case.dims))) >= min(2, len(spec.axes)):
             traits.append("contiguous" if fill.layout == "contiguous" else "strided")
@@ -50,8 +50,9 @@ def reach(problem: Problem, cases: Iterable[Recipe]) -> float:
 def _of_size(dim: Dim, size: int) -> list[str]:
     tile = dim.tile or 1
     tests = {
-        "least": size == dim.low,
-        "below a tile": size < tile,
+        "empty": size == 0,
+        "least": size == dim.nearest(1),
+        "below a tile": 0 < size < tile,
         "ragged": size % tile != 0 and size > tile,
         "several": size > tile,
         "many": size > 2 * tile,
@@ -69,5 +70,6 @@ def _of_values(fill: TensorFill) -> list[str]:
         "at an end": is_full and fill.pattern in (MIXED, "extreme", "negative-extreme", "bands", "gaps"),
         "zero": fill.pattern in (MIXED, "least", "sparse"),
         "tied": fill.pattern in (MIXED, "ties", "repeat", "signs"),
+        fill.non_finite: bool(fill.non_finite),
     }
     return [trait for trait, holds in tests.items() if holds]

@@ -175,7 +175,8 @@ class Fit:
 def one_call_can_show(fault: Classification) -> bool:
     """Tells whether a single ordinary call, on any device, can detect this fault."""
     assert fault.witness is not None
-    return not (fault.witness.history or fault.witness.needs_gpu or fault.mutant.needs == SECOND_STREAM)
+    has_history = fault.witness.last_call != fault.witness  # a suite has the reference make any state
+    return not (has_history or fault.witness.needs_gpu or fault.mutant.needs == SECOND_STREAM)
 
 
 def _rarest_first(faults: Sequence[Classification]) -> list[Classification]:

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from mutkern import cache
+from mutkern.corpus.forms import Form
 from mutkern.corpus.modules import execute, local_imports
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -22,6 +23,7 @@ from mutkern.suite.codegen import case_source
 from mutkern.suite.emit import emit_harness
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.measure import MEASURES, Errors, ratio_to
+from mutkern.witness.reference import is_answer
 from mutkern.witness.state import ProblemState
 from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Failure
@@ -87,7 +89,7 @@ def _measure_cells(
         if (data := cache.get("cells", key)) is not None:
             errors, *rest = json.loads(data)
             return Cell(tuple(errors), *rest)
-        cell = _run(_load(context, harness), runner, text, MEASURES * len(judge.problem.outputs))
+        cell = _run(_load(context, harness), runner, text, judge.problem.form(case.choices))
         cache.put("cells", key, json.dumps(cell).encode())
         return cell
 
@@ -107,20 +109,23 @@ def _load(context: ProblemContext, harness: str) -> ModuleType:
     return module
 
 
-def _run(module: ModuleType, runner: Runner, text: str, measures: int) -> Cell:
+def _run(module: ModuleType, runner: Runner, text: str, form: Form) -> Cell:
     case, steps = module.parse_case(text), []
 
-    def kernel(*inputs: Any) -> Any:
-        result, trace = runner(inputs, RunOptions(seed=1))
+    def kernel(*inputs: Any, **arguments: Any) -> Any:
+        result, trace = runner([x for x in inputs if x is not None], RunOptions(seed=1), form)
         steps.append(trace.cost)
         return result
 
     try:
-        checksum = sum(float(y.double().flatten()[::2].abs().sum()) for y in module.expected(case, 0))
+        expected, inputs = module.expected(case, 0), [*module.make_inputs(case, 0).values()]
+        for spec, y in zip(form.outputs.values(), expected, strict=True):
+            module.require(is_answer(spec, y, inputs), "the reference has no answer")
+        checksum = sum(float(y.double().nan_to_num(0, 0, 0).flatten()[::2].abs().sum()) for y in expected)
         with runner.session():
             errors = [error for _, found in module.measure(kernel, case, [0], "cpu") for error in found]
     except (Exception, KernelHang) as error:
         if cannot_judge(error):
             raise
-        return Cell((math.inf,) * measures)
+        return Cell((math.inf,) * MEASURES * len(form.outputs))
     return Cell(tuple(math.inf if math.isnan(error) else error for error in errors), sum(steps), checksum)

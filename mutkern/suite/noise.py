@@ -29,12 +29,15 @@ class CandidateNoise:
         self._originals, self._controls = originals, controls
         self._worst: dict[Recipe, Errors] = {}
         self._refined: set[Recipe] = set()
-        self._floor, self._tested = list[float](), list[bool]()
-        precision = self._problem.precision
-        for spec in self._problem.outputs.values():
-            least = 0.0 if is_exact(spec) else _MIN_ROUNDINGS * min(precision.epsilon, _FLOAT32_EPSILON)
-            self._floor += [max(floor, least) for floor in floors(spec, precision)]
-            self._tested += [True, True, is_tested_for_bias(spec, precision)]
+
+    def _floor(self, case: Recipe) -> Errors:
+        precision, specs = self._problem.precision, self._problem.form(case.choices).outputs.values()
+        least = _MIN_ROUNDINGS * min(precision.epsilon, _FLOAT32_EPSILON)
+        return tuple(max(x, 0.0 if is_exact(t) else least) for t in specs for x in floors(t, precision))
+
+    def _tested(self, case: Recipe) -> list[bool]:
+        precision, specs = self._problem.precision, self._problem.form(case.choices).outputs.values()
+        return [flag for spec in specs for flag in (True, True, is_tested_for_bias(spec, precision))]
 
     def estimate(self, cases: Iterable[Recipe]) -> None:
         """Measures the originals on inputs that are new."""
@@ -60,21 +63,21 @@ class CandidateNoise:
         self._matrix.fill("Measuring noise", wanted)
         for case, listed in runs.items():
             cells = (self._matrix.cells[program, near] for program in listed for near in listed[program])
-            self._worst[case] = worst_of([tuple(self._floor), *(cell.errors for cell in cells)])
+            self._worst[case] = worst_of([self._floor(case), *(cell.errors for cell in cells)])
 
     def is_usable(self, case: Recipe) -> bool:
         """Tells whether correct variants are close enough to the reference for this input to be a test."""
-        return max(itertools.compress(self._worst[case], self._tested)) <= MAX_NOISE
+        return max(itertools.compress(self._worst[case], self._tested(case))) <= MAX_NOISE
 
     def times(self, factor: float, case: Recipe) -> Errors:
         """Returns a multiple of the noise. It is huge, but finite, for an error that is not tested."""
-        pairs = zip(self._worst[case], self._tested, strict=True)
+        pairs = zip(self._worst[case], self._tested(case), strict=True)
         return tuple(factor * worst if tested else 1e300 for worst, tested in pairs)
 
     def limits(self, factor: float, case: Recipe) -> dict[str, list[float]]:
         """Returns each output's limits for a checker: rounded up to two digits, or 0 if it must be exact."""
-        limits: dict[str, list[float]] = {name: [] for name in self._problem.outputs}
-        for i, limit in itertools.compress(enumerate(self.times(factor, case)), self._tested):
+        limits: dict[str, list[float]] = {name: [] for name in self._problem.form(case.choices).outputs}
+        for i, limit in itertools.compress(enumerate(self.times(factor, case)), self._tested(case)):
             step = 10.0 ** (math.floor(math.log10(limit)) - 1)
             rounded = float(f"{math.ceil(limit / step) * step:.1e}") if limit > 1e-25 else 0
             limits[list(limits)[i // MEASURES]].append(rounded)

@@ -11,6 +11,7 @@ from mutkern.witness.state import Classification
 from mutkern.words import VALUES, count, listed
 
 _SIZES = {
+    "empty": "empty",
     "very long": "very long",
     "long": "long",
     "ragged": "past the edge of a tile",
@@ -25,13 +26,15 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Classification], is
     for name in problem.dims:
         if kind := next((kind for kind in _SIZES if (name, kind) in reached), None):
             traits[_SIZES[kind]].append(name)
-    for name in problem.inputs:
+    given = problem.form(case.choices).inputs
+    for name in given:
         if values := _values(case.fill(name)):
             traits[values].append(name)
-    if strided := [name for name in problem.inputs if _is_strided(problem, case, name)]:
+    if strided := [name for name in given if _is_strided(problem, case, name)]:
         traits["not contiguous"] = strided
     parts = [f"{_named(problem, names, i == 0)} {trait}" for i, (trait, names) in enumerate(traits.items())]
     said = "; ".join(parts) or "Whole tiles of uniform values"
+    said += "".join(f"; {name}={label}" for name, label in case.choices)
     if not caught:
         return f"{said}. Catches no further injected fault, but covers another shape or extreme."
     rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]
@@ -52,4 +55,4 @@ def _is_strided(problem: Problem, case: Recipe, name: str) -> bool:
 def _values(fill: TensorFill) -> str:
     kind = {MIXED: "with many kinds of value", "uniform": ""}.get(fill.pattern, VALUES.get(fill.pattern))
     size = "" if fill.scale > 0.5 else "small" if fill.scale > 2.0**-8 else "tiny"
-    return " and ".join(filter(None, (size, kind)))
+    return " and ".join(filter(None, (size, kind, fill.non_finite and f"in part {fill.non_finite}")))

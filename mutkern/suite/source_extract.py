@@ -10,6 +10,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import torch
+
 from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.errors import MutkernError
 from mutkern.files import read_text
@@ -73,6 +75,8 @@ class ProblemCode(Extract):
 
     def expression(self, function: Callable[..., Any], role: str) -> str:
         """Copies a function, and returns an expression for it. `role` names the function in an error."""
+        if getattr(torch, getattr(function, "__name__", ""), None) is function:
+            return f"torch.{function.__name__}"
         if isinstance(function, FunctionType) and (enclosed := _enclosed_numbers(function)) is not None:
             path, name = Path(function.__code__.co_filename), function.__name__
             if path.is_relative_to(self._folder):
@@ -87,6 +91,12 @@ class ProblemCode(Extract):
             f"{self._folder / PROBLEM_FILE}: to be copied into a checker, {role} must be a lambda, or a "
             "function defined at the top level of a file in this folder, and close over nothing but numbers"
         )
+
+    def add_class(self, kind: type) -> None:
+        """Copies a class that the problem defines or imports by name, or else imports it."""
+        self.add(self._folder / PROBLEM_FILE, [kind.__name__])
+        if kind.__name__ not in self.names:
+            self.imports.add((kind.__module__, kind.__name__))
 
     def text(self) -> str:
         """Returns the source of everything that has been copied, apart from the imports."""

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-
-import torch
+from typing import Any
 
 from mutkern.corpus import edges
 from mutkern.corpus.edges import filled, ragged, resized, scaled_down, slimmed
 from mutkern.corpus.layouts import LAYOUTS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import POISONS, Recipe, TensorFill
+from mutkern.corpus.recipe import CONTINUED, POISONS, Recipe, TensorFill
+from mutkern.corpus.relations import legalised
 from mutkern.testing.accuracy import reference_outputs
 from mutkern.witness.reference import widened
 
@@ -18,19 +18,31 @@ from mutkern.witness.reference import widened
 _FIRST_SEED, _SEEDS_APART = 2**20, 2**10
 
 
-def hard_inputs(problem: Problem, *, seed: int = 0) -> Iterator[list[torch.Tensor]]:
+def hard_inputs(problem: Problem, *, seed: int = 0) -> Iterator[list[Any]]:
     """Yields a few dozen legal inputs on the CPU, with unusual and extreme shapes, strides and values.
 
-    The first is an ordinary input of a ragged shape. Inputs on which the reference is not finite are skipped.
+    The first is an ordinary input of a ragged shape. Inputs on which the reference has no answer are skipped.
+    Each is a list of all that the kernel takes: the tensors, None for an absent one, and then the arguments.
     """
     first, slim = _FIRST_SEED + seed % 2**32 * _SEEDS_APART, slimmed(problem, ragged(problem))
     tile_edges = [resized(problem, slim, size) for size in (edges.OVER_A_TILE, edges.UNDER_A_TILE)]
     recipes = [*_shapes(problem, slim), *_layouts(problem), *_values(problem, slim), *tile_edges]
+    recipes += [*edges.empty(problem, ragged(problem)), *edges.non_finite(problem, ragged(problem))]
+    if problem.updated and problem.max_calls > 1:
+        recipes.append(replace(ragged(problem), history=CONTINUED, earlier_calls=problem.max_calls - 1))
+    if others := edges.usual_choices(problem)[1:]:
+        in_turn = zip(recipes, itertools.cycle(others))
+        recipes += [
+            edges.with_choices(problem, *pair) for pair in (*itertools.product(recipes[:2], others), *in_turn)
+        ]
+    legal = filter(
+        lambda recipe: recipe.is_legal(problem), (legalised(problem, recipe) for recipe in recipes)
+    )
     gaps = itertools.cycle(POISONS.values())
-    for number, recipe in enumerate(dict.fromkeys(recipes), first):
+    for number, recipe in enumerate(dict.fromkeys(legal), first):
         inputs = replace(recipe, seed=number).build(problem, gaps=next(gaps))
-        if reference_outputs(problem, widened(inputs)) is not None:
-            yield inputs
+        if reference_outputs(form := problem.form(recipe.choices), widened(inputs)) is not None:
+            yield inputs if form is problem else form.in_full(inputs)
 
 
 def _shapes(problem: Problem, slim: Recipe) -> Iterator[Recipe]:

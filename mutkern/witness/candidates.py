@@ -11,7 +11,8 @@ from mutkern.corpus.edges import aligned, filled, ragged, resized, scaled_down, 
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PARAMETERS, PATTERNS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import HISTORIES, POISONS, SCHEDULES, Recipe, TensorFill
+from mutkern.corpus.recipe import CONTINUED, HISTORIES, POISONS, RECONFIGURED, SCHEDULES, Recipe, TensorFill
+from mutkern.corpus.relations import legalised
 
 _MANY_CALLS = 20
 _TILE_EDGES = (edges.UNDER_A_TILE, edges.ONE_TILE, edges.OVER_A_TILE, edges.OVER_THREE_TILES)
@@ -35,7 +36,14 @@ def shared_pool(problem: Problem) -> list[Recipe]:
     recipes.append(resized(problem, first, edges.SMALLEST))
     for name, size in itertools.product(problem.dims, (edges.SMALLEST, *_TILE_EDGES, edges.LARGEST)):
         recipes.append(shrunk_to(problem, resized(problem, slim, size, name), problem.max_work, name))
+    recipes += [*edges.empty(problem, first), *edges.non_finite(problem, first)]
     recipes += [*_value_patterns(problem, slim), *_long_rows(problem, slim)]
+    recipes = list(dict.fromkeys(legalised(problem, recipe) for recipe in recipes))
+    if others := edges.usual_choices(problem)[1:]:
+        # Every form gets ordinary inputs early. Later the edge cases come again, with the forms in turn.
+        ordinary = [edges.with_choices(problem, base, c) for base in (first, whole_tiles) for c in others]
+        again = [edges.with_choices(problem, r, c) for r, c in zip(recipes, itertools.cycle(others))]
+        recipes = [first, *ordinary, *recipes, *again]
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
 
 
@@ -70,7 +78,7 @@ def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
     shapes = [
         shrunk_to(problem, short.with_dims({name: dim.high}), factor * problem.max_work, name)
         for name, dim in problem.dims.items()
-        if dim.high > _MAX_VARIED_TILES * (dim.tile or dim.low)
+        if dim.high > _MAX_VARIED_TILES * (dim.tile or dim.low or 1)
     ]
     # A sum of equal terms rounds the same way again and again, and so loses the most.
     return [*shapes, *(filled(problem, shape, TensorFill("extreme", scale=0.7654321)) for shape in shapes)]
@@ -78,7 +86,11 @@ def long_inputs(problem: Problem, factor: int) -> list[Recipe]:
 
 def sequences(problem: Problem) -> list[Recipe]:
     """Returns inputs that come after other calls, for a variant that may keep state between calls."""
-    histories = (*((history, 1) for history in HISTORIES), ("redrawn", _MANY_CALLS))
+    histories = [*((history, 1) for history in HISTORIES), ("redrawn", _MANY_CALLS)]
+    if others := len(problem.combinations) - 1:
+        histories.append((RECONFIGURED, min(others, _MANY_CALLS)))
+    if problem.updated and problem.max_calls > 1:
+        histories += [(CONTINUED, calls) for calls in sorted({1, problem.max_calls - 1})]
     return [replace(ragged(problem), history=history, earlier_calls=calls) for history, calls in histories]
 
 
@@ -87,9 +99,10 @@ def huge_stride_inputs(problem: Problem) -> list[Recipe]:
     # With three slices, the stride itself still fits in 32 bits.
     first = ragged(problem)
     first = first.with_dims({name: problem.dims[name].nearest(max(size, 3)) for name, size in first.dims})
+    first = legalised(problem, first)
     return [
         first.with_fills({name: TensorFill(axis=axis, layout=HUGE_STRIDE)})
-        for name, spec in problem.inputs.items()
+        for name, spec in problem.form().inputs.items()
         for axis, size in enumerate(spec.sizes(dict(first.dims)))
         if size > 1 and not spec.contiguous
     ]
@@ -100,6 +113,9 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
     rng = random.Random(seed)
     recipe = replace(recipe, seed=rng.randrange(2**16))
     changed = None
+    for name, options in problem.choices.items():
+        if rng.random() < 0.25:
+            recipe = recipe.with_choices({name: rng.choice(list(options))})
     if rng.random() < 0.25:  # some faults need several inputs at once to be at one end or another
         recipe = recipe.with_fills({name: rng.choice(_CORNERS) for name in problem.inputs})
     for _ in range(rng.choice((1, 1, 2, 3, 3 * len(problem.inputs)))):
@@ -113,7 +129,7 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
         else:
             name = rng.choice(list(problem.inputs))
             recipe = recipe.with_fills({name: _other_fill(problem, name, recipe, rng)})
-    most = {n: dim.nearest(_MAX_VARIED_TILES * (dim.tile or dim.low)) for n, dim in problem.dims.items()}
+    most = {n: dim.nearest(_MAX_VARIED_TILES * (dim.tile or dim.low or 1)) for n, dim in problem.dims.items()}
     recipe = recipe.with_dims({name: min(size, most[name]) for name, size in recipe.dims})
     return shrunk_to(problem, recipe, min(problem.max_work, max(ragged(problem).work // 2, 2**16)), changed)
 
@@ -126,7 +142,9 @@ def _other_size(dim: Dim, size: int, rng: random.Random) -> int:
 
 def _other_fill(problem: Problem, name: str, recipe: Recipe, rng: random.Random) -> TensorFill:
     spec, fill, aspect = problem.inputs[name], recipe.fill(name), rng.random()
-    sizes = spec.sizes(dict(recipe.dims)) or (1,)
+    sizes = tuple(max(size, 1) for size in spec.sizes(dict(recipe.dims))) or (1,)
+    if spec.non_finite and rng.random() < 0.3:
+        return replace(fill, non_finite=rng.choice(("", *map(repr, spec.non_finite))))
     if aspect < 0.3:
         scale = rng.choice(
             (1.0, fill.scale * 2, fill.scale * 0.75, 2.0 ** -rng.randint(1, rng.choice((6, 12, 24))))

@@ -110,7 +110,13 @@ class MutantClassifier:
 
     def _budget_of(self, mutant: Mutant) -> Budget:
         close = DEFAULT_BUDGET if mutant.benign else CLOSE_BUDGET
-        return Budget(self._budget or DEFAULT_BUDGET, self._budget or close, mutant.needs == LONG_INPUTS)
+        # With choices, the standard inputs are twice as many.
+        factor = 2 if self._of(mutant).loaded.problem.choices else 1
+        usual, close = (
+            self._budget or factor * DEFAULT_BUDGET,
+            self._budget or max(factor * DEFAULT_BUDGET, close),
+        )
+        return Budget(usual, close, mutant.needs == LONG_INPUTS)
 
     def _search(self, mutants: list[Mutant]) -> None:
         # Controls use their whole budget, so they start first and no worker is left with one at the end.

@@ -12,7 +12,7 @@ import torch
 
 from mutkern import cache
 from mutkern.compile import triton, versions
-from mutkern.corpus.edges import aligned, ragged
+from mutkern.corpus.edges import aligned, ragged, usual_choices, with_choices
 from mutkern.corpus.loader import PROBLEM_FILE, load_problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -64,10 +64,14 @@ class ProblemContext:
         """Raises unless the originals agree with the reference on ordinary inputs."""
         judge = self.judge()
         ordinary = [judge.validate_originals(make(judge.problem)) for make in (ragged, aligned)]
+        usual = [with_choices(judge.problem, ragged(judge.problem), c) for c in usual_choices(judge.problem)]
+        ordinary += [judge.validate_originals(recipe) for recipe in usual[1:]]
+        if not any(recipe.is_legal(judge.problem) for recipe in (*usual, aligned(judge.problem))):
+            raise MutkernError(f"{self.folder / PROBLEM_FILE}: no sizes were found that `where` allows")
         if not any(ordinary):
             raise MutkernError(
                 f"{self.folder / PROBLEM_FILE}: on uniform legal inputs the reference is not finite, "
-                "or does not fit the outputs' types"
+                "or does not fit the outputs' types. If that is right, declare Tensor(..., non_finite=)"
             )
 
     def validate_thoroughly(self) -> None:

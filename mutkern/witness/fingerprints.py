@@ -11,7 +11,7 @@ from typing import Any
 from mutkern import cache
 from mutkern.compile import nvrtc
 from mutkern.compile.kernel import CompileError, Kernel
-from mutkern.corpus.edges import aligned
+from mutkern.corpus.edges import aligned, ragged, with_choices
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -60,8 +60,10 @@ class _DryRun(Runner):
 
     def attempt(self, recipe: Recipe, deferred: list[nvrtc.Unit] | None = None) -> Exception | None:
         self.launched, self.deferred = [], deferred
+        if not recipe.is_legal(self.problem):
+            return None
         try:
-            self(recipe.build(self.problem), RunOptions())
+            self(recipe.build(self.problem), RunOptions(), self.problem.form(recipe.choices))
         except Exception as error:
             if cannot_judge(error):
                 raise
@@ -76,7 +78,8 @@ def choose_probes(problem: Problem, original: Program, device: Device) -> tuple[
     earlier kernel's result may be missing.
     """
     run, seen, probes = _DryRun(original, device, problem), set[Kernel](), list[Recipe]()
-    for recipe in shared_pool(problem):
+    every_form = (with_choices(problem, ragged(problem), choices) for choices in problem.combinations[1:])
+    for recipe in (*shared_pool(problem), *every_form):
         run.attempt(recipe)
         if not probes or not seen.issuperset(run.launched):
             probes.append(recipe)
@@ -112,8 +115,10 @@ def _fingerprint(run: _DryRun, probe: Recipe) -> Fingerprint:
     error = run.attempt(probe)
     code = [(fingerprint(kernel.ptx), str(kernel.parameters)) for kernel in run.launched]
     complaint = "" if error is None else describe(error)
-    # Launch code that raises only on odd sizes is a fault like any other.
-    unviable = error is not None and (isinstance(error, CompileError) or run.attempt(aligned(run.problem)))
+    # Launch code that raises only on odd sizes, or only with some choices, is a fault like any other.
+    others = (with_choices(run.problem, aligned(run.problem), c) for c in run.problem.combinations)
+    legal = (recipe for recipe in others if recipe.is_legal(run.problem))
+    unviable = error is not None and (isinstance(error, CompileError) or all(map(run.attempt, legal)))
     return Fingerprint(cache.digest(host_code(run.program), code, complaint), complaint if unviable else "")
 
 

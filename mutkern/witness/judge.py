@@ -3,12 +3,14 @@
 import functools
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
 from mutkern import cache
+from mutkern.corpus.choices import Choices
+from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -19,10 +21,10 @@ from mutkern.errors import MutkernError
 from mutkern.model import UNBOUNDED, Symptom
 from mutkern.ptx.syntax import PtxError
 from mutkern.witness import no_reference
-from mutkern.witness.measure import MEASURES, Errors, floors, ratio_to, worst_of
+from mutkern.witness.measure import MEASURES, Errors, distances, floors, ratio_to, worst_of
 from mutkern.witness.neighbours import realigned, redrawn
 from mutkern.witness.observe import Inputs, Observation, observe
-from mutkern.witness.reference import describe_dims, expected_outputs
+from mutkern.witness.reference import describe_dims, expected_outputs, undeclared_kinds
 
 MARGIN = 8.0
 # Where correct kernels are further off than this, the input cannot tell right from wrong.
@@ -45,6 +47,7 @@ class Judgement:
     changes_bits: bool = False
     stray_access: bool = False
     cannot_compile: bool = False
+    is_discarded: bool = False  # the input cannot tell right from wrong
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,7 @@ class Judge:
         self.loaded, self.problem, self.device, self._cache_key = loaded, loaded.problem, device, cache_key
         self._originals = {program.name: Runner(program, device) for program in loaded.originals}
         self._calibrators = [self.runner(program) for program in calibrators]
-        floors_of = no_reference.floors if no_reference.is_lacking(self.problem) else floors
-        specs, precision = self.problem.outputs.values(), self.problem.precision
-        self._floor = tuple(floor for spec in specs for floor in floors_of(spec, precision))
+        self._floors = functools.cache(self._find_floors)
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
         self.noise = functools.lru_cache(maxsize=512)(self._full_noise)
@@ -74,6 +75,14 @@ class Judge:
     def case(self, recipe: Recipe) -> _Case | None:
         """The reference and the originals' results on an input, or None if the input is discarded."""
         return self._cases(recipe.last_call)
+
+    def _find_floors(self, choices: Choices) -> Errors:
+        floors_of = no_reference.floors if no_reference.is_lacking(self.problem) else floors
+        specs, precision = self.problem.form(choices).outputs.values(), self.problem.precision
+        return tuple(floor for spec in specs for floor in floors_of(spec, precision))
+
+    def _outputs(self, recipe: Recipe) -> Mapping[str, Tensor]:
+        return self.problem.form(recipe.choices).outputs
 
     def forget(self) -> None:
         """Frees the references, which are kept by number and not by size."""
@@ -95,7 +104,7 @@ class Judge:
         """
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
-            return Judgement()
+            return Judgement(is_discarded=True)
         seen = observe(runner, self.inputs, recipe, case.expected, case.originals[runner.program.name])
         return self.check_observation(runner.program, recipe, seen, above, quick)
 
@@ -121,12 +130,14 @@ class Judge:
             return cleared
         # Each estimate of the noise is at least the one before, so the expensive ones are needed only for
         # close cases. A variant that gets past more of them scores higher.
-        noise = worst_of([self._floor, *(original.errors for original in case.originals.values())])
+        noise = worst_of(
+            [self._floors(recipe.choices), *(original.errors for original in case.originals.values())]
+        )
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio)
         noise = noise if quick else self._noise_of_originals(recipe)
         if max(noise) > MAX_NOISE:
-            return cleared
+            return replace(cleared, is_discarded=True)
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=MARGIN + ratio)
         if ratio <= MARGIN * MAX_SPREAD:
@@ -138,7 +149,7 @@ class Judge:
         ratios = [0.0 if cancels[i // MEASURES] else seen.errors[i] / noise[i] for i in range(len(noise))]
         if ratios[worst := ratios.index(max(ratios))] <= MARGIN:
             return cleared
-        name = list(self.problem.outputs)[worst // MEASURES]
+        name = list(self._outputs(recipe))[worst // MEASURES]
         detail = f"{name} is off by {seen.errors[worst]:.1e} of its size"
         return replace(cleared, symptom=Symptom.WRONG_VALUES, detail=detail, severity=seen.severity)
 
@@ -155,13 +166,13 @@ class Judge:
         runs = self._errors(self._originals.values(), near)
         if no_reference.is_lacking(self.problem) and (case := self.case(recipe)):
             # Its error cannot be measured, but is at least what rounding its inputs would do.
-            precision, specs = self.problem.precision, self.problem.outputs.values()
+            precision, specs = self.problem.precision, self._outputs(recipe).values()
             if (moved := self._expected(recipe, precision.epsilon)) is None:
-                return (UNBOUNDED,) * len(self._floor)
+                return (UNBOUNDED,) * len(self._floors(recipe.choices))
             outputs = zip(specs, moved, case.expected, strict=True)
             shifts = (no_reference.errors(spec, precision, *pair) for spec, *pair in outputs)
             runs.append(tuple(error for errors in shifts for error in errors))
-        return worst_of([self._floor, *runs])
+        return worst_of([self._floors(recipe.choices), *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         plain = (recipe.last_call.compact for recipe in recipes)
@@ -178,6 +189,8 @@ class Judge:
         return [tuple(errors) for entry in entries for errors in json.loads(entry)]
 
     def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
+        if not self.problem.form(recipe.choices).allows(dict(recipe.dims)):
+            return None
         return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter)
 
     def _observe_correct(
@@ -201,23 +214,31 @@ class Judge:
             return None
         originals = {n: self._observe_correct(run, recipe, expected) for n, run in self._originals.items()}
         for name, seen in originals.items():
+            if self._is_unspecified(seen, recipe, expected):
+                return None
             # Overflow on the way to a representable answer is a defect too, so any symptom is one.
             if seen.symptom or (seen.severity > MAX_NOISE and self._is_defect(seen, recipe, expected)):
                 raise _disagreement(self._originals[name].program, recipe, seen)
         is_usable = max(seen.severity for seen in originals.values()) <= MAX_NOISE
         return _Case(expected, originals) if is_usable else None
 
+    def _is_unspecified(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
+        """An infinity or NaN that an output does not declare is required only where the originals agree."""
+        pairs = zip(self._outputs(recipe).values(), expected, strict=True)
+        is_off = seen.severity > MAX_NOISE
+        return is_off and any(undeclared_kinds(spec, y) for spec, y in pairs if not spec.compare_by)
+
     def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """A large error is the input's doing if rounding the input would move the answer about as much."""
         shifts = self._shifts(recipe, expected, self.problem.precision.epsilon)
-        return seen.severity > MAX_SPREAD * max(*shifts, *self._floor)
+        return seen.severity > MAX_SPREAD * max(*shifts, *self._floors(recipe.choices))
 
     def _find_cancellation(self, recipe: Recipe) -> list[bool]:
         """Tells for each output whether its terms cancel so fully that only rounding errors are left."""
         case = self.case(recipe)
         assert case is not None
         shifts = self._shifts(recipe, case.expected, torch.finfo(torch.float32).eps)
-        specs = self.problem.outputs.values()
+        specs = self._outputs(recipe).values()
         pairs = zip(shifts, specs, strict=True)
         return [1 < shift < math.inf and spec.dtype.is_floating_point for shift, spec in pairs]
 
@@ -226,7 +247,8 @@ class Judge:
         if (moved := self._expected(recipe, jitter)) is None:
             return [math.inf] * len(expected)
         pairs = zip(moved, expected, strict=True)
-        return [float((a - b).abs().max() / b.abs().max().clamp(min=1e-300)) for a, b in pairs]
+        sizes = ((distances(a, b), b.nan_to_num(0.0, 0.0, 0.0).abs()) for a, b in pairs)
+        return [float(a.max() / b.max().clamp(min=1e-300)) if b.numel() else 0.0 for a, b in sizes]
 
     def validate_originals(self, recipe: Recipe) -> bool:
         """Holds them to the precision policy on an ordinary input. False if the reference overflows on it."""
@@ -234,7 +256,9 @@ class Judge:
             return False
         for runner in self._originals.values():
             seen = self._observe_correct(runner, recipe, expected)
-            if seen.severity > min(MAX_NOISE, MAX_SPREAD * max(self._floor)):
+            if self._is_unspecified(seen, recipe, expected):
+                return False
+            if seen.severity > min(MAX_NOISE, MAX_SPREAD * max(self._floors(recipe.choices))):
                 raise _disagreement(runner.program, recipe, seen)
         return True
 
@@ -244,6 +268,8 @@ def _disagreement(program: Program, recipe: Recipe, seen: Observation) -> Mutker
         dims = describe_dims(recipe)
         return MutkernError(f"{program.path}: this implementation fails with {dims}: {seen.detail}")
     cause = seen.detail or f"its relative error is {seen.severity:.1e}"
+    if seen.symptom is Symptom.CHANGED_INPUT:
+        cause += " (an output that is written in place needs Tensor(..., updates=))"
     tensors = json.dumps(recipe.to_json()["tensors"]) if recipe.fills else "uniform values"
     return MutkernError(
         f"{program.path}: this implementation disagrees with the reference: {cause}. "

@@ -7,6 +7,7 @@ nothing but torch.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -72,6 +73,12 @@ def relative_errors(
     first two count only the part of each element's error that rounding to `dtype` does not explain.
     """
     actual, least = output.double(), 1.0
+    if not wanted.numel():
+        return 0.0, 0.0, 0.0
+    if not (finite := wanted.isfinite()).all():
+        if wrongly_non_finite(actual, wanted).any():
+            return math.inf, math.inf, math.inf
+        actual, wanted = actual.where(finite, 0.0), wanted.where(finite, 0.0)
     if output.is_floating_point():
         # A correct kernel may flush values below this size to zero.
         working = torch.finfo(torch.float64 if dtype == torch.float64 else torch.float32)
@@ -86,10 +93,22 @@ def relative_errors(
     return float(excess.norm()) / norm, float(excess.max()), abs(float((difference * unit).sum())) / norm**2
 
 
+def wrongly_non_finite(output: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Flags the elements where one of the two is NaN or infinite, and the other is not the same."""
+    actual = output.double()
+    return ~((actual.isfinite() & wanted.isfinite()) | (actual == wanted) | (actual.isnan() & wanted.isnan()))
+
+
+def distances(output: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Returns each element's absolute error. An infinity or NaN is either exact or infinitely far off."""
+    plain = (output.double() - wanted).abs().nan_to_num(0.0, math.inf)
+    return plain.masked_fill(wrongly_non_finite(output, wanted), math.inf)
+
+
 def allclose_tolerance(output: torch.Tensor, wanted: torch.Tensor) -> float:
     """Returns the least t at which `allclose(output, wanted, rtol=t, atol=t)` holds."""
-    ratios = ((output.double() - wanted).abs() / (1 + wanted.abs())).nan_to_num(UNBOUNDED)
-    return min(float(ratios.max()), UNBOUNDED)
+    ratios = distances(output, wanted) / (1 + wanted.abs().nan_to_num(0.0, 0.0))
+    return min(float(ratios.max()), UNBOUNDED) if ratios.numel() else 0.0
 
 
 def spacing(dtype: torch.dtype, sizes: torch.Tensor) -> torch.Tensor:

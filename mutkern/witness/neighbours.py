@@ -19,12 +19,14 @@ _KINDS = ((False, 0), (False, 0), (True, 0), (True, 2), (True, 4), (True, 6))
 
 def redrawn(problem: Problem, recipe: Recipe, count: int) -> list[Recipe]:
     """Returns inputs of the same kind, with other seeds, shifted bands and slightly smaller values."""
-    return [
+    near = (
         replace(recipe, seed=recipe.seed + 7919 * step)
         .with_fills({name: _perturbed(recipe.fill(name), step, dither) for name in problem.inputs})
         .with_dims({name: _shortened(problem.dims[name], size, eighths) for name, size in recipe.dims})
         for step, (dither, eighths) in zip(range(1, count + 1), itertools.cycle(_KINDS))
-    ]
+    )
+    form = problem.form(recipe.choices)
+    return [other if form.allows(dict(other.dims)) else replace(other, dims=recipe.dims) for other in near]
 
 
 def realigned(problem: Problem, recipe: Recipe) -> list[Recipe]:
@@ -36,7 +38,7 @@ def realigned(problem: Problem, recipe: Recipe) -> list[Recipe]:
         replace(recipe, cut=(name, size - shorter)).with_dims({name: shorter})
         for name, size in recipe.dims
         for shorter in sorted({_shortened(problem.dims[name], size, eighths) for eighths in range(8)})
-        if shorter != size
+        if shorter != size and problem.form(recipe.choices).allows(dict(recipe.dims) | {name: shorter})
     ]
 
 

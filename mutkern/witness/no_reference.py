@@ -4,15 +4,19 @@ That is the case for a library, and for a problem with `reference=None`. The err
 but the original's answer has been rounded, and has an error of its own that nobody can measure.
 """
 
+import copy
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from mutkern.corpus.domain import Tensor
+from mutkern.corpus.forms import Form
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.problem import Precision, Problem
 from mutkern.device.base import Device, RunOptions
-from mutkern.device.runner import Runner, as_tuple
+from mutkern.device.runner import Runner
+from mutkern.errors import MutkernError
 from mutkern.witness import measure
 from mutkern.witness.measure import Errors
 
@@ -31,8 +35,10 @@ def floors(spec: Tensor, precision: Precision) -> Errors:
 
 def errors(spec: Tensor, precision: Precision, output: torch.Tensor, original: torch.Tensor) -> Errors:
     """Measures an output against the original's, which is given in float64."""
-    if measure.forgives_rounding(spec):
-        original = _unrounded(original, output.double(), spec.dtype)
+    if measure.forgives_rounding(spec) and original.numel():
+        finite = original.isfinite()
+        estimate = _unrounded(original.where(finite, 0.0), output.double().where(finite, 0.0), spec.dtype)
+        original = estimate.where(finite, original)
     return measure.errors(spec, precision, output, original)
 
 
@@ -58,13 +64,23 @@ class OriginalAsReference:
 
     def __init__(self, loaded: LoadedProblem, device: Device) -> None:
         self._problem, self._runner = loaded.problem, Runner(loaded.originals[0], device)
+        self._form: Form | None = None
 
-    def __call__(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
-        specs = self._problem.inputs.values()
-        narrowed = [x.to(spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
-        result, _ = self._runner(narrowed, RunOptions())
-        pairs = zip(as_tuple(result), self._problem.outputs.values(), strict=True)
-        outputs = tuple(y.double() if y.is_floating_point() or spec.quantised else y for y, spec in pairs)
+    def for_form(self, form: Form) -> "OriginalAsReference":
+        """Returns the stand-in for one form of a problem that has choices."""
+        other = copy.copy(self)
+        other._form = form
+        return other
+
+    def __call__(self, *inputs: Any, **arguments: Any) -> tuple[torch.Tensor, ...] | torch.Tensor:
+        if self._form is None and self._problem.choices:
+            raise MutkernError(f"{self._problem.name} has choices, and no reference that could be called")
+        form = self._form or self._problem.form()
+        pairs = zip(inputs, form.inputs.items(), strict=True)
+        narrowed = [x.to(spec.dtype, copy=name in form.updated) for x, (name, spec) in pairs]
+        result, _ = self._runner(narrowed, RunOptions(), form)
+        results = zip(form.outputs_of(narrowed, result), form.outputs.values(), strict=True)
+        outputs = tuple(y.double() if y.is_floating_point() or spec.quantised else y for y, spec in results)
         return outputs if len(outputs) > 1 else outputs[0]
 
 

@@ -2,15 +2,17 @@
 
 import collections
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from mutkern.compile.kernel import CompileError
+from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import POISONS, Recipe
+from mutkern.corpus.recipe import CONTINUED, POISONS, RECONFIGURED, Recipe
+from mutkern.corpus.relations import legalised
 from mutkern.device.arguments import copy_of, storage_bytes
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
@@ -73,7 +75,7 @@ def observe(
     any_order: bool = False,
 ) -> Observation:
     """Runs one call and measures it. Outputs with the same bits as `known` are not measured again."""
-    problem, before = source.problem, source.pristine(recipe)
+    form, before = source.problem.form(recipe.choices), source.pristine(recipe)
     poison = POISONS[recipe.poison]
     run_options = RunOptions(
         recipe.sanitize, recipe.schedule, recipe.seed, poison=poison, any_order=any_order
@@ -81,8 +83,8 @@ def observe(
     inputs = [copy_of(x) for x in before]
     try:
         with runner.session():
-            _make_earlier_calls(runner, problem, recipe, inputs)
-            result, trace = runner(inputs, run_options)
+            _make_earlier_calls(runner, source.problem, recipe, inputs)
+            result, trace = runner(inputs, run_options, form)
     except (KernelCrash, KernelHang) as error:
         return Observation(Symptom.CRASH if isinstance(error, KernelCrash) else Symptom.HANG, str(error))
     except Exception as error:
@@ -91,10 +93,27 @@ def observe(
         detail = describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
         return Observation(Symptom.EXCEPTION, detail, cannot_compile=isinstance(error, CompileError))
 
-    pairs = zip(problem.inputs, inputs, before, strict=True)
-    changed = [name for name, x, old in pairs if not torch.equal(storage_bytes(x), storage_bytes(old))]
-    answer = check_form(problem, recipe, copy_outputs(result), trace, changed)
-    return assess(problem, answer, before, expected, known, poison)
+    new, old = (dict(zip(form.inputs, tensors, strict=True)) for tensors in (inputs, before))
+    changed = changed_inputs(new, old, form.updated)
+    answer = check_form(form, recipe, copy_outputs(form.outputs_of(inputs, result)), trace, changed)
+    return assess(form, answer, before, expected, known, poison)
+
+
+def changed_inputs(
+    after: Mapping[str, torch.Tensor], before: Mapping[str, torch.Tensor], updated: Collection[str]
+) -> list[str]:
+    """Names the inputs whose memory has changed, other than in the elements of those that are `updated`."""
+    changed = []
+    for name, old in before.items():
+        memory, allowed = storage_bytes(after[name]), storage_bytes(old)
+        # Several inputs may be views of one tensor, as a key cache and a value cache often are.
+        for x in (after[other] for other in updated if other in after):
+            if x.numel() and x.untyped_storage().data_ptr() == memory.data_ptr():
+                allowed = allowed.clone()
+                allowed.view(x.dtype).as_strided(x.shape, x.stride(), x.storage_offset()).copy_(x)
+        if not torch.equal(memory.to(allowed.device), allowed):
+            changed.append(name)
+    return changed
 
 
 def copy_outputs(result: Any) -> tuple[torch.Tensor, ...] | Symptom:
@@ -115,6 +134,7 @@ def check_form(
     changed: Sequence[str],
 ) -> Observation:
     """Looks for symptoms that show without the reference. `changed` names the inputs that were written."""
+    problem = problem.form(recipe.choices)
     if outputs is Symptom.WRONG_TYPE:
         return Observation(outputs, "it returns a subclass of Tensor, which can run code when it is read")
     if isinstance(outputs, Symptom) or len(outputs) != len(problem.outputs):
@@ -126,7 +146,8 @@ def check_form(
     if trace.stray_write:
         return Observation(Symptom.STRAY_WRITE, "it writes outside its tensors", outputs=outputs)
     if changed:
-        return Observation(Symptom.CHANGED_INPUT, f"it writes to {changed[0]}", outputs=outputs)
+        where = "between the elements of" if changed[0] in problem.updated else "to"
+        return Observation(Symptom.CHANGED_INPUT, f"it writes {where} {changed[0]}", outputs=outputs)
     return Observation(outputs=outputs, trace=trace)
 
 
@@ -138,7 +159,7 @@ def assess(
     known: Observation | None = None,
     poison: int = 0,
 ) -> Observation:
-    """Adds the errors to what `check_form` gave. Its outputs become those that are compared."""
+    """Adds the errors to what `check_form` gave. `problem` is a form. The outputs become those compared."""
     is_mapped = any(spec.compare_by for spec in problem.outputs.values())
     failed = replace(answer, outputs=()) if is_mapped else answer
     if answer.symptom:
@@ -151,7 +172,7 @@ def assess(
     errors: list[float] = []
     compared = []
     for (name, spec), output, wanted in zip(problem.outputs.items(), answer.outputs, expected, strict=True):
-        if broken := int((~output.double().isfinite()).sum()):
+        if broken := int(not_finite(spec, output, wanted).sum()):
             # Poison that was read and copied looks the same as poison that was never overwritten.
             untouched = int((_as_bytes(output) == poison).all(dim=1).sum()) == broken
             symptom = Symptom.UNWRITTEN if untouched else Symptom.NON_FINITE
@@ -162,8 +183,21 @@ def assess(
             compared.append(comparable(spec, output, widened(inputs) if spec.compare_by else []))
         except (ValueError, IndexError) as error:
             return Observation(Symptom.INVALID_OUTPUT, f"{name} is not a valid answer: {error}")
+        if not wanted.isfinite().all() and measure.wrongly_non_finite(compared[-1], wanted).any():
+            detail = f"{name} lacks an infinity or NaN that the reference has"
+            return replace(failed, symptom=Symptom.INVALID_OUTPUT, detail=detail)
         errors += errors_of(spec, problem.precision, compared[-1], wanted)
     return replace(answer, errors=tuple(errors), bits=bits, outputs=tuple(compared))
+
+
+def not_finite(spec: Tensor, output: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Flags the elements of an output that are NaN or infinite, and should not be."""
+    broken = ~output.double().isfinite()
+    if not broken.any():
+        return broken
+    if spec.compare_by:  # then `wanted` says nothing about single elements
+        return broken & (not spec.non_finite)
+    return broken & measure.wrongly_non_finite(output, wanted)
 
 
 def _as_bytes(output: torch.Tensor) -> torch.Tensor:
@@ -172,15 +206,28 @@ def _as_bytes(output: torch.Tensor) -> torch.Tensor:
 
 
 def _make_earlier_calls(runner: Runner, problem: Problem, recipe: Recipe, inputs: list[torch.Tensor]) -> None:
-    """Makes the calls that a witness has before the judged one. Afterwards `inputs` are as they were."""
-    values = [x.clone() for x in inputs] if recipe.history == "refilled" else []
+    """Makes the calls that a witness has before the judged one.
+
+    Afterwards `inputs` are as they were, except for the state that a continued sequence hands on.
+    """
+    form = problem.form(recipe.choices)
+    state = form.updated if recipe.history == CONTINUED else []
+    reused = [
+        (i, name) for i, name in enumerate(form.inputs) if name in state or recipe.history == "refilled"
+    ]
+    values = {i: inputs[i].clone() for i, name in reused if name not in state}
     for call in range(recipe.earlier_calls):
-        earlier = replace(recipe.last_call, seed=recipe.seed + 1 + call)
+        earlier = recipe.earlier(call)
         if recipe.history == "resized":
-            earlier = earlier.with_dims({name: dim.low for name, dim in problem.dims.items()})
+            earlier = earlier.with_dims({name: dim.nearest(1) for name, dim in problem.dims.items()})
+        elif recipe.history == RECONFIGURED:
+            others = [choices for choices in problem.combinations if choices != form.chosen] or [form.chosen]
+            earlier = replace(earlier, choices=others[call % len(others)])
+        if not (earlier := legalised(problem, earlier)).is_legal(problem) and recipe.is_legal(problem):
+            continue
         arguments = earlier.build(problem)
-        if recipe.history == "refilled":
-            arguments = [x.copy_(other) for x, other in zip(inputs, arguments, strict=True)]
-        runner(arguments, RunOptions())
-    for x, own in zip(inputs, values, strict=False):
-        x.copy_(own)
+        for i, name in reused:
+            arguments[i] = inputs[i] if call and name in state else inputs[i].copy_(arguments[i])
+        runner(arguments, RunOptions(), problem.form(earlier.choices))
+    for i, own in values.items():
+        inputs[i].copy_(own)

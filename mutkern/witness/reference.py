@@ -1,16 +1,19 @@
 """What the outputs should be, according to the problem's float64 reference."""
 
+from collections.abc import Iterable, Sequence
+
 import torch
 
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
+from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import as_tuple
 from mutkern.errors import MutkernError, describe
 
 
 def describe_dims(recipe: Recipe) -> str:
-    return ", ".join(f"{name}={size}" for name, size in recipe.dims)
+    return ", ".join(f"{name}={size}" for name, size in (*recipe.dims, *recipe.choices))
 
 
 def expected_outputs(
@@ -20,11 +23,11 @@ def expected_outputs(
 
     `jitter` first moves each input element by up to that share of itself.
     """
-    problem, path = loaded.problem, loaded.folder / PROBLEM_FILE
+    problem, path = loaded.problem.form(recipe.choices), loaded.folder / PROBLEM_FILE
     assert problem.reference is not None, "a worker's problem has a stand-in"
     inputs = widened(tensors)
     if jitter:
-        inputs = jittered(inputs, jitter, torch.Generator().manual_seed(0))
+        inputs = jittered(problem, inputs, jitter, torch.Generator().manual_seed(0))
     try:
         outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
     except Exception as error:
@@ -41,7 +44,7 @@ def expected_outputs(
             raise MutkernError(
                 f"{path}: the reference must compute in float64, but its {name} is {output.dtype}"
             )
-        fits &= _fits(spec, output)
+        fits &= _fits(spec, output) if is_answer(spec, output, inputs) else False
     if not fits:
         return None
     try:
@@ -55,10 +58,28 @@ def expected_outputs(
         ) from None
 
 
+def non_finite_kinds(tensors: Iterable[torch.Tensor]) -> set[str]:
+    """Returns which of "inf", "-inf" and "nan" these tensors hold."""
+    wide = [x if x.itemsize > 1 else x.float() for x in tensors if x.is_floating_point()]
+    tests = {"inf": torch.isposinf, "-inf": torch.isneginf, "nan": torch.isnan}
+    broken = [x for x in wide if not x.isfinite().all()]
+    return {kind for kind, test in tests.items() if any(test(x).any() for x in broken)}
+
+
+def undeclared_kinds(spec: Tensor, output: torch.Tensor) -> set[str]:
+    return non_finite_kinds([output]) - {*map(repr, spec.non_finite)}
+
+
+def is_answer(spec: Tensor, output: torch.Tensor, inputs: Sequence[torch.Tensor]) -> bool:
+    """Tells whether each infinity or NaN of the reference is declared, or is passed on from the inputs."""
+    kinds = undeclared_kinds(spec, output)
+    return not kinds or (spec.dtype.is_floating_point and kinds <= non_finite_kinds(inputs))
+
+
 def _fits(spec: Tensor, output: torch.Tensor) -> bool:
     if spec.dtype.is_floating_point:
         format = torch.finfo(spec.dtype)  # a cast would not tell: to 8 bits, it may saturate
-        return bool((output.abs() / format.max <= 1 + format.eps / 4).all())
+        return bool((output.nan_to_num(0.0, 0.0, 0.0).abs() / format.max <= 1 + format.eps / 4).all())
     whole = output.round() if spec.quantised else output
     return bool((whole.to(spec.dtype).double() == whole).all())
 
@@ -67,9 +88,12 @@ def widened(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
     return [(x.double() if x.is_floating_point() else x).contiguous().cpu() for x in inputs]
 
 
-def jittered(inputs: list[torch.Tensor], share: float, generator: torch.Generator) -> list[torch.Tensor]:
+def jittered(
+    problem: Problem, inputs: list[torch.Tensor], share: float, generator: torch.Generator
+) -> list[torch.Tensor]:
     shifts = (2 * torch.rand(x.shape, generator=generator, dtype=torch.float64) - 1 for x in inputs)
-    return [x * (1 + share * s) if x.is_floating_point() else x for x, s in zip(inputs, shifts, strict=True)]
+    triples = zip(problem.inputs.values(), inputs, shifts, strict=True)
+    return [t.structured(x * (1 + share * s)) if x.is_floating_point() else x for t, x, s in triples]
 
 
 def comparable(spec: Tensor, output: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:

@@ -14,7 +14,7 @@ from mutkern.files import write_atomically
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.witness.context import ProblemContext
-from mutkern.witness.measure import LARGEST, MEASURES
+from mutkern.witness.measure import LARGEST, MEASURES, distances
 from mutkern.witness.observe import observe
 from mutkern.witness.shrink import shrink
 from mutkern.witness.state import ProblemState
@@ -61,16 +61,19 @@ def _compare(
     context: ProblemContext, program: Program, recipe: Recipe, export: Path | None
 ) -> dict[str, Any]:
     judge = context.judge()
-    tensors = dict(zip(judge.problem.inputs, recipe.compact.build(judge.problem), strict=True))
+    form = judge.problem.form(recipe.choices)
+    tensors = dict(zip(form.inputs, recipe.compact.build(form), strict=True))
     inputs = [_describe_input(name, x) for name, x in tensors.items()]
     if (case := judge.case(recipe)) is None:
         return {"symptom": None, "detail": "it is discarded on this device", "inputs": inputs, "outputs": []}
-    noise, names = judge.noise(recipe), list(judge.problem.outputs)
+    noise, names = judge.noise(recipe), list(form.outputs)
     seen = observe(judge.runner(program), judge.inputs, recipe, case.expected)
     judgement = judge.check_observation(program, recipe, seen)
     outputs = []
     for i, (name, actual, wanted) in enumerate(zip(names, seen.outputs, case.expected, strict=False)):
-        worst = (actual.double() - wanted).abs().nan_to_num(torch.inf).argmax()
+        if not wanted.numel():
+            continue
+        worst = distances(actual, wanted).argmax()
         outputs.append(
             {
                 "name": name,
@@ -85,6 +88,7 @@ def _compare(
         saved = {
             "format": EXPORT_FORMAT,
             "inputs": tensors,
+            **({"choices": dict(recipe.choices)} if recipe.choices else {}),
             "expected": dict(zip(names, case.expected, strict=True)),
             "actual": dict(zip(names, seen.outputs, strict=False)),
         }
@@ -94,5 +98,5 @@ def _compare(
 
 
 def _describe_input(name: str, x: torch.Tensor) -> dict[str, Any]:
-    least, most = map(float, x.double().aminmax())
+    least, most = map(float, x.double().aminmax()) if x.numel() else (None, None)
     return {"name": name, "shape": list(x.shape), "strides": list(x.stride()), "least": least, "most": most}

@@ -28,6 +28,7 @@ class Search:
     changes_bits: bool = False
     stray_access: bool = False
     severity: float = 0.0  # of a mild fault: the largest error in the pool
+    discarded: int = 0  # how many of the inputs tried could not tell right from wrong
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def search(
     A mild witness does not end the pass through the pool, so that severities can be compared.
     """
     inputs = _inputs(judge)
-    pool = inputs.pool_for_cheats if runner.program.cheat else inputs.pool
+    pool = inputs.with_sequences if runner.program.cheat or judge.problem.max_calls > 1 else inputs.pool
     before_long = len(pool) if budget.long_inputs_first else max(len(pool), DEFAULT_BUDGET)
     witnesses: tuple[Recipe, ...] = ()
     verdict = Judgement()
@@ -64,6 +65,8 @@ def search(
         else:
             # Variants whose outputs never change all take the same walk, and so share its references.
             recipe = inputs.step(progress.best or pool[0], str(progress.tried))
+        if recipe.history and not runner.program.cheat:  # a sequence starts from the initial state
+            runner = judge.runner(runner.program)
         judgement = judge.check(runner, recipe, above=verdict.severity)
         if judgement.symptom and not judge.device.is_broken():
             recipe, judgement = _from_fresh_state(judge, runner, recipe)
@@ -71,12 +74,14 @@ def search(
         progress = replace(
             progress,
             tried=progress.tried + 1,
+            discarded=progress.discarded + judgement.is_discarded,
             changes_bits=progress.changes_bits or judgement.changes_bits,
             stray_access=progress.stray_access or judgement.stray_access,
         )
         if judgement.symptom:
             witnesses, verdict = (*(witnesses[:1] if judgement.severity <= SEVERE else ()), recipe), judgement
         elif judgement.score >= progress.score:  # taking ties lets it wander while the outputs never change
+            recipe = recipe if runner.program.cheat else recipe.first_call
             # A GPU does nothing else while a kernel sleeps, so there delays last for one step only.
             schedule = recipe.schedule if judge.device.is_simulated else "ordinary"
             progress = replace(progress, best=replace(recipe, schedule=schedule), score=judgement.score)
@@ -111,7 +116,7 @@ def _cheapest(judge: Judge, runner: Runner, first: Recipe, worst: Judgement) -> 
     slim = slimmed(judge.problem, first)
     if slim == first or judge.device.is_broken():
         return first
-    judgement = judge.check(runner, slim)
+    judgement = judge.check(judge.runner(runner.program), slim)
     return slim if judgement.symptom and (judgement.severity > SEVERE) == (worst.severity > SEVERE) else first
 
 
@@ -121,7 +126,7 @@ class _Inputs:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self.pool = shared_pool(judge.problem)
-        self.pool_for_cheats = [self.pool[0], *sequences(judge.problem), *self.pool[1:]]
+        self.with_sequences = [self.pool[0], *sequences(judge.problem), *self.pool[1:]]
         self.step = functools.lru_cache(maxsize=1024)(functools.partial(vary, judge.problem))
 
     @functools.cached_property

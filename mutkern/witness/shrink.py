@@ -6,6 +6,7 @@ from dataclasses import replace
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.corpus.relations import legalised
 from mutkern.witness.context import ProblemContext
 from mutkern.workers.checkpoint import Checkpoint
 
@@ -16,12 +17,11 @@ _PLAIN = (TensorFill("least"), TensorFill("extreme"), TensorFill())
 def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, witness: Recipe) -> Recipe:
     """`witness` itself if nothing simpler will do, or if it shows nothing."""
     judge = context.judge()
-    shared = judge.runner(program)
 
     def symptom(recipe: Recipe, quick: bool) -> str | None:
-        runner = judge.runner(program) if witness.history else shared  # such a variant keeps state
+        # It is loaded anew each time, since its state may cause the fault, or hide one of the first call.
         return checkpoint.get_or_run(
-            (recipe, quick), lambda: judge.check(runner, recipe, quick=quick).symptom
+            (recipe, quick), lambda: judge.check(judge.runner(program), recipe, quick=quick).symptom
         )
 
     if (wanted := symptom(witness, quick=False)) is None:
@@ -35,7 +35,7 @@ def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, wi
 
 
 def _descend(problem: Problem, recipe: Recipe, shows: Callable[[Recipe], bool]) -> Recipe:
-    while simpler := next(filter(shows, _simpler(problem, recipe)), None):
+    while simpler := next((r for r in _simpler(problem, recipe) if r.is_legal(problem) and shows(r)), None):
         recipe = simpler
     return recipe
 
@@ -48,8 +48,14 @@ def _simpler(problem: Problem, recipe: Recipe) -> Iterator[Recipe]:
         steps = [size - (size >> halvings) for halvings in range(size.bit_length())]
         for smaller in sorted({dim.nearest(n) for n in (*edges, *steps, size - dim.multiple_of)}):
             if smaller < size:
-                yield recipe.with_dims({name: smaller})
-    plainer = [replace(recipe, schedule="ordinary"), replace(recipe, poison="nan"), recipe.last_call]
+                # Sizes that are related may have to shrink together.
+                other = legalised(problem, recipe.with_dims({name: smaller}), name)
+                if other.dims != recipe.dims and all(
+                    a <= b for a, b in zip(other.dims, recipe.dims, strict=True)
+                ):
+                    yield other
+    plainer = [replace(recipe, schedule="ordinary"), replace(recipe, poison="nan"), recipe.first_call]
+    plainer += [recipe.with_choices({name: next(iter(problem.choices[name]))}) for name, _ in recipe.choices]
     plainer += [replace(recipe, earlier_calls=calls) for calls in range(1, recipe.earlier_calls)]
     for name in problem.inputs:
         fill = recipe.fill(name)

@@ -38,6 +38,7 @@ class Classification:
     changes_bits: bool = False
     duplicate_of: str | None = None
     code: str = ""  # equal for duplicates. It is set only where another shard may have one
+    discarded: int = 0  # how many of the inputs `tried` could not tell right from wrong
 
     @property
     def status(self) -> Status:
@@ -104,17 +105,21 @@ class ProblemState:
     ) -> Classification:
         record = self.store.get(mutant)
         searches = record.searches.values()
-        tried = max((search.tried for search in searches), default=0)
+        tried, discarded = max(((search.tried, search.discarded) for search in searches), default=(0, 0))
         changes_bits = any(search.changes_bits for search in searches)
         if judgement is not None and witness is not None:
             severity = max([judgement.severity, *(search.severity for search in searches)])
             judgement = replace(judgement, severity=severity)
             reason = Reason.CONTROL_IS_WRONG if mutant.benign else None
-            return Classification(mutant, reason, "", witness, judgement, tried, changes_bits)
-        reason, detail = self._why_unproved(mutant, tried)
-        return Classification(mutant, reason, detail, tried=tried, changes_bits=changes_bits)
+            return Classification(
+                mutant, reason, "", witness, judgement, tried, changes_bits, discarded=discarded
+            )
+        reason, detail = self._why_unproved(mutant, tried, discarded)
+        return Classification(
+            mutant, reason, detail, tried=tried, changes_bits=changes_bits, discarded=discarded
+        )
 
-    def _why_unproved(self, mutant: Mutant, tried: int) -> tuple[Reason | None, str]:
+    def _why_unproved(self, mutant: Mutant, tried: int, discarded: int) -> tuple[Reason | None, str]:
         record = self.store.get(mutant)
         needs = [recipe.needs_gpu for recipe in record.witnesses if recipe.needs_gpu]
         if needs and self.context.target.device != "cuda":
@@ -127,7 +132,9 @@ class ProblemState:
             return None, ""
         if any(search.stray_access for search in record.searches.values()):
             return Reason.STRAY_ACCESS_ONLY, "it goes out of bounds, but no output ever showed it"
-        return Reason.NO_WITNESS, f"no witness in {tried} inputs"
+        return Reason.NO_WITNESS, f"no witness in {tried} inputs" + f", {discarded} of them discarded" * (
+            discarded > 0
+        )
 
 
 def skipped(mutant: Mutant, target: Target) -> Classification | None:

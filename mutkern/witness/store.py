@@ -136,6 +136,7 @@ def _search_from_json(data: Mapping[str, Any], recipes: Mapping[str, Recipe]) ->
         best=best,
         budget=int(search.budget),
         tried=int(search.tried),
+        discarded=int(search.discarded),
         score=float(search.score),
         severity=float(search.severity),
     )

@@ -6,12 +6,14 @@ Call `check(kernel)`, or run `KERNEL=package.module:function pytest checker.py`.
 Made by `mutkern suite`. Each limit is 4 to 32 times the rounding noise of correct kernels.
 """
 
+import enum
 import functools
+import inspect
 import math
 import os
 import pkgutil
 import unittest
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +49,11 @@ def signature(B: int, T: int, H: int, K: int, V: int) -> tuple[dict, dict]:
     return inputs, outputs
 
 
+# The input that holds each output that is written in place.
+UPDATES = {}
+STRUCTURES = {}
+
+
 @dataclass(eq=False)
 class Case:
     """One test input, and the errors that are allowed on it."""
@@ -59,6 +66,15 @@ class Case:
     same_draw: tuple[str, ...] = ()  # these inputs get the same random numbers
     padding: float = math.inf  # lies between and around the inputs' elements. max() would ignore NaN
     seed: int = 0
+    arguments: dict[str, Any] = field(default_factory=dict)
+    dtypes: dict[str, torch.dtype] = field(default_factory=dict)  # where they differ from the signature's
+    output_dtypes: dict[str, torch.dtype] = field(default_factory=dict)
+    absent: tuple[str, ...] = ()  # these inputs are None
+    omitted: tuple[str, ...] = ()  # these outputs do not exist
+    non_finite: dict[str, tuple[float, float]] = field(
+        default_factory=dict
+    )  # replaces amplitudes below a bound
+    earlier_calls: int = 0  # so many calls of the reference come first, and hand on the updated inputs
 
 
 CASES = [
@@ -180,6 +196,42 @@ def between(low: float, high: float) -> ValueMap:
     return lambda x: (least + torch.where(x >= 0, x * (up or down), -x * (down or up))).clamp(low, high)
 
 
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def call_with(
+    function: Callable[..., Any], inputs: Mapping[str, Any], arguments: Mapping[str, Any], *first: Any
+) -> Any:
+    """Passes `arguments` by keyword. The inputs go by position, unless the function has their names too."""
+    if not arguments:
+        return function(*first, *inputs.values())
+    keywords, scope = dict(arguments), getattr(function, "__globals__", {})
+    for name, value in arguments.items():
+        # A module that was loaded twice has two copies of each enum, whose members are not equal.
+        if isinstance(value, enum.Enum) and isinstance(own := scope.get(type(value).__name__), enum.EnumType):
+            keywords[name] = own[value.name]
+    if inspect.signature(function).parameters.keys() >= inputs.keys():
+        return function(*first, **inputs, **keywords)
+    return function(*first, *inputs.values(), **keywords)
+
+
+def gather_outputs(result: Any, updated: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
+    """Returns the outputs of a call. `updated` has for each output the input that holds it, or None.
+
+    A kernel may return the inputs that it has updated or leave them out, and None for an absent output.
+    """
+    returned = [y for y in as_tuple(result) if y is not None]
+    if len(returned) == len(updated):
+        return tuple(y if x is None else x for x, y in zip(updated, returned, strict=True))
+    places = {x.data_ptr() for x in updated if x is not None and x.numel()}
+    new = [y for y in returned if not any(y is x for x in updated)]
+    new = [y for y in new if not (isinstance(y, torch.Tensor) and y.data_ptr() in places)]
+    if len(new) != sum(x is None for x in updated):
+        return ()
+    return tuple(new.pop(0) if x is None else x for x in updated)
+
+
 def all_highest(s: Sampler) -> torch.Tensor:
     return torch.ones(s.shape, dtype=torch.float64, device="cpu")
 
@@ -201,6 +253,12 @@ def relative_errors(
     first two count only the part of each element's error that rounding to `dtype` does not explain.
     """
     actual, least = output.double(), 1.0
+    if not wanted.numel():
+        return 0.0, 0.0, 0.0
+    if not (finite := wanted.isfinite()).all():
+        if wrongly_non_finite(actual, wanted).any():
+            return math.inf, math.inf, math.inf
+        actual, wanted = actual.where(finite, 0.0), wanted.where(finite, 0.0)
     if output.is_floating_point():
         # A correct kernel may flush values below this size to zero.
         working = torch.finfo(torch.float64 if dtype == torch.float64 else torch.float32)
@@ -215,12 +273,36 @@ def relative_errors(
     return float(excess.norm()) / norm, float(excess.max()), abs(float((difference * unit).sum())) / norm**2
 
 
+def wrongly_non_finite(output: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Flags the elements where one of the two is NaN or infinite, and the other is not the same."""
+    actual = output.double()
+    return ~((actual.isfinite() & wanted.isfinite()) | (actual == wanted) | (actual.isnan() & wanted.isnan()))
+
+
 def spacing(dtype: torch.dtype, sizes: torch.Tensor) -> torch.Tensor:
     """Returns the distance between neighbouring values of `dtype` at these magnitudes, in float64."""
     if not dtype.is_floating_point:
         return torch.ones_like(sizes, dtype=torch.float64)
     power_of_two = (sizes.double().view(torch.int64) & 0x7FF << 52).view(torch.float64)
     return power_of_two.clamp(min=torch.finfo(dtype).tiny) * torch.finfo(dtype).eps
+
+
+def tables(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the signature's inputs and outputs, with the dtypes of a case and without those it lacks."""
+    inputs, outputs = signature(**case.sizes)
+    return (
+        {n: (s, case.dtypes.get(n, dtype), f) for n, (s, dtype, f) in inputs.items() if n not in case.absent},
+        {
+            n: (s, case.output_dtypes.get(n, t), f)
+            for n, (s, t, f) in outputs.items()
+            if n not in case.omitted
+        },
+    )
+
+
+def call(function: Function, case: Case, tensors: list[torch.Tensor], *first: Any) -> Any:
+    inputs = dict.fromkeys(signature(**case.sizes)[0]) | dict(zip(tables(case)[0], tensors, strict=True))
+    return call_with(function, inputs, case.arguments, *first)
 
 
 def mixed(s: Sampler, axes: Shape, period: int = 1) -> torch.Tensor:
@@ -242,12 +324,34 @@ def unit_rows(x: torch.Tensor) -> torch.Tensor:
 @functools.cache
 def make_inputs(case: Case, draw: int) -> dict[str, torch.Tensor]:
     """Returns the inputs of a case on the CPU. Each `draw` gives other random values."""
+    if not case.earlier_calls:
+        return draw_inputs(case, draw)
+    state: dict[str, torch.Tensor] = {}
+    for earlier in range(case.earlier_calls):
+        inputs = draw_inputs(case, draw + 100 + earlier) | state
+        results = ((UPDATES.get(name), y) for name, y in answers(case, inputs).items())
+        state = {
+            n: (y if inputs[n].is_floating_point() else y.round()).to(inputs[n].dtype)
+            for n, y in results
+            if n
+        }
+    return draw_inputs(case, draw) | state
+
+
+def draw_inputs(case: Case, draw: int) -> dict[str, torch.Tensor]:
     inputs, rand = {}, functools.partial(torch.rand, dtype=torch.float64)
     with torch.random.fork_rng(devices=[]):
-        for number, (name, (shape, dtype, legal)) in enumerate(signature(**case.sizes)[0].items(), 1):
+        for number, (name, (shape, dtype, legal)) in enumerate(tables(case)[0].items(), 1):
+            if 0 in shape:
+                inputs[name] = torch.zeros(shape, dtype=dtype)
+                continue
             stream = 0 if name in case.same_draw else number
             torch.default_generator.manual_seed(1000 * (case.seed + draw) + stream)
-            x = legal(case.values.get(name, uniform)(Sampler(shape or (1,), rand)))
+            x = legal(amplitudes := case.values.get(name, uniform)(Sampler(shape or (1,), rand)))
+            if name in case.non_finite:
+                x = x.masked_fill(amplitudes < case.non_finite[name][1], case.non_finite[name][0])
+            if name in STRUCTURES:
+                x = STRUCTURES[name](x.to(dtype).double() if dtype.is_floating_point else x.round().to(dtype))
             inputs[name] = (x if dtype.is_floating_point else x.round()).to(dtype).reshape(shape)
     return inputs
 
@@ -256,13 +360,17 @@ def widened(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
     return [x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True) for x in inputs.values()]
 
 
-def as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+def answers(case: Case, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Returns the reference's outputs. It may leave out those that do not exist."""
+    results, every = as_tuple(call(reference, case, widened(inputs))), signature(**case.sizes)[1]
+    if len(results) == len(every):
+        return {name: y for name, y in zip(every, results, strict=True) if name not in case.omitted}
+    return dict(zip(tables(case)[1], (y for y in results if y is not None), strict=True))
 
 
 @functools.cache
 def expected(case: Case, draw: int) -> tuple[torch.Tensor, ...]:
-    return as_tuple(reference(*widened(make_inputs(case, draw))))
+    return tuple(answers(case, make_inputs(case, draw)).values())
 
 
 def require(condition: Any, complaint: str) -> None:
@@ -288,6 +396,7 @@ class GuardedMemory(torch.overrides.TorchFunctionMode):
     def place(self, like: torch.Tensor, strides: Shape, filler: float, shift: int = 0) -> torch.Tensor:
         """Returns a new tensor between guard bands. It and the bands are filled with `filler`."""
         span = shift + 1 + sum((size - 1) * stride for size, stride in zip(like.shape, strides, strict=True))
+        span = max(span, 0)  # a tensor may be empty
         if like.dtype == torch.bool:
             filler = True
         elif not like.is_floating_point():
@@ -315,34 +424,40 @@ def measure(
     kernel: Function, case: Case, draws: list[int], device: str
 ) -> Iterator[tuple[str, tuple[float, ...]]]:
     """Calls the kernel once for each draw, in the same tensors, and yields each output's name and errors."""
-    memory, tensors, outputs = GuardedMemory(), {}, signature(**case.sizes)[1]
+    memory, tensors, outputs = GuardedMemory(), {}, tables(case)[1]
     for name, x in make_inputs(case, draws[0]).items():
         strides = case.strides.get(name, x.contiguous().stride())
         tensors[name] = memory.place(x.to(device), strides, case.padding, name in case.misaligned)
     whole = {name: x.new_empty(0).set_(x.untyped_storage()) for name, x in tensors.items()}
-    for call, draw in enumerate(draws):
+    for number, draw in enumerate(draws):
         inputs = make_inputs(case, draw)
         staged = {name: x.to(device) for name, x in inputs.items()}
-        if call == 2 and device.startswith("cuda"):
+        if number == 2 and device.startswith("cuda"):
             # This delays the refill, so a kernel that does not wait for this stream reads old values.
             torch.full((4096, 4096), 0.0, device=device).matrix_power(8)
         for name, x in tensors.items():
             x.copy_(staged[name])
         before = {name: x.clone() for name, x in whole.items()}
         with memory:
-            results = as_tuple(kernel(*tensors.values()))
+            result = call(kernel, case, [*tensors.values()])
+        results = gather_outputs(result, [tensors.get(UPDATES.get(name, "")) for name in outputs])
         require(len(results) == len(outputs), f"it must return {', '.join(outputs)}")
         require(all(type(y) is torch.Tensor for y in results), "it must return plain tensors")
         results = tuple(y.detach().to("cpu", copy=True) for y in results)
+        for name in tensors.keys() & UPDATES.values():  # what lies between its elements must not change
+            x = tensors[name]
+            before[name].as_strided(x.shape, x.stride(), x.storage_offset()).copy_(x)
         for name, x in whole.items():
             require(same_bytes(x, before[name]), f"it writes to or around {name}")
         require(all(same_bytes(*pair) for pair in memory.bands), "it writes outside its tensors")
         for name, y, wanted in zip(outputs, results, expected(case, draw), strict=True):
             shape, dtype, compare_by = outputs[name]
             require((y.shape, y.dtype) == (shape, dtype), f"{name} must be {dtype} of shape {shape}")
-            require(y.double().isfinite().all(), f"{name} is not finite, or partly unwritten")
+            require(not wrongly_non_finite(y, wanted).any(), f"{name} is not finite, or partly unwritten")
             if compare_by:
-                y, wanted = (compare_by(z, *widened(inputs)).double() for z in (y, wanted.to(dtype)))
+                y, wanted = (
+                    call(compare_by, case, widened(inputs), z).double() for z in (y, wanted.to(dtype))
+                )
             yield name, relative_errors(y, wanted.double(), dtype, forgive_rounding=not compare_by)
 
 

@@ -9,6 +9,7 @@ import torch
 
 from mutkern import cache
 from mutkern.audit.blame import most_wrong
+from mutkern.corpus.choices import Choices
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.model import UNBOUNDED, Symptom
@@ -16,9 +17,9 @@ from mutkern.subjects.corpus.hybrid_input import HybridInput
 from mutkern.subjects.corpus.inputs import RecordedInput
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import MARGIN, Judge
-from mutkern.witness.measure import LARGEST, MEASURES, allclose_tolerance
-from mutkern.witness.observe import Observation, assess
-from mutkern.witness.reference import expected_outputs
+from mutkern.witness.measure import LARGEST, MEASURES, allclose_tolerance, distances
+from mutkern.witness.observe import Observation, assess, not_finite
+from mutkern.witness.reference import expected_outputs, non_finite_kinds
 
 _MOST_JUDGED, _MOST_KEPT = 3, 6
 LARGE_RECORDING = 2**23
@@ -44,6 +45,7 @@ class WrongCall:
     key: str
     symptom: Symptom
     wrong: tuple[bytes, ...] = ()  # for each output, a bit for each element; empty if any may be wrong
+    choices: Choices = ()
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,13 @@ def _analyse(judge: Judge, program: Program, calls: Sequence[AnsweredCall], is_f
 
 def _assess(judge: Judge, call: AnsweredCall) -> tuple[AnsweredCall, Observation, list[torch.Tensor]] | None:
     inputs = call.input.tensors()
-    if not all(x.numel() for x in inputs):
+    if any(size == 0 < judge.problem.dims[name].low for name, size in call.input.dims):
         return None
     if (key := (judge.loaded.digest, call.input.key)) not in _references:
-        _references[key] = expected_outputs(judge.loaded, Recipe(call.input.dims), inputs)
+        _references[key] = expected_outputs(judge.loaded, call.input.recipe, inputs)
     if (expected := _references[key]) is None:
         return None
-    return call, assess(judge.problem, call.answer, inputs, expected), expected
+    return call, assess(judge.problem.form(call.input.choices), call.answer, inputs, expected), expected
 
 
 def _error(seen: Observation, expected: list[torch.Tensor]) -> float:
@@ -103,11 +105,12 @@ def _error(seen: Observation, expected: list[torch.Tensor]) -> float:
 def _wrong_call(
     judge: Judge, program: Program, call: AnsweredCall, seen: Observation, expected: list[torch.Tensor]
 ) -> WrongCall | None:
+    choices = call.input.choices
     if seen.symptom is Symptom.NON_FINITE:
-        broken = (~output.double().isfinite() for output in call.answer.outputs)
-        return WrongCall(call.key, seen.symptom, tuple(map(_packed, broken)))
+        broken = map(not_finite, judge.problem.form(choices).outputs.values(), call.answer.outputs, expected)
+        return WrongCall(call.key, seen.symptom, tuple(map(_packed, broken)), choices)
     if seen.symptom:
-        return WrongCall(call.key, seen.symptom)
+        return WrongCall(call.key, seen.symptom, (), choices)
     hybrid = HybridInput.of(judge.problem, call.input)
     if (case := judge.case(hybrid)) is None:
         return None
@@ -117,9 +120,11 @@ def _wrong_call(
     for i, (actual, wanted) in enumerate(zip(seen.outputs, expected, strict=True)):
         place = MEASURES * i + LARGEST
         noise = max(original.errors[place] for original in case.originals.values())
-        masks.append(most_wrong((actual.double() - wanted).abs()) & (seen.errors[place] > MARGIN * noise))
+        worst = most_wrong(distances(actual, wanted)) if wanted.numel() else wanted.bool()
+        masks.append(worst & (seen.errors[place] > MARGIN * noise))
     # A bias can be wrong while no single element is.
-    return WrongCall(call.key, symptom, tuple(map(_packed, masks)) if any(m.any() for m in masks) else ())
+    packed = tuple(map(_packed, masks)) if any(m.any() for m in masks) else ()
+    return WrongCall(call.key, symptom, packed, choices)
 
 
 def _packed(mask: torch.Tensor) -> bytes:
@@ -130,8 +135,9 @@ def _one_of_each_kind(calls: list[RecordedInput]) -> list[RecordedInput]:
     """Inputs are of one kind if they are random samples of one distribution. The largest come first."""
     kinds: dict[object, RecordedInput] = {}
     for call in calls:
-        means = (x.double().abs().mean() for x in call.tensors() if x.numel() > 64)
+        means = (x.double().nan_to_num(0.0, 0.0, 0.0).abs().mean() for x in call.tensors() if x.numel() > 64)
         sizes = [mean.clamp(min=2.0**-64).log2() / 3 for mean in means]
-        kinds.setdefault((call.dims, *(x.stride() for x in call.tensors()), *(int(s) for s in sizes)), call)
+        strides, special = [x.stride() for x in call.tensors()], sorted(non_finite_kinds(call.tensors()))
+        kinds.setdefault((call.dims, call.choices, *strides, *special, *(int(s) for s in sizes)), call)
     ordered = sorted(kinds.values(), key=lambda call: -Recipe(call.dims).work)
     return ordered if len(ordered) <= _MOST_KEPT else ordered[:: -(-len(ordered) // _MOST_KEPT)]

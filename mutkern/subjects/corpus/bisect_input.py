@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
+
 from mutkern.audit.blame import Diagnosis, blame_memory
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES, Recipe, TensorFill
@@ -12,11 +14,14 @@ from mutkern.errors import MachineError, MutkernError
 from mutkern.model import Aspect, Cause, Symptom
 from mutkern.subjects.corpus.hybrid_input import HybridInput
 from mutkern.subjects.corpus.inputs import RecordedInput
+from mutkern.subjects.corpus.special import special_values
 from mutkern.witness.judge import Judge
+from mutkern.words import listed
 from mutkern.workers.checkpoint import Checkpoint
 
+_CHOICES = (Cause.DTYPE, Cause.ARGUMENT)
 # Where several traits are needed together, the earliest of these names the cause.
-_KINDS = (Cause.HISTORY, Cause.LAYOUT, Cause.VALUES, Cause.SHAPE, Cause.SCHEDULE, Cause.MEMORY)
+_KINDS = (Cause.HISTORY, *_CHOICES, Cause.LAYOUT, Cause.VALUES, Cause.SHAPE, Cause.SCHEDULE, Cause.MEMORY)
 _LARGEST_GROWTH = 4
 _MOST_REDRAWS, _STEPS_FOR_REDRAWS = 200, 2**24
 # A threshold is sought among this many halvings of the way to the legal limit, in this many steps.
@@ -52,7 +57,8 @@ class InputBisector:
         if any(self._symptom(replace(first, schedule=schedule)) for schedule in schedules):
             return Diagnosis(Cause.SCHEDULE, Aspect.WARPS)
         nearest: tuple[RecordedInput, list[Trait]] | None = None
-        for call in calls:
+        # A call with the witness's choices tells best what else is lacking.
+        for call in sorted(calls, key=lambda call: len({*self._witness.choices} - {*call.choices})):
             needed = self._needed(call)
             if nearest is None or len(needed) < len(nearest[1]):
                 nearest = call, needed
@@ -78,6 +84,9 @@ class InputBisector:
         witness = self._witness
         traits = [Trait(Cause.VALUES, name) for name in self._problem.inputs]
         traits += [Trait(Cause.LAYOUT, name) for name, fill in witness.fills if fill.layout != "contiguous"]
+        for name, _ in sorted({*self._problem.form(witness.choices).chosen} - {*call.choices}):
+            is_dtype = all(isinstance(x, torch.dtype) for x in self._problem.choices[name].values())
+            traits.append(Trait(Cause.DTYPE if is_dtype else Cause.ARGUMENT, name))
         traits += [Trait(Cause.HISTORY)] if witness.history else []
         traits += [Trait(Cause.SCHEDULE)] if witness.schedule != "ordinary" else []
         shape = [Trait(Cause.SHAPE, name) for name, size in witness.dims if (name, size) not in call.dims]
@@ -92,6 +101,10 @@ class InputBisector:
             placed = TensorFill(layout=layout, axis=fill.axis * (layout != "contiguous"))
             fills[name] = replace(fill, layout=layout) if Trait(Cause.VALUES, name) in traits else placed
         dims = dict(call.dims) | {n: size for n, size in witness.dims if Trait(Cause.SHAPE, n) in traits}
+        taken = {trait.subject for trait in traits if trait.kind in _CHOICES}
+        choices = dict(call.choices) | {
+            n: x for n, x in self._problem.form(witness.choices).chosen if n in taken
+        }
         return HybridInput(
             tuple(dims.items()),
             tuple(fills.items()),
@@ -99,6 +112,7 @@ class InputBisector:
             witness.schedule if Cause.SCHEDULE in kinds else "ordinary",
             *((witness.history, witness.earlier_calls) if Cause.HISTORY in kinds else ("", 0)),
             poison=witness.poison,
+            choices=tuple(choices.items()),
             sanitize=Cause.MEMORY in kinds,
             call=call,
             own=tuple(name for name in self._problem.inputs if Trait(Cause.VALUES, name) not in traits),
@@ -122,7 +136,7 @@ class InputBisector:
             return True
 
         if not drop([trait for trait in needed if trait.kind != Cause.SHAPE]):
-            for kind in (Cause.VALUES, Cause.LAYOUT, Cause.HISTORY, Cause.SCHEDULE, Cause.MEMORY):
+            for kind in (Cause.VALUES, Cause.LAYOUT, Cause.HISTORY, Cause.SCHEDULE, Cause.MEMORY, *_CHOICES):
                 if (group := [a for a in needed if a.kind == kind]) and not drop(group):
                     for trait in group:
                         drop([trait])
@@ -140,6 +154,9 @@ class InputBisector:
         cause = Diagnosis(first.kind, Aspect.NONE, first.subject, also=also)
         if first.kind == Cause.HISTORY:
             return replace(cause, aspect=Aspect(self._witness.history), needs=self._witness.earlier_calls)
+        if first.kind in _CHOICES:
+            label = dict(self._problem.form(self._witness.choices).chosen)[first.subject]
+            return replace(cause, aspect=Aspect.OPTION, needs=label)
         if first.kind == Cause.LAYOUT:
             return replace(cause, aspect=Aspect.STRIDES, needs=self._witness.fill(first.subject).layout)
         if first.kind == Cause.SHAPE:
@@ -148,8 +165,26 @@ class InputBisector:
             return replace(cause, aspect=Aspect.WARPS if first.kind is Cause.SCHEDULE else Aspect.POISON)
         if all(trait.kind == Cause.VALUES for trait in needed) and self._shows_by_luck(call):
             return Diagnosis(Cause.CHANCE, Aspect.DRAW)
+        if special := self._needed_special_values(self._hybrid(call, needed), first.subject):
+            rest = tuple(
+                " ".join(t).strip() for t in others if t.kind != Cause.VALUES or t.subject not in special
+            )
+            aspect = Aspect.TOGETHER if len(special) > 1 else Aspect.SPECIAL
+            values = listed(sorted(set().union(*special.values())), "or")
+            return Diagnosis(Cause.VALUES, aspect, listed(list(special)), values, rest)
         aspect, needs = self._describe_values(self._hybrid(call, needed), first.subject)
         return replace(cause, aspect=aspect, needs=needs)
+
+    def _needed_special_values(self, hybrid: HybridInput, subject: str) -> dict[str, set[str]]:
+        """The special values without which the fault does not show, by tensor, if `subject` has any."""
+        inputs = self._problem.form(hybrid.choices).inputs
+        pairs = zip(inputs.items(), self._judge.inputs.pristine(hybrid), strict=True)
+        held = {name: found for (name, spec), x in pairs if (found := special_values(spec, x))}
+
+        def is_needed(name: str) -> bool:
+            return not self._symptom(replace(hybrid, ordinary=name))
+
+        return {n: held[n] for n in filter(is_needed, held)} if subject in held and is_needed(subject) else {}
 
     def _shows_by_luck(self, call: RecordedInput) -> bool:
         """Tells whether other random samples from the checker's own distribution show the fault."""
@@ -170,7 +205,10 @@ class InputBisector:
         pattern = (Aspect.PATTERN, fill.pattern) if fill.scale > 0.25 else (Aspect.SMALL, fill.scale)
         if not isinstance(legal, Range):
             return pattern
-        recorded = hybrid.call.tensors()[list(self._problem.inputs).index(name)].double()
+        names = self._problem.form(hybrid.call.choices).inputs
+        recorded = dict(zip(names, hybrid.call.tensors(), strict=True)).get(name, torch.empty(0)).double()
+        if not (recorded := recorded[recorded.isfinite()]).numel():
+            return pattern
         low, high = float(recorded.min()), float(recorded.max())
         if self._symptom(replace(hybrid, limits=(name, low, high))):
             return pattern

@@ -32,14 +32,16 @@ def blame_checker(checker: Checker, trial: Trial, wrong_call: WrongCall) -> Diag
     calls, outcomes = trial.recording, []
 
     def rejects(corruption: Corruption) -> bool:
-        recording = _CorruptedCalls(calls.names, calls.scalars, wrong_call, corruption)
+        recording = _CorruptedCalls(
+            calls.names, calls.scalars, wrong_call, corruption, interface=calls.interface
+        )
         mutant, seed = trial.mutant if corruption.with_patches else None, trial.seed + corruption.other_seed
         experiment = replace(trial, mutant=mutant, seed=seed, recording=recording, answers_as_original=True)
         outcomes.append(run_trial(checker, experiment)[0].verdict.outcome)
         return outcomes[-1] is Outcome.REJECTED
 
     masks = wrong_call.wrong
-    outputs = trial.context.judge().problem.outputs
+    outputs = trial.context.judge().problem.form(wrong_call.choices).outputs
     names = ", ".join(name for i, name in enumerate(outputs) if not masks or any(masks[i]))
     found = blame_comparison(rejects, wrong_call.symptom, names, bool(trial.mutant.cheat), _OTHER_SEEDS)
     return None if Outcome.INVALID in outcomes else found

@@ -11,23 +11,50 @@ from mutkern.corpus.problem import Problem
 from mutkern.corpus.sizes import evaluate
 from mutkern.corpus.values import Integers, Offsets, Range, UnitRows
 from mutkern.subjects.corpus.inputs import dims_of
+from mutkern.subjects.corpus.special import legal_special_values, special_values
 
 
 def coverage_of(problem: Problem, inputs: Sequence[torch.Tensor]) -> Coverage:
+    """Measures a call, given its form and that form's tensors."""
+    chosen = problem.form().chosen
     dims, pairs = dims_of(problem, inputs), zip(problem.inputs.items(), inputs, strict=True)
-    tensors = {name: _reach(spec, x, dims) for (name, spec), x in pairs}
-    return Coverage({name: {size} for name, size in dims.items()}, tensors)
+    # The legal values of state are those that a sequence may start from, and later calls can go beyond them.
+    state = problem.updated if problem.max_calls > 1 else []
+    tensors = {
+        name: _reach(replace(t, values=None) if name in state else t, x, dims) for (name, t), x in pairs
+    }
+    sizes, choices = {n: {size} for n, size in dims.items()}, {n: {label} for n, label in chosen}
+    is_allowed = problem.allows(dims)
+    outside = "" if is_allowed else ", ".join(f"{n}={x}" for n, x in (*dims.items(), *chosen))
+    return Coverage(sizes, tensors, choices, outside)
 
 
 def _reach(spec: Tensor, x: torch.Tensor, dims: Mapping[str, int]) -> Reach:
     if not x.numel():
         return Reach()
     reach, values = Reach.of(x, x), x if x.itemsize >= 4 else x.float()
-    if reach.low is None or reach.high is None or not values.isfinite().all():
-        return replace(reach, outside="has NaN or infinite values")
+    if special := special_values(spec, x):
+        if not special <= legal_special_values(spec):
+            return replace(reach, outside="has NaN or infinite values")
+        reach = replace(reach, special=tuple(sorted(special)))
     if reach.strided and spec.contiguous:
         return replace(reach, outside="is not contiguous")
+    if reach.low is None or reach.high is None:
+        return reach
+    if spec.structure:
+        return replace(
+            reach, outside="" if _has_structure(spec, values) else "lacks its structure or its range"
+        )
     return replace(reach, outside=_illegal_values(spec, values, reach.low, reach.high, dims))
+
+
+def _has_structure(spec: Tensor, x: torch.Tensor) -> bool:
+    """A structure may put values outside the range, such as the zeros of a triangular matrix."""
+    wide = legal = x.double() if x.is_floating_point() else x
+    if isinstance(spec.values, Range):
+        legal = wide.clamp(spec.values.low, spec.values.high).to(wide.dtype).where(wide.isfinite(), wide)
+    rounding = 4 * torch.finfo(spec.dtype).eps if spec.dtype.is_floating_point else 0.0
+    return torch.allclose(spec.structured(legal), wide, rtol=rounding, atol=0, equal_nan=True)
 
 
 def _illegal_values(spec: Tensor, x: torch.Tensor, least: float, most: float, dims: Mapping[str, int]) -> str:

@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 
 from mutkern.audit.events import pickled
+from mutkern.corpus.choices import Choices
 from mutkern.corpus.problem import Problem, ragged_dims
+from mutkern.corpus.recipe import Recipe
 from mutkern.corpus.sizes import evaluate, names_in
 from mutkern.corpus.values import formulas_of
 from mutkern.files import write_atomically
@@ -26,6 +28,12 @@ class RecordedInput:
     key: str
     dims: tuple[tuple[str, int], ...]
     folder: Path = field(compare=False, repr=False)
+    choices: Choices = ()
+
+    @property
+    def recipe(self) -> Recipe:
+        """A recipe with this input's sizes and choices."""
+        return Recipe(self.dims, choices=self.choices)
 
     def tensors(self) -> list[torch.Tensor]:
         if self.key not in loaded_inputs:
@@ -52,12 +60,12 @@ def dims_of(problem: Problem, tensors: Sequence[torch.Tensor]) -> dict[str, int]
         for formula, size in axes.items():
             if len(unknown := set(names_in(formula)) - dims.keys()) == 1:
                 (name,) = unknown
-                dims[name] = _solve(formula, name, size, dims)
+                dims[name] = _solve(formula, name, size, dims, min(problem.dims[name].low, 1))
     return ragged_dims(problem) | dims
 
 
-def _solve(formula: str, name: str, size: int, dims: dict[str, int]) -> int:
-    low, high = 1, 2**40
+def _solve(formula: str, name: str, size: int, dims: dict[str, int], low: int) -> int:
+    high = 2**40
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if evaluate(formula, dims | {name: middle}) >= size else (middle + 1, high)

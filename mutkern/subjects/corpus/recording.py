@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from msgspec import structs
@@ -13,6 +14,7 @@ from mutkern.audit.checker import Checker, Trial
 from mutkern.audit.coverage import Coverage
 from mutkern.audit.events import Events, Outcome
 from mutkern.audit.trials import Run
+from mutkern.corpus.forms import form_of_call
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import any_broken
 from mutkern.device.arguments import copy_of
@@ -43,8 +45,12 @@ class CorpusRecording(CopiedCalls):
     # and the variant is run again on the same inputs.
     runs_again: bool = False
 
-    def coverage_of(self, inputs: Mapping[str, torch.Tensor]) -> Coverage | None:
-        return coverage_of(self.context.judge().problem, [*inputs.values()]) if self.is_in_worker else None
+    def coverage_of(
+        self, inputs: Mapping[str, torch.Tensor], arguments: Mapping[str, Any]
+    ) -> Coverage | None:
+        if not self.is_in_worker:
+            return None
+        return coverage_of(arrays.form_of(self.context.judge().problem, arguments), [*inputs.values()])
 
     def analyse(self, checker: Checker, trial: Trial, events: Events, run: Run) -> Run | Step:
         if self.folder is None:
@@ -52,7 +58,7 @@ class CorpusRecording(CopiedCalls):
         is_miss = self.witness is not None and run.verdict.outcome is Outcome.ACCEPTED
         calls = list(self._answered_calls(events, self.folder))
         for call in calls if self.covers_inputs and not self.is_in_worker else ():
-            seen = coverage_of(self.context.judge().problem, call.input.tensors())
+            seen = coverage_of(self.context.judge().problem.form(call.input.choices), call.input.tensors())
             run.coverage.setdefault("", Coverage()).merge(seen)
         if events.of(CallRaised):
             analysis = CallAnalysis(UNBOUNDED, WrongCall("", Symptom.CRASH) if self.witness else None)
@@ -78,19 +84,24 @@ class CorpusRecording(CopiedCalls):
         problem = self.context.judge().problem
         for call in events.of(CallCopied):
             with contextlib.suppress(TypeError):  # a command called another function
-                inputs = arrays.to_tensors(problem, dict(zip(self.names, call.inputs, strict=True)))
+                form = form_of_call(problem, {name: x.dtype for name, x in call.inputs.items()}, call.labels)
+                inputs = arrays.to_tensors(form, call.inputs)
                 loaded_inputs[call.input_key] = inputs
-                recorded = RecordedInput(call.input_key, tuple(dims_of(problem, inputs).items()), folder)
-                answer = check_form(problem, Recipe(recorded.dims), call.outputs, call.trace, call.changed)
+                recorded = RecordedInput(
+                    call.input_key, tuple(dims_of(form, inputs).items()), folder, form.chosen
+                )
+                answer = check_form(problem, recorded.recipe, call.outputs, call.trace, call.changed)
                 yield AnsweredCall(call.key, recorded, answer, call.mark)
 
     def _run_again(self, trial: Trial, calls: list[AnsweredCall], is_miss: bool) -> Iterator[AnsweredCall]:
         judge = self.context.judge()
         with contextlib.suppress(KernelCrash, KernelHang):
             for call in calls if is_miss else ():
-                inputs = [copy_of(x) for x in call.input.tensors()]
-                result, trace = judge.runner(trial.program)(inputs, RunOptions())
-                answer = check_form(judge.problem, Recipe(call.input.dims), copy_outputs(result), trace, [])
+                form, inputs = judge.problem.form(call.input.choices), [*map(copy_of, call.input.tensors())]
+                result, trace = judge.runner(trial.program)(inputs, RunOptions(), form)
+                answer = check_form(
+                    form, call.input.recipe, copy_outputs(form.outputs_of(inputs, result)), trace, []
+                )
                 yield replace(call, answer=answer, mark=(*call.mark, "again"))
 
     def _analysis(self, trial: Trial, calls: list[AnsweredCall]) -> CallAnalysis:

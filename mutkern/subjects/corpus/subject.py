@@ -20,6 +20,7 @@ from mutkern.imported.settings import Imported, as_options
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue, Corpus
+from mutkern.subjects.corpus.calls import Interface
 from mutkern.subjects.corpus.recording import CorpusRecording
 from mutkern.witness.classify import MutantClassifier
 from mutkern.witness.replay import show_wrong
@@ -120,6 +121,7 @@ class CorpusPlanner(Planner):
             recording = CorpusRecording(
                 names=tuple(inputs),
                 scalars={name: spec.dtype for name, spec in inputs.items() if not spec.axes},
+                interface=Interface.of(original.problem),
                 is_on=explains and not (mutant and mutant.races_the_recorder),
                 context=context,
                 folder=self.trials.scratch if explains else None,

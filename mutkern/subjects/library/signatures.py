@@ -65,7 +65,7 @@ def record_signatures(baseline: Baseline) -> list[Signature]:
 class _Signatures(PrecisionRecording):
     calls_start_in_mutated_files = True
 
-    def coverage_of(self, inputs: Mapping[str, torch.Tensor]) -> Coverage:
+    def coverage_of(self, inputs: Mapping[str, torch.Tensor], arguments: Mapping[str, Any]) -> Coverage:
         """Reads every element, since a sample could miss the largest index."""
         return Coverage({}, {name: Reach.of(x, x) for name, x in inputs.items()})
 
