@@ -180,6 +180,59 @@ EXACT = [
     ),
 ]
 
+UNRECORDED = [
+    *(
+        f"{first}.cc.{t} d_{t}, a_{t}, b_{t}; {second}.cc.{t} d_{t}, b_{t}, a_{t}; "
+        f"{last}.{t} d_{t}, d_{t}, d_{t}"
+        for first, second, last in (("add", "addc", "addc"), ("sub", "subc", "subc"), ("sub", "addc", "subc"))
+        for t in ("u32", "s32", "u64")
+    ),
+    *(
+        f"{first}.cc.u32 d_u32, a_u32, b_u32; {second}.u32 d_u32, 0, 0"
+        for first in ("add", "sub")
+        for second in ("addc", "subc")
+    ),
+    *(
+        f"mad.lo.cc.{t} e_{t}, a_{t}, b_{t}, c_{t}; madc.hi.cc.{t} d_{t}, a_{t}, b_{t}, e_{t}; "
+        f"madc.lo.{t} d_{t}, d_{t}, 3, c_{t}"
+        for t in ("u32", "s32", "u64")
+    ),
+    *typed(["mul24.lo", "mul24.hi"], "s32 u32", 2),
+    *typed(["mad24.lo", "mad24.hi", "sad"], "s32 u32", 3),
+    *typed(["mad.hi.sat", "mad24.hi.sat"], "s32", 3),
+    *typed(["cnot"], "b32", 1),
+    *forms("dp2a.<>.<>.<> d_b32, a_b32, b_b32, c_b32", "lo hi", "s32 u32", "s32 u32"),
+    *forms("bmsk.<>.b32 d_b32, a_count, b_count", "clamp wrap"),
+    *forms("szext.<>.<> d_b32, a_b32, b_count", "clamp wrap", "s32 u32"),
+    "and.b32 b_count, b_count, 31; sub.s32 c_count, c_count, 35; shr.s32 c_count, c_count, 2; "
+    "fns.b32 d_b32, a_b32, b_count, c_count",
+    *forms("prmt.b32.<> d_b32, a_b32, b_b32, c_b32", "f4e b4e rc8 ecl ecr rc16"),
+    *forms("cvt.pack.sat.<>.s32 d_b32, a_s32, b_s32", "u16 s16"),
+    *forms("cvt.pack.sat.<>.s32.b32 d_b32, a_s32, b_s32, c_b32", "u8 s8 s4 u2"),
+    *(
+        f"set.{r}.{d}.{t} d_{d}, a_{t}, b_{t}"
+        for r in ("lt", "ne")
+        for d in ("u32", "f32")
+        for t in ("s32", "f32")
+    ),
+    *(f"set.{r}.{d}.f16 d_{d}, a_f16, b_f16" for r in ("le", "gtu.ftz") for d in ("f16", "u16", "s32")),
+    *(f"set.{r}.{d}.f16x2 d_{d}, a_f16x2, b_f16x2" for r in ("eq", "ltu") for d in ("f16x2", "u32")),
+    "setp.lt.f16x2 P|Q, a_f16x2, b_f16x2; selp.u32 d_u32, 1, 2, P; @Q add.u32 d_u32, d_u32, 4",
+    "slct.b32.s32 d_b32, b_b32, c_b32, a_s32",
+    *forms("slct<>.b32.f32 d_b32, b_b32, c_b32, a_f32", "- .ftz"),
+    *typed(["min.xorsign.abs", "max.NaN.xorsign.abs"], "f32 f16x2", 2),
+    *typed(forms("<>.<>", "add sub mul div", "rz rm rp"), "f64", 2),
+    *typed(forms("fma.<>", "rz rm rp"), "f64", 3),
+    *typed(forms("<>.<>", "rcp sqrt", "rz rm rp"), "f64", 1),
+    *conversions(".rz .rm .rp", "f64", "s32 s64 u64"),
+    *forms(
+        "v<><> d_b32, a_b32, b_b32, c_b32", "add sub avrg absdiff min max", "2.u32.s32.u32.sat 4.s32.s32.s32"
+    ),
+    *forms(
+        "<> d_b32, a_b32, b_b32, c_b32", "vabsdiff4.u32.u32.u32.add vset2.s32.s32.lt vset4.u32.u32.ge.add"
+    ),
+]
+
 APPROXIMATE = [
     *typed(forms("<>.approx<>", "ex2 lg2 rcp sqrt rsqrt", "- .ftz"), "f32", 1),
     *typed(["div.approx", "div.approx.ftz", "div.full", "div.full.ftz"], "f32", 2),

@@ -42,6 +42,8 @@ def test_no_requirement_can_conflict_with_what_torch_pins():
     cuda = [
         "cuda-bindings>=12.9.1",
         "cuda-pathfinder>=1.1",
+        "nvidia-cuda-cccl>=13",
+        "nvidia-cuda-crt>=13",
         "nvidia-cuda-nvrtc>=13",
         "nvidia-cuda-runtime>=13",
     ]

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import json
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -13,7 +15,7 @@ from cuda import bindings, pathfinder
 from cuda.bindings import nvrtc
 
 from mutkern import cache, installation
-from mutkern.compile import prelude
+from mutkern.compile import prelude, standard_library
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
 from mutkern.errors import MachineError
 from mutkern.ptx import syntax
@@ -121,8 +123,13 @@ def _system_headers(unit: Unit) -> tuple[str, ...]:
 
 
 def _implied_headers(unit: Unit) -> tuple[str, ...]:
-    text = unit.source + "".join(header for _, header in unit.headers)
-    return tuple(f"<{header}>" for word, header in prelude.IMPLIED_HEADERS.items() if word in text)
+    text = _whole_text(unit)
+    rounding = (header for word, header in prelude.IMPLIED_HEADERS.items() if word in text)
+    return tuple(f"<{header}>" for header in (*standard_library.implied_headers(text), *rounding))
+
+
+def _whole_text(unit: Unit) -> str:
+    return "\n".join((unit.source, *(header for _, header in unit.headers), *unit.options))
 
 
 def _fits_in_namespace(unit: Unit) -> bool:
@@ -137,7 +144,8 @@ def _fits_in_namespace(unit: Unit) -> bool:
 def _compile_together(units: list[Unit]) -> list[Kernel]:
     alone = len(units) == 1
     headers = _implied_headers(units[0]) if alone else _system_headers(units[0])
-    text = [*(f"#include {header}" for header in headers), prelude.MACROS, prelude.REFLECTION]
+    text = [standard_library.promoting_overloads("".join(map(_whole_text, units)))]
+    text += [*(f"#include {header}" for header in headers), prelude.MACROS, prelude.REFLECTION]
     names = [unit.name if alone else f"unit{i}::{unit.name}" for i, unit in enumerate(units)]
     for i, unit in enumerate(units):
         source = f'#line 1 "unit{i}/{unit.file}"\n{unit.source}\n'
@@ -162,7 +170,7 @@ def _parameters(signature: syntax.Variable) -> tuple[Parameter, ...]:
 
 
 def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str]]:
-    headers = prelude.STANDARD_HEADERS | dict(unit.headers)
+    headers = standard_library.HEADERS | dict(unit.headers)
     header_names, header_texts = [n.encode() for n in headers], [t.encode() for t in headers.values()]
     program = _checked(
         nvrtc.nvrtcCreateProgram(source.encode(), b"batch.cu", len(headers), header_texts, header_names)
@@ -170,13 +178,18 @@ def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str
     try:
         for name in names:
             _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        options = [f"--gpu-architecture=compute_{unit.arch}", "--std=c++17", "-w", f"-I{_include_folder()}"]
+        options = [f"--gpu-architecture=compute_{unit.arch}", "-w", *(f"-I{path}" for path in _search_path())]
+        if not any(option.startswith(("-std", "--std")) for option in unit.options):
+            options.append("--std=c++17")
         if _release() >= (12, 9):  # since then NVRTC starts the CUDA driver for a cache of its own
             options.append("--no-cache")
         options += unit.options
         result = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if result[0] == nvrtc.nvrtcResult.NVRTC_ERROR_COMPILATION:
             raise CompileError(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        if result[0] == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+            log = _read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            raise MachineError(f"NVRTC refuses a compiler flag: {log.strip()}")
         _checked(result)
         symbols = [_checked(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode() for name in names]
         return _read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbols
@@ -210,8 +223,33 @@ def _include_folder() -> Path:
     raise MachineError(f"the headers of CUDA {major} are missing. Run `{installation.nvrtc_command(major)}`")
 
 
+@functools.cache
+def _search_path() -> tuple[Path, ...]:
+    """The runtime's headers, then those of CCCL (libcu++ and CUB) and of the compiler, which <mma.h> needs.
+
+    The wheels of the last two are for CUDA 13, but also work with NVRTC 12. A toolkit can stand in for them.
+    """
+    runtime = _include_folder()
+    places = [runtime, *(Path(root, "nvidia", "cu13", "include") for root in sys.path)]
+    places.append(Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "include"))
+    folders = [runtime]
+    for file in ("cuda/std/version", "crt/mma.h"):
+        found = (
+            folder for place in places for folder in (place, place / "cccl") if (folder / file).is_file()
+        )
+        folders += [folder.absolute() for folder in itertools.islice(found, 1)]
+    return tuple(dict.fromkeys(folders))
+
+
+@functools.cache
+def _header_versions() -> list[str]:
+    files = ("cuda_fp16.h", "cuda/std/__cccl/version.h", "crt/mma.hpp")
+    paths = (folder / file for folder in _search_path() for file in files)
+    return [cache.digest(path.read_text("latin-1")) for path in paths if path.is_file()]
+
+
 def _key(unit: Unit) -> str:
-    return cache.digest(cache.code_version("compile", "ptx"), version(), astuple(unit))
+    return cache.digest(cache.code_version("compile", "ptx"), version(), _header_versions(), astuple(unit))
 
 
 def _store(unit: Unit, result: Kernel | CompileError) -> None:

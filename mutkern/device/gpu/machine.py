@@ -167,7 +167,7 @@ class Gpu:
         checked(cu.cuMemcpyHtoDAsync(build.control, bytearray(block), len(block), launch.other_stream))
         shared = self._reserve_shared(build.function, launch.shared)
         pointers = [buffer.data_ptr() for buffer in launch.buffers]
-        _launch_kernel(build.function, launch, shared, pointers, launch.other_stream)
+        _launch_kernel(build, launch, shared, pointers, launch.other_stream)
 
     def _run_on_copies(
         self,
@@ -204,7 +204,7 @@ class Gpu:
             slot.fill_guards(run_options.fill, stream)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
         timeout = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
-        _launch_kernel(function, launch, shared, [slot.address for slot in slots], stream)
+        _launch_kernel(build, launch, shared, [slot.address for slot in slots], stream)
         if not ends_within(timeout, stream):
             self._broken = True
             raise KernelHang("deadlock: the kernel neither ends nor reaches its step limit")
@@ -239,12 +239,14 @@ class Gpu:
         return size
 
 
-def _launch_kernel(function: Any, launch: Launch, shared: int, buffers: list[int], stream: int) -> None:
+def _launch_kernel(build: LoadedModule, launch: Launch, shared: int, buffers: list[int], stream: int) -> None:
     values = [ctypes.create_string_buffer(data) for data in launch.pack(buffers)]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    (status,) = cu.cuLaunchKernel(
-        function, *launch.grid, *launch.block, shared, stream, ctypes.addressof(pointers), 0
-    )
+    arguments = (build.function, *launch.grid, *launch.block, shared, stream, ctypes.addressof(pointers))
+    # `grid.sync()` needs a cooperative launch. In a grid that is too large for one, it traps.
+    status = cu.cuLaunchCooperativeKernel(*arguments)[0] if build.may_synchronise_grid else None
+    if status is None or status.name == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
+        (status,) = cu.cuLaunchKernel(*arguments, 0)
     if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
         raise KernelCrash(f"the launch was refused: {status.name}")
     checked((status,))

@@ -26,6 +26,7 @@ class LoadedModule:
     function: Any
     control: Any
     max_threads: int  # in a block. It depends on how many registers the kernel uses
+    may_synchronise_grid: bool
 
 
 def load_module(
@@ -46,7 +47,13 @@ def load_module(
     function = checked(cu.cuModuleGetFunction(handle, parsed.entry.name.encode()))
     control, _ = checked(cu.cuModuleGetGlobal(handle, instrument.CONTROL_SYMBOL.encode()))
     attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-    return LoadedModule(handle, function, control, checked(cu.cuFuncGetAttribute(attribute, function)))
+    return LoadedModule(
+        handle,
+        function,
+        control,
+        checked(cu.cuFuncGetAttribute(attribute, function)),
+        "%envreg" in text,
+    )
 
 
 def _assemble(text: bytes, registers: int) -> bytes:

@@ -157,6 +157,7 @@ class _Extension:
         self._path = host_build.build(files, settings, device.arch, builder)
         self._module, self._files = open_shared_object(self._path), files
         self._options = [word for flag in settings.get("extra_cuda_cflags", ()) for word in flag.split()]
+        self._options.append("--expt-relaxed-constexpr")  # as torch's own builds do
         self._folders = [*folders, *map(Path, settings.get("extra_include_paths", ()))]
         self._unit = functools.cache(self._find_unit)
 
@@ -199,7 +200,7 @@ class _Extension:
                 unit = make_unit(text, name, self._launcher.device.arch, self._options, self._folders)
                 if any(base_name(name) in kernels(t) for t in (text, *dict(unit.headers).values())):
                     headers = tuple((header, device_part(code)) for header, code in unit.headers)
-                    source = prelude.standard_library(text) + device_part(text)
+                    source = prelude.standard_library(device := device_part(unit.source)) + device
                     return nvrtc.Unit(file, source, name, unit.arch, headers, unit.options)
         return None
 

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 import torch
 
+from mutkern.compile import flags
 from mutkern.compile.kernel import Parameter
 from mutkern.compile.nvrtc import Unit
 from mutkern.device.arguments import Raw
 from mutkern.device.base import Device, Dim3, KernelCrash
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
-_NVRTC_OPTIONS = re.compile(r"-[DU].|--?(use_fast_math|ftz|fmad|prec-div|prec-sqrt|define-macro)\b")
 
 
 class Launcher(Protocol):
@@ -35,11 +35,11 @@ def make_unit(
 
     The headers are then part of its cache key, and can be mutated.
     """
-    spaced = " ".join(options)
-    folders = [*folders, *(Path(o[2:].strip()) for o in options if o.startswith("-I") and o[2:].strip())]
-    folders += map(Path, re.findall(r"--include-path[= ](\S+)", spaced))
-    kept = tuple(option for option in options if _NVRTC_OPTIONS.match(option))
-    return Unit("kernel.cu", source, name, arch, tuple(_local_headers(source, folders).items()), kept)
+    given = flags.translate(options)
+    includes = "".join(f'#include "{header}"\n' for header in given.first_headers)
+    source = f"{includes}#line 1\n{source}" if includes else source
+    headers = _local_headers(source, [*folders, *given.folders, *([Path()] if includes else [])])
+    return Unit("kernel.cu", source, name, arch, tuple(headers.items()), given.options)
 
 
 def _local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
