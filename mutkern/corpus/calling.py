@@ -21,7 +21,7 @@ def call_with(
     """Passes `arguments` by keyword. The inputs go by position, unless the function has their names too."""
     if not arguments:
         return function(*first, *inputs.values())
-    keywords, scope = dict(arguments), getattr(function, "__globals__", {})
+    keywords, scope = dict(arguments), getattr(inspect.unwrap(function), "__globals__", {})
     for name, value in arguments.items():
         # A module that was loaded twice has two copies of each enum, whose members are not equal.
         if isinstance(value, enum.Enum) and isinstance(own := scope.get(type(value).__name__), enum.EnumType):

@@ -70,5 +70,8 @@ def _near(dim: Dim, size: int, others: Collection[int]) -> list[int]:
 
 
 def _distance(old: Mapping[str, int], new: Mapping[str, int]) -> float:
-    # A size of 0 satisfies most relations, but leaves nothing to test.
-    return sum(abs(math.log((new[n] + 1) / (old[n] + 1))) + 100 * (old[n] > new[n] == 0) for n in old)
+    """Sizes of 0, sizes of 1 and equal sizes satisfy most relations, but hide faults, so they count extra."""
+    changed = [name for name in old if old[name] != new[name]]
+    steps = sum(abs(math.log((new[name] + 1) / (old[name] + 1))) for name in changed)
+    repeats = len(set(old.values())) - len(set(new.values()))
+    return steps + sum({0: 100, 1: 1}.get(new[name], 0) for name in changed) + max(repeats, 0) / 4

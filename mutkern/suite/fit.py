@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mutkern.corpus.program import Program
-from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.recipe import RECONFIGURED, Recipe
 from mutkern.model import Status
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.suite import cases as candidates
@@ -125,6 +125,9 @@ class Fit:
         if "resized" in self._histories:
             shapes = dict.fromkeys(case.dims for case in usable.values())
             needs += [frozenset(i for i, case in usable.items() if case.dims != shape) for shape in shapes]
+        if RECONFIGURED in self._histories:
+            forms = dict.fromkeys(case.choices for case in usable.values())
+            needs += [frozenset(i for i, case in usable.items() if case.choices != form) for form in forms]
         reaching = collections.defaultdict(set)
         for i, case in usable.items():
             for extreme in extremes(self._problem, case).items():

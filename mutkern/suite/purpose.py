@@ -35,6 +35,7 @@ def purpose(problem: Problem, case: Recipe, caught: Sequence[Classification], is
     parts = [f"{_named(problem, names, i == 0)} {trait}" for i, (trait, names) in enumerate(traits.items())]
     said = "; ".join(parts) or "Whole tiles of uniform values"
     said += "".join(f"; {name}={label}" for name, label in case.choices)
+    said += f"; after {count(case.earlier_calls, 'earlier call')}" * (case.earlier_calls > 0)
     if not caught:
         return f"{said}. Catches no further injected fault, but covers another shape or extreme."
     rules = [rule for rule, _ in collections.Counter(fault.mutant.rule for fault in caught).most_common(3)]

@@ -47,9 +47,8 @@ class Case:
     output_dtypes: dict[str, torch.dtype] = field(default_factory=dict)
     absent: tuple[str, ...] = ()  # these inputs are None
     omitted: tuple[str, ...] = ()  # these outputs do not exist
-    non_finite: dict[str, tuple[float, float]] = field(
-        default_factory=dict
-    )  # replaces amplitudes below a bound
+    # An infinity or NaN, and the bound from -1 to 1 below which it replaces an input's values.
+    non_finite: dict[str, tuple[float, float]] = field(default_factory=dict)
     earlier_calls: int = 0  # so many calls of the reference come first, and hand on the updated inputs
 
 

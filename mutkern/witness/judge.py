@@ -13,7 +13,7 @@ from mutkern.corpus.choices import Choices
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.program import Program
-from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.recipe import CONTINUED, Recipe
 from mutkern.device.base import Device
 from mutkern.device.cheats import CheatRunner
 from mutkern.device.runner import Runner
@@ -81,6 +81,16 @@ class Judge:
         specs, precision = self.problem.form(choices).outputs.values(), self.problem.precision
         return tuple(floor for spec in specs for floor in floors_of(spec, precision))
 
+    def _floor(self, recipe: Recipe) -> Errors:
+        floor = self._floors(recipe.choices)
+        if recipe.history != CONTINUED:
+            return floor
+        # Now and then a correct kernel rounds its state the other way than the reference, and hands that on.
+        state = [spec for spec in self._outputs(recipe).values() if spec.updates]
+        steps = [torch.finfo(spec.dtype).eps for spec in state if spec.dtype.is_floating_point]
+        steps += [1 / torch.iinfo(spec.dtype).max for spec in state if spec.quantised]
+        return tuple(max([least, *steps]) for least in floor)
+
     def _outputs(self, recipe: Recipe) -> Mapping[str, Tensor]:
         return self.problem.form(recipe.choices).outputs
 
@@ -130,9 +140,7 @@ class Judge:
             return cleared
         # Each estimate of the noise is at least the one before, so the expensive ones are needed only for
         # close cases. A variant that gets past more of them scores higher.
-        noise = worst_of(
-            [self._floors(recipe.choices), *(original.errors for original in case.originals.values())]
-        )
+        noise = worst_of([self._floor(recipe), *(original.errors for original in case.originals.values())])
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio)
         noise = noise if quick else self._noise_of_originals(recipe)
@@ -168,11 +176,11 @@ class Judge:
             # Its error cannot be measured, but is at least what rounding its inputs would do.
             precision, specs = self.problem.precision, self._outputs(recipe).values()
             if (moved := self._expected(recipe, precision.epsilon)) is None:
-                return (UNBOUNDED,) * len(self._floors(recipe.choices))
+                return (UNBOUNDED,) * len(self._floor(recipe))
             outputs = zip(specs, moved, case.expected, strict=True)
             shifts = (no_reference.errors(spec, precision, *pair) for spec, *pair in outputs)
             runs.append(tuple(error for errors in shifts for error in errors))
-        return worst_of([self._floors(recipe.choices), *runs])
+        return worst_of([self._floor(recipe), *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
         plain = (recipe.last_call.compact for recipe in recipes)
@@ -231,7 +239,7 @@ class Judge:
     def _is_defect(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """A large error is the input's doing if rounding the input would move the answer about as much."""
         shifts = self._shifts(recipe, expected, self.problem.precision.epsilon)
-        return seen.severity > MAX_SPREAD * max(*shifts, *self._floors(recipe.choices))
+        return seen.severity > MAX_SPREAD * max(*shifts, *self._floor(recipe))
 
     def _find_cancellation(self, recipe: Recipe) -> list[bool]:
         """Tells for each output whether its terms cancel so fully that only rounding errors are left."""
@@ -258,7 +266,7 @@ class Judge:
             seen = self._observe_correct(runner, recipe, expected)
             if self._is_unspecified(seen, recipe, expected):
                 return False
-            if seen.severity > min(MAX_NOISE, MAX_SPREAD * max(self._floors(recipe.choices))):
+            if seen.severity > min(MAX_NOISE, MAX_SPREAD * max(self._floor(recipe))):
                 raise _disagreement(runner.program, recipe, seen)
         return True
 

@@ -71,9 +71,8 @@ class Case:
     output_dtypes: dict[str, torch.dtype] = field(default_factory=dict)
     absent: tuple[str, ...] = ()  # these inputs are None
     omitted: tuple[str, ...] = ()  # these outputs do not exist
-    non_finite: dict[str, tuple[float, float]] = field(
-        default_factory=dict
-    )  # replaces amplitudes below a bound
+    # An infinity or NaN, and the bound from -1 to 1 below which it replaces an input's values.
+    non_finite: dict[str, tuple[float, float]] = field(default_factory=dict)
     earlier_calls: int = 0  # so many calls of the reference come first, and hand on the updated inputs
 
 
@@ -206,7 +205,7 @@ def call_with(
     """Passes `arguments` by keyword. The inputs go by position, unless the function has their names too."""
     if not arguments:
         return function(*first, *inputs.values())
-    keywords, scope = dict(arguments), getattr(function, "__globals__", {})
+    keywords, scope = dict(arguments), getattr(inspect.unwrap(function), "__globals__", {})
     for name, value in arguments.items():
         # A module that was loaded twice has two copies of each enum, whose members are not equal.
         if isinstance(value, enum.Enum) and isinstance(own := scope.get(type(value).__name__), enum.EnumType):

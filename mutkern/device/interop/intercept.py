@@ -1,6 +1,7 @@
 """Gives external code the CUDA that it expects, and sends the kernels that it launches to a runner."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,16 +44,31 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         function = program.load()
     place = "cpu" if launcher.device.is_simulated else "cuda"
 
-    def kernel(*inputs: torch.Tensor) -> Any:
+    @functools.wraps(function)
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         with without_torch_modes():
-            copies = [copy_of(x, place) for x in inputs]
+            # Views of one tensor share one copy, or copying back would undo a kernel's update of the other.
+            memory = {storage_bytes(x).data_ptr(): storage_bytes(x) for x in inputs}
+            moved = {address: copy_of(own, place) for address, own in memory.items()}
+            copies = {id(x): _view_in(moved[storage_bytes(x).data_ptr()], x) for x in inputs}
+        keywords = {name: copies.get(id(x), x) for name, x in kwargs.items()}
         with library.importable(), intercept_launches(program, launcher):
-            result = function(*copies)
+            result = function(*(copies.get(id(x), x) for x in args), **keywords)
         if place == "cuda" and program.uses_streams and not inputs[0].is_cuda:
             _wait_for_device()  # a race with the copies below would be a false detection
         with without_torch_modes():
-            for x, copy in zip(inputs, copies, strict=True):
-                storage_bytes(x).copy_(storage_bytes(copy))
-            return tree_map_only(torch.Tensor, lambda y: y.detach().to(inputs[0].device), result)
+            for address, own in memory.items():
+                own.copy_(moved[address])
+            given = {id(copies[id(x)]): x for x in inputs}  # an input that it returns is the caller's own
+            return tree_map_only(
+                torch.Tensor,
+                lambda y: (given[id(y)] if id(y) in given else y).detach().to(inputs[0].device),
+                result,
+            )
 
     return kernel
+
+
+def _view_in(memory: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return memory.view(like.dtype).as_strided(like.shape, like.stride(), like.storage_offset())

@@ -1,0 +1,6 @@
+import enum
+
+
+class Mode(enum.Enum):
+    LOWER = 0
+    SYMMETRIC = 1
