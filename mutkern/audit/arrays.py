@@ -93,6 +93,8 @@ def to_tensors(problem: Problem, arguments: Mapping[str, Any]) -> list[torch.Ten
     tensors, sizes = [], dict[str, int]()
     for name, spec in problem.inputs.items():
         value = arguments[name]
+        if value is None:
+            raise TypeError(f"{name} must be a torch, NumPy or CuPy array, not None. Is it optional=True?")
         is_number = isinstance(value, numbers.Real) and not spec.axes
         tensor = torch.tensor(value, dtype=spec.dtype) if is_number else to_tensor(name, value)
         if tensor.dtype != spec.dtype:

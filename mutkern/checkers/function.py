@@ -181,7 +181,10 @@ def _signature(problem: Problem, original: Callable[..., Any]) -> inspect.Signat
     Arguments come after the inputs, unless the original takes the same names in another order.
     """
     names, kind = [*problem.inputs, *problem.arguments], inspect.Parameter.POSITIONAL_OR_KEYWORD
-    own = inspect.signature(original).parameters
+    try:
+        own = inspect.signature(original).parameters
+    except ValueError:  # a function of a C++ extension has none
+        own = inspect.Signature().parameters
     if problem.arguments and own.keys() >= set(names):
         names = [name for name in own if name in names]
     defaults = {name: None for name, spec in problem.inputs.items() if spec.optional or spec.when}

@@ -26,7 +26,11 @@ def call_with(
         # A module that was loaded twice has two copies of each enum, whose members are not equal.
         if isinstance(value, enum.Enum) and isinstance(own := scope.get(type(value).__name__), enum.EnumType):
             keywords[name] = own[value.name]
-    if inspect.signature(function).parameters.keys() >= inputs.keys():
+    try:
+        has_names = inspect.signature(function).parameters.keys() >= inputs.keys()
+    except ValueError:  # a function of a C++ extension has no signature
+        has_names = False
+    if has_names:
         return function(*first, **inputs, **keywords)
     return function(*first, *inputs.values(), **keywords)
 

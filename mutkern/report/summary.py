@@ -20,6 +20,7 @@ def audit_summary(report: Report, folder: Path) -> str:
         "\n".join([table, *simulation_note(report), *intervals_note(report)]),
         f"Mutants outside the rates: {left_out}.\n"
         f"Controls outside the rates: {text.tally(report.excluded_controls)}.",
+        text.discarded_line(report.entries) if any(e.inputs_discarded for e in report.entries) else "",
         *advice.warnings(report),
     ]
     if unreached := report.unreached_kernels:

@@ -44,7 +44,7 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         function = program.load()
     place = "cpu" if launcher.device.is_simulated else "cuda"
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def kernel(*args: Any, **kwargs: Any) -> Any:
         inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         with without_torch_modes():
@@ -60,12 +60,13 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         with without_torch_modes():
             for address, own in memory.items():
                 own.copy_(moved[address])
-            given = {id(copies[id(x)]): x for x in inputs}  # an input that it returns is the caller's own
-            return tree_map_only(
-                torch.Tensor,
-                lambda y: (given[id(y)] if id(y) in given else y).detach().to(inputs[0].device),
-                result,
-            )
+            given = {id(copies[id(x)]): x for x in inputs}
+
+            def brought_back(y: torch.Tensor) -> torch.Tensor:
+                own = given.get(id(y), y)  # an input that it returns is the caller's own
+                return own.detach().to(inputs[0].device)
+
+            return tree_map_only(torch.Tensor, brought_back, result)
 
     return kernel
 
