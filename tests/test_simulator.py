@@ -173,3 +173,19 @@ def test_it_refuses_what_a_gpu_refuses(source, fits, exceeds, message):
     assert launch(f"#define N {fits}\n__global__ {source}", 1, (16, 8, 1))[0] > 0
     with pytest.raises(KernelCrash, match=message):
         launch(f"#define N {exceeds}\n__global__ {source}", 1, (16, 8, 1))
+
+
+WAITING = {
+    "a lock within a warp": """__shared__ int lock; lock = s[0] = 0; __syncthreads();
+        while (atomicCAS(&lock, 0, 1)); s[0] += 1; __threadfence_block(); atomicExch(&lock, 0);
+        __syncthreads(); y[t] = s[0];""",
+    "warps in turn": """s[0] = 0; __syncthreads();
+        for (int i = t / 32; i < 64; i += 2) { while (s[0] != i); __syncwarp(); s[0] = i + 1; }
+        __syncthreads(); y[t] = s[0];""",
+}
+
+
+@pytest.mark.parametrize("schedule", ["ordinary", "forward", "reverse", "shuffled"])
+@pytest.mark.parametrize("case", WAITING)
+def test_a_thread_that_polls_lets_the_others_run(case, schedule):
+    assert outputs(small_kernels.cuda(WAITING[case]), schedule=schedule)[0] == [64] * 64

@@ -65,18 +65,20 @@ def checked_access(
     space: str = "",
     lanes: Lanes | None = None,
     extent: Lanes | None = None,
+    offset: Lanes | int = 0,
 ) -> None:
     """Emits the checks of alignment and bounds for an address operand, and then the access.
 
     An address must be a multiple of `width`. By default each active lane accesses `width` bytes, in the state
-    space that the opcode names. `lanes`, `extent` and `space` override those three.
+    space that the opcode names. `lanes`, `extent` and `space` override those three. `offset` is added to the
+    address.
     """
     if width < 1:  # a predicate has less than a byte, but the host would access a whole one
         raise op.unsupported()
     builder, active, reach = op.builder, lanes or op.active, extent.to(S64) if extent else width
     while op.take(*_ORDERING, *_CACHING, *_EVICTION):
         pass
-    address = op.read(operand, U64, 0) + op.read(operand, U64, 1)
+    address = op.read(operand, U64, 0) + op.read(operand, U64, 1) + offset
     op.fail_if((active & (address & width - 1).compare("!=", 0)).any(), layout.MISALIGNED)
     if (window := SPACE_REGIONS.get(space or op.take(*SPACE_REGIONS, *ABSOLUTE_SPACES) or "")) is not None:
         _access_region(op, U64.element(window), address.to(U32).to(S64), active, reach, access, writes)

@@ -219,6 +219,11 @@ class _Decoder:
                 kind = layout.POLL if _POLL.match(opcode) else layout.GLOBAL_LOAD
                 operand_kind, offset = self._value(operands[1][1])
                 extra = offset if operand_kind == "reg64" else 0
+            elif (
+                name in ("ld", "atom") and ".shared" in opcode and _POLL.match(opcode)
+            ) or "test_wait" in opcode:
+                operand_kind, offset = self._value(operands[1][1])
+                kind, extra = layout.SHARED_POLL, offset if operand_kind.startswith("reg") else 0
             elif self.holds_stores and _WORD_STORE.fullmatch(opcode):
                 kind, opcode = layout.HELD_STORE, f"{opcode}.held"
             elif name in ("membar", "fence") and ".cta" not in opcode:

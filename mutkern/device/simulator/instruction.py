@@ -28,6 +28,7 @@ OperandKind: TypeAlias = "str | tuple[str, ...]"
 Definition = Callable[["Instruction"], None]
 
 INTEGER_TYPES = {f"{k}{n}": Type("s" if k == "s" else "u", n) for k in "bsu" for n in (8, 16, 32, 64)}
+INTEGER_TYPES |= {"s4": Type("s", 4), "u4": Type("u", 4), "s2": Type("s", 2), "u2": Type("u", 2), "b1": PRED}
 FLOAT_TYPES = (*FORMATS, "f16x2", "bf16x2", "e4m3x2", "e5m2x2")
 _REGISTER_TYPES = {"reg32": U32, "reg64": U64}
 _ALL_TYPES = {*INTEGER_TYPES, *FLOAT_TYPES, "pred"}

@@ -203,7 +203,7 @@ class Lanes:
 
 
 def with_rounding(mode: str, compute: Callable[..., Lanes], *values: Lanes) -> Lanes:
-    """Computes with the host's rounding mode set to "rz", "rp" or "rm"."""
+    """Computes with the host's rounding mode set to "rn", "rz", "rp" or "rm"."""
     builder = values[0].builder
 
     def switch(mode: str, values: Sequence[Lanes]) -> list[Lanes]:

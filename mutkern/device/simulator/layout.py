@@ -12,8 +12,8 @@ ASYNC_COPY, ASYNC_COMMIT, ASYNC_WAIT = range(7, 10)
 HELD_STORE, FENCE = range(10, 12)
 # The scheduler puts the warp's time in the register TIME before it calls the handler.
 READS_TIME = 12
-# A global load or atomic with which a block may wait for another. EXTRA holds the register of its address.
-POLL = 13
+# A load or atomic with which a thread may wait for another. EXTRA holds the register of its address.
+POLL, SHARED_POLL = 13, 14
 
 # How a handler, a warp or a whole launch ended.
 OK, ILLEGAL_ADDRESS, MISALIGNED, TRAPPED, STEP_LIMIT, DEADLOCK, SPLIT_EXCHANGE, TOO_LONG = range(8)

@@ -28,6 +28,7 @@ _COMPUTED = {
     "%envreg1": f"mov.u32 %envreg1, {layout.PARAMETERS << layout.REGION_BITS - 32};",
     "%envreg2": f"mov.u32 %envreg2, {layout.GRID_BARRIER};",
 }
+_ARRIVE_ON_COPY = "cp.async.mbarrier.arrive"
 _READS_COMPUTED = re.compile(f"({'|'.join(_COMPUTED)})\\b")
 
 
@@ -36,7 +37,24 @@ def lower(body: tuple[str, ...]) -> tuple[str, ...]:
     used = dict.fromkeys(_READS_COMPUTED.findall(text))
     start = dict.fromkeys(f"{part.strip()};" for name in used for part in _COMPUTED[name].split(";")[:-1])
     declaration = [f".reg .b32 {', '.join(_COMPUTED)};"] if used else []
-    return (*declaration, *start, *(_without_jump_tables(body) if ".branchtargets" in text else body))
+    if ".branchtargets" in text:
+        body = tuple(_without_jump_tables(body))
+    if _ARRIVE_ON_COPY in text:
+        body = tuple(_without_arrivals_on_copies(body))
+    return (*declaration, *start, *body)
+
+
+def _without_arrivals_on_copies(body: tuple[str, ...]) -> Iterator[str]:
+    """Makes a thread's copies land at once, where they would hold up an mbarrier until they do."""
+    for statement in body:
+        if _ARRIVE_ON_COPY not in statement:
+            yield statement
+            continue
+        guard, opcode, address = syntax.split_instruction(statement)
+        guard = guard and f"@{guard} "
+        yield f"{guard}cp.async.wait_all;"
+        if ".noinc" in opcode:
+            yield f"{guard}mbarrier.arrive{opcode.partition('.noinc')[2]} _, {address};"
 
 
 def _without_jump_tables(body: tuple[str, ...]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Gives a kernel's parameters and variables their addresses."""
 
+import re
 import struct
 from dataclasses import dataclass, field
 
@@ -8,6 +9,8 @@ from mutkern.device.simulator import layout
 from mutkern.ptx.syntax import Module, PtxError, Variable
 
 _MAX_BYTES = 2**26
+# An initial value that is an address, or one byte of it: `x`, `generic(x)+8` or `0xFF00(generic(x))`.
+_ADDRESS = re.compile(r"(?:(0x[0F]+)\()?(?:generic\()?([$A-Za-z_][$\w]*)\)?(?:\+(\d+))?\)?")
 
 
 def parse_number(text: str) -> tuple[str, int]:
@@ -54,9 +57,16 @@ class Symbols:
             return
         self.module += bytes(-len(self.module) % variable.align)
         self.addresses[variable.name] = (layout.MODULE << layout.REGION_BITS) + len(self.module)
-        values = (parse_number(text)[1] % (1 << 8 * variable.item_size) for text in variable.initial)
+        values = (self._initial_value(text) % (1 << 8 * variable.item_size) for text in variable.initial)
         data = b"".join(value.to_bytes(variable.item_size, "little") for value in values)
         self.module += data.ljust(variable.size, b"\0")
+
+    def _initial_value(self, text: str) -> int:
+        address = _ADDRESS.fullmatch(text)
+        if address is None or address[2] not in self.addresses:
+            return parse_number(text)[1]
+        mask = int(address[1] or "-1", 16)
+        return (self.addresses[address[2]] + int(address[3] or 0) & mask) // (mask & -mask)
 
 
 def place_symbols(module: Module) -> Symbols:

@@ -3,7 +3,7 @@
 When lanes diverge, they are parked (suspended), and the group at the lowest row runs until it reaches another
 group. In the shuffled schedule the groups stay apart, as independent thread scheduling allows, and the group
 at the highest row runs for as long as it can. Warp instructions and barriers hold lanes until their partners
-have arrived.
+have arrived. Lanes that poll an address in vain let other warps run, and later the other lanes.
 """
 
 from typing import Any
@@ -19,13 +19,15 @@ ROW, ACTIVE, _REJOIN, ALIVE, _AT_BARRIER, _STALLED, _AWAITED, _RELEASED = range(
 # its steps, its time, the step up to which loads overlap with its last one, whether groups stay apart,
 # whether the shuffle inputs of the released lanes are set, and the row of each parked lane.
 STEPS, CLOCK, _OVERLAP, _APART, _SHUFFLE_INPUT_SET, _PARKED = range(8, 14)
-# The address and result of its last poll, and how many in a row had the same.
-_LAST_POLL, POLLS = _PARKED + 32, _PARKED + 33
+# The address and result of its last poll, and how many in a row had the same. POLLS counts only those in
+# global memory. _YIELDED has the lanes that have polled for so long that the others go first.
+_LAST_POLL, _SPINS, POLLS, _YIELDED = range(_PARKED + 32, _PARKED + 36)
 # A block's first warp also counts the warps that have arrived at each named barrier without waiting.
-ARRIVALS = POLLS + 1
+ARRIVALS = _YIELDED + 1
 STATE_SIZE = ARRIVALS + layout.BARRIER_NAMES
 _NOWHERE = 2**62
 _OVERLAPPING_STEPS = 24
+_SPINS_IN_A_TURN, _SPINS_BEFORE_OTHER_LANES = 64, 512
 
 
 @intrinsic
@@ -52,6 +54,9 @@ def _pick(state: Any) -> int:
     """Activates the next group of lanes that can run, if there is one. All lanes must be parked."""
     free = state[ALIVE] & ~state[_AT_BARRIER]
     runnable = free & ~state[_STALLED]
+    if runnable & ~state[_YIELDED] == 0:
+        state[_YIELDED] = 0
+    runnable &= ~state[_YIELDED]
     if runnable == 0 and free != 0:
         if state[_AWAITED] & state[_AT_BARRIER]:
             return layout.DEADLOCK
@@ -104,9 +109,15 @@ def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
     lane = 0
     while not lanes >> lane & 1:
         lane += 1
-    poll = types.int64(registers[row[layout.EXTRA] // 4 + 2 * lane]) << 32
-    poll += registers[row[layout.OPERANDS] // 4 + lane]
-    state[_LAST_POLL], state[POLLS] = poll, (state[POLLS] + 1) * (poll == state[_LAST_POLL])
+    is_global = row[layout.KIND] == layout.POLL
+    base = (
+        registers[row[layout.EXTRA] // 4 + (1 + is_global) * lane]
+        if row[layout.EXTRA]
+        else row[layout.OPERANDS + 1]
+    )
+    poll = (types.int64(base) + row[layout.OPERANDS + 2] << 32) + registers[row[layout.OPERANDS] // 4 + lane]
+    state[_LAST_POLL], state[_SPINS] = poll, (state[_SPINS] + 1) * (poll == state[_LAST_POLL])
+    state[POLLS] = state[_SPINS] * is_global
 
 
 @njit(_nrt=False)
@@ -175,8 +186,14 @@ def run_turn(
                     status = _call_handler(
                         table[row, layout.HANDLER], registers.ctypes.data, operands, lanes, regions
                     )
-                if kind == layout.POLL:
+                if kind in (layout.POLL, layout.SHARED_POLL) and status == layout.OK:
                     _count_poll(table[row], state, registers, lanes)
+                    if (state[_SPINS] + 1) % _SPINS_IN_A_TURN == 0:
+                        until = clock
+                    if (state[_SPINS] + 1) % _SPINS_BEFORE_OTHER_LANES == 0:
+                        _park(state, active, row + 1)
+                        state[_YIELDED] |= active
+                        regroup = True
                 if kind in (layout.GLOBAL_LOAD, layout.POLL) and steps >= state[_OVERLAP]:
                     clock, state[_OVERLAP] = clock + load_time, steps + _OVERLAPPING_STEPS
                 elif kind == layout.ASYNC_COPY and status == layout.OK:

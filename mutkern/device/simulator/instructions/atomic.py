@@ -9,7 +9,17 @@ from mutkern.device.simulator.access import checked_access
 from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import FLOAT_TYPES, Instruction, defines
 from mutkern.device.simulator.instructions.integer import OPERATIONS
-from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, broadcast, first_lane, loop_over_lanes, where
+from mutkern.device.simulator.lanes import (
+    F64,
+    U32,
+    U64,
+    Lanes,
+    Type,
+    broadcast,
+    first_lane,
+    loop_over_lanes,
+    where,
+)
 
 # Each takes the value in memory and the operand, and gives the new value.
 INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
@@ -23,8 +33,13 @@ INTEGER_UPDATES: dict[str, Callable[[Lanes, Lanes], Lanes]] = {
 
 @defines("atom", "red")
 def update_memory(op: Instruction) -> None:
-    builder, type, address = op.builder, op.bits_type(), int(op.name == "atom")
-    update = _choose_update(op, address)
+    address = int(op.name == "atom")
+    update_in_turn(op, address, op.bits_type(), _choose_update(op, address))
+
+
+def update_in_turn(op: Instruction, address: int, type: Type, update: Callable[[Lanes], Lanes]) -> None:
+    """`address` is the number of that operand. If there is one before it, that receives the old value."""
+    builder = op.builder
 
     def access(lanes: Lanes, host: Lanes) -> None:
         loop_over_lanes(lanes, lambda waiting: update_first_lane(waiting, host))
@@ -34,7 +49,7 @@ def update_memory(op: Instruction) -> None:
         pointer = builder.inttoptr(builder.extract_element(host.value, lane), type.element.as_pointer())
         old = broadcast(builder, type, builder.load(pointer, align=1))
         builder.store(builder.extract_element(update(old).value, lane), pointer, align=1)
-        if op.name == "atom":
+        if address:
             op.write(old, lanes=op.lane.equals(broadcast(builder, U32, lane)))
         return builder.and_(waiting, builder.sub(waiting, U32.element(1)))
 

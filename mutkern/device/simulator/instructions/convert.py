@@ -37,8 +37,7 @@ def convert(op: Instruction) -> None:
 def _pack_integers(op: Instruction) -> Lanes:
     """Saturates two integers, and shifts them into the third operand from below."""
     op.require("sat")
-    name = op.take("u4", "s4", "u2", "s2") or op.types[0]
-    type = Type(name[0], int(name[1:]))
+    type = op.bits_type()
     low, high = type.limits
     a, b = (op.read(operand, S32).at_least(low).at_most(high) & high - low for operand in (1, 2))
     return a << type.bits | b | (op.read(3, S32) << 2 * type.bits if type.bits < 16 else 0)

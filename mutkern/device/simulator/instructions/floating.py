@@ -115,7 +115,11 @@ _APPROXIMATIONS: dict[str, Callable[[Lanes], Lanes]] = {
 @defines(*_APPROXIMATIONS, integer=False)
 def approximate(op: Instruction) -> None:
     op.require("approx")
-    _elementwise(op, _APPROXIMATIONS[op.name], mode="rn")
+    function = _APPROXIMATIONS[op.name]
+    if op.name in ("sin", "cos") and op.take("2pi"):
+        _elementwise(op, lambda turns: function((turns - turns.call("trunc")) * math.tau), mode="rn")
+    else:
+        _elementwise(op, function, mode="rn")
 
 
 @defines("abs", "neg", integer=False)

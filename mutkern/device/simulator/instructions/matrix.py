@@ -6,12 +6,26 @@ A row of a fragment lies in four neighbouring lanes, with as many elements in ea
 import functools
 import math
 import operator
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mutkern.device.simulator.access import checked_access, gather
 from mutkern.device.simulator.formats import FORMATS, HALF, SINGLE, TENSOR_FLOAT, Format, sum_for_rounding
-from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import F64, S32, S64, U16, U32, WARP, Lanes, Type, where
+from mutkern.device.simulator.instruction import INTEGER_TYPES, Instruction, defines
+from mutkern.device.simulator.lanes import (
+    F64,
+    S32,
+    S64,
+    U16,
+    U32,
+    U64,
+    WARP,
+    Lanes,
+    Type,
+    where,
+    with_rounding,
+)
 
 _LANES = range(WARP)
 # An H100 aligns the terms of a sum with the largest one, and truncates each this many bits below it.
@@ -56,60 +70,115 @@ def transpose_matrix(op: Instruction) -> None:
 @defines("mma")
 def multiply_accumulate(op: Instruction) -> None:
     op.require_all("sync", "aligned", "row", "col")
-    depth = int(op.require("m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32").rpartition("k")[2])
-    if len(op.types) != 4 or op.types[0] not in ("f32", "f16", "s32") or op.types[0] != op.types[3]:
+    shape = op.require(*(f"m{rows}n8k{2**power}" for rows in (8, 16) for power in range(2, 9)))
+    rows, _, depth = map(int, re.findall(r"\d+", shape))
+    if len(op.types) != 4 or (rows == 8 and op.types[1] == "f16"):  # that is four products of another layout
         raise op.unsupported()
-    a, b, c = (_elements(op, operand) for operand in (1, 2, 3))
-    packed = 32 // op.bits_type(1).bits
-    saturates = op.take("satfinite")
+    fragments = (
+        [op.read(operand, register_type(op.types[operand]), part) for part in range(op.part_count(operand))]
+        for operand in (1, 2, 3)
+    )
+    for part, word in enumerate(Product.of(op, op.types, rows, depth)(*fragments)):
+        op.write(word, part)
 
-    # For each k: what a lane needs of A for its two rows, and of B for its two columns.
-    def spread(elements: list[Lanes], register: int, k: int, groups: list[int]) -> Lanes:
-        return elements[register * packed + k % packed].from_lanes([4 * g + k // packed % 4 for g in groups])
 
-    def operands(a: list[Lanes], b: list[Lanes]) -> list[list[tuple[Lanes, Lanes]]]:
+def element_bits(type: str) -> int:
+    return (FORMATS[type].storage if type in FORMATS else INTEGER_TYPES[type]).bits
+
+
+def register_type(type: str) -> Type:
+    return U64 if type == "f64" else U32
+
+
+@dataclass(frozen=True)
+class Product:
+    """D = A * B + C, where D has 8 columns. It takes and returns the registers of fragments."""
+
+    types: Sequence[str]  # of D, A, B and C
+    rows: int
+    depth: int
+    mode: str | None  # satfinite, how fp64 rounds, or how single bits combine
+
+    @staticmethod
+    def of(op: Instruction, types: Sequence[str], rows: int, depth: int) -> "Product":
+        modes = {"s32": ("satfinite",), "f64": ("rn", "rz", "rm", "rp")}.get(types[0], ())
+        if types[1] == "b1":
+            op.require("popc")
+            return Product(types, rows, depth, op.require("and", "xor"))
+        return Product(types, rows, depth, op.take(*modes))
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        """How many hold A, and how many B."""
+        of_b = self.depth * element_bits(self.types[1]) // (4 * register_type(self.types[1]).bits)
+        return of_b * self.rows // 8, of_b
+
+    def __call__(self, *fragments: list[Lanes]) -> list[Lanes]:
+        a, b, c = map(_elements, fragments, self.types[1:])
+        if self.types[0] == "s32":
+            return list(map(self._integer_sum, c, self._terms(a, b)))
+        if self.types[0] == "f64":
+            return [self._double_sum(*given).view(U64) for given in zip(c, self._terms(a, b), strict=True)]
+        target, source = (FORMATS[name] for name in self.types[:2])
+        is_fp8 = source.storage.bits == 8
+        powers = self._terms(*([_power(x, HALF if is_fp8 else source) for x in matrix] for matrix in (a, b)))
+        results = []
+        for pairs, sizes, start in zip(self._terms(a, b), powers, c, strict=True):
+            if not is_fp8:
+                total = _aligned_sum(start, pairs, sizes, target)
+            else:  # as two products of halves, one for each half of a register, which are then added to C
+                total = start.like(0.0)
+                for half in range(2):
+                    ks = [k for k in range(self.depth) if k // 2 % 2 == half]
+                    total = _aligned_sum(total, [pairs[k] for k in ks], [sizes[k] for k in ks], target)
+                total = target.round(sum_for_rounding(total, start, "rn"), "rn")
+            results.append(target.encode(total).to(U32))
+        return results if target == SINGLE else [results[0] | results[1] << 16, results[2] | results[3] << 16]
+
+    def _terms(self, a: list[Lanes], b: list[Lanes]) -> list[list[tuple[Lanes, Lanes]]]:
+        """For each of a lane's results, the pairs of elements whose products it sums."""
+        halves, packed = self.rows // 8, len(b) // self.registers[1]
+        ks = range(4 * len(b))
+
+        def spread(elements: list[Lanes], register: int, k: int, groups: list[int]) -> Lanes:
+            return elements[register * packed + k % packed].from_lanes(
+                [4 * g + k // packed % 4 for g in groups]
+            )
+
         rows = [
-            [spread(a, k // (4 * packed) * 2 + half, k, [lane // 4 for lane in _LANES]) for k in range(depth)]
-            for half in range(2)
+            [spread(a, k // (4 * packed) * halves + half, k, [lane // 4 for lane in _LANES]) for k in ks]
+            for half in range(halves)
         ]
         columns = [
-            [spread(b, k // (4 * packed), k, [lane % 4 * 2 + odd for lane in _LANES]) for k in range(depth)]
+            [spread(b, k // (4 * packed), k, [lane % 4 * 2 + odd for lane in _LANES]) for k in ks]
             for odd in range(2)
         ]
         return [list(zip(row, column, strict=True)) for row in rows for column in columns]
 
-    if op.types[0] == "s32":
-        for part, (pairs, start) in enumerate(zip(operands(a, b), c, strict=True)):
-            products = functools.reduce(operator.add, (x * y for x, y in pairs))
-            op.write(start.call("sadd.sat", products) if saturates else start + products, part)
-        return
-    target, source = (FORMATS[name] for name in op.types[:2])
-    is_fp8 = source.storage.bits == 8
-    powers = operands(*([_power(x, HALF if is_fp8 else source) for x in matrix] for matrix in (a, b)))
-    results = []
-    for pairs, sizes, start in zip(operands(a, b), powers, c, strict=True):
-        if not is_fp8:
-            total = _aligned_sum(start, pairs, sizes, target)
-        else:  # as two products of halves, one for each half of a register, which are then added to C
-            total = start.like(0.0)
-            for half in range(2):
-                ks = [k for k in range(depth) if k // 2 % 2 == half]
-                total = _aligned_sum(total, [pairs[k] for k in ks], [sizes[k] for k in ks], target)
-            total = target.round(sum_for_rounding(total, start, "rn"), "rn")
-        results.append(target.encode(total).to(U32))
-    if target != SINGLE:
-        results = [results[0] | results[1] << 16, results[2] | results[3] << 16]
-    for part, result in enumerate(results):
-        op.write(result, part)
+    def _integer_sum(self, start: Lanes, pairs: list[tuple[Lanes, Lanes]]) -> Lanes:
+        if self.mode in ("and", "xor"):
+            terms = [(x & y if self.mode == "and" else x ^ y).call("ctpop") for x, y in pairs]
+        else:
+            terms = [x * y for x, y in pairs]
+        total = functools.reduce(operator.add, terms)
+        return start.call("sadd.sat", total) if self.mode == "satfinite" else start + total
+
+    def _double_sum(self, total: Lanes, pairs: list[tuple[Lanes, Lanes]]) -> Lanes:
+        for x, y in pairs:
+            total = with_rounding(self.mode or "rn", lambda a, b, c: a.call("fma", b, c), x, y, total)
+        return total
 
 
-def _elements(op: Instruction, operand: int) -> list[Lanes]:
-    """A fragment's elements in order, as float64 or int32."""
-    type, format = op.bits_type(operand), FORMATS.get(op.types[operand])
-    words = [op.read(operand, U32, part) for part in range(op.part_count(operand))]
+def _elements(words: list[Lanes], name: str) -> list[Lanes]:
+    """A fragment's elements in order, as float64 or int32. Single bits stay together in their words."""
+    format = FORMATS.get(name)
+    type = format.storage if format else S32 if name == "b1" else INTEGER_TYPES[name]
     words = [word & ~0x1FFF for word in words] if format == TENSOR_FLOAT else words
-    fields = [(word >> shift).to(type) for word in words for shift in range(0, 32, type.bits)]
-    return [format.decode(field).to(F64) if format else field.to(S32) for field in fields]
+    shifts = range(0, words[0].type.bits, type.bits)
+    if format:
+        return [format.decode((word >> shift).to(type)).to(F64) for word in words for shift in shifts]
+    unused, extended = 32 - type.bits, Type(type.kind, 32)
+    return [(word.to(extended) << unused - shift >> unused).to(S32) for word in words for shift in shifts]
 
 
 def _power(value: Lanes, format: Format) -> Lanes:
