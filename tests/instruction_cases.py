@@ -178,9 +178,6 @@ EXACT = [
             ("ca", "16, P", "setp.lt.u32 P, e_count, 30; ", "cp.async.wait_all"),
         )
     ),
-]
-
-UNRECORDED = [
     *(
         f"{first}.cc.{t} d_{t}, a_{t}, b_{t}; {second}.cc.{t} d_{t}, b_{t}, a_{t}; "
         f"{last}.{t} d_{t}, d_{t}, d_{t}"

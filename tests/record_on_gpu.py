@@ -55,7 +55,7 @@ def kda_outputs(device):
 def record(folder):
     target = choose("cuda")
     gpu = open_device(target)
-    cases = (*instruction_cases.EXACT, *instruction_cases.UNRECORDED, *instruction_cases.APPROXIMATE)
+    cases = (*instruction_cases.EXACT, *instruction_cases.APPROXIMATE)
     results = {case: instruction_cases.run(case, gpu) for case in cases}
     np.savez_compressed(folder / "instructions.npz", hardware=target.hardware, **results)
     products = {case: mma_cases.run(case, gpu) for case in mma_cases.CASES}

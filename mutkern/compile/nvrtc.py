@@ -241,6 +241,10 @@ def _search_path() -> tuple[Path, ...]:
     return tuple(dict.fromkeys(folders))
 
 
+def has_header(name: str) -> bool:
+    return name in standard_library.HEADERS or any((folder / name).is_file() for folder in _search_path())
+
+
 @functools.cache
 def _header_versions() -> list[str]:
     files = ("cuda_fp16.h", "cuda/std/__cccl/version.h", "crt/mma.hpp")

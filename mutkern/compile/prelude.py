@@ -6,27 +6,28 @@ KINDS = ("other", "float", "bfloat", "int", "uint", "bool", "void")
 
 # PTX gives only the size of a parameter, so the compiler is made to write the C++ types into a
 # global array: a number for each, as size * 16 + kind * 2 + is-pointer.
+# Its short names end in an underscore, so that a flag such as -DT=float does not change them.
 REFLECTION = """
 struct __half; struct __nv_bfloat16;
 namespace mutkern {
-template <class T> struct code { static constexpr int value = sizeof(T) * 16; };
-template <class T> struct code<const T> : code<T> {};
-template <class T> struct code<volatile T> : code<T> {};
-template <class T> struct code<const volatile T> : code<T> {};
-template <class T> struct code<T*> {  // a pointer to a pointer is one to 8 opaque bytes
-  static constexpr int value = (code<T>::value % 2 ? 8 * 16 : code<T>::value) + 1;
+template <class T_> struct code { static constexpr int value = sizeof(T_) * 16; };
+template <class T_> struct code<const T_> : code<T_> {};
+template <class T_> struct code<volatile T_> : code<T_> {};
+template <class T_> struct code<const volatile T_> : code<T_> {};
+template <class T_> struct code<T_*> {  // a pointer to a pointer is one to 8 opaque bytes
+  static constexpr int value = (code<T_>::value % 2 ? 8 * 16 : code<T_>::value) + 1;
 };
-#define MUTKERN_CODE(T, kind, size) \\
-  template <> struct code<T> { static constexpr int value = size * 16 + kind * 2; };
+#define MUTKERN_CODE(T_, kind, size) \\
+  template <> struct code<T_> { static constexpr int value = size * 16 + kind * 2; };
 MUTKERN_CODE(__half, 1, 2) MUTKERN_CODE(float, 1, 4) MUTKERN_CODE(double, 1, 8)
 MUTKERN_CODE(__nv_bfloat16, 2, 2)
 MUTKERN_CODE(char, 3, 1) MUTKERN_CODE(signed char, 3, 1) MUTKERN_CODE(short, 3, 2) MUTKERN_CODE(int, 3, 4)
 MUTKERN_CODE(long, 3, 8) MUTKERN_CODE(long long, 3, 8) MUTKERN_CODE(unsigned char, 4, 1)
 MUTKERN_CODE(unsigned short, 4, 2) MUTKERN_CODE(unsigned, 4, 4) MUTKERN_CODE(unsigned long, 4, 8)
 MUTKERN_CODE(unsigned long long, 4, 8) MUTKERN_CODE(bool, 5, 1) MUTKERN_CODE(void, 6, 1)
-template <class F> struct signature;
-template <class... A> struct signature<void (*)(A...)> {
-  int codes[sizeof...(A) + 1] = {code<A>::value..., -1};
+template <class F_> struct signature;
+template <class... A_> struct signature<void (*)(A_...)> {
+  int codes[sizeof...(A_) + 1] = {code<A_>::value..., -1};
 };
 }
 """

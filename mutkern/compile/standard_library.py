@@ -75,17 +75,17 @@ _GLOBAL_IN_STD = (*_ARITIES, *_WITH_SUFFIX, *_OTHERS.split(), *_TYPES)
 
 # C++ computes in double if an argument is an integer, or if the arguments' types differ.
 _PROMOTION = """namespace mutkern {
-template <class T> struct number { static constexpr int kind = __is_enum(T) ? 1 : 0; };
-#define MUTKERN_NUMBER(T, k) template <> struct number<T> { static constexpr int kind = k; };
-#define MUTKERN_INTEGER(T) MUTKERN_NUMBER(signed T, 1) MUTKERN_NUMBER(unsigned T, 1)
+template <class T_> struct number { static constexpr int kind = __is_enum(T_) ? 1 : 0; };
+#define MUTKERN_NUMBER(T_, k) template <> struct number<T_> { static constexpr int kind = k; };
+#define MUTKERN_INTEGER(T_) MUTKERN_NUMBER(signed T_, 1) MUTKERN_NUMBER(unsigned T_, 1)
 MUTKERN_INTEGER(char) MUTKERN_INTEGER(short) MUTKERN_INTEGER(int) MUTKERN_INTEGER(long)
 MUTKERN_INTEGER(long long) MUTKERN_NUMBER(char, 1) MUTKERN_NUMBER(bool, 1)
 MUTKERN_NUMBER(float, 2) MUTKERN_NUMBER(double, 4)
 template <bool> struct only_if {};
 template <> struct only_if<true> { using type = int; };
-template <class A, class B = A, class C = A, int a = number<A>::kind, int b = number<B>::kind,
-          int c = number<C>::kind>
-using if_promoted = typename only_if<(a * b * c != 0 && (a | b | c) != 2 && (a | b | c) != 4)>::type;
+template <class A_, class B_ = A_, class C_ = A_, int a_ = number<A_>::kind, int b_ = number<B_>::kind,
+          int c_ = number<C_>::kind>
+using if_promoted = typename only_if<(a_ * b_ * c_ != 0 && (a_ | b_ | c_) != 2 && (a_ | b_ | c_) != 4)>::type;
 }
 """
 
@@ -171,7 +171,7 @@ def promoting_overloads(text: str) -> str:
     """The overloads that make `pow(x, 2.0)` and `sqrt(n)` legal, for the functions that a source calls."""
     lines = []
     for name in sorted(_ARITIES.keys() & set(re.findall(r"\w+", text))):
-        types = "ABC"[: _ARITIES[name]]
+        types = ("A_", "B_", "C_")[: _ARITIES[name]]
         template = f"{', '.join(f'class {t}' for t in types)}, mutkern::if_promoted<{', '.join(types)}> = 0"
         call = f"{name}({', '.join(f'double({t.lower()})' for t in types)})"
         parameters = ", ".join(f"{t} {t.lower()}" for t in types)

@@ -5,19 +5,21 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from mutkern import monkeypatches, private_api
-from mutkern.compile import nvrtc, prelude
+from mutkern.compile import nvrtc
 from mutkern.device.arguments import storage_bytes
 from mutkern.device.fresh_memory import UNINITIALISED, fill_fresh
 from mutkern.device.interop import host_build
+from mutkern.device.interop.device_code import device_unit
 from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
 from mutkern.errors import MutkernError
-from mutkern.mutate.cuda_parts import base_name, device_part, kernels
+from mutkern.mutate.cuda_parts import base_name, kernels
 
 _FLAGS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags", "extra_include_paths")
 _launchers: list[Launcher] = []
@@ -157,7 +159,6 @@ class _Extension:
         self._path = host_build.build(files, settings, device.arch, builder)
         self._module, self._files = open_shared_object(self._path), files
         self._options = [word for flag in settings.get("extra_cuda_cflags", ()) for word in flag.split()]
-        self._options.append("--expt-relaxed-constexpr")  # as torch's own builds do
         self._folders = [*folders, *map(Path, settings.get("extra_include_paths", ()))]
         self._unit = functools.cache(self._find_unit)
 
@@ -199,9 +200,7 @@ class _Extension:
             if file.endswith(".cu"):
                 unit = make_unit(text, name, self._launcher.device.arch, self._options, self._folders)
                 if any(base_name(name) in kernels(t) for t in (text, *dict(unit.headers).values())):
-                    headers = tuple((header, device_part(code)) for header, code in unit.headers)
-                    source = prelude.standard_library(device := device_part(unit.source)) + device
-                    return nvrtc.Unit(file, source, name, unit.arch, headers, unit.options)
+                    return device_unit(replace(unit, file=file))
         return None
 
 
