@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 
 import pytest
 from sweep import results, running
@@ -13,6 +14,11 @@ from mutkern.device import choose, open_device
 SAMPLE = {"triton.language": 12, "libdevice": 6, "wmma": 2}
 SAMPLE |= dict.fromkeys(("CUDA math", "CUDA half", "CUDA bf16", "CUDA warp, atomic and other"), 8)
 FAMILIES = (*SAMPLE, "cooperative groups", "CUB, libcu++ and the language")
+
+# These must run, but do not give the recorded result. docs/devices.md has the reasons.
+AMPLIFY_APPROXIMATIONS = r"__powf|__tanf|fast_powf|fast_tanf|\bjn\("
+CHANGED_IN_LATER_COMPILERS = r"CUDA math: (expm1f?|jnf?|yn)\(|tl\.cumprod.*int(1|8|16)\]"
+DIFFERENT = re.compile(f"{AMPLIFY_APPROXIMATIONS}|{CHANGED_IN_LATER_COMPILERS}")
 
 
 @functools.cache
@@ -26,9 +32,10 @@ def problems(chosen):
     for form, outcome in zip(chosen, running.run(chosen, open_device(choose("cpu"))), strict=True):
         if outcome.error and outcome.ptx:
             found[form.name] = outcome.error
+        elif outcome.ptx and form.name in recorded and not DIFFERENT.search(form.name):
+            found[form.name] = results.difference(outcome.result, recorded[form.name], outcome.ptx)
         elif outcome.ptx:
-            expected = recorded.get(form.name, outcome.result)  # a later compiler has more forms
-            found[form.name] = results.difference(outcome.result, expected, outcome.ptx)
+            found[form.name] = None
     return found
 
 

@@ -34,15 +34,17 @@ def _multiply(op: Instruction, m: int, n: int, k: int) -> None:
     )
     if m < n:  # the hardware computes the transposed product
         a, b, m, n, types = b, a, n, m, [types[0], types[2], types[1], types[3]]
-    product = Product.of(op, types, min(m, 16), k)
+    steps = 2 if types[1] == "tf32" else 1  # the hardware rounds after each half of the depth
+    product = Product.of(op, types, min(m, 16), k // steps)
     of_a, of_b = product.registers
     tiles = [(i, j) for i in range(m // product.rows) for j in range(n // 8)]
     of_c = len(c) // len(tiles)
-    results = [
-        word
-        for tile, (i, j) in enumerate(tiles)
-        for word in product(a[i * of_a :][:of_a], b[j * of_b :][:of_b], c[tile * of_c :][:of_c])
-    ]
+    results = []
+    for tile, (i, j) in enumerate(tiles):
+        sums = c[tile * of_c :][:of_c]
+        for step in range(steps):
+            sums = product(a[(i * steps + step) * of_a :][:of_a], b[(j * steps + step) * of_b :][:of_b], sums)
+        results += sums
     for part, word in enumerate(results):
         op.write(word, part)
 
