@@ -157,6 +157,18 @@ def test_compiled_kernel():
     assert "st.global" in kernel.asm["ptx"] and "tt.store" in kernel.asm["ttir"]
     torch.testing.assert_close(y, x * 2)
 
+def test_an_object_that_points_into_a_tensor():
+    class Tail:
+        def __init__(self, tensor):
+            self.parts, self.dtype = {"whole": tensor}, tensor.dtype
+
+        def data_ptr(self):
+            return self.parts["whole"].data_ptr() + 8
+
+    x = torch.ones(4, device="cuda")
+    double_kernel[(1,)](x, Tail(x), 2, BLOCK=64)
+    assert x.tolist() == [1, 1, 2, 2]
+
 def test_an_autotuner_of_its_own():
     class Tuner(triton.runtime.Autotuner):
         def run(self, *args, **kwargs):
@@ -172,7 +184,7 @@ def test_an_autotuner_of_its_own():
 def test_a_library_gets_answers_about_the_chosen_gpu_and_its_kernels(project):
     project(QUESTIONS)
     report = audit("cpu:sm_80")
-    assert_all_pass_and_detect(report, 4)
+    assert_all_pass_and_detect(report, 5)
     assert report["environment"]["architecture"] == "sm_80" and "needs" not in report["tests"]
     assert "--device cpu:sm_80" in report["provenance"]["command"]
 
@@ -211,6 +223,27 @@ def test_what_is_not_imitated_is_not_blamed_on_the_test(project, line, message):
     with pytest.raises(IncompleteError, match=f"cannot be run here: .*{message}") as caught:
         audit()
     assert f"test_ops.py:7: in test_double\n    {line}" in str(caught.value)
+
+
+TABLE = """
+import triton.language as tl
+
+@triton.jit
+def clear(table):
+    tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 0.0)
+"""
+
+
+def test_a_table_of_addresses_is_not_blamed_on_the_kernel(project):
+    project(f"{TABLE}{CHECK}    clear[(1,)](torch.tensor([x.data_ptr()], device='cuda'))")
+    with pytest.raises(IncompleteError, match=r"clear gets a `data_ptr..` as a number"):
+        audit()
+
+
+def test_a_kernel_that_needs_more_shared_memory_gets_a_newer_gpu(project):
+    needs = "if torch.cuda.get_device_properties(0).shared_memory_per_block_optin < 2**17:"
+    project(f"{CHECK}    {needs}\n        raise triton.OutOfResources(2**17, 0, 'shared memory')")
+    assert audit()["tests"]["needs"] == "sm_90"
 
 
 def test_an_error_in_collection_shows_its_frames(project):

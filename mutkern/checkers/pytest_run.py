@@ -12,11 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from triton import OutOfResources
 
 from mutkern.audit.checker import Task, Trial, never_returned
 from mutkern.audit.events import CannotJudge, LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
-from mutkern.checkers.process.events import ErrorTraced, FixtureRan, ModulesImported, ModuleSkipped
+from mutkern.checkers.process.events import (
+    ErrorTraced,
+    FixtureRan,
+    GpuTooSmall,
+    ModulesImported,
+    ModuleSkipped,
+)
 from mutkern.checkers.process.preload import installed_modules
 from mutkern.checkers.process.runtime import ProcessRuntime
 from mutkern.device.base import cannot_judge
@@ -125,6 +132,8 @@ class _Plugin:
     def _note_frames(self, error: BaseException) -> None:
         if self._trial.task is not Task.RUN:
             self._events.add(ErrorTraced(_frames_of(error)))
+            if isinstance(error, OutOfResources):
+                self._events.add(GpuTooSmall())
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped and isinstance(report.longrepr, tuple):

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import itertools
 import json
 import operator
 import sys
@@ -22,7 +24,7 @@ from mutkern import cache, monkeypatches
 from mutkern.compile import triton_details
 from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
 from mutkern.patching import is_external
-from mutkern.private_api import CUDABackend, FileCacheManager, triton_key
+from mutkern.private_api import CUDABackend, FileCacheManager, triton_key, without_torch_modes
 from mutkern.ptx import syntax
 from mutkern.ptx.extract import extract
 
@@ -33,6 +35,7 @@ _SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 MULTIPROCESSORS = 16
 _PROPERTIES = {"multiprocessor_count": MULTIPROCESSORS, "max_num_regs": 65536, "warpSize": 32}
 _PROPERTIES |= {"sm_clock_rate": 1_500_000, "mem_clock_rate": 5_000_000, "mem_bus_width": 256}
+_MOST_HOLDERS = 200
 _ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
@@ -148,8 +151,22 @@ def _launch(
     typed = list(_flatten(signature, rest[4:]))  # after two kinds of metadata and two hooks
     typed += [(_ANY_POINTER, None)] * 2  # Triton appends pointers to two scratch areas
     kernel = Kernel(metadata.name, ptx, tuple(parameter for parameter, _ in typed))
-    arguments = [getattr(value, "base", value) if hasattr(value, "data_ptr") else value for _, value in typed]
+    arguments = [_as_tensor(value) if parameter.pointer else value for parameter, value in typed]
     driver.active.launcher(kernel, (x, y, z), 32 * metadata.num_warps, metadata.shared, arguments)
+
+
+def _as_tensor(pointer: Any) -> Any:
+    """Triton takes any object with a `data_ptr` method. It must hold the tensor that it points into."""
+    if isinstance(pointer, torch.Tensor) or not hasattr(pointer, "data_ptr"):
+        return pointer
+    address, holders = pointer.data_ptr(), [pointer]
+    with without_torch_modes():
+        for holder in itertools.islice(holders, _MOST_HOLDERS):
+            if not isinstance(holder, torch.Tensor):
+                holders += [held for held in gc.get_referents(holder) if not callable(held)]
+            elif 0 <= (offset := address - (storage := holder.untyped_storage()).data_ptr()) <= len(storage):
+                return torch.zeros(0, dtype=torch.uint8, device=holder.device).set_(storage)[offset:]
+    raise syntax.PtxError(f"mutkern cannot find the tensor that a {type(pointer).__name__} points into")
 
 
 def _flatten(types: tuple[Any, ...], values: tuple[Any, ...]) -> Iterator[tuple[Parameter, Any]]:

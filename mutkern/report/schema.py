@@ -255,7 +255,7 @@ class Tests(Struct, kw_only=True):
     failing_elsewhere: list[str]
     calls: Count
     unpassed_arguments: list[UnpassedArgument] | UnsetType = UNSET
-    needs: str | UnsetType = UNSET  # the GPU that the simulator had to report, so that they were not skipped
+    needs: str | UnsetType = UNSET  # the GPU that the simulator had to report, so that they would run
 
 
 class UnreachedKernel(Struct, kw_only=True):

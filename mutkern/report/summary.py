@@ -49,7 +49,7 @@ def caveats(run: Report | Comparison) -> list[str]:
     if silenced := scores.silenced(run):
         lines.append(text.silenced_line(silenced))
     if isinstance(run, Report) and run.tests and run.tests.needs:
-        lines.append(f"The simulator reported {run.tests.needs} to the tests, which are otherwise skipped.")
+        lines.append(f"The simulator reported {run.tests.needs} to the tests, which need more than sm_89.")
     if settings.precision:
         lines.append(f"The kernels are held to the precision of {settings.precision}.")
     if settings.preset:

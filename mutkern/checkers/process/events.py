@@ -89,3 +89,7 @@ class LaunchedFrom(Event, frozen=True):
 
     filename: str
     function: str
+
+
+class GpuTooSmall(Event, frozen=True):
+    """A test failed because a Triton kernel needs more shared memory or threads than the device has."""

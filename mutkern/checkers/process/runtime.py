@@ -48,7 +48,7 @@ from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import CudaOnCpu
 from mutkern.device.interop.fake_device import nvidia_smi_folder
 from mutkern.device.interop.intercept import intercept_launches
-from mutkern.device.interop.not_simulated import explained
+from mutkern.device.interop.not_simulated import explained, stored_address
 from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.model import Rejection
@@ -267,7 +267,10 @@ class ProcessRuntime(Runner):
             try:
                 super().launch_compiled(kernel, grid, block, shared, args)
             except BaseException as error:
-                self.note_failure(error)  # now, since the library may swallow it
+                # For a mutant, the original has shown that the simulator can run the launch.
+                is_doubtful = isinstance(error, KernelCrash) and self.device.is_simulated and self._is_tracing
+                unfollowed = stored_address(kernel.name, args) if is_doubtful else None
+                self.note_failure(unfollowed or error)  # now, since the library may swallow it
                 raise
         self.events.add(KernelEnded(number, trace.steps, trace.cost))
         if self._is_tracing and self.device.is_simulated:

@@ -2,17 +2,22 @@
 
 import re
 import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
 
 from mutkern.device.base import NotSimulated
 from mutkern.device.interop.fake_device import NoOp, PhiloxGenerator, Properties
 from mutkern.errors import describe
 from mutkern.patching import package_of
-from mutkern.private_api import is_cuda_binding
+from mutkern.private_api import is_cuda_binding, without_torch_modes
 
 # The messages of torch, Triton and NVIDIA's packages when they look for a real GPU or its driver.
 _NO_CUDA = re.compile(
     r"not compiled with CUDA|dummy base class|Found no NVIDIA driver|without ATen_cuda"
-    r"|libcuda\.so|libnvidia-ml|NVML Shared Library|CUDA driver version is insufficient|CUDA_HOME"
+    r"|libcuda\.so|libnvidia-ml|NVML Shared Library|CUDA driver version is insufficient|CUDA_HOME|have NCCL"
     r"|arguments from the 'CUDA' backend|not linked with support for cuda|type torch\.cuda\.\w+ not available"
 )
 # Those of torch when it has an operator for CUDA, but not for the CPU.
@@ -28,6 +33,24 @@ def missing_on_cpu(error: Exception) -> NotSimulated | None:
     if package_of(frame) in ("torch", "mutkern") and _NO_CPU_KERNEL.search(str(error)):
         complaint = describe(error).partition(". This could be")[0]
         return NotSimulated(f"the simulator needs torch to have this operator for the CPU ({complaint})")
+    return None
+
+
+def stored_address(kernel: str, arguments: Sequence[Any]) -> NotSimulated | None:
+    """Explains a crash of a kernel that was given the address of a tensor as a number, or in a table.
+
+    The simulator has its own addresses, and holds only the tensors that are passed as pointers.
+    """
+    numbers = [value for value in arguments if isinstance(value, int)]
+    with without_torch_modes():
+        tables = (
+            x for x in arguments if isinstance(x, torch.Tensor) and x.dtype in (torch.int64, torch.uint64)
+        )
+        numbers += [number for table in tables for number in table.flatten()[:64].tolist()]
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    mapped = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines]
+    if any(low <= number < high for number in numbers if number >= 2**32 for low, high in mapped):
+        return NotSimulated(f"{kernel} gets a `data_ptr()` as a number, which the simulator cannot follow")
     return None
 
 

@@ -26,6 +26,7 @@ from mutkern.checkers.process.events import (
     ErrorTraced,
     FileLoaded,
     FixtureRan,
+    GpuTooSmall,
     LaunchedFrom,
     LineRun,
     ModuleSkipped,
@@ -43,6 +44,7 @@ from mutkern.words import count
 from mutkern.workers.local import LocalPool
 
 E = TypeVar("E", bound=CodeUsed)
+_ON_THE_CPU = ". If it passes on a GPU: in the simulator, torch has the CPU's rounding and random numbers"
 _NEWER_GPUS = (90, 100)
 
 
@@ -65,7 +67,7 @@ class Baseline:
         self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
         self.reaching = functools.cache(self._reaching)  # every step of an audit asks again
         self._run_tests()
-        if self._skips_everything() and trial.target.device == "cpu" and not trial.target.capability:
+        if self._wants_newer_gpu() and trial.target.device == "cpu" and not trial.target.capability:
             self._try_newer_gpus()
         trial, trace = self.trial, self._trace
         self.files = sorted({used.path for used in trace.of(FileUsed)})
@@ -96,8 +98,13 @@ class Baseline:
         failed = (test for test in ran if self._ended[test.name].outcome is Outcome.REJECTED)
         self.failing = [test.name for test in failed if test not in self.tests]
 
-    def _skips_everything(self) -> bool:
-        """Whether no test launches a kernel of the mutated files, perhaps because some were skipped."""
+    def _wants_newer_gpu(self) -> bool:
+        """Whether no test launches a kernel of the mutated files, perhaps because some were skipped.
+
+        A test whose kernel needs more shared memory counts too.
+        """
+        if self._trace.of(GpuTooSmall, [test.name for test in self.tests]):
+            return True
         kinds: tuple[type[CodeUsed], ...] = (TritonUsed, CudaUsed) if self._kernels else (LineRun,)
         is_reached = any(self._seen(test, kind) for test in self.tests for kind in kinds)
         return bool(self.skipped or self._skipped_modules) and not is_reached and not self.failing
@@ -108,7 +115,7 @@ class Baseline:
         for capability in _NEWER_GPUS:
             self.trial = replace(self.trial, target=replace(self.trial.target, capability=capability))
             self._run_tests()
-            if not self._skips_everything():
+            if not self._wants_newer_gpu():
                 return
         vars(self).update(first)
 
@@ -144,9 +151,10 @@ class Baseline:
 
     def _require_usable(self) -> None:
         trace = self._trace
+        is_simulated = self.trial.target.device == "cpu"
         if not self.collected:
             raise MutkernError(f"no tests were collected: a file was skipped ({self._skipped_modules[0]})")
-        require_passing(trace, [test.name for test in self.tests])
+        require_passing(trace, [test.name for test in self.tests], is_simulated)
         if missing := [test for test in self.collected if test not in self._ended]:
             require_passing(trace, list(self._ended))
             raise IncompleteError(f"{missing[0]} was collected once, but did not run the next time")
@@ -154,7 +162,7 @@ class Baseline:
             reason = self._ended[self.skipped[0]].message.removeprefix("Skipped: ")
             raise BaselineError(f"every test was skipped, so there is nothing to score ({reason})")
         if not self.tests or (self._kernels and not trace.of(TritonUsed) and not trace.of(CudaUsed)):
-            require_passing(trace, self.failing)
+            require_passing(trace, self.failing, is_simulated)
             loaded = {event.file for event in trace.of(FileLoaded)}
             unread = [name for name, _ in self.trial.original.sources if name not in loaded]
             cause = f": they never load {unread[0]}. Is another copy of it installed?" if unread else ""
@@ -219,7 +227,7 @@ class Baseline:
         return mutant.language == "cuda" and mutant.function in kernels
 
 
-def require_passing(events: Events, tests: Sequence[str]) -> None:
+def require_passing(events: Events, tests: Sequence[str], is_simulated: bool = False) -> None:
     for test in tests:
         for trouble in events.of(CannotJudge, [test]):
             advice = f"Leave it out with `-- --deselect`{_frames(events, test)}"
@@ -227,7 +235,8 @@ def require_passing(events: Events, tests: Sequence[str]) -> None:
     ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
     if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
         (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""
-        why = f"A failing test would seem to detect every fault{_frames(events, test)}"
+        why = "A failing test would seem to detect every fault" + _ON_THE_CPU * is_simulated
+        why += _frames(events, test)
         raise BaselineError(f"{test} fails on the unchanged code ({message}){others}. {why}")
 
 
