@@ -5,6 +5,7 @@ when the block ends. tests/test_private_api.py checks that no other module patch
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import MethodType, ModuleType
@@ -90,6 +91,18 @@ def torch_cuda_build(version: str) -> Iterator[None]:
             yield
     finally:
         torch.version.__class__ = kind
+
+
+def torch_compile(on_call: Callable[[], None]) -> Patch:
+    """Makes `torch.compile` tell of each call."""
+    real = torch.compile
+
+    @functools.wraps(real)
+    def compile_and_tell(*args: Any, **kwargs: Any) -> Any:
+        on_call()
+        return real(*args, **kwargs)
+
+    return patched(torch, compile=compile_and_tell)
 
 
 def torch_library_impl(register: Callable[..., None]) -> Patch:

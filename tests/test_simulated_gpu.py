@@ -189,7 +189,20 @@ def test_a_library_gets_answers_about_the_chosen_gpu_and_its_kernels(project):
     assert "--device cpu:sm_80" in report["provenance"]["command"]
 
 
-NEEDS_SM90 = '@pytest.mark.skipif(torch.cuda.get_device_capability() < (9, 0), reason="needs sm_90")' + CHECK
+NEEDS_SM90 = f"""
+import triton.language as tl
+
+pytestmark = pytest.mark.skipif(torch.cuda.get_device_capability() < (9, 0), reason="needs sm_90")
+{CHECK}
+@triton.jit
+def narrow(x, y):
+    tl.store(y + tl.arange(0, 512), tl.load(x + tl.arange(0, 512)).to(tl.float8e4nv))
+
+def test_values_beside_a_tie_round_as_on_sm_90():
+    x = 1.0625 + torch.linspace(-1e-4, 1e-4, 512, device="cuda")
+    narrow[(1,)](x, y := torch.empty(512, dtype=torch.float8_e4m3fn, device="cuda"))
+    assert y.float().tolist() == [1] * 256 + [1.125] * 256
+"""
 
 
 def test_tests_that_skip_without_a_newer_gpu_get_one_unless_the_user_has_chosen(project, cli):
@@ -199,7 +212,7 @@ def test_tests_that_skip_without_a_newer_gpu_get_one_unless_the_user_has_chosen(
     )
     assert result.exit_code == 0 and "The simulator reported sm_90 to the tests" in result.stdout
     report = json.loads((folder / "mutkern.out" / "report.json").read_text())
-    assert statuses(report) == {(9, "gain-error"): "detected"}
+    assert_all_pass_and_detect(report, 2)
     with pytest.raises(BaselineError, match=r"every test was skipped.*needs sm_90"):
         audit("cpu:sm_89")
 
@@ -216,6 +229,7 @@ def test_a_skipped_file_is_given_a_newer_gpu_and_then_its_reason_is_shown(projec
         ("torch.cuda.CUDAGraph()", "does not imitate this part of CUDA"),
         ("torch.cdist(*[x.half()[None, None]] * 2)", "needs torch to have this operator for the CPU"),
         ("triton.testing.do_bench(lambda: double(x))", "cannot time a kernel"),
+        pytest.param("assert torch.compile(double) is None", "torch.compile", marks=pytest.mark.slow),
     ],
 )
 def test_what_is_not_imitated_is_not_blamed_on_the_test(project, line, message):

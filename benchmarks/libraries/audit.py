@@ -52,6 +52,9 @@ def main(libraries: Path, drawn: Path, out: Path, numbers: tuple[int, ...]) -> N
         command += ["--device", "cpu", "-j", "1", "--sample", str(SAMPLE), "--no-explain"]
         command += ["--out", str(out / str(number)), "--", "-p", "smallest_cases"]
         code = run_within_limit(command, root, environment, log)
+        if code == 4 and (test := re.search(r"^error: (\S+?)(\[.*)? cannot be run", log.read_text(), re.M)):
+            click.echo(f"{number}: leaving out {test[1]}")
+            code = run_within_limit(command, root, environment | {"LEFT_OUT": test[1]}, log)
         outcome = "time limit" if code is None else f"exit {code}"
         reason = "".join(re.findall("^error: .*", log.read_text(), re.MULTILINE))
         seconds = time.monotonic() - started

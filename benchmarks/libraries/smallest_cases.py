@@ -1,6 +1,7 @@
 """A pytest plugin that keeps only the smallest case of each of two test functions.
 
 Functions that contain one of the words in WORDS come before all others. Cases that a mark skips come last.
+The function in LEFT_OUT is never kept.
 """
 
 import inspect
@@ -37,6 +38,7 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     by_function: dict[str, list[pytest.Function]] = {}
     for item in items:
         by_function.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    by_function.pop(os.environ.get("LEFT_OUT", ""), None)
     groups = [sorted(group, key=size_of) for group in by_function.values()]
     named = [g for g in groups if words and re.search("|".join(words), inspect.getsource(g[0].function))]
 

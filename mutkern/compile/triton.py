@@ -25,7 +25,7 @@ from mutkern.compile import triton_details
 from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
 from mutkern.patching import is_external
 from mutkern.private_api import CUDABackend, FileCacheManager, triton_key, without_torch_modes
-from mutkern.ptx import syntax
+from mutkern.ptx import fp8, syntax
 from mutkern.ptx.extract import extract
 
 # Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
@@ -107,10 +107,12 @@ class _Driver:
 
     def __init__(self, arch: int, capability: int, shared_limit: int, launcher: LaunchCallback) -> None:
         self.arch, self.capability, self.launcher = arch, capability, launcher
-        self._key = f"mutkern-sm{arch}-{shared_limit}"
+        self._key = f"mutkern-sm{arch}-{capability}-{shared_limit}"
+        # Tests that ask for sm_90 commonly expect the same 8-bit floats as torch gives.
+        convert = fp8.rounded_once if arch < 90 <= capability else str
         self.utils = SimpleNamespace(
             # No module handle, so Triton never tries to unload one; the PTX stands for the function.
-            load_binary=lambda name, ptx, shared, device: (None, ptx.decode(), 0, 0, 1024),
+            load_binary=lambda name, ptx, shared, device: (None, convert(ptx.decode()), 0, 0, 1024),
             get_device_properties=lambda device: {"max_shared_mem": shared_limit, **_PROPERTIES},
         )
 

@@ -93,3 +93,7 @@ class LaunchedFrom(Event, frozen=True):
 
 class GpuTooSmall(Event, frozen=True):
     """A test failed because a Triton kernel needs more shared memory or threads than the device has."""
+
+
+class CompileIgnored(Event, frozen=True):
+    """The code called `torch.compile`, which is switched off."""

@@ -32,7 +32,15 @@ from mutkern.audit.events import (
 from mutkern.audit.recorder import RecordedCall, Recorder
 from mutkern.checkers.isolation import reseed
 from mutkern.checkers.process.base import EVENTS_FILE
-from mutkern.checkers.process.events import CudaUsed, FileLoaded, LineRun, PtxUsed, TritonUsed, TuningChosen
+from mutkern.checkers.process.events import (
+    CompileIgnored,
+    CudaUsed,
+    FileLoaded,
+    LineRun,
+    PtxUsed,
+    TritonUsed,
+    TuningChosen,
+)
 from mutkern.checkers.process.import_cache import bytecode_folder, cached_imports
 from mutkern.checkers.process.project import Project
 from mutkern.checkers.process.tracer import Tracer
@@ -103,6 +111,7 @@ class ProcessRuntime(Runner):
             autotune.frozen(self.trial.tuning, lambda *c: self.events.add(TuningChosen(*c)), self._is_timed),
             monkeypatches.triton_launch(lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
             overlaid(self.program.library, lambda path: self.events.add(FileLoaded(self._files[path]))),
+            monkeypatches.torch_compile(lambda: self.events.add(CompileIgnored())),
             FreshMemory(run_options.fill),
             intercept_launches(self.program, self),
             # Otherwise a backward pass runs in a thread that is not traced.

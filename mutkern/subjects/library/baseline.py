@@ -22,6 +22,7 @@ from mutkern.audit.trials import Trials
 from mutkern.checkers.process.events import (
     ArgumentSeen,
     CodeUsed,
+    CompileIgnored,
     CudaUsed,
     ErrorTraced,
     FileLoaded,
@@ -229,9 +230,14 @@ class Baseline:
 
 def require_passing(events: Events, tests: Sequence[str], is_simulated: bool = False) -> None:
     for test in tests:
-        for trouble in events.of(CannotJudge, [test]):
+        troubles = [trouble.message for trouble in events.of(CannotJudge, [test])]
+        has_failed = any(end.outcome is Outcome.REJECTED for end in events.of(TestEnded, [test]))
+        if has_failed and events.of(CompileIgnored, [test]):
+            failure = events.of(TestEnded, [test])[0].message
+            troubles.append(f"it calls torch.compile, which mutkern switches off, and fails ({failure})")
+        for trouble in troubles:
             advice = f"Leave it out with `-- --deselect`{_frames(events, test)}"
-            raise IncompleteError(f"{test} cannot be run here: {trouble.message}. {advice}")
+            raise IncompleteError(f"{test} cannot be run here: {trouble}. {advice}")
     ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
     if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
         (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""
