@@ -35,7 +35,8 @@ def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
     A checker that turns that mode on detects more faults, and must get the credit for it.
     """
     torch_fills = torch.are_deterministic_algorithms_enabled() and deterministic_mode_fills_memory()
-    if not torch_fills and type(tensor) is torch.Tensor and tensor.layout == torch.strided:
+    has_memory = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
+    if has_memory and not torch_fills:
         storage_bytes(tensor).fill_(fill)
 
 
