@@ -34,6 +34,7 @@ unpatched_data_ptr = torch._C.TensorBase.data_ptr
 ConvolutionModule = torch.nn.modules.conv._ConvNd
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 torch_bindings = torch._C
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 # Libraries ask its `has_triton` whether to define their kernels.
 triton_detection = _triton

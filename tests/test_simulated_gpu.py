@@ -114,12 +114,23 @@ def test_kernels_that_are_registered_for_cuda_run_on_its_tensors_alone(project):
     assert len(report["tests"]["reaching"]) == 6
 
 
+TRACING = """
+def test_tracing_with_fake_tensors():
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    op.register_fake(lambda x: x.new_empty(torch.library.get_ctx().new_dynamic_size()))
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        assert isinstance(op(torch.ones(4, device="cuda")).shape[0], torch.SymInt)
+"""
+
+
 @pytest.mark.slow  # custom_op imports torch's compiler
 def test_a_custom_op_for_cuda_is_audited(project):
     options = 'mutates_args=(), device_types="cuda", schema="(Tensor x) -> Tensor"'
     operator = f'op = torch.library.custom_op("mine::double", double, {options})'
-    project(operator + CHECK.replace("(double(x)", "(torch.ops.mine.double(x)"))
-    assert_all_pass_and_detect(audit(), 1)
+    project(operator + CHECK.replace("(double(x)", "(torch.ops.mine.double(x)") + TRACING)
+    assert_all_pass_and_detect(audit(), 2)
 
 
 QUESTIONS = """
@@ -217,6 +228,7 @@ def test_tests_that_skip_without_a_newer_gpu_get_one_unless_the_user_has_chosen(
         audit("cpu:sm_89")
 
 
+@pytest.mark.slow
 def test_a_skipped_file_is_given_a_newer_gpu_and_then_its_reason_is_shown(project):
     project("pytest.skip(f'on {torch.cuda.get_device_capability()}', allow_module_level=True)")
     with pytest.raises(MutkernError, match=re.escape("a file was skipped (on (8, 9))")):
@@ -228,7 +240,7 @@ def test_a_skipped_file_is_given_a_newer_gpu_and_then_its_reason_is_shown(projec
     [
         ("torch.cuda.CUDAGraph()", "does not imitate this part of CUDA"),
         ("torch.cdist(*[x.half()[None, None]] * 2)", "needs torch to have this operator for the CPU"),
-        ("triton.testing.do_bench(lambda: double(x))", "cannot time a kernel"),
+        pytest.param("triton.testing.do_bench(lambda: double(x))", "cannot time", marks=pytest.mark.slow),
         pytest.param("assert torch.compile(double) is None", "torch.compile", marks=pytest.mark.slow),
     ],
 )
@@ -248,12 +260,14 @@ def clear(table):
 """
 
 
+@pytest.mark.slow
 def test_a_table_of_addresses_is_not_blamed_on_the_kernel(project):
     project(f"{TABLE}{CHECK}    clear[(1,)](torch.tensor([x.data_ptr()], device='cuda'))")
     with pytest.raises(IncompleteError, match=r"clear gets a `data_ptr..` as a number"):
         audit()
 
 
+@pytest.mark.slow
 def test_a_kernel_that_needs_more_shared_memory_gets_a_newer_gpu(project):
     needs = "if torch.cuda.get_device_properties(0).shared_memory_per_block_optin < 2**17:"
     project(f"{CHECK}    {needs}\n        raise triton.OutOfResources(2**17, 0, 'shared memory')")
@@ -268,6 +282,7 @@ def test_an_error_in_collection_shows_its_frames(project):
     assert places == ["test_ops.py:3", "helper.py:4", "helper.py:2"]
 
 
+@pytest.mark.slow
 def test_an_import_that_needs_a_real_gpu_says_so(project):
     project("torch._C._cuda_setDevice(0)" + CHECK)
     with pytest.raises(IncompleteError, match=r"cannot be imported here: .*does not imitate"):

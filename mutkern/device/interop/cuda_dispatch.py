@@ -23,6 +23,7 @@ from mutkern.private_api import (
     OPERATOR_TYPES,
     DispatchMode,
     active_torch_modes,
+    count_dispatch_modes,
     cuda_key_set,
     has_composite_kernel,
     set_active_torch_modes,
@@ -130,8 +131,9 @@ class _CudaKernels(DispatchMode):  # type: ignore[no-untyped-call]
         super().__init__()  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(kind is not torch.Tensor for kind in types):  # a subclass has its turn first
-            return NotImplemented
+        if any(kind is not torch.Tensor for kind in types):
+            # A subclass has its turn first, and that of fake tensors leaves it to their mode.
+            return func(*args, **(kwargs or {})) if count_dispatch_modes() else NotImplemented
         kernel = _kernel_of(func.name()) if _calls[-1].is_on_gpu else None
         is_native = kernel is None or (func.namespace == "aten" and _is_own_call(sys._getframe(1)))
         return (func if is_native or kernel is None else kernel)(*args, **(kwargs or {}))
