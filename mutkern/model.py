@@ -136,7 +136,7 @@ class Rejection(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why a checker missed a fault. docs/causes.md describes each."""
+    """Why a checker missed a fault, or rejected a control. docs/causes.md describes each."""
 
     TOLERANCE = "tolerance"
     UNCHECKED_OUTPUT = "unchecked-output"
@@ -149,6 +149,20 @@ class Cause(StrEnum):
     SCHEDULE = "schedule"
     MEMORY = "memory"
     CHANCE = "chance"
+    # These are the causes of false kills.
+    TIES = "ties"
+    ROUNDING = "rounding"
+    NOISY_REFERENCE = "noisy-reference"
+    ILLEGAL_INPUT = "illegal-input"
+    OTHER = "other"
+
+
+class Place(StrEnum):
+    """The elements of a tensor that a remedy changes."""
+
+    EVERY_FOURTH = "every-fourth"
+    FIRST_ROW = "first-row"
+    ALL = "all"
 
 
 class Aspect(StrEnum):
@@ -175,6 +189,7 @@ class Aspect(StrEnum):
     BEYOND = "beyond"
     PATTERN = "pattern"
     SMALL = "small"
+    CONSTANT = "constant"
     SPECIAL = "special"
     TOGETHER = "together"
     OPTION = "option"
@@ -189,3 +204,7 @@ class Aspect(StrEnum):
     DRAW = "draw"
     SAMPLE = "sample"
     REPEATS = "repeats"
+
+
+# The remedy for one of these is to look for its symptom, and that was seen in the checker's own call.
+OBSERVED = (Aspect.FORM, Aspect.LAUNCH, Aspect.ERRORS, Aspect.INPUTS)

@@ -47,12 +47,18 @@ def audit(folder, rule, checker=None):
 @pytest.mark.parametrize(
     ("name", "rule", "misses", "cause", "words"),
     [
-        ("state-cache", "own-*", 1, "values", "slots, and then all, are the padding index -1"),
-        ("minus-infinity", "drop-zero-guard", 2, "values", "a_lse and b_lse hold -inf at the same places"),
-        ("legal-nan", "own-*", 1, "values", "are NaN"),
-        ("empty-batch", "own-*", 1, "shape", "Add T=0."),
+        ("state-cache", "own-*", 1, "values", "every fourth element of slots set to -1"),
+        (
+            "minus-infinity",
+            "drop-zero-guard",
+            2,
+            "values",
+            "every fourth element of b_lse set to -inf",
+        ),
+        ("legal-nan", "own-*", 1, "values", "set to NaN"),
+        ("empty-batch", "own-*", 1, "shape", "with T=0."),
         ("index-dtype", "own-*", 1, "dtype", "indices.dtype=torch.int64"),
-        ("autotune-reset", "own-*", 1, "unchecked-output", "every call"),
+        ("autotune-reset", "own-*", 1, "unchecked-output", "Compare every element"),
     ],
 )
 def test_a_miss_gets_its_cause_and_remedy(operator, name, rule, misses, cause, words):

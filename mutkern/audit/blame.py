@@ -6,17 +6,19 @@ from dataclasses import dataclass
 import torch
 
 from mutkern.model import Aspect, Cause, Symptom
+from mutkern.report.schema import Remedy
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Why a checker missed one fault. docs/causes.md lists the causes, and the aspects of each."""
+    """Why a checker missed a fault or rejected a control. docs/causes.md lists causes and aspects."""
 
     cause: Cause
     aspect: Aspect
     subject: str = ""  # the tensor or dimension that it is about
     needs: int | float | str | None = None  # a size, value or pattern of the subject that shows the fault
     also: tuple[str, ...] = ()  # what else has to change with it
+    remedy: Remedy | None = None
 
 
 @dataclass(frozen=True)

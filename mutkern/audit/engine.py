@@ -100,7 +100,8 @@ class Audit:
         concluded = self.planner.conclude(list(results.values()) if baseline is None else races.of_races())
         for result in concluded if self._trials.explain else ():
             if result.run and result.rejections and result.status is Status.MISSED:
-                result.run.cause = Diagnosis(Cause.CHANCE, Aspect.REPEATS)
+                remedy = result.run.cause.remedy if result.run.cause else None
+                result.run.cause = Diagnosis(Cause.CHANCE, Aspect.REPEATS, remedy=remedy)
         return Reruns(self.planner, flakiness, concluded).of_changes(baseline or {})
 
     def _seeds(self, classified: Classification) -> list[int]:

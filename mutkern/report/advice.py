@@ -1,28 +1,27 @@
 """The parts of an audit's summary that explain the score: findings, coverage, tolerance and warnings."""
 
 import textwrap
+from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from mutkern.model import FAULTS, UNBOUNDED, Status
+from mutkern.model import FAULTS, UNBOUNDED, Cause, Status
 from mutkern.report import scores
 from mutkern.report.gaps import describe_gaps
-from mutkern.report.schema import Finding, Report, TensorCoverage, Window
+from mutkern.report.schema import FalseKillFinding, Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table
 from mutkern.words import count, listed, rate
 
 _MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
 _SHOWN_TOLERANCES = [float(f"1e-{power}") for power in range(1, 9)]
+_NO_TOLERANCE_HELPS = (Cause.TIES, Cause.OTHER)
 _WIDTH = 110
 VARYING_HEADERS = ["id", "kind", "rejected", "95% interval", "runs for 99%"]
 
 
 def findings(report: Report) -> str:
     shown, rest = report.findings[:_MOST_FINDINGS], report.findings[_MOST_FINDINGS:]
-    lines = []
-    for number, finding in enumerate(shown, 1):
-        lines.append(wrapped(f"{number:2}. ", f"[{finding_label(report, finding)}] {finding.text}"))
-        lines.append(wrapped("    ", f"Remedy: {finding.remedy}"))
+    lines = _numbered(report, shown)
     if rest:
         faults = count(sum(finding.faults for finding in rest), "fault")
         lines.append(f"    The report has {count(len(rest), 'smaller finding')}, with {faults}.")
@@ -32,7 +31,24 @@ def findings(report: Report) -> str:
     return "\n".join(["Findings:", *lines]) if lines else ""
 
 
-def finding_label(report: Report, finding: Finding) -> str:
+def false_kills(report: Report) -> str:
+    lines = _numbered(report, report.false_kill_findings[:_MOST_FINDINGS])
+    return "\n".join(["Why correct kernels are rejected:", *lines]) if lines else ""
+
+
+def _numbered(report: Report, findings: Sequence[Finding | FalseKillFinding]) -> list[str]:
+    lines = []
+    for number, finding in enumerate(findings, 1):
+        lines.append(wrapped(f"{number:2}. ", f"[{finding_label(report, finding)}] {finding.text}"))
+        lines.append(wrapped("    ", f"{remedy_label(finding)}: {finding.remedy}"))
+    return lines
+
+
+def remedy_label(finding: Finding | FalseKillFinding) -> str:
+    return "Remedy" if finding.tried else "Hint, not tried"
+
+
+def finding_label(report: Report, finding: Finding | FalseKillFinding) -> str:
     names_problem = finding.problem and report.has_several_problems
     return f"{finding.problem}, {finding.cause}" if names_problem else finding.cause
 
@@ -80,6 +96,8 @@ def tolerance(report: Report) -> str:
     rows += [["false kills", *(rate(point.false_kills, data.controls) for point in points)]]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
     lines = [number_table(headers, rows)]
+    if others := sum(len(f.controls) for f in report.false_kill_findings if f.cause in _NO_TOLERANCE_HELPS):
+        lines.append(f"The curve does not show {count(others, 'false kill')}, whose cause is no tolerance.")
     if len(data.windows) > _MOST_PROBLEMS:
         safe = sum(window.exists for window in data.windows)
         lines.append(f"{safe} of {len(data.windows)} problems have a safe window.")

@@ -83,11 +83,15 @@ def describe_result(result: Result, root: Path, has_tests: bool = False) -> sche
         entry.tests_run = result.run.verdict.tests_run if result.run and not entry.duplicate_of else 0
     if not result.mutant.benign:
         entry.exposed, entry.cause, entry.explanation = run.exposed, None, None
-        if found := run.cause:
-            entry.cause = found.cause
-            entry.explanation = schema.Explanation(
-                aspect=found.aspect, subject=found.subject or None, needs=found.needs, also=list(found.also)
-            )
+    if found := run.cause:
+        entry.cause = found.cause
+        entry.explanation = schema.Explanation(
+            aspect=found.aspect,
+            subject=found.subject or None,
+            needs=found.needs,
+            also=list(found.also),
+            remedy=found.remedy,
+        )
     return entry
 
 

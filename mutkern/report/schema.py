@@ -13,7 +13,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from mutkern.files import Json
-from mutkern.model import Aspect, Cause, GapReason, Reason, Rejection, Status, Symptom
+from mutkern.model import Aspect, Cause, GapReason, Place, Reason, Rejection, Status, Symptom
 
 SCHEMA = 1
 ALL = "all"  # stands for all families together, wherever a family is named
@@ -55,14 +55,42 @@ class Odds(Struct, kw_only=True):
     runs_for_99_at_most: Count | None
 
 
+class ValueEdit(Struct, frozen=True):
+    """New values for some elements of an input, drawn evenly from `low` to `high`."""
+
+    tensor: str
+    place: Place
+    low: str  # as text, since JSON has no infinity
+    high: str
+
+
+class Remedy(Struct, kw_only=True, omit_defaults=True):
+    """A change to a checker that has been tried on one variant. docs/causes.md describes the fields."""
+
+    input: Count = 0  # the number of the checker's input that is changed. With 0, it is for all of them
+    is_witness: bool = False  # instead, the fault's witness is added
+    dims: dict[str, Count] = {}
+    choices: dict[str, str] = {}
+    values: list[ValueEdit] = []
+    layouts: dict[str, str] = {}
+    schedule: str = ""  # the ordinary one
+    history: str = ""
+    earlier_calls: Count = 0
+    guarded: bool = False
+    # The errors of the fault and of the worst correct variant, if a tolerance is to tell them apart.
+    error: Number | None = None
+    noise: Number | None = None
+
+
 class Explanation(Struct, kw_only=True):
-    """The details of why a checker missed one fault."""
+    """The details of why a checker missed one fault, or rejected one control."""
 
     aspect: Aspect
     subject: str | None  # the tensor, dimension or output that it is about
     # The size, value or pattern of the subject at which the fault shows.
     needs: Annotated[int, Meta(ge=-(2**62), le=2**62)] | Number | str | None
     also: list[str]  # what else must change: a `Cause`, then a space and its subject if it has one
+    remedy: Remedy | None = None
 
 
 class Variant(Struct, kw_only=True):
@@ -98,7 +126,7 @@ class Entry(Variant, kw_only=True):
     how: Rejection | UnsetType | None = UNSET
     error: Number | UnsetType | None = UNSET
     repeats: Odds | UnsetType | None = UNSET
-    # An audit sets these three for mutants, and not for controls.
+    # An audit sets these three for mutants, and the last two for a false kill that it has explained.
     exposed: Symptom | UnsetType | None = UNSET
     cause: Cause | UnsetType | None = UNSET
     explanation: Explanation | UnsetType | None = UNSET
@@ -311,7 +339,20 @@ class Finding(Struct, kw_only=True):
     faults: Count
     text: str
     remedy: str
+    tried: bool = False  # the remedy was tried on each of these faults. Otherwise it is only a hint
     mutants: list[str]
+
+
+class FalseKillFinding(Struct, kw_only=True):
+    """A group of false kills that have the same cause, and the remedy for it."""
+
+    problem: str
+    cause: Cause
+    subject: str | None
+    text: str
+    remedy: str
+    tried: bool
+    controls: list[str]
 
 
 class Point(Struct, kw_only=True):
@@ -408,6 +449,7 @@ class Report(Head, kw_only=True):
     intervals: Intervals | None = None
     detection_range: list[Number | None] | UnsetType = UNSET
     findings: list[Finding]
+    false_kill_findings: list[FalseKillFinding] = []
     tolerance: Tolerance | None
     mutants: list[Entry]
     controls: list[Entry]

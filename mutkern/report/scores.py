@@ -7,6 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from mutkern.model import CONTROLS, FAMILIES, FAULTS, SEVERE, Reason, Status
+from mutkern.report.false_kills import false_kill_findings
 from mutkern.report.findings import findings
 from mutkern.report.intervals import intervals
 from mutkern.report.schema import (
@@ -43,6 +44,7 @@ def assemble(head: Head, entries: Sequence[Entry]) -> Report:
     bases = (counts.possible_faults, counts.faults)
     ends = [100 * counts.detected / base if base else None for base in bases]
     tolerance = curve(head.originals, faults, controls) if head.settings.explain and head.originals else None
+    windows = tolerance.windows if tolerance else []
     head = replace(head, provenance=replace(head.provenance, left_out=left_out(entries, is_range)))
     return Report(
         **{name: getattr(head, name) for name in Head.__struct_fields__},
@@ -50,7 +52,8 @@ def assemble(head: Head, entries: Sequence[Entry]) -> Report:
         families=families,
         intervals=intervals(mutants, is_range) if head.settings.sample else None,
         detection_range=ends if is_range else UNSET,
-        findings=findings(faults, head, tolerance.windows if tolerance else []),
+        findings=findings(faults, head, windows),
+        false_kill_findings=false_kill_findings(controls, faults, head, windows),
         tolerance=tolerance,
         mutants=mutants,
         controls=controls,

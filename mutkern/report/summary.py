@@ -26,7 +26,8 @@ def audit_summary(report: Report, folder: Path) -> str:
     if unreached := report.unreached_kernels:
         places = [[text.place(kernel, folder), kernel.name] for kernel in unreached]
         parts.append(f"Kernels that no test reaches ({len(places)}):\n{tabulate(places, tablefmt='plain')}")
-    parts += [part(report) for part in (advice.findings, advice.repeats, advice.tolerance, advice.coverage)]
+    explanations = (advice.findings, advice.false_kills, advice.repeats, advice.tolerance, advice.coverage)
+    parts += [part(report) for part in explanations]
     parts += [text.titled_list(title, entries, folder) for title, entries in sections(report).items()]
     return "\n\n".join(filter(None, parts))
 

@@ -11,6 +11,8 @@ from mutkern.corpus.problem import Problem
 from mutkern.suite.template import GuardedMemory, require, same_bytes
 from mutkern.testing.accuracy import split_call
 
+_BESIDE_STATE = 100.0
+
 
 def guarded(kernel: Callable[..., Any], problem: Problem | None = None) -> Callable[..., Any]:
     """Returns a function that calls the kernel on copies of its inputs, which lie between guard bands.
@@ -37,7 +39,9 @@ def guarded(kernel: Callable[..., Any], problem: Problem | None = None) -> Calla
             key = number, x.dtype, x.device, whole.numel()
             if key not in buffers:
                 memory = GuardedMemory()
-                buffers[key] = memory.place(whole, (1,), math.inf), memory
+                # A stray update would leave an infinity as it is.
+                is_updated = form is not None and list(form.inputs)[number] in form.updated
+                buffers[key] = memory.place(whole, (1,), _BESIDE_STATE if is_updated else math.inf), memory
             buffer, memory = buffers[key]
             buffer.copy_(whole)
             arguments.append(buffer.as_strided(x.shape, x.stride(), memory.BAND + x.storage_offset()))

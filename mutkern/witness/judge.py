@@ -72,6 +72,11 @@ class Judge:
         self._noise_of_originals = functools.lru_cache(maxsize=512)(self._originals_noise)
         self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
+    @property
+    def correct_runners(self) -> list[Runner]:
+        """The originals, and the controls that measure the noise."""
+        return [*self._originals.values(), *self._calibrators]
+
     def case(self, recipe: Recipe) -> _Case | None:
         """The reference and the originals' results on an input, or None if the input is discarded."""
         return self._cases(recipe.last_call)

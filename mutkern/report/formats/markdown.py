@@ -42,9 +42,13 @@ def _audit(report: Report) -> list[str]:
     parts.append(_table(*summary.family_table(report)))
     notes = [*summary.simulation_note(report), *summary.intervals_note(report), *advice.warnings(report)]
     parts += map(escaped, notes)
-    if findings := report.findings[:_MOST_FINDINGS]:
-        items = (f"1. {escaped(finding.text)} **Remedy:** {escaped(finding.remedy)}" for finding in findings)
-        parts += ["### Findings", "\n".join(items)]
+    for heading, findings in (
+        ("Findings", report.findings),
+        ("Why correct kernels are rejected", report.false_kill_findings),
+    ):
+        shown = findings[:_MOST_FINDINGS]
+        items = [f"1. {escaped(f.text)} **{advice.remedy_label(f)}:** {escaped(f.remedy)}" for f in shown]
+        parts += [f"### {heading}", "\n".join(items)] * bool(items)
     title, rows = advice.varying_verdicts(report)
     parts += [escaped(title), _table(advice.VARYING_HEADERS, rows) if rows else ""]
     for title, entries in summary.sections(report).items():

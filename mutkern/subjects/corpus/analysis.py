@@ -1,7 +1,7 @@
 """Measures how wrong a variant's answers to a checker were, whatever the checker made of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
@@ -46,6 +46,7 @@ class WrongCall:
     symptom: Symptom
     wrong: tuple[bytes, ...] = ()  # for each output, a bit for each element; empty if any may be wrong
     choices: Choices = ()
+    input: str = ""  # its key
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class CallAnalysis:
 
     error: float | None = None  # as in `Run`
     wrong_call: WrongCall | None = None
-    inputs: list[str] = field(default_factory=list)  # if no call was wrong, the key of one input of each kind
+    inputs: list[str] = field(default_factory=list)  # for a fault, the key of one input of each kind
 
 
 def analyse_calls(
@@ -77,8 +78,9 @@ def _analyse(judge: Judge, program: Program, calls: Sequence[AnsweredCall], is_f
     assessed = [found for call in calls if (found := _assess(judge, call))]
     error = max((_error(seen, expected) for _, seen, expected in assessed), default=None)
     worst = sorted(assessed, key=lambda found: -found[1].severity)[:_MOST_JUDGED] if is_fault else []
-    wrong_call = next(filter(None, (_wrong_call(judge, program, *found) for found in worst)), None)
-    kept = _one_of_each_kind([call.input for call, *_ in assessed]) if is_fault and not wrong_call else []
+    judged = ((_wrong_call(judge, program, *found), found[0].input.key) for found in worst)
+    wrong_call = next((replace(wrong, input=key) for wrong, key in judged if wrong), None)
+    kept = _one_of_each_kind([call.input for call, *_ in assessed]) if is_fault else []
     tensors = (x for call in calls for x in (*call.input.tensors(), *call.answer.outputs))
     if sum(x.nbytes for x in tensors) > LARGE_RECORDING:
         judge.forget()

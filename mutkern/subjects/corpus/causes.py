@@ -1,7 +1,7 @@
 """Finds by experiment why a checker missed one fault of a declared problem. This is a worker's job."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -17,10 +17,13 @@ from mutkern.audit.trials import run_trial
 from mutkern.corpus.recipe import Recipe
 from mutkern.model import Aspect, Cause
 from mutkern.mutate.rule import SECOND_STREAM
+from mutkern.report.schema import Remedy
 from mutkern.subjects.corpus.analysis import LARGE_RECORDING, WrongCall
 from mutkern.subjects.corpus.bisect_input import InputBisector
 from mutkern.subjects.corpus.calls import ProblemCalls
 from mutkern.subjects.corpus.inputs import RecordedInput
+from mutkern.subjects.corpus.remedy_search import RemedySearch
+from mutkern.subjects.corpus.remedy_trial import RemedyTrial
 from mutkern.workers.checkpoint import Checkpoint
 
 _OTHER_SEEDS = 4
@@ -59,18 +62,53 @@ def blame_inputs(
         return Diagnosis(Cause.LAYOUT, Aspect.OFFSETS)
     if not inputs:
         return None
-    judge, program, may_race = trial.context.judge(), trial.program, trial.mutant.family == "sync"
+    may_race = trial.mutant.family == "sync"
 
-    def bisect() -> object:
+    def diagnose(bisector: InputBisector, search: RemedySearch) -> Diagnosis:
+        diagnosis, call, needed = bisector.cause(inputs, may_race)
+        return replace(diagnosis, remedy=search.remedy(call, needed))
+
+    return msgspec.convert(_remembered(diagnose, checkpoint, trial, witness, inputs), Diagnosis)
+
+
+def stricter_comparison(
+    checkpoint: Checkpoint, trial: Trial, witness: Recipe, inputs: Sequence[RecordedInput]
+) -> Remedy | None:
+    """Finds the remedy for a fault that was wrong on the first of these inputs of the checker's."""
+
+    def compare(bisector: InputBisector, search: RemedySearch) -> Remedy | None:
+        return search.remedy(inputs[0], []) if inputs else None
+
+    found: Remedy | None = msgspec.convert(
+        _remembered(compare, checkpoint, trial, witness, inputs), Remedy | None
+    )
+    return found
+
+
+def _remembered(
+    experiments: Callable[[InputBisector, RemedySearch], object],
+    checkpoint: Checkpoint,
+    trial: Trial,
+    witness: Recipe,
+    inputs: Sequence[RecordedInput],
+) -> object:
+    """The result depends on the checker only through its inputs, so an edited one finds it in the cache."""
+    assert trial.context
+    context, judge, program = trial.context, trial.context.judge(), trial.program
+
+    def run() -> object:
+        bisector = InputBisector(checkpoint, judge, program, witness)
+        search = RemedySearch(judge.problem, bisector, RemedyTrial(checkpoint, context, program), inputs)
         try:
-            return asdict(InputBisector(checkpoint, judge, program, witness).cause(inputs, may_race))
+            return msgspec.to_builtins(experiments(bisector, search))
         finally:
             if any(sum(x.nbytes for x in recorded.tensors()) > LARGE_RECORDING for recorded in inputs):
                 judge.forget()
 
-    case = (program.sources, witness.to_json(), [recorded.key for recorded in inputs], may_race)
-    key = cache.digest(trial.context.cache_key, cache.code_version("audit", "subjects/corpus"), case)
-    return msgspec.convert(cache.remember("causes", key, bisect), Diagnosis)
+    case = (experiments.__name__, program.sources, program.may_race, witness.to_json())
+    version = cache.code_version("audit", "subjects/corpus", "testing")
+    key = cache.digest(context.cache_key, version, case, [(call.key, call.number) for call in inputs])
+    return cache.remember("causes", key, run)
 
 
 @dataclass

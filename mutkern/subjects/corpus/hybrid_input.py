@@ -12,11 +12,15 @@ from mutkern.corpus.layouts import lay_out
 from mutkern.corpus.recipe import CONTINUED, Recipe
 from mutkern.corpus.values import Integers, Range, UnitRows
 from mutkern.device.arguments import copy_of
+from mutkern.report.schema import ValueEdit
 from mutkern.subjects.corpus.inputs import RecordedInput
 from mutkern.subjects.corpus.special import legal_special_values, without_special_values
+from mutkern.subjects.corpus.value_edits import edited
 
 if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
+
+_EDIT_SEED = 2**20  # far from the seeds of the other draws
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,7 @@ class HybridInput(Recipe):
     own_seed: int = 0
     limits: tuple[str, float, float] | None = None  # a tensor, and what its values are clamped to
     ordinary: str = ""  # a tensor whose special values are replaced
+    edits: tuple[ValueEdit, ...] = ()
 
     @classmethod
     def of(cls, problem: Problem, call: RecordedInput) -> HybridInput:
@@ -39,7 +44,7 @@ class HybridInput(Recipe):
         form = problem.form(self.choices)
         recorded = dict(zip(form.declared.form(self.call.choices).inputs, self.call.tensors(), strict=True))
         is_all_recorded = {*self.own} >= {*recorded} and not self.fills and form.chosen == self.call.choices
-        is_all_recorded &= self.history != CONTINUED and not self.ordinary
+        is_all_recorded &= self.history != CONTINUED and not self.ordinary and not self.edits
         state = form.updated if self.history == CONTINUED else []
         if exact and is_all_recorded and self.dims == tuple(sorted(self.call.dims)):
             return [copy_of(x) for x in recorded.values()]
@@ -51,6 +56,10 @@ class HybridInput(Recipe):
                 alike = _alike(spec, recorded[name], dict(self.call.dims), dims, exact, generator)
                 if alike is not None:
                     values = alike if alike is recorded[name] else spec.structured(alike)
+            for edit in (edit for edit in self.edits if edit.tensor == name):
+                values = edited(
+                    edit, values, torch.Generator().manual_seed(_EDIT_SEED + self.seed + len(tensors))
+                )
             if self.limits and self.limits[0] == name:
                 wide = values.double()
                 values = spec.structured(

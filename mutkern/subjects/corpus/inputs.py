@@ -29,6 +29,7 @@ class RecordedInput:
     dims: tuple[tuple[str, int], ...]
     folder: Path = field(compare=False, repr=False)
     choices: Choices = ()
+    number: int = field(default=0, compare=False, repr=False)  # among the checker's distinct inputs, from 1
 
     @property
     def recipe(self) -> Recipe:

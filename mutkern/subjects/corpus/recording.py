@@ -1,4 +1,4 @@
-"""Turns the recorded calls of one trial into an error, a symptom and, for a miss, a cause."""
+"""Turns the recorded calls of one trial into an error, a symptom and, for a wrong verdict, a cause."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,11 +20,12 @@ from mutkern.device import any_broken
 from mutkern.device.arguments import copy_of
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions
 from mutkern.errors import MachineError, MutkernError
-from mutkern.model import UNBOUNDED, Symptom
+from mutkern.model import OBSERVED, UNBOUNDED, Symptom
 from mutkern.subjects.corpus.analysis import AnsweredCall, CallAnalysis, WrongCall, analyse_calls
 from mutkern.subjects.corpus.calls import CallCopied, CallRaised, CallTooLarge, CopiedCalls
-from mutkern.subjects.corpus.causes import blame_checker, blame_inputs
+from mutkern.subjects.corpus.causes import blame_checker, blame_inputs, stricter_comparison
 from mutkern.subjects.corpus.coverage import coverage_of
+from mutkern.subjects.corpus.false_kills import blame_false_kill
 from mutkern.subjects.corpus.inputs import RecordedInput, dims_of, loaded_inputs
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import MAX_NOISE
@@ -69,27 +70,31 @@ class CorpusRecording(CopiedCalls):
             if self.runs_again or disagrees or events.of(CallTooLarge):
                 analysis = replace(analysis, error=None)
         run.error, run.exposed = analysis.error, analysis.wrong_call.symptom if analysis.wrong_call else None
+        bare = replace(trial, recording=replace(self))  # without the copies
+        is_false_kill = trial.mutant and trial.mutant.benign and run.verdict.outcome is Outcome.REJECTED
+        if is_false_kill and not (self.runs_again or run.verdict.cannot_run):
+            return Step(_with_false_kill, (run, checker, bare), fallback=run)
         if not is_miss:
             return run
         by_key = {call.input.key: call.input for call in calls}
-        for recorded in (inputs := [by_key[key] for key in analysis.inputs]):
+        # The input of a wrong call comes first.
+        keys = dict.fromkeys([analysis.wrong_call.input if analysis.wrong_call else "", *analysis.inputs])
+        for recorded in (inputs := [by_key[key] for key in keys if key]):
             recorded.save()
-        bare = replace(trial, recording=replace(self))  # without the copies
         arguments = (run, checker, bare, self.witness, analysis.wrong_call, inputs)
         step: Step = Checkpoint(any_broken).step(_with_cause, *arguments, fallback=run)
         return step
 
     def _answered_calls(self, events: Events, folder: Path) -> Iterator[AnsweredCall]:
         loaded_inputs.clear()
-        problem = self.context.judge().problem
+        problem, numbers = self.context.judge().problem, dict[str, int]()
         for call in events.of(CallCopied):
             with contextlib.suppress(TypeError):  # a command called another function
                 form = form_of_call(problem, {name: x.dtype for name, x in call.inputs.items()}, call.labels)
                 inputs = arrays.to_tensors(form, call.inputs)
                 loaded_inputs[call.input_key] = inputs
-                recorded = RecordedInput(
-                    call.input_key, tuple(dims_of(form, inputs).items()), folder, form.chosen
-                )
+                dims, number = dims_of(form, inputs), numbers.setdefault(call.input_key, 1 + len(numbers))
+                recorded = RecordedInput(call.input_key, tuple(dims.items()), folder, form.chosen, number)
                 answer = check_form(problem, recorded.recipe, call.outputs, call.trace, call.changed)
                 yield AnsweredCall(call.key, recorded, answer, call.mark)
 
@@ -122,7 +127,16 @@ def _with_cause(
     wrong_call: WrongCall | None,
     inputs: Sequence[RecordedInput],
 ) -> Run:
-    if wrong_call:
-        return structs.replace(run, cause=blame_checker(checker, trial, wrong_call))
-    cause = blame_inputs(checkpoint, trial, witness, inputs)
+    if wrong_call is None:
+        return structs.replace(run, cause=blame_inputs(checkpoint, trial, witness, inputs))
+    cause = checkpoint.get_or_run("cause", lambda: blame_checker(checker, trial, wrong_call))
+    if cause and cause.aspect not in OBSERVED:
+        cause = replace(cause, remedy=stricter_comparison(checkpoint, trial, witness, inputs))
+    return structs.replace(run, cause=cause)
+
+
+def _with_false_kill(run: Run, checker: Checker, trial: Trial) -> Run:
+    assert isinstance(trial.recording, CorpusRecording) and trial.recording.folder
+    recording, folder = trial.recording, trial.recording.folder
+    cause = blame_false_kill(checker, trial, lambda events: recording._answered_calls(events, folder))
     return structs.replace(run, cause=cause)

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from mutkern.audit.blame import Diagnosis
 from mutkern.audit.checker import Trial, Verdict
 from mutkern.audit.engine import warn_if_long
 from mutkern.audit.events import Outcome
@@ -17,7 +18,7 @@ from mutkern.corpus.problem import Precision
 from mutkern.corpus.recipe import SCHEDULES
 from mutkern.device.base import RunOptions
 from mutkern.errors import BaselineError
-from mutkern.model import Reason, Status
+from mutkern.model import Aspect, Cause, Reason, Status
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import Tests
 from mutkern.subjects.library import classify
@@ -107,6 +108,11 @@ class LibraryPlanner(Planner):
         }
         for mutant, cause in blame_tests(wrong, self._maker, self.trials).items():
             missed[mutant].cause = cause
+        for run in (
+            r.run for r in results if r.run and r.status is Status.FALSE_KILL and self.trials.explain
+        ):
+            # A control that differs from the original by more than noise is not among the false kills.
+            run.cause = Diagnosis(Cause.ROUNDING if run.differences else Cause.OTHER, Aspect.NONE)
         for schedule in SCHEDULES:
             results = self._sanitized(results, schedule, judge)
         results = [classify.by_arguments(result, self._baseline.unpassed_arguments) for result in results]
