@@ -119,7 +119,15 @@ def test_ties_are_free_but_a_repeated_index_is_not():
     assert dropped == ["missed", "missed"]  # random scores never tie
 
 
-@pytest.mark.parametrize("name", ["matmul_fp16", "layer_norm_backward", "dsa_indexer"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "matmul_fp16",
+        "layer_norm_backward",
+        "dsa_indexer",
+        pytest.param("masked_attention", marks=pytest.mark.slow),
+    ],
+)
 def test_a_sample_of_committed_witnesses_replays(name, records):
     report = mutkern.run_audit(CHECKER, PROBLEMS[name].folder, sample=25, device="cpu")
     witnessed = {mutant.id for mutant, record in records.items() if record.witnesses}

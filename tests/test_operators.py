@@ -236,3 +236,37 @@ def test_a_librarys_kernel_gets_none_and_keywords_and_updates_the_callers_tensor
     edit(folder / "problem.py", '("op.py")', '("launch_code.py", "op.py")')
     report = audit(folder, ["floor-tiles", "all-zeros"])
     assert [mutant["status"] for mutant in report["mutants"]] == ["missed", "detected"]
+
+
+def test_a_dimension_of_an_absent_input_does_not_break_a_relation():
+    inputs = {
+        "x": mutkern.Tensor("N", mutkern.Range(0, 1)),
+        "y": mutkern.Tensor("M", mutkern.Range(0, 1), optional=True),
+    }
+    problem = mutkern.Problem(
+        name="p",
+        dims={"N": mutkern.Dim(1, 99), "M": mutkern.Dim(1, 99)},
+        where=lambda N, M: M > N,
+        inputs=inputs,
+        outputs={"z": mutkern.Tensor("N")},
+        reference=lambda x, y: x,
+        implementations=[mutkern.Implementation("k.py")],
+    )
+    assert coverage_of(problem.form((("y", "None"),)), [torch.ones(40)]).outside == ""
+    assert coverage_of(problem, [torch.ones(40), torch.ones(2)]).outside == "N=40, M=2, y=given"
+
+
+@pytest.mark.slow
+def test_without_a_reference_the_original_answers_in_each_form(operator):
+    edit((folder := operator("everything")) / "problem.py", "reference=reference", "reference=None")
+    report = audit(folder, list(FAULTS), "strict")
+    assert [mutant["status"] for mutant in report["mutants"]] == ["detected"] * 5
+
+
+@pytest.mark.slow
+def test_compare_by_gets_the_arguments_too(operator):
+    scaled = "compare_by=lambda y, x, bias, alpha, relu, dtype: y.double() * (1 + relu)"
+    edit((folder := operator("in-place-optional")) / "problem.py", 'updates="x"', f'updates="x", {scaled}')
+    edit(folder / "problem.py", "(torch.float32, torch.float16)", "(torch.float32,)")
+    report = audit(folder, ["floor-tiles", "all-zeros"], "strict")
+    assert [mutant["status"] for mutant in report["mutants"]] == ["detected"] * 2

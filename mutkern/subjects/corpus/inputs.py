@@ -11,6 +11,7 @@ from mutkern.audit.events import pickled
 from mutkern.corpus.choices import Choices
 from mutkern.corpus.problem import Problem, ragged_dims
 from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.relations import legalised
 from mutkern.corpus.sizes import evaluate, names_in
 from mutkern.corpus.values import formulas_of
 from mutkern.files import write_atomically
@@ -62,7 +63,12 @@ def dims_of(problem: Problem, tensors: Sequence[torch.Tensor]) -> dict[str, int]
             if len(unknown := set(names_in(formula)) - dims.keys()) == 1:
                 (name,) = unknown
                 dims[name] = _solve(formula, name, size, dims, min(problem.dims[name].low, 1))
-    return ragged_dims(problem) | dims
+    # A dimension of an absent input may have any size, but must not seem to break a relation.
+    guessed = ragged_dims(problem) | dims
+    related = (
+        dict(legalised(problem, Recipe(tuple(guessed.items())), *dims).dims) if guessed != dims else dims
+    )
+    return guessed | related if related.items() >= dims.items() else guessed
 
 
 def _solve(formula: str, name: str, size: int, dims: dict[str, int], low: int) -> int:
