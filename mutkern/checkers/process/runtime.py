@@ -100,6 +100,8 @@ class ProcessRuntime(Runner):
         """Takes over the process. Not everything is undone afterwards."""
         _keep_out_of_users_files(self.folder)
         if self.device.is_simulated:
+            # On a machine with a GPU, torch still starts the driver, which makes a cache in the home folder.
+            os.environ["CUDA_CACHE_PATH"] = str(self.folder / "driver")
             tools = nvidia_smi_folder(self.device.capability)
             os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         run, run_options = JITFunction.run, self.trial.run_options

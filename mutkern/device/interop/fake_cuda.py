@@ -28,6 +28,7 @@ from mutkern.private_api import (
 
 _Generator = torch.Generator
 _CLASSES = {name: type(name, (fake_device.NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
+_CLASSES["CUDAGraph"] = fake_device.CUDAGraph
 _DEFAULT_GENERATOR = fake_device.PhiloxGenerator()
 _FLOAT32_UNDER_AUTOCAST = (
     "__pow__ __rpow__ __rdiv__ __rtruediv__ acos asin cosh cosine_similarity cross_entropy cumprod cumsum "

@@ -15,6 +15,7 @@ import torch
 
 from mutkern import cache
 from mutkern.compile.triton import MULTIPROCESSORS
+from mutkern.device.base import NotSimulated
 from mutkern.device.capabilities import CAPABILITIES
 from mutkern.files import write_atomically
 
@@ -53,6 +54,13 @@ class NoOp:
 
     def elapsed_time(self, other: object) -> float:
         return 1.0
+
+
+class CUDAGraph:
+    """A build of torch for CUDA would make a real graph, which the simulator's launches never enter."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise NotSimulated("the simulator does not imitate this part of CUDA (CUDA graphs)")
 
 
 class Properties(SimpleNamespace):
