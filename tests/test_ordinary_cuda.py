@@ -102,6 +102,13 @@ def test_a_kernel_is_compiled_without_the_hosts_declarations_and_headers(tmp_pat
     assert run(device_unit(make_unit(source, "ops::k", 89, [], [tmp_path])), torch.ones(1)) == [12]
 
 
+def test_a_header_with_two_names_is_included_once(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "one.h").write_text("#pragma once\n__device__ float one() { return 1; }")
+    source = '#include "one.h"\n#include "lib/one.h"\n__global__ void k(float* x) { *x = one(); }'
+    assert run(make_unit(source, "k", 89, [], [tmp_path, tmp_path / "lib"]), torch.zeros(1)) == [1]
+
+
 def test_flags_reach_the_compiler_in_each_spelling(tmp_path):
     (tmp_path / "first.h").write_text("#define C 100")
     flags = ["-D", "A=1", "-DB=10", "-I", str(tmp_path), "-include", "first.h", "-std", "c++20", "--ftz=true"]

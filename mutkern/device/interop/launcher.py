@@ -44,10 +44,15 @@ def make_unit(
 
 def _local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
     headers, pending = dict[str, str](), [(source, list(folders))]
+    first_names: dict[Path, str] = {}
     for text, places in pending:
         for name in _INCLUDE.findall(text):
             path = next((place / name for place in places if (place / name).is_file()), None)
-            if path is not None and name not in headers:
+            if path is None or name in headers:
+                continue
+            if (first := first_names.setdefault(path.resolve(), name)) != name:
+                headers[name] = f'#include "{first}"\n'  # `#pragma once` must know that it is one file
+            else:
                 headers[name] = path.read_text(encoding="utf-8-sig")
                 pending.append((headers[name], [path.parent, *folders]))
     return headers
