@@ -180,7 +180,7 @@ def errors_of_ptxas(_, path):
     kernels, errors = [], []
     warm_up_triton(90)
     recorder = SimpleNamespace(
-        arch=90, shared_limit=2**17, load=lambda k: kernels.append(k) or (lambda *_: 0)
+        arch=90, capability=90, shared_limit=2**17, load=lambda k: kernels.append(k) or (lambda *_: 0)
     )
     for program in (*CRASHING, *HARMLESS, *WMMA):
         Runner(program, recorder)([torch.tensor(X)], RunOptions())
