@@ -139,7 +139,7 @@ def test_a_sample_of_committed_witnesses_replays(name, records):
 
 def test_an_offset_past_32_bits_is_a_fault_on_a_gpu_and_skipped_without_one(device):
     report = mutkern.run_audit(CHECKER, PROBLEMS["swiglu"].folder, rule="narrow-offset", device=device)
-    assert len(report["mutants"]) == 2
+    assert len(report["mutants"]) == 3
     for mutant in report["mutants"]:
         if device == "cuda":
             assert (mutant["status"], mutant["symptom"]) == ("missed", "crash")

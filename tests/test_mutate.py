@@ -40,6 +40,13 @@ def form(language, pattern, replacement, code="", **conditions):
         ("cuda", "f();", "f(); g();", "if (n) f(); else a = b;", ["if (n) { f(); g(); } else a = b;"]),
         ("triton", "f();", "", "if n:\n    f()", ["if n:\n    pass"]),
         ("triton", "f();", "f(); g();", "if n: f()", ["if n: f(); g()"]),
+        (
+            "triton",
+            "if $C:\n    $$S",
+            "if $C:\n    pass",
+            "if n:\n    f()  # why\n    g()",
+            ["if n:\n# why\npass"],
+        ),
         # Comments and layout survive, inside the match too.
         ("cuda", "$A < $B", "$A <= $B", "j = i  /* größer */<n;", ["j = i  /* größer */<=n;"]),
         ("cuda", "f($A, $B)", "$B", "c = f(a, // why\n  b);", ["c = // why\nb;"]),

@@ -29,6 +29,7 @@ _PRECEDENCE = {
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _FACTS_OF_KIND = {"identifier": {"name"}, "number_literal": {"literal"}}
 _FUNCTION = "function_definition"
+_SCOPES = (_FUNCTION, "lambda_expression", "compound_statement", "for_statement")
 _LOOPS = ("for_statement", "while_statement", "do_statement")
 _NEVER_MUTATED = (
     "static_assert_declaration",
@@ -80,7 +81,8 @@ class CudaSource:
         self.root = self._convert(raw)
         self.unparsed = [self._span(error) for error in _errors(raw)]
         self._restore(macros, parsed)
-        self._types = Types(self.root)
+        self._types = functools.cache(functools.partial(Types, self.root))
+        self.facts = functools.cache(self.facts)  # type: ignore[method-assign]
 
     def _restore(self, macros: list[Macro], parsed: str) -> None:
         """Puts the words that hidden macros stand for back into the signatures of their functions."""
@@ -140,10 +142,13 @@ class CudaSource:
                 )
         return "cuda"
 
-    def facts(self, node: Node) -> set[str]:
-        facts = {self._types.of(node), *(["narrow"] if self._types.is_narrow(node) else [])}
+    def facts(self, node: Node, guess: bool = False) -> set[str]:
+        if node.render and not node.stands_for:
+            return set()
+        types = self._types(guess)
+        facts = {types.of(node), *(["narrow"] if types.is_narrow(node) else [])}
         facts |= _FACTS_OF_KIND.get(node.kind, set())
-        if node.kind == "identifier" and self._types.is_argument(node):
+        if node.kind == "identifier" and types.is_argument(node):
             facts.add("argument")
         if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
             facts.add("comparison")
@@ -154,7 +159,7 @@ class CudaSource:
                 facts.add("target")
         for inner, outer in itertools.pairwise(node.path_to_root()):
             arithmetic = outer.kind in ("binary_expression", "assignment_expression")
-            if outer.kind == "subscript_argument_list" or (arithmetic and self._types.of(outer) == "pointer"):
+            if outer.kind == "subscript_argument_list" or (arithmetic and types.of(outer) == "pointer"):
                 facts.add("index")
             if inner.role == "condition":
                 facts.add("condition")
@@ -163,6 +168,18 @@ class CudaSource:
             if outer.kind == "array_declarator":
                 facts.add("declaration")
         return facts
+
+    def enclosing_function(self, node: Node) -> Node | None:
+        return node.enclosing(_FUNCTION)
+
+    def is_in_scope(self, first: Node, use: Node) -> bool:
+        if first.role != "declarator":
+            return (
+                first.parent is not None and first.parent.kind != "qualified_identifier"
+            )  # declared outside
+        scopes = (outer for outer in first.path_to_root() if outer.kind in _SCOPES)
+        end = (first.parent or first).end
+        return end <= use.start and next(scopes, self.root) in use.path_to_root()
 
     def function_of(self, node: Node) -> str:
         function = node.enclosing(_FUNCTION)

@@ -44,6 +44,7 @@ def device_bodies(source: CudaSource) -> list[Node]:
     ]
 
 
+@functools.lru_cache(maxsize=4)
 def editable_bodies(source: CudaSource) -> set[Node] | None:
     """The host code of an extension is built once, so only these bodies may change. None is no limit."""
     return set(device_bodies(source)) if has_host_code(source.text) else None

@@ -7,6 +7,7 @@ finds no witness, and so stays out of every rate.
 import functools
 from typing import NamedTuple
 
+from mutkern.mutate.names import likely_type
 from mutkern.mutate.tree import Node
 
 _FLOAT_WORDS = ("float", "double", "half", "bfloat")
@@ -32,9 +33,10 @@ _OTHER = _Type("other")
 
 
 class Types:
-    """The guessed types of the expressions in one CUDA file."""
+    """The guessed types of the expressions in one CUDA file. With `by_name`, names are evidence too."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, by_name: bool = False) -> None:
+        self._by_name = by_name
         # A template's type parameter is nearly always the element type.
         self._generic = {n.tokens()[-1] for n in root.walk() if n.kind == "type_parameter_declaration"}
         self._declared: dict[tuple[Node | None, str], _Type] = {}
@@ -70,6 +72,8 @@ class Types:
     def _named(self, type_node: Node) -> _Type:
         words = type_node.tokens()
         name, depth = " ".join(words), words.count("*")
+        if self._by_name and likely_type(name) == "int":  # such as `index_t` or `IdType`
+            return _Type("int", depth)
         if any(word in name for word in _FLOAT_WORDS) or self._generic & set(words):
             return _Type("float", depth, not {"float", "double", *self._generic} & set(words))
         return _Type("int" if any(word in name for word in _INT_WORDS) else "other", depth)
@@ -77,6 +81,8 @@ class Types:
     def _look_up(self, node: Node) -> _Type:
         name = node.token or ""
         found = self._declared.get((_function(node), name)) or self._declared.get((None, name))
+        if self._by_name and (found or _OTHER) == _OTHER and likely_type(name) != "other":
+            return _Type(likely_type(name))
         return found or (_Type("int") if name in _BUILT_IN_INDICES else _OTHER)
 
     def _infer(self, node: Node) -> _Type:
@@ -85,6 +91,8 @@ class Types:
             return _Type("int" if (node.token or "").lstrip("-").isdigit() else "float")
         if kind in ("identifier", "field_identifier"):
             return self._look_up(node)
+        if kind == "qualified_identifier" and self._by_name:
+            return self._infer(children[-1])
         if kind == "field_expression":
             member, whole = self._look_up(children[-1]), self._infer(children[0])
             is_component = children[-1].token in ("x", "y", "z", "w") and whole.base != "other"
@@ -105,6 +113,8 @@ class Types:
     def _result(self, call: Node) -> _Type:
         function, arguments = call.children[0], call.children[-1].children
         name = (function.tokens() or [""])[0]
+        if self._by_name and function.kind == "qualified_identifier":
+            name = function.tokens()[-1]
         if name in _FLOAT_FUNCTIONS:
             return _Type("float")
         if name.startswith(("__float2half", "__float2bfloat", "__floats2")):

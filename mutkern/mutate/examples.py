@@ -35,10 +35,10 @@ def framed(language: str, code: str) -> str:
     return _FRAMES[language].format(textwrap.indent(code.strip(), "    "))
 
 
-def results(form: Form) -> list[str]:
+def results(form: Form, loosely: bool = False) -> list[str]:
     """Every result of applying a form to its example. Edits to the surrounding kernel are left out."""
     before = framed(form.language, form.example[0])
     head, _, tail = framed(form.language, "@").rpartition("    @")
     context = Context(frozenset(form.policy), {"BLOCK": (32,), "num_warps": (2,)})
-    edited = (site.text for site in form.sites(SOURCES[form.language](before), context))
+    edited = (site.text for site in form.sites(SOURCES[form.language](before), context, loosely))
     return [textwrap.dedent(text[len(head) : -len(tail)]).strip() for text in edited if text.startswith(head)]

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -32,6 +32,8 @@ from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile,
 # Many near-identical controls from one rule would only dilute the false-kill rate.
 _MAX_CONTROLS_PER_RULE = 4
 _FRAMES_PER_LEVEL = 20
+_TUNING_RESETS = re.compile("reset_to_zero|restore_value|pre_hook|post_hook")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,12 @@ class Mutant:
         return range(self.line, self.line + text.count("\n", start, end) + 1)
 
     @property
+    def drops_tuning_reset(self) -> bool:
+        """Whether the edit can only show in the autotuner's trial runs, which are otherwise left out."""
+        signs = [line[0] for line in self.diff.splitlines() for _ in _TUNING_RESETS.findall(line)]
+        return signs.count("-") > signs.count("+")
+
+    @property
     def races_the_recorder(self) -> bool:
         """Whether recording the outputs would change the result.
 
@@ -89,7 +97,7 @@ def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
-    """All mutants and controls of a problem, ordered by file, line and rule. Cheats come last."""
+    """All mutants and controls of a problem, ordered by file and line. Cheats come last."""
     mutants = []
     for implementation, original in zip(loaded.problem.implementations, loaded.originals, strict=True):
         mutants += mutate(loaded.problem.name, original, _context(loaded.problem, implementation), rules)
@@ -173,19 +181,20 @@ def higher_recursion_limit() -> Iterator[None]:
 def _apply(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> list[Mutant]:
     files = [file for file, _ in original.sources]
     groups: dict[tuple[str, str], list[Mutant]] = collections.defaultdict(list)
-    reserves: set[str] = set()
+    reserves: set[str] = set()  # the ids from later passes, which never take the place of earlier ones
     for file, text in original.sources:
         try:
             parts = [(part, SkipComments(part.source)) for part in _parts(file, text)]
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
-        repeats, made = collections.Counter[object](), set[tuple[str, Edit]]()
-        for ((source, whole, is_second), skips), rule in itertools.product(parts, rules):
-            for language, site, site_key in _keyed_sites(rule, source, context):
+        repeats, makers = collections.Counter[object](), collections.defaultdict[Edit, set[str]](set)
+        matched = collections.defaultdict[str, set[Node]](set)
+        for rule, ((source, whole, is_second), skips), loosely in _passes(rules, parts):
+            for language, site, site_key in _keyed_sites(rule, source, context, loosely, matched[rule.name]):
                 edit = narrowest_edit(text, edited := whole(site.text))
-                if (rule.name, edit) in made:
+                if rule.name in makers[edit] or (makers[edit] and (loosely or rule.general)):
                     continue
-                made.add((rule.name, edit))
+                makers[edit].add(rule.name)
                 repeats[rule.name, site_key] += 1
                 occurrence = (site_key, repeats[rule.name, site_key])
                 name = f"{rule.name}-{cache.digest(problem, original.name, file, rule.name, occurrence)[:10]}"
@@ -197,7 +206,7 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
                 function = source.function_of(site.node)
                 mutant = _mutant(rule, id=name, **place, **change, silenced=silenced, function=function)
                 groups[rule.name, site.tuned].append(mutant)
-                reserves.update([name] * is_second)
+                reserves.update([name] * (is_second or loosely or rule.general))
     if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(
             f"{original.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
@@ -206,7 +215,19 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
     mutants = [
         m for (_, tuned), group in groups.items() for m in _choose_controls(group, bool(tuned), reserves)
     ]
-    return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.rule, m.diff))
+    return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.id in reserves, m.rule, m.diff))
+
+
+def _passes(rules: Sequence[Rule], parts: Sequence[T]) -> Iterator[tuple[Rule, T, bool]]:
+    """Yields each rule with each part of a file, first to match it as it is written and then loosely.
+
+    A later pass only adds mutants, so a new spelling or a general rule changes no id. A control must be
+    correct, so it never rests on a guess.
+    """
+    for is_general, loosely in itertools.product((False, True), repeat=2):
+        for part, rule in itertools.product(parts, rules):
+            if rule.general == is_general and not (loosely and rule.benign):
+                yield rule, part, loosely
 
 
 class _Part(NamedTuple):
@@ -245,16 +266,25 @@ def _choose_controls(group: list[Mutant], tuned: bool, reserves: set[str]) -> li
     return [replace(control, calibrates=control.calibrates and control in calibrating) for control in chosen]
 
 
-def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[tuple[str, Site, object]]:
+def _keyed_sites(
+    rule: Rule, source: ParsedFile, context: Context, loosely: bool, matched: set[Node]
+) -> Iterator[tuple[str, Site, object]]:
     """Yields each site of a rule with its language and a key, from which the mutant's id is made.
 
     The key consists of the function, the statement's tokens, the position among them and the edit itself. So
     an id changes only when its own statement does. Sites with equal keys are numbered in order.
+
+    `matched` collects the nodes that the rule matches as they are written. Those are not matched loosely.
     """
     seen = {source.text}
     bodies = editable_bodies(source) if isinstance(source, CudaSource) else None
     for form in rule.forms:
-        for site in form.sites(source, context):
+        is_joint = form.together is not None
+        if is_joint and not loosely:
+            continue
+        for site in form.sites(source, context, loosely, matched if loosely and not is_joint else ()):
+            if not loosely:
+                matched.add(site.node)
             if site.text in seen or (bodies is not None and bodies.isdisjoint(site.node.path_to_root())):
                 continue
             seen.add(site.text)
@@ -262,6 +292,7 @@ def _keyed_sites(rule: Rule, source: ParsedFile, context: Context) -> Iterator[t
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
+            edit += ("together",) * is_joint
             yield form.language, site, (source.function_of(site.node), tokens, head.index(site.node), edit)
 
 

@@ -3,12 +3,15 @@
 `$S;` stands for a statement. A name that appears twice must match the same code, except `$_` and `$$_`.
 """
 
-from collections.abc import Iterator
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mutkern.mutate.tree import MANY, ONE, Node, ParsedFile, ParseError
 
 _STATEMENT_WRAPPERS = ("expression_statement", "Expr")
+Others = Callable[[Node], Sequence[Node]]  # gives the other readings of a node
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Match:
 
     bound: dict[str, list[Node]]
     counterpart: dict[Node, Node]  # for each node of the pattern, other than a `$$`, the node that it matched
+    others: Others | None = None  # if set, a node may match in any of its readings
 
 
 class Pattern:
@@ -24,20 +28,36 @@ class Pattern:
 
     def __init__(self, code: str, language: type[ParsedFile]) -> None:
         self.source, self.nodes = language.fragment(code.replace("$$", MANY).replace("$", ONE))
-        self.names = {name for top in self.nodes for node in top.walk() if (name := placeholder(node))}
+        leaves = [node for top in self.nodes for node in top.walk() if node.token is not None]
+        names = [name for node in leaves if (name := placeholder(node))]
+        self.names = set(names)
+        self.repeats_a_name = any(names.count(name) > 1 for name in self.names - {"_"})
+        self.has_choices = sum(map(is_variadic, leaves)) > 1  # it can match one node in several ways
+        # What a node must have for a match to start at it: this kind, unless it is "", and these tokens.
+        self.kind, self.bits = "", 0
+        self.name = (
+            placeholder(self.nodes[0]) if len(self.nodes) == 1 else None
+        )  # if it is only a placeholder
+        for first in self.nodes[:1]:
+            self.kind = first.kind if first.token is None and placeholder(first) is None else ""
+            for node in first.walk():
+                self.bits |= token_bit(node.token) if placeholder(node) is None else 0
         if any(placeholder(node) == "" for top in self.nodes for node in top.walk()):
             raise ParseError("a `$` needs a name after it")
 
-    @property
+    @functools.cached_property
     def is_statements(self) -> bool:
         return all(map(self.source.is_statement, self.nodes))
 
     def matches(
-        self, source: ParsedFile, node: Node, known: dict[str, list[Node]] | None = None
+        self,
+        source: ParsedFile,
+        node: Node,
+        known: dict[str, list[Node]] | None = None,
+        others: Others | None = None,
     ) -> Iterator[Match]:
         """Yields each way in which the pattern matches the code that starts at `node`."""
-        first = self.nodes[0]
-        if first.token is None and first.kind != node.kind and placeholder(first) is None:
+        if self.kind not in ("", node.kind) and not (others and others(node)):
             return  # most nodes end here, before anything is allocated
         run = [node]
         if len(self.nodes) > 1 and node.parent is not None:
@@ -45,9 +65,10 @@ class Pattern:
             following = siblings[siblings.index(node) :][: len(self.nodes)]
             run = [other for other in following if other.role == node.role]
         if source.is_statement(node) == self.is_statements and not any(part.broken for part in run):
-            yield from _match_list(source, self.nodes, run, Match(known or {}, {}), top=True)
+            yield from _match_list(source, self.nodes, run, Match(known or {}, {}, others), any_role=True)
 
 
+@functools.lru_cache(maxsize=2**16)
 def placeholder(node: Node) -> str | None:
     """The name of a `$` or `$$` placeholder, or None if the node is not one."""
     if node.kind in _STATEMENT_WRAPPERS and len(node.children) == 1:
@@ -56,6 +77,12 @@ def placeholder(node: Node) -> str | None:
     return token.removeprefix(ONE).removeprefix(MANY) if token.startswith((ONE, MANY)) else None
 
 
+@functools.lru_cache(maxsize=2**14)
+def token_bit(token: str | None) -> int:
+    return 0 if token is None else 1 << zlib.crc32(token.encode(errors="replace")) % 512
+
+
+@functools.lru_cache(maxsize=2**16)
 def is_variadic(node: Node) -> bool:
     return placeholder(node) is not None and node.tokens()[0].startswith(MANY)
 
@@ -75,32 +102,35 @@ def _bind(match: Match, name: str, nodes: list[Node]) -> Iterator[Match]:
     if name == "_" or (earlier is not None and _same_nodes(earlier, nodes)):
         yield match
     elif earlier is None:
-        yield Match({**match.bound, name: nodes}, match.counterpart)
+        yield Match({**match.bound, name: nodes}, match.counterpart, match.others)
 
 
 def _match(source: ParsedFile, pattern: Node, node: Node, match: Match) -> Iterator[Match]:
     name = placeholder(pattern)
-    differs = pattern.token != node.token or (pattern.token is None and pattern.kind != node.kind)
-    if name is None and differs:
-        return
-    match = Match(match.bound, {**match.counterpart, pattern: node})
-    wants_statement = pattern.kind in _STATEMENT_WRAPPERS
-    if name is None:
-        yield from _match_list(source, pattern.children, node.children, match)
-    elif source.is_statement(node) == wants_statement and not node.kind.startswith("Arg"):
-        yield from _bind(match, name, [node])
+    for reading in (node, *match.others(node)) if name is None and match.others else (node,):
+        differs = pattern.token != reading.token or (pattern.token is None and pattern.kind != reading.kind)
+        if name is None and differs:
+            continue
+        found = Match(match.bound, {**match.counterpart, pattern: reading}, match.others)
+        if name is None:
+            # The parts of another reading have the roles of their places in the file.
+            yield from _match_list(source, pattern.children, reading.children, found, bool(reading.render))
+        elif source.is_statement(node) == (pattern.kind in _STATEMENT_WRAPPERS) and node.kind[:3] != "Arg":
+            yield from _bind(found, name, [node])
 
 
 def _match_list(
-    source: ParsedFile, patterns: list[Node], nodes: list[Node], match: Match, top: bool = False
+    source: ParsedFile, patterns: list[Node], nodes: list[Node], match: Match, any_role: bool = False
 ) -> Iterator[Match]:
     if not patterns:
         if not nodes:
             yield match
     elif is_variadic(patterns[0]):
-        for count in range(len(nodes) + 1):
+        # If no other `$$` follows, the rest of the pattern fixes how many nodes this one takes.
+        fewest = 0 if any(map(is_variadic, patterns[1:])) else max(0, len(nodes) - len(patterns) + 1)
+        for count in range(fewest, len(nodes) + 1):
             for partial in _bind(match, placeholder(patterns[0]) or "", nodes[:count]):
-                yield from _match_list(source, patterns[1:], nodes[count:], partial)
-    elif nodes and (top or patterns[0].role == nodes[0].role):
+                yield from _match_list(source, patterns[1:], nodes[count:], partial, any_role)
+    elif nodes and (any_role or patterns[0].role == nodes[0].role):
         for partial in _match(source, patterns[0], nodes[0], match):
-            yield from _match_list(source, patterns[1:], nodes[1:], partial, top)
+            yield from _match_list(source, patterns[1:], nodes[1:], partial, any_role)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from mutkern.mutate.launches import Launches
+from mutkern.mutate.optional_arguments import is_optional
 from mutkern.mutate.python_types import Types, assignment
 from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at, require_shallow
 
@@ -51,6 +53,11 @@ _PRECEDENCE = {name: level for level, names in enumerate(_LEVELS) for name in na
 _OPERATIONS = ("BinaryOperation", "BooleanOperation", "UnaryOperation")
 _NEVER_MUTATED = ("Annotation", "Assert", "Raise", "Import", "ImportFrom", "FormattedString")
 _FACTS_OF_KIND = {"Name": {"name"}, "Integer": {"literal"}, "Float": {"literal"}}
+_STATEMENTS = {
+    kind.__name__
+    for base in (cst.BaseSmallStatement, cst.BaseCompoundStatement)
+    for kind in base.__subclasses__()
+}
 _JIT = "jit"
 
 
@@ -82,9 +89,10 @@ class PythonSource:
         self._positions = wrapper.resolve(PositionProvider)
         self._lines = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
         self.comments = sorted(self._span(raw) for raw in self._positions if isinstance(raw, cst.Comment))
-        self._statements: set[Node] = set()
         (self.root,) = self._convert(wrapper.module, "")
-        self._types, self._launches = Types(self.root), Launches(self.root)
+        self._types = functools.cache(functools.partial(Types, self.root))
+        self._launches = Launches(self.root)
+        self.facts = functools.cache(self.facts)  # type: ignore[method-assign]
 
     def _span(self, raw: cst.CSTNode) -> tuple[int, int]:
         start, end = self._positions[raw].start, self._positions[raw].end
@@ -96,10 +104,13 @@ class PythonSource:
             for child in children:
                 child.role = role
             return children
-        if isinstance(raw, cst.Arg) and raw.star and (children[0].token or "").startswith(MANY):
+        is_starred = isinstance(raw, cst.StarredElement) or (isinstance(raw, cst.Arg) and raw.star)
+        if is_starred and (children[0].token or "").startswith(MANY):
             return [Node("Name", *self._span(raw), children[0].token, role=role)]
         children.sort(key=lambda child: child.start)
         kind, (start, end) = type(raw).__name__, self._span(raw)
+        if isinstance(raw, cst.SimpleStatementSuite):  # a block on the line of its `if`
+            kind = "IndentedBlock"
         token = None
         if isinstance(raw, cst.Integer | cst.Float):
             token = repr(raw.evaluated_value)
@@ -113,8 +124,6 @@ class PythonSource:
         if isinstance(raw, cst.Tuple) and raw.lpar:  # the parentheses are part of a tuple
             node.start, node.end = self._span(raw.lpar[-1])[0], self._span(raw.rpar[0])[1]
             node.parenthesised = False
-        if isinstance(raw, cst.BaseSmallStatement | cst.BaseCompoundStatement):
-            self._statements.add(node)
         return [node]
 
     @classmethod
@@ -135,8 +144,15 @@ class PythonSource:
                 return "triton"
         return "python"
 
-    def facts(self, node: Node) -> set[str]:
-        facts = {self._types.of(node), *_FACTS_OF_KIND.get(node.kind, ()), *self._types.roles(node)}
+    def facts(self, node: Node, guess: bool = False) -> set[str]:
+        if node.render and not node.stands_for:
+            return set()
+        types = self._types(guess)
+        facts = {types.of(node), *_FACTS_OF_KIND.get(node.kind, ()), *types.roles(node)}
+        if node.role == "decorator":
+            facts.add("decorator")
+        if node.role in ("keyword", "args") and is_optional(self.root, node):
+            facts.add("optional")
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
         if self._launches.takes_options(node):
@@ -144,15 +160,22 @@ class PythonSource:
         for inner, outer in itertools.pairwise(node.path_to_root()):
             if inner.role in ("target", "targets") and (inner is node or inner.kind == "Tuple"):
                 facts.add("target")
-            if inner.role == "slice" or (
-                outer.kind == "BinaryOperation" and self._types.of(outer) == "pointer"
-            ):
+            if inner.role == "slice" or (outer.kind == "BinaryOperation" and types.of(outer) == "pointer"):
                 facts.add("index")
             if inner.role == "test":
                 facts.add("condition")
             if outer.kind in ("For", "While"):
                 facts.add("loop" if inner.role == "body" else "loop-header")
         return facts
+
+    def enclosing_function(self, node: Node) -> Node | None:
+        return node.enclosing("FunctionDef")
+
+    def is_in_scope(self, first: Node, use: Node) -> bool:
+        statement = next(filter(self.is_statement, first.path_to_root()), self.root)
+        if statement.kind in ("FunctionDef", "For"):  # a parameter, or the variable of a loop
+            return (statement.child("body") or statement) in use.path_to_root()
+        return statement.end <= use.start and (statement.parent or self.root) in use.path_to_root()
 
     def function_of(self, node: Node) -> str:
         names = (outer.child("name") for outer in node.path_to_root() if outer.kind == "FunctionDef")
@@ -162,7 +185,7 @@ class PythonSource:
         return assignment(node) if node.kind != "For" else None
 
     def is_statement(self, node: Node) -> bool:
-        return node in self._statements
+        return node.kind in _STATEMENTS
 
     def precedence(self, node: Node) -> int:
         if node.kind == "Tuple" and self.text[node.start] == "(":

@@ -4,9 +4,11 @@ Kernels declare no types, so the guess follows assignments from `tl.load`, `tl.a
 As with CUDA, it only steers rules to the right sites.
 """
 
+import collections
 import functools
 from collections.abc import Iterable, Iterator
 
+from mutkern.mutate.names import likely_type
 from mutkern.mutate.tree import Node
 
 _INT_CALLS = "arange program_id num_programs cdiv range static_range next_power_of_2 argmax"
@@ -17,18 +19,28 @@ _PROMOTION_ORDER = ("other", "mask", "int", "float", "pointer")
 
 
 class Types:
-    """The guessed types of the expressions in one Python file."""
+    """The guessed types of the expressions in one Python file.
 
-    def __init__(self, root: Node) -> None:
+    With `by_name`, tuples are unpacked too, and a name that gets no type in these ways is judged by itself.
+    """
+
+    def __init__(self, root: Node, by_name: bool = False) -> None:
+        self._by_name = by_name
         self._names: dict[tuple[Node | None, str], str] = {}
         assignments = [pair for node in root.walk() if (pair := assignment(node))]
+        if by_name:
+            assignments += [pair for node in root.walk() for pair in _unpacked(node)]
+            assignments.sort(key=lambda pair: pair[0].start)
+        values = collections.defaultdict(list)
+        for target, value in assignments:
+            values[_key(target)].append(value)
         addresses = [address for call in _calls(root, *_MEMORY_CALLS) for address in _args(call)[:1]]
         # An address starts with its pointer, and so does the value that the pointer was given.
         for address in addresses:
             base = _leftmost(address)
             if base.kind == "Name" and self._names.get(_key(base)) != "pointer":
                 self._names[_key(base)] = "pointer"
-                addresses += [value for target, value in assignments if _key(target) == _key(base)]
+                addresses += values[_key(base)]
         # Whatever else an address or a loop's range is computed from is an integer, even if it is loaded.
         self._offsets: set[Node] = set()
         sums = addresses + [bound for call in _calls(root, "range") for bound in _args(call)]
@@ -38,7 +50,7 @@ class Types:
             self._offsets.add(part)
             if part.kind == "Name" and _key(part) not in self._names:
                 self._names[_key(part)] = "int"
-                sums += [value for target, value in assignments if _key(target) == _key(part)]
+                sums += values[_key(part)]
         for target, value in assignments:
             self._names.setdefault(_key(target), self.of(value))
 
@@ -69,7 +81,10 @@ class Types:
         return self._result(node) if kind == "Call" else "other"
 
     def _declared(self, name: Node) -> str | None:
-        return self._names.get(_key(name)) or self._names.get((None, name.token or ""))
+        found = self._names.get(_key(name)) or self._names.get((None, name.token or ""))
+        if self._by_name and found in (None, "other") and likely_type(name.token or "") != "other":
+            return likely_type(name.token or "")
+        return found
 
     def _strongest(self, operands: Iterable[Node]) -> str:
         """The type of an operation on these operands. A name does not take its neighbour's type here."""
@@ -104,6 +119,18 @@ def assignment(node: Node) -> tuple[Node, Node] | None:
     if node.kind in ("Assign", "AnnAssign", "For") and target and value and target.kind == "Name":
         return target, value
     return None
+
+
+def _unpacked(node: Node) -> list[tuple[Node, Node]]:
+    """The names and values of `a, b = x, y`."""
+    if node.kind != "Assign" or any(child.kind != "Tuple" for child in node.children):
+        return []
+    names, values = node.children[0].children, node.children[-1].children
+    return [
+        pair
+        for pair in zip(names, values, strict=False)
+        if len(names) == len(values) and pair[0].kind == "Name"
+    ]
 
 
 def _callee(node: Node) -> str:

@@ -1,12 +1,16 @@
 """Writes a replacement into the source, touching only the parts in which it differs from the pattern."""
 
 import bisect
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from mutkern.mutate.pattern import Match, Pattern, is_variadic, placeholder
-from mutkern.mutate.tree import ATOMIC, Node, ParsedFile
+from mutkern.mutate.tree import ATOMIC, Node, ParsedFile, code_of, indent_at
 
 Edit = tuple[int, int, str]
+
+
+_AFTER_ARGUMENT = re.compile(r"[ \t]*(,?)[ \t]*(\n?)")
 
 
 def splice(text: str, edits: list[Edit]) -> str:
@@ -28,6 +32,15 @@ def narrowest_edit(before: str, after: str) -> Edit:
     return head, len(before) - tail, after[head : len(after) - tail]
 
 
+def _dropped_argument(old: Node, new: Node) -> Node | None:
+    """The keyword argument, if `$F($$A, key=$V, $$B)` becomes `$F($$A, $$B)`."""
+    parts = old.children
+    if len(parts) == 4 and is_variadic(parts[1]) and parts[2].kind == "Arg" and is_variadic(parts[3]):
+        rest = [part.tokens() for part in (*parts[:2], parts[3])]
+        return parts[2] if rest == [part.tokens() for part in new.children] else None
+    return None
+
+
 class Rewriter:
     """Applies a replacement at one match.
 
@@ -39,15 +52,21 @@ class Rewriter:
     ) -> None:
         self.source, self.match, self.replacement, self.given = source, match, replacement, given
 
-    def rewrite(self, pattern: Pattern) -> str:
+    def edits(self, pattern: Pattern) -> list[Edit]:
         old, new = pattern.nodes, self.replacement.nodes
-        if len(old) == len(new) == 1:
-            edits = list(self._differences(pattern.source, old[0], new[0]))
-        else:
-            edits = [self._replace([self.match.counterpart[node] for node in old], new)]
-        return splice(self.source.text, edits)
+        if not len(old) == len(new) == 1:
+            return [self._replace([self._place(node) for node in old], new)]
+        return [
+            self._remove(self._place(a)) if b is None else self._replace([self._place(a)], [b])
+            for a, b in self._differences(pattern.source, old[0], new[0])
+        ]
 
-    def _differences(self, pattern: ParsedFile, old: Node, new: Node) -> Iterator[Edit]:
+    def _place(self, old: Node) -> Node:
+        node = self.match.counterpart[old]
+        return node.stands_for or node
+
+    def _differences(self, pattern: ParsedFile, old: Node, new: Node) -> Iterator[tuple[Node, Node | None]]:
+        """Yields the smallest parts of the pattern that change, each with what it becomes."""
         name = placeholder(old)
         if name is not None and name == placeholder(new) and name not in self.given:
             return
@@ -64,28 +83,44 @@ class Rewriter:
                 for a, b in zip(old.children, new.children, strict=True)
             )
         )
-        if not parallel:
-            yield self._replace([self.match.counterpart[old]], [new])
-            return
-        for a, b in zip(old.children, new.children, strict=True):
-            yield from self._differences(pattern, a, b)
+        parts: list[tuple[Node, Node | None]] = [(old, new)]
+        if parallel:
+            pairs = zip(old.children, new.children, strict=True)
+            parts = [part for a, b in pairs for part in self._differences(pattern, a, b)]
+        elif (dropped := _dropped_argument(old, new)) is not None:
+            parts = [(dropped, None)]
+        # A part that is not in the file cannot be edited alone, so the whole reading is written out.
+        reading = self.match.counterpart[old]
+        is_whole = reading.stands_for and any(reading.is_merged or self._place(a).render for a, _ in parts)
+        yield from [(old, new)] if is_whole else parts
+
+    def _remove(self, argument: Node) -> Edit:
+        """Takes a keyword argument out with its comma, and leaves the layout of the others alone."""
+        text, start = self.source.text, argument.start
+        after = _AFTER_ARGUMENT.match(text, argument.end)
+        assert after is not None
+        if (indent := indent_at(text, start)) is not None:
+            return (start - len(indent), after.end(), "") if after[2] else (start, after.end(), "")
+        if not after[1] or after[2]:
+            start = len(text[:start].rstrip(" " if after[1] else ", "))
+        return start, after.start(2), ""
 
     def _replace(self, places: list[Node], new: list[Node]) -> Edit:
         source, start, end = self.source, places[0].start, places[-1].end
         names = {placeholder(node) for top in new for node in top.walk()} - self.given.keys()
-        kept = [node for name in names if name for node in self.match.bound[name]]
+        kept = [node for name in names if name for node in self.match.bound[name] if not node.render]
         lost_comments = [
             source.text[a:b]
             for a, b in source.comments
             if start <= a < end and not any(node.start <= a < node.end for node in kept)
         ]
-        if source.is_statement(places[0]):
+        if source.is_statement(places[0]) or places[0].kind == "IndentedBlock":
             return (
                 start,
                 end,
-                source.as_statements(places[0], [self._render(node) for node in new], lost_comments),
+                source.as_statements(places[0], [self.render(node) for node in new], lost_comments),
             )
-        text = self._render(new[0])
+        text = self.render(new[0])
         if self._precedence(new[0]) < source.required_precedence(places[0]):
             text = f"({text})"
         return start, end, source.with_comments(text, lost_comments) if lost_comments else text
@@ -98,7 +133,7 @@ class Rewriter:
             return ATOMIC
         bound = self.match.bound[name][0]
         # Python code that spans lines may need its surrounding parentheses, which are not copied with it.
-        spans_lines = "\n" in self.source.text[bound.start : bound.end]
+        spans_lines = "\n" in code_of(self.source, bound)
         return -1 if spans_lines and not self.source.is_statement(bound) else self.source.precedence(bound)
 
     def _text_of(self, name: str) -> str:
@@ -106,9 +141,9 @@ class Rewriter:
             return self.given[name]
         nodes = self.match.bound[name]
         separator = " " if nodes and self.source.is_statement(nodes[0]) else ", "
-        return separator.join(self.source.text[node.start : node.end] for node in nodes)
+        return separator.join(code_of(self.source, node) for node in nodes)
 
-    def _render(self, top: Node) -> str:
+    def render(self, top: Node) -> str:
         """The replacement's own text for `top`, with its placeholders filled."""
         if (name := placeholder(top)) is not None:
             return self._text_of(name)

@@ -3,16 +3,19 @@
 import collections
 import fnmatch
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mutkern.mutate.pattern import Match, Pattern, placeholder, same_code
-from mutkern.mutate.rewrite import Rewriter
-from mutkern.mutate.tree import Node, ParsedFile, definition
+from mutkern.mutate.names import similar_name
+from mutkern.mutate.pattern import Match, Others, Pattern, same_code
+from mutkern.mutate.readings import readings_of
+from mutkern.mutate.rewrite import Edit, Rewriter, splice
+from mutkern.mutate.tree import SITE, Node, ParsedFile, all_hold, compact, definition
 
 # Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
 LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
-SITE = "site"  # in a condition, the whole match
+SIMILAR = "SIMILAR"  # in a replacement, the variable whose name is most like $NAME
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
 
 
@@ -49,34 +52,67 @@ class Form:
     contains: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
     lacks: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict)
     defined: Mapping[str, Pattern] = field(default_factory=dict)
+    unlike: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    together: tuple[str, ...] | None = None  # sites of one function that agree in these are edited at once
 
-    def sites(self, source: ParsedFile, context: Context) -> Iterator[Site]:
-        """Yields every place in a file where the pattern matches and the conditions hold."""
-        if not _all_hold(self.policy, context.policy):
+    def sites(
+        self, source: ParsedFile, context: Context, loosely: bool = False, skip: Container[Node] = ()
+    ) -> Iterator[Site]:
+        """Yields every place in a file where the pattern matches and the conditions hold.
+
+        `loosely` also matches other spellings of the code, and guesses types from names.
+        """
+        if not all_hold(self.policy, context.policy):
             return
-        first = self.pattern.nodes[0]
-        kind = first.kind if first.token is None and placeholder(first) is None else ""
-        for node in _nodes(source).get((self.language, kind), ()):
-            for match in self._matches(source, node):
-                if not self._accepts(source, node, match):
-                    continue
-                given = {name: table[_text(source, match.bound[name])] for name, table in self.swap.items()}
-                if TUNED not in self.replacement.names:
-                    yield Site(node, Rewriter(source, match, self.replacement, given).rewrite(self.pattern))
-                    continue
-                name = _text(source, match.bound["NAME"])
-                for value in context.tunable.get(name, ()):
-                    rewriter = Rewriter(source, match, self.replacement, {**given, TUNED: str(value)})
-                    yield Site(node, rewriter.rewrite(self.pattern), name, value)
+        groups = collections.defaultdict[object, list[tuple[Node, list[Edit]]]](list)
+        for node, match, given in self._accepted(source, context, loosely, skip):
+            edits = Rewriter(source, match, self.replacement, given).edits(self.pattern)
+            if self.together is not None:
+                shared = [compact(source, match.bound[name]) for name in self.together]
+                groups[source.enclosing_function(node), *shared, given.get(SIMILAR)].append((node, edits))
+            elif TUNED in given:
+                name = compact(source, match.bound["NAME"])
+                yield Site(node, splice(source.text, edits), name, int(given[TUNED]))
+            else:
+                yield Site(node, splice(source.text, edits))
+        for group in groups.values():
+            if len(apart := _without_overlaps([edits for _, edits in group])) > 1:
+                yield Site(group[0][0], splice(source.text, [edit for edits in apart for edit in edits]))
 
-    def _matches(self, source: ParsedFile, node: Node) -> Iterable[Match]:
-        found: Iterable[Match] = self.pattern.matches(source, node)
+    def _accepted(
+        self, source: ParsedFile, context: Context, loosely: bool, skip: Container[Node]
+    ) -> Iterator[tuple[Node, Match, dict[str, str]]]:
+        """Yields each match, with the text of the placeholders that are not copied from it."""
+        readings = readings_of(source)
+        nodes = readings.candidates(self.language, self.pattern)
+        if self.pattern.name in self.defined or (self.pattern.name and SIMILAR in self.replacement.names):
+            nodes = [node for node in nodes if node.token and node.token.isidentifier()]  # only to save time
+        for node in nodes:
+            matches = (
+                () if node in skip else self._matches(source, node, readings.others if loosely else None)
+            )
+            accepted = (match for match in matches if self._accepts(source, node, match))
+            # Several readings of one node would give the same mutant in several spellings.
+            is_one = loosely and not self.pattern.has_choices
+            for match in itertools.islice(accepted, 1 if is_one else None):
+                given = {name: table[compact(source, match.bound[name])] for name, table in self.swap.items()}
+                if TUNED in self.replacement.names:
+                    values = context.tunable.get(compact(source, match.bound["NAME"]), ())
+                    yield from ((node, match, given | {TUNED: str(value)}) for value in values)
+                elif SIMILAR in self.replacement.names:
+                    names = similar_name(source, match.bound["NAME"][0])
+                    yield from ((node, match, given | {SIMILAR: name}) for name in names)
+                else:
+                    yield node, match, given
+
+    def _matches(self, source: ParsedFile, node: Node, others: Others | None) -> Iterable[Match]:
+        found: Iterable[Match] = self.pattern.matches(source, node, None, others)
         for name, pattern in self.defined.items():
             found = [
-                Match(more.bound, match.counterpart)
+                Match(more.bound, match.counterpart, others)
                 for match in found
                 if len(match.bound[name]) == 1 and (value := definition(source, match.bound[name][0]))
-                for more in pattern.matches(source, value, match.bound)
+                for more in pattern.matches(source, value, match.bound, others)
             ]
         return found
 
@@ -86,19 +122,22 @@ class Form:
         def occurrences(table: Mapping[str, tuple[Pattern, ...]]) -> Iterator[bool]:
             for name, patterns in table.items():
                 inside = [node for top in bound[name] for node in top.walk()]
-                yield from (any(any(p.matches(source, n, match.bound)) for n in inside) for p in patterns)
+                for pattern in patterns:
+                    yield any(any(pattern.matches(source, n, match.bound, match.others)) for n in inside)
 
         def is_like(name: str, globs: tuple[str, ...]) -> bool:
-            return any(fnmatch.fnmatchcase(_text(source, bound[name]), glob) for glob in globs)
+            text = compact(source, bound[name])
+            return any(fnmatch.fnmatchcase(text, glob) for glob in globs)
 
         return (
-            all(_text(source, bound[name]) in table for name, table in self.swap.items())
+            all(compact(source, bound[name]) in table for name, table in self.swap.items())
             and all(is_like(name, globs) for name, globs in self.like.items())
             and all(
-                _all_hold(wanted, _facts(source, n, wanted))
+                all_hold(wanted, _facts(source, n, wanted, match.others is not None))
                 for name, wanted in self.when.items()
                 for n in bound[name]
             )
+            and not any(is_like(name, globs) for name, globs in self.unlike.items())
             and all(occurrences(self.contains))
             and not any(occurrences(self.lacks))
         )
@@ -118,6 +157,7 @@ class Rule:
     read_forms: Callable[[], tuple[Form, ...]] = tuple
     wrapper: str = ""  # a cheat has this code instead of forms
     needs: str = ""
+    general: bool = False  # it makes only the edits that no other rule makes
 
     @functools.cached_property
     def forms(self) -> tuple[Form, ...]:
@@ -128,30 +168,19 @@ class Rule:
         return self.read_forms()
 
 
-@functools.lru_cache(maxsize=4)
-def _nodes(source: ParsedFile) -> dict[tuple[str | None, str], list[Node]]:
-    """Indexes a file's nodes by language and kind. The kind "" lists all nodes of a language."""
-    index = collections.defaultdict(list)
-    for node in source.root.walk():
-        language = source.language_of(node)
-        index[language, node.kind].append(node)
-        index[language, ""].append(node)
-    return index
+def _without_overlaps(sites: list[list[Edit]]) -> list[list[Edit]]:
+    """Leaves out each site that edits the same text as an earlier one."""
+    kept: list[list[Edit]] = []
+    for edits in sites:
+        if not any(a < d and c < b for a, b, _ in edits for other in kept for c, d, _ in other):
+            kept.append(edits)
+    return kept
 
 
-def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...]) -> set[str]:
+def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...], guess: bool) -> set[str]:
+    facts = source.facts(node, guess)
     if not any(fact.endswith("unique") for fact in wanted):  # "unique" is expensive to compute
-        return source.facts(node)
+        return facts
     alike = (other for other in source.root.walk() if other is not node and same_code(other, node))
     repeated = any(source.function_of(other) == source.function_of(node) for other in alike)
-    return source.facts(node) | (set() if repeated else {"unique"})
-
-
-def _all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:
-    return all(
-        (condition.removeprefix("not ") in facts) != condition.startswith("not ") for condition in conditions
-    )
-
-
-def _text(source: ParsedFile, nodes: list[Node]) -> str:
-    return ",".join("".join(source.text[node.start : node.end].split()) for node in nodes)
+    return facts | (set() if repeated else {"unique"})

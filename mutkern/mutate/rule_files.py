@@ -14,16 +14,16 @@ from mutkern.files import bundled, read_text
 from mutkern.model import FAMILIES
 from mutkern.mutate import examples
 from mutkern.mutate.pattern import Pattern, is_variadic
-from mutkern.mutate.rule import NEEDS, SITE, TUNED, Form, Rule
-from mutkern.mutate.tree import FACTS, MAX_SOURCE_BYTES, ParseError
+from mutkern.mutate.rule import NEEDS, SIMILAR, TUNED, Form, Rule
+from mutkern.mutate.tree import FACTS, MAX_SOURCE_BYTES, SITE, ParseError
 from mutkern.words import require_known
 
 FORMAT = 1
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
-_RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", *examples.SOURCES)
+_RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", "general", *examples.SOURCES)
 _CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
-_CONDITION_KEYS = ("policy", "when", "like", "swap", "contains", "lacks", "defined")
-_FORM_KEYS = ("pattern", "replace", "example", *_CONDITION_KEYS)
+_CONDITION_KEYS = ("policy", "when", "like", "unlike", "swap", "contains", "lacks", "defined")
+_FORM_KEYS = ("pattern", "replace", "example", "together", *_CONDITION_KEYS)
 _KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
 
 
@@ -55,7 +55,7 @@ def _read_rule(path: Path, text: str, check_examples: bool) -> Rule:
         )
         for form in rule.forms if check_examples else ():
             before, after = form.example
-            if after.strip() not in (produced := examples.results(form)):
+            if after.strip() not in (produced := examples.results(form) or examples.results(form, True)):
                 given = produced or "nothing"
                 raise ValueError(
                     f"its example `{before}` should become `{after}`, but the rule gives {given}"
@@ -91,7 +91,10 @@ def _parse_rule(path: Path, table: dict[str, Any], digest: str) -> Rule:
         return tuple(_parse_form(*form) for form in forms)
 
     languages = sorted({language for language, _ in forms})
-    return Rule(path.stem, family, summary, benign, calibrates, digest, languages, read_forms, needs=needs)
+    general = _get(table, "general", bool, False)
+    return Rule(
+        path.stem, family, summary, benign, calibrates, digest, languages, read_forms, "", needs, general
+    )
 
 
 def _parse_wrapper(table: dict[str, Any]) -> str:
@@ -124,7 +127,7 @@ def _parse_form(language: str, table: Any) -> Form:
     defined = {name: parse(_get(table["defined"], name, str)) for name in _get(table, "defined", dict, {})}
     require_known("placeholder", defined, pattern.names - {"_"})
     names = pattern.names.union(*(value.names for value in defined.values())) - {"_"}
-    require_known("placeholder", replacement.names, names | {TUNED} if "NAME" in names else names)
+    require_known("placeholder", replacement.names, names | {TUNED, SIMILAR} if "NAME" in names else names)
 
     def by_placeholder(key: str) -> dict[str, tuple[str, ...]]:
         require_known("placeholder", _get(table, key, dict, {}), {*names, SITE})
@@ -145,8 +148,12 @@ def _parse_form(language: str, table: Any) -> Form:
     conditions: dict[str, Any] = {"policy": policy, "when": when, "swap": swap, "defined": defined}
     for key in ("contains", "lacks"):
         conditions[key] = {name: tuple(map(parse, codes)) for name, codes in by_placeholder(key).items()}
+    conditions |= {key: by_placeholder(key) for key in ("like", "unlike")}
+    if "together" in table:
+        conditions["together"] = _strings("together", table["together"])
+        require_known("placeholder", conditions["together"], names)
     before, after = example
-    return Form(language, pattern, replacement, (before, after), like=by_placeholder("like"), **conditions)
+    return Form(language, pattern, replacement, (before, after), **conditions)
 
 
 def _get(table: dict[str, Any], key: str, kind: type, default: Any = None) -> Any:

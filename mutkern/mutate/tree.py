@@ -11,6 +11,7 @@ MAX_SOURCE_BYTES, MAX_NESTING = 2**20, 200
 ATOMIC = 100  # the precedence of whatever never needs parentheses
 # What $ and $$ become in a pattern, so that placeholders parse as ordinary names.
 ONE, MANY = "mutkern_one_", "mutkern_many_"
+SITE = "site"  # in a condition, the whole match
 
 # What a rule's conditions can ask of a node.
 FACTS = {
@@ -30,6 +31,8 @@ FACTS = {
     "loop-header": "part of a for loop's header",
     "loop": "inside a loop's body",
     "declaration": "part of a declared array's size",
+    "optional": "an argument that the call can do without, or its keyword",
+    "decorator": "a decorator",
     "launch": "the launch of a Triton function, and not of a kernel that was kept compiled",
 }
 
@@ -68,6 +71,10 @@ class Node:
     parent: Node | None = None
     parenthesised: bool = False
     broken: bool = False  # holds, or lies directly in, something that the parser could not read
+    # The rest are for a node that is not in the file, but is part of another reading of one that is.
+    render: Callable[[], str] | None = None  # gives its code
+    stands_for: Node | None = None  # at the top of a reading, the node in the file
+    is_merged: bool = False  # the file repeats some of its parts, so they cannot be edited one by one
 
     def __post_init__(self) -> None:
         for child in self.children:
@@ -114,7 +121,13 @@ class ParsedFile(Protocol):
     def language_of(self, node: Node) -> str | None:
         """The language whose rules apply to a node, or None if it is never mutated."""
 
-    def facts(self, node: Node) -> set[str]: ...
+    def facts(self, node: Node, guess: bool = False) -> set[str]:
+        """With `guess`, the type of a name is taken from the name itself if nothing else tells it."""
+
+    def enclosing_function(self, node: Node) -> Node | None: ...
+
+    def is_in_scope(self, first: Node, use: Node) -> bool:
+        """Whether the variable whose first occurrence is `first` can be named at `use`."""
 
     def function_of(self, node: Node) -> str: ...
 
@@ -139,7 +152,7 @@ class ParsedFile(Protocol):
 @functools.lru_cache(maxsize=2**14)
 def definition(source: ParsedFile, name: Node) -> Node | None:
     """The value that was last assigned to a variable above this use, in its block or an enclosing one."""
-    if not (name.token or "").isidentifier():
+    if not (name.token or "").isidentifier() or name.render:
         return None
     for inner in name.path_to_root():
         if inner.parent is None or ((pair := source.assignment(inner.parent)) and pair[0] is name):
@@ -149,6 +162,21 @@ def definition(source: ParsedFile, name: Node) -> Node | None:
                 if (pair := source.assignment(node)) and pair[0].token == name.token:
                     return pair[1]
     return None
+
+
+def all_hold(conditions: tuple[str, ...], facts: set[str] | frozenset[str]) -> bool:
+    return all(
+        (condition.removeprefix("not ") in facts) != condition.startswith("not ") for condition in conditions
+    )
+
+
+def code_of(source: ParsedFile, node: Node) -> str:
+    return node.render() if node.render else source.text[node.start : node.end]
+
+
+def compact(source: ParsedFile, nodes: list[Node]) -> str:
+    """The code of some nodes, without white space."""
+    return ",".join("".join(code_of(source, node).split()) for node in nodes)
 
 
 def line_at(text: str, position: int) -> int:

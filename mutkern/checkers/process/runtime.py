@@ -110,7 +110,12 @@ class ProcessRuntime(Runner):
             self._noting_files(),
             self.calling(run_options),
             self.routing_triton() if self.device.is_simulated else contextlib.nullcontext(),
-            autotune.frozen(self.trial.tuning, lambda *c: self.events.add(TuningChosen(*c)), self._is_timed),
+            autotune.frozen(
+                self.trial.tuning,
+                lambda *c: self.events.add(TuningChosen(*c)),
+                self._is_timed,
+                bool(self.trial.mutant and self.trial.mutant.drops_tuning_reset),
+            ),
             monkeypatches.triton_launch(lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
             overlaid(self.program.library, lambda path: self.events.add(FileLoaded(self._files[path]))),
             monkeypatches.torch_compile(lambda: self.events.add(CompileIgnored())),

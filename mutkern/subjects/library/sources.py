@@ -46,7 +46,7 @@ def mutants_of(program: Program, rules: Sequence[Rule], precision: Precision | N
     for name, text in program.sources:
         made = mutate(Path(name).stem, Program(program.folder, ((name, text),)), policy, rules)
         spared = _lines_of_autotune(text) | lines_of_tests(text) if name.endswith(".py") else set()
-        mutants += [mutant for mutant in made if mutant.line not in spared]
+        mutants += [mutant for mutant in made if mutant.line not in spared or mutant.drops_tuning_reset]
     return mutants
 
 
@@ -108,6 +108,6 @@ def lines_of_tests(text: str) -> set[int]:
 
 
 def _lines_of_autotune(text: str) -> set[int]:
-    """The autotuner's choice is frozen, so an edit in these lines could change nothing."""
+    """The autotuner's choice is frozen, so few edits in these lines could change anything."""
     calls = (d for f in _functions(_parse(text)) for d in f.decorator_list if isinstance(d, ast.Call))
     return {line for call in calls if ast.unparse(call.func).endswith("autotune") for line in _span(call)}
