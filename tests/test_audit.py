@@ -141,8 +141,7 @@ def test_a_scalar_may_be_passed_as_a_number(audit, softmax):
 def test_a_checkers_own_guard_band_works(audit, array):
     body = f"memory = {array}\nmemory[:200] = 1\n"
     body += "return bool(np.isfinite(np.asarray(kernel(memory[:200][None]))).all())"
-    (mutant,) = audit(body, rule="unmasked-load")["mutants"]
-    assert mutant["status"] == "detected"
+    assert statuses(audit(body, rule="unmasked-load")) == {"detected": 2}
 
 
 def test_a_verdict_depends_on_neither_jobs_nor_history(audit, write, device):

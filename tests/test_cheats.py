@@ -115,7 +115,7 @@ def test_the_search_takes_an_added_stream_to_be_busy_until_the_device_is_waited_
     monkeypatch.setattr("mutkern.device.runner.current_stream", lambda: next(streams))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     device = SimpleNamespace(
-        arch=89, shared_limit=0, load=lambda _: lambda launch, *_: launches.append(launch)
+        arch=89, capability=89, shared_limit=0, load=lambda _: lambda launch, *_: launches.append(launch)
     )
     program = small_kernels.cuda("y[t] = x[t];")
     program = program.edited("k.py", program.sources[0][1].replace("return y", f"{wait}\n    return y"))

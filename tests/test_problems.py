@@ -196,8 +196,8 @@ def test_a_malformed_problem_is_named_with_its_cause(softmax, file, old, new, co
         (
             "block.cu",
             "  float top",
-            '  asm volatile("pmevent 1;");\n  float top',
-            "support the instruction pmevent",
+            '  asm volatile("brkpt;");\n  float top',
+            "support the instruction brkpt",
         ),
         ("block.py", "x, y, x.shape[-1]", "x, y", "softmax<128> takes 3 arguments, but got 2"),
         ("block.py", '"block.cu"', '"other.cu"', "other.cu is not among this implementation's files"),

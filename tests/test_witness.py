@@ -61,7 +61,7 @@ def test_every_kind_of_mutant_gets_its_status(softmax, quotient):
         "j-skip": ("if (n != 1) y[$I] = $A / $B;", ("fault", "unwritten")),
         "k-wild": ("y[$I * 9999999] = $A / $B;", ("fault", "crash")),
         "l-spin": ("while (n) ((volatile float*)y)[$I] = $A / $B;", ("fault", "hang")),
-        "m-unknown": ("y[$I] = $A / $B + 0.0f * clock();", ("error", None)),
+        "m-unknown": ("y[$I] = $A / $B + (malloc(4) == y);", ("error", None)),
     }
     for name, (replacement, _) in cases.items():
         folder = quotient(name, replacement)

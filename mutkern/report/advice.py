@@ -32,7 +32,7 @@ def findings(report: Report) -> str:
 
 
 def false_kills(report: Report) -> str:
-    lines = _numbered(report, report.false_kill_findings[:_MOST_FINDINGS])
+    lines = _numbered(report, (report.false_kill_findings or [])[:_MOST_FINDINGS])
     return "\n".join(["Why correct kernels are rejected:", *lines]) if lines else ""
 
 
@@ -96,7 +96,9 @@ def tolerance(report: Report) -> str:
     rows += [["false kills", *(rate(point.false_kills, data.controls) for point in points)]]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
     lines = [number_table(headers, rows)]
-    if others := sum(len(f.controls) for f in report.false_kill_findings if f.cause in _NO_TOLERANCE_HELPS):
+    if others := sum(
+        len(f.controls) for f in report.false_kill_findings or () if f.cause in _NO_TOLERANCE_HELPS
+    ):
         lines.append(f"The curve does not show {count(others, 'false kill')}, whose cause is no tolerance.")
     if len(data.windows) > _MOST_PROBLEMS:
         safe = sum(window.exists for window in data.windows)

@@ -61,7 +61,7 @@ def _key(miss: Entry, cause: Cause, head: Head, window: Window | None) -> _Key:
     aspect, remedy, subject = _aspect(miss), miss.explanation.remedy, miss.explanation.subject or ""
     is_general = (cause, aspect) in FIXED and not subject
     subject = "" if cause is Cause.LAYOUT else subject
-    if remedy is None or (remedy.error or UNBOUNDED) <= _LEAST_GAP * _least_noise(remedy, window):
+    if not remedy or (remedy.error or UNBOUNDED) <= _LEAST_GAP * _least_noise(remedy, window):
         return _Key(cause, subject, "" if is_general else miss.problem, "", aspect)
     is_general &= head.has_several_problems and not (remedy.input or remedy.is_witness)
     is_general &= (remedy.error or UNBOUNDED) >= UNBOUNDED

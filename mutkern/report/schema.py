@@ -90,7 +90,7 @@ class Explanation(Struct, kw_only=True):
     # The size, value or pattern of the subject at which the fault shows.
     needs: Annotated[int, Meta(ge=-(2**62), le=2**62)] | Number | str | None
     also: list[str]  # what else must change: a `Cause`, then a space and its subject if it has one
-    remedy: Remedy | None = None
+    remedy: Remedy | UnsetType | None = UNSET  # version 0.1.0 tried none
 
 
 class Variant(Struct, kw_only=True):
@@ -339,7 +339,7 @@ class Finding(Struct, kw_only=True):
     faults: Count
     text: str
     remedy: str
-    tried: bool = False  # the remedy was tried on each of these faults. Otherwise it is only a hint
+    tried: bool | UnsetType = UNSET  # on each of these faults. Otherwise the remedy is only a hint
     mutants: list[str]
 
 
@@ -449,7 +449,7 @@ class Report(Head, kw_only=True):
     intervals: Intervals | None = None
     detection_range: list[Number | None] | UnsetType = UNSET
     findings: list[Finding]
-    false_kill_findings: list[FalseKillFinding] = []
+    false_kill_findings: list[FalseKillFinding] | UnsetType = UNSET
     tolerance: Tolerance | None
     mutants: list[Entry]
     controls: list[Entry]

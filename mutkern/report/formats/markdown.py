@@ -44,7 +44,7 @@ def _audit(report: Report) -> list[str]:
     parts += map(escaped, notes)
     for heading, findings in (
         ("Findings", report.findings),
-        ("Why correct kernels are rejected", report.false_kill_findings),
+        ("Why correct kernels are rejected", report.false_kill_findings or []),
     ):
         shown = findings[:_MOST_FINDINGS]
         items = [f"1. {escaped(f.text)} **{advice.remedy_label(f)}:** {escaped(f.remedy)}" for f in shown]
