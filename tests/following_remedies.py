@@ -32,7 +32,7 @@ def follow(remedy, kernel, problem, inputs, witness):
         kernel = guarded(kernel, problem)
     in_a_row = re.search(r"Compare (\d+) calls in a row", remedy)
     for tensors in inputs:
-        if "make one with the smallest sizes" in remedy:
+        if "a call with the smallest sizes" in remedy:
             kernel(*(x[(slice(1),) * x.ndim].clone() for x in tensors))
         for _ in range(int(in_a_row[1]) - 1 if in_a_row else 0):
             compare(remedy, kernel, problem, tensors)

@@ -10,8 +10,8 @@ ACCURATE = "`mutkern.testing.assert_accurate`"
 HISTORIES = {
     "refilled": "Compare {calls} calls in a row, and write new values into the same tensors for each.",
     "redrawn": "Compare {calls} calls in a row, each with new tensors of other values.",
-    "resized": "Before that call, make one with the smallest sizes.",
-    "reconfigured": "Before that call, make one with each other combination of arguments and dtypes.",
+    "resized": "First make a call with the smallest sizes.",
+    "reconfigured": "First make a call with each other combination of arguments and dtypes.",
     "continued": "Compare {calls} calls in a row on the same state tensors.",
 }
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
