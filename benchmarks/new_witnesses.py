@@ -1,4 +1,4 @@
-"""Searches only the mutants that have no stored record: new_witnesses.py DEVICE SECONDS CORPUS...
+"""Searches only the mutants that have no stored record: new_witnesses.py DEVICE SECONDS CORPUS
 
 After a change of rules this is quicker than `mutkern witness`, which also replays every stored witness. It
 saves what it has when the time is up, so rules with few new mutants go first. Run it again to go on.
@@ -44,19 +44,18 @@ class NewOnly(MutantClassifier):
         print(collections.Counter(str(found.status) for found in self.run(due)), flush=True)
 
 
-def main(device: str, seconds: str, *corpora: str) -> None:
+def main(device: str, seconds: str, corpus: str) -> None:
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(int(seconds))
     with workers(device, None if device == "cpu" else 4, None) as (target, pool):
-        catalogues = [Catalogue.load(corpus, (), pool=pool) for corpus in corpora]
-        problems = [problem for catalogue in catalogues for problem in catalogue.problems]
+        problems = (catalogue := Catalogue.load(corpus, (), pool=pool)).problems
         states = [ProblemState(loaded, mutants, target, pool) for loaded, mutants in problems]
         with contextlib.suppress(KeyboardInterrupt):
             classifier, every = NewOnly(states, resume=True), [m for _, mutants in problems for m in mutants]
             (classifier.search if device == "cpu" else classifier.try_large_offsets)(every)
         signal.alarm(0)
         for state, (_, mutants) in zip(states, problems, strict=True):
-            state.store.save(mutants, catalogues[0].rules)
+            state.store.save(mutants, catalogue.rules)
 
 
 if __name__ == "__main__":
