@@ -88,6 +88,13 @@ def test_a_false_kill_is_chance_only_if_it_varies_and_nothing_changed(
     assert (not mutkern.check_gate(report, baseline=weak_report)["failures"]) == passes
 
 
+def test_a_race_that_is_no_longer_run_is_not_lost_by_chance(weak_report):
+    name = next(m["id"] for m in weak_report["mutants"] if m["status"] == "detected")
+    baseline = rescored(weak_report, **{name: {"repeats": to_json(odds(5, 10))}})
+    report = rescored(weak_report, **{name: {"status": "undecided", "reason_code": "unreached"}})
+    assert [failure["id"] for failure in mutkern.check_gate(report, baseline=baseline)["failures"]] == [name]
+
+
 def test_the_test_for_a_fall_is_fishers():
     assert chance_of_fall(odds(3, 4), odds(1, 4)) == pytest.approx(17 / 70)  # the lady tasting tea
 

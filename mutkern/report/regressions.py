@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from mutkern.model import FAULTS, Reason, Status
+from mutkern.model import FAULTS, UNPROVED, Reason, Status
 from mutkern.report import text
 from mutkern.report.odds import chance_of_fall, odds
 from mutkern.report.schema import Entry, Report
@@ -137,11 +137,12 @@ def _lost_faults(report: Report, baseline: Report) -> Iterator[Remark]:
 
 
 def _lost_fault(old: Entry, new: Entry) -> Remark:
-    """A fault that the baseline detected is now missed or unproved. That fails, unless chance explains it."""
+    """A fault that the baseline detected no longer is. That fails, unless chance explains it."""
     why = f": {new.reason}" if new.reason and new.status is not Status.MISSED else ""
     text = f"{old.id} {_place(new)} was detected, and now is {new.status}{why}"
     before, after = old.repeats or odds(1, 1), new.repeats or odds(0, 1)
-    if (old.varies or after.rejections) and chance_of_fall(before, after) > _SIGNIFICANCE:
+    may_vary = (old.varies or after.rejections) and new.reason_code in (None, *UNPROVED)
+    if may_vary and chance_of_fall(before, after) > _SIGNIFICANCE:
         counts = f"in {after.rejections} of {after.runs} runs, against {before.rejections} of {before.runs}"
         return Remark(f"{text}. That can be chance: the checker rejected it {counts}", old.id, fails=False)
     return Remark(text, old.id)
