@@ -58,7 +58,7 @@ def audit(folder, rule, checker=None):
         ("legal-nan", "own-*", 1, "values", "set to NaN"),
         ("empty-batch", "own-*", 1, "shape", "with T=0."),
         ("index-dtype", "own-*", 1, "dtype", "indices.dtype=torch.int64"),
-        ("autotune-reset", "own-*", 1, "unchecked-output", "Compare every element"),
+        ("autotune-reset", "own-*", 1, "unchecked-output", "every output of every call"),
     ],
 )
 def test_a_miss_gets_its_cause_and_remedy(operator, name, rule, misses, cause, words):

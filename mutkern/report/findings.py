@@ -15,7 +15,7 @@ from mutkern.report.weaknesses import FIXED, between, weakness
 # A tolerance for all inputs must also pass the audit's own controls, with this much room.
 _LEAST_GAP = 4.0
 # For these, the usual advice comes before the tried comparison.
-_ALSO_ADVISED = (Aspect.LEFTOVERS, Aspect.PATCHES)
+_ALSO_ADVISED = (Aspect.WHOLE, Aspect.LEFTOVERS, Aspect.PATCHES)
 
 
 class _Key(NamedTuple):
