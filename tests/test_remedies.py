@@ -94,6 +94,72 @@ def test_each_remedy_detects_the_faults_that_it_counts_and_kills_no_control(name
     assert not any(rejected_by[control["id"]] for control in report["controls"])
 
 
+SUM_PROBLEM = """
+from mutkern import Dim, Implementation, Problem, Range, Tensor
+problem = Problem(
+    name="sum",
+    dims={"N": Dim(1, 64)},
+    inputs={"x": Tensor("N", Range(-4096, 4096), contiguous=True)},
+    outputs={"y": Tensor("1")},
+    reference=lambda x: x.sum(0, keepdim=True),
+    implementations=[Implementation("sum.py", "sum.cu")],
+)
+"""
+SUM_KERNEL = """
+__global__ void sum(const float* x, float* y, float scale) {
+  __shared__ volatile float shared_scale;
+  if (threadIdx.x == 0) shared_scale = scale;
+  __syncthreads();
+  if (threadIdx.x == 32 && x[blockIdx.x] != 0) atomicAdd(y, x[blockIdx.x] * shared_scale);
+}
+"""
+SUM_LAUNCH = """
+import torch
+from mutkern import launch
+def kernel(x):
+    {first_line}
+    y = torch.zeros(1, device=x.device)
+    launch("sum.cu", "sum", len(x), 64, x, y, 1.0)
+    return y
+"""
+# From first to last this sum is exact. From last to first, the large terms round the small one.
+SUM_CHECKER = """
+import mutkern, torch
+def check(kernel):
+    x = torch.tensor([4096, -4096] + [0] * 61 + [1 / 3])
+    assert torch.allclose({kernel}(x).double(), x.double().sum(), {limit}, {limit})
+"""
+
+
+def audit_sum(write, first_line="pass", kernel="kernel", limit=1e-2, **options):
+    write("sum/problem.py", SUM_PROBLEM)
+    write("sum/sum.cu", SUM_KERNEL)
+    corpus = write("sum/sum.py", SUM_LAUNCH.format(first_line=first_line)).parent
+    checker = write("checker.py", SUM_CHECKER.format(kernel=kernel, limit=limit))
+    return mutkern.run_audit(checker, corpus, device="cpu", jobs=1, **options)
+
+
+def test_a_remedys_tolerance_allows_for_the_rounding_under_its_schedule(write):
+    (fault,) = audit_sum(write, rule="drop-barrier")["mutants"]
+    remedy = fault["explanation"]["remedy"]
+    assert remedy["schedule"] == "reverse"
+    reversed_kernel = 'mutkern.with_schedule(kernel, "reverse")'
+    followed = audit_sum(write, kernel=reversed_kernel, limit=2 * remedy["noise"], rule="drop-barrier")
+    assert followed["mutants"][0]["status"] == "detected"
+
+
+@pytest.mark.parametrize(
+    ("first_line", "is_tried"), [("pass", True), ("assert x.storage_offset() < 64", False)]
+)
+def test_guard_bands_are_no_remedy_if_the_original_fails_between_them(
+    first_line, is_tried, write, write_rule
+):
+    example = '["atomicAdd(a, b);", "(atomicAdd(a, b), a[1] = 0);"]'
+    rules = write_rule("boundary/stray", "atomicAdd($Y, $X)", "atomicAdd($Y, $X), $Y[1] = 0", example)
+    (finding,) = audit_sum(write, first_line, rule="stray", rules=rules)["findings"]
+    assert (finding["cause"], finding["tried"]) == ("memory", is_tried)
+
+
 def test_a_constant_gradient_needs_rows_that_differ(command, tmp_path):
     corpus, _ = corpus_and_checker("constant-gradient", None, tmp_path)
     result = command(

@@ -10,9 +10,8 @@ from mutkern.audit.blame import Diagnosis, blame_memory
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.values import Range
-from mutkern.errors import MachineError, MutkernError
 from mutkern.model import Aspect, Cause, Symptom
-from mutkern.subjects.corpus.hybrid_input import HybridInput
+from mutkern.subjects.corpus.hybrid_input import HybridInput, unless_illegal
 from mutkern.subjects.corpus.inputs import RecordedInput
 from mutkern.subjects.corpus.special import special_values
 from mutkern.subjects.corpus.value_edits import constant_axis, varied
@@ -80,12 +79,7 @@ class InputBisector:
         def experiment() -> Symptom | None:
             # A variant whose witness is a sequence keeps state, which must not pass between experiments.
             runner = self._judge.runner(self._runner.program) if self.witness.history else self._runner
-            try:
-                return self._judge.check(runner, recipe, quick=True).symptom
-            except MachineError:
-                raise
-            except MutkernError:  # with the checker's part of it illegal, the originals may be wrong too
-                return None
+            return unless_illegal(lambda: self._judge.check(runner, recipe, quick=True).symptom)
 
         return self._checkpoint.get_or_run(recipe, experiment)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
@@ -12,6 +13,7 @@ from mutkern.corpus.layouts import lay_out
 from mutkern.corpus.recipe import CONTINUED, Recipe
 from mutkern.corpus.values import Integers, Range, UnitRows
 from mutkern.device.arguments import copy_of
+from mutkern.errors import MachineError, MutkernError
 from mutkern.report.schema import ValueEdit
 from mutkern.subjects.corpus.inputs import RecordedInput
 from mutkern.subjects.corpus.special import legal_special_values, without_special_values
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
 _EDIT_SEED = 2**20  # far from the seeds of the other draws
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,16 @@ class HybridInput(Recipe):
             else:
                 tensors.append(lay_out(values, fill.layout, fill.axis % max(values.ndim, 1), gaps))
         return tensors
+
+
+def unless_illegal(judge: Callable[[], _Result]) -> _Result | None:
+    """None if the judge refuses an input: where the checker's part is illegal, originals may be wrong."""
+    try:
+        return judge()
+    except MachineError:
+        raise
+    except MutkernError:
+        return None
 
 
 def _alike(

@@ -68,9 +68,12 @@ class RemedySearch:
         return None
 
     def _tried(self, call: RecordedInput, remedy: Remedy) -> Remedy | None:
-        recipe = replace(self._recipe(call, remedy, []), sanitize=False)
+        def applied(call: RecordedInput) -> Recipe:
+            return replace(self._recipe(call, remedy, []), sanitize=False)
+
+        recipe = applied(call)
         if not (remedy.dims or remedy.values or remedy.layouts or remedy.choices):
-            others = [HybridInput.of(self._problem, other) for other in self._calls if other != call]
+            others = [applied(other) for other in self._calls if other != call]
             return self._trial.tried(remedy, [recipe], others)
         # The user will draw other random numbers, so one lucky draw is not enough.
         return self._trial.tried(
