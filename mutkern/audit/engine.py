@@ -11,6 +11,7 @@ from mutkern.audit.reruns import Reruns
 from mutkern.audit.subject import Planner, Result
 from mutkern.audit.trials import OriginalTooLarge, Run
 from mutkern.corpus.program import Program
+from mutkern.corpus.recipe import SEED_STEP
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.model import Aspect, Cause, Reason, Status
 from mutkern.report.schema import Entry
@@ -20,7 +21,6 @@ from mutkern.words import count, duration
 # The step limit catches kernels that loop. The timeout is for checkers that do, so it can be generous: a
 # kernel that reaches the step limit takes 64 times as long as the original.
 _TIMEOUT_SECONDS, _TIMEOUT_FACTOR = 120.0, 100.0
-_SEED_STEP = 7919  # each call of a run takes the next seed for its timing, so runs must be far apart
 _MORE_THAN_COMPILING_SECONDS, _LONG_SECONDS = 20.0, 3600.0
 
 
@@ -30,15 +30,17 @@ class Audit:
     def __init__(self, planner: Planner) -> None:
         self.planner, self.originals = planner, planner.originals
         self._trials, self._checker = planner.trials, planner.trials.checker
+        self._is_on_gpu = False  # known once the originals have their trials
 
     def check_originals(self) -> None:
         """Runs the checker on each original, with several seeds to notice a verdict that varies."""
         runs = max(self._trials.repeats, self.planner.least_runs_on_originals)
-        seeds = [self._trials.seed + _SEED_STEP * step for step in range(runs)]
+        seeds = [self._trials.seed + SEED_STEP * step for step in range(runs)]
         pairs = [(original, seed) for seed in seeds for original in self.originals]
         trials = [self.planner.trial(original, None, seed, seed == seeds[0]) for original, seed in pairs]
         to_come = {program: n * self._trials.repeats for program, n in self.planner.workload.items()}
-        is_announced, costs = trials[0].target.device != "cpu" or not to_come, dict[Program, float]()
+        self._is_on_gpu = trials[0].target.device != "cpu"
+        is_announced, costs = self._is_on_gpu or not to_come, dict[Program, float]()
         for index, run in self._runs_on_originals(trials, to_come):
             original, seed = pairs[index]
             original.runs[seed] = run
@@ -96,8 +98,10 @@ class Audit:
             for id, run in flakiness.overturned({id: (trials[id][0], runs[id][0]) for id in runs}).items():
                 runs[id][0] = run
             results |= {c.mutant.id: result_of(c, runs[c.mutant.id]) for c in batch}
-        races = Reruns(self.planner, flakiness, results.values())
-        concluded = self.planner.conclude(list(results.values()) if baseline is None else races.of_races())
+        judged = list(results.values())
+        if baseline is not None and self._is_on_gpu:  # in the simulator, the seed fixes a race's timing
+            judged = Reruns(self.planner, flakiness, judged).of_races()
+        concluded = self.planner.conclude(judged)
         for result in concluded if self._trials.explain else ():
             if result.run and result.rejections and result.status is Status.MISSED:
                 remedy = result.run.cause.remedy if result.run.cause else None
@@ -105,10 +109,8 @@ class Audit:
         return Reruns(self.planner, flakiness, concluded).of_changes(baseline or {})
 
     def _seeds(self, classified: Classification) -> list[int]:
-        """Picks a variant's seeds. With one that fails the original, every fault would seem detected."""
-        original = self.planner.original_of(classified.mutant)
-        usable = list(original.runs) if classified.mutant.benign else original.accepted_seeds
-        return usable[: self._trials.repeats]
+        mutant = classified.mutant
+        return self.planner.original_of(mutant).seeds_for(mutant)[: self._trials.repeats]
 
     def _screened(self, classified: Classification) -> Result:
         result, original = Result(classified), self.planner.original_of(classified.mutant)

@@ -24,7 +24,7 @@ class Reruns:
         self._results = {result.mutant.id: result for result in results}
 
     def of_races(self) -> list[Result]:
-        """Measures how often each race is detected. Only on a GPU does its timing vary."""
+        """Measures how often each race is detected."""
         in_worker = self._trials.checker.runs_in_worker
         races = [id for id, result in self._results.items() if self._is_race(result)]
         self._extend("Repeating races", races, _RACE_RUNS_IN_WORKER if in_worker else _RACE_RUNS_IN_PROCESS)
@@ -48,9 +48,7 @@ class Reruns:
         # A deadlock or a GPU exception must not be provoked again and again.
         if result.run.verdict.how in (Rejection.CRASH, Rejection.HANG) or result.run.verdict.cannot_run:
             return False
-        original = self._planner.original_of(mutant)
-        trial = self._planner.trial(original, None, self._trials.seed, False)
-        return trial.target.device != "cpu" and not self._flakiness.is_flaky(original)
+        return not self._flakiness.is_flaky(self._planner.original_of(mutant))
 
     def _is_worse(self, id: str, old: Entry) -> bool:
         result = self._results[id]
@@ -72,8 +70,9 @@ class Reruns:
         due = []
         for result in (self._results[id] for id in ids):
             original = self._planner.original_of(result.mutant)
-            seeds = list(original.runs) if result.mutant.benign else original.accepted_seeds
-            trial = self._planner.trial(original, result.classified, seeds[0], False)
+            trial = self._planner.trial(
+                original, result.classified, original.seeds_for(result.mutant)[0], False
+            )
             attempts = range(_FIRST_ATTEMPT + result.runs, _FIRST_ATTEMPT + runs)
             due += [(result.mutant.id, replace(trial, attempt=attempt)) for attempt in attempts]
         for (id, _), run in zip(due, self._trials.run(stage, [trial for _, trial in due]), strict=True):

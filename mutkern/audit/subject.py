@@ -38,6 +38,10 @@ class Original:
         verdicts = ((seed, run.verdict) for seed, run in self.runs.items())
         return [seed for seed, v in verdicts if v.outcome is Outcome.ACCEPTED and v.is_called]
 
+    def seeds_for(self, mutant: Mutant) -> list[int]:
+        """The seeds that a variant may run with. With one that fails here, any fault would seem detected."""
+        return list(self.runs) if mutant.benign else self.accepted_seeds
+
     @property
     def is_called(self) -> bool:
         return any(run.verdict.is_called for run in self.runs.values())

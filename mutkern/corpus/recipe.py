@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mutkern.corpus.problem import Problem
 
 MOST_ELEMENTS = 2**28  # 2 GiB in float64, of which the reference needs several copies
+SEED_STEP = 7919  # each call takes the next seed, so seeds that must be unrelated lie this far apart
 SCHEDULES = ("ordinary", "forward", "reverse", "shuffled")
 # The byte in memory that a kernel must not read. As a float the first is NaN, which max() ignores, and
 # as an integer -1, which passes for padding. The others are huge numbers of either sign.

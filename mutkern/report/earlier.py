@@ -5,6 +5,7 @@ it is out of date. The other formats are renamed, since the programs that read t
 """
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
@@ -41,9 +42,13 @@ class _Stored(msgspec.Struct):
 
 
 def supersede(folder: Path) -> None:
-    """Marks the reports in a folder as out of date, until `mark_current` says that it has a new one."""
+    """Marks the reports in a folder as out of date, until `mark_current` says that it has a new one.
+
+    A run may end, or be killed, at any point, so the command, the API and the writer each call this first.
+    """
     for place in (folder, *_checker_folders(folder)):
-        if _stored(place / REPORT) or _stored(place / COMPARISON):
+        is_marked = os.path.lexists(place / MARKER)  # then a large report need not be parsed again
+        if not is_marked and (_stored(place / REPORT) or _stored(place / COMPARISON)):
             write_atomically(place / MARKER, _MARKER_TEXT)
         for name in _SIGNATURES:
             if _is_ours(place / name, name):

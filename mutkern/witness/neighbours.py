@@ -11,7 +11,7 @@ from dataclasses import replace
 from mutkern.corpus.domain import Dim
 from mutkern.corpus.patterns import ALONG_AN_AXIS
 from mutkern.corpus.problem import Problem
-from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.corpus.recipe import SEED_STEP, Recipe, TensorFill
 
 # For each redrawn input in turn: whether it is dithered, and by how many eighths of a tile it is shorter.
 _KINDS = ((False, 0), (False, 0), (True, 0), (True, 2), (True, 4), (True, 6))
@@ -20,7 +20,7 @@ _KINDS = ((False, 0), (False, 0), (True, 0), (True, 2), (True, 4), (True, 6))
 def redrawn(problem: Problem, recipe: Recipe, count: int) -> list[Recipe]:
     """Returns inputs of the same kind, with other seeds, shifted bands and slightly smaller values."""
     near = (
-        replace(recipe, seed=recipe.seed + 7919 * step)
+        replace(recipe, seed=recipe.seed + SEED_STEP * step)
         .with_fills({name: _perturbed(recipe.fill(name), step, dither) for name in problem.inputs})
         .with_dims({name: _shortened(problem.dims[name], size, eighths) for name, size in recipe.dims})
         for step, (dither, eighths) in zip(range(1, count + 1), itertools.cycle(_KINDS))

@@ -15,7 +15,7 @@ from mutkern.audit.recorder import Recording
 from mutkern.audit.subject import Original, Planner, Result
 from mutkern.audit.trials import Difference, Run, Trials
 from mutkern.corpus.problem import Precision
-from mutkern.corpus.recipe import SCHEDULES
+from mutkern.corpus.recipe import SCHEDULES, SEED_STEP
 from mutkern.device.base import RunOptions
 from mutkern.errors import BaselineError
 from mutkern.model import Aspect, Cause, Reason, Status
@@ -33,7 +33,7 @@ from mutkern.witness.state import Classification, ProblemState, skipped
 
 # One mutant in this many runs first, to show which tests are likely to detect the rest.
 _FIRST_SAMPLE = 6
-_OTHER_TIMING = RunOptions(seed=7919)
+_OTHER_TIMING = RunOptions(seed=SEED_STEP)
 
 
 class LibraryPlanner(Planner):
