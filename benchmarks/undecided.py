@@ -18,7 +18,7 @@ import torch
 from mutkern import cache
 from mutkern.device import choose
 from mutkern.mutate.rule import LARGE_OFFSETS
-from mutkern.report.text import one_line_diff
+from mutkern.report.diffs import one_line_diff
 from mutkern.selection import Catalogue
 from mutkern.witness.search import Budget, Search
 from mutkern.witness.state import ProblemState

@@ -11,7 +11,7 @@ import torch
 from click.testing import CliRunner
 
 from mutkern.cli import main
-from mutkern.report.text import one_line_diff
+from mutkern.report.diffs import one_line_diff
 from mutkern.words import rate
 
 CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"

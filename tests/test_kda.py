@@ -50,7 +50,7 @@ def test_only_strong_decay_exposes_the_split_exponential(write, device, decay, s
     ids=["sample", "cpu", "cuda"],
 )
 def test_the_demo(command, tmp_path, target, sample):
-    options = ("--device", target, *sample)
+    options = ("--device", target, "--verbose", *sample)
     result = command("audit", CHECKER, "--corpus", ROOT / "corpora" / "kda", *options)
     assert result.returncode == 0
     report = json.loads((tmp_path / "mutkern.out" / "report.json").read_text())

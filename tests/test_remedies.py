@@ -193,7 +193,7 @@ def test_a_false_kill_by_rounding_is_cured_by_its_remedy(cause, softmax, write):
 
 def test_ties_are_named_as_the_cause_of_a_false_kill(command, tmp_path):
     corpus, text = corpus_and_checker("ties", None, tmp_path)
-    words = ["audit", corpus / "checker.py", "--corpus", corpus, "--rule", "other-tile-size", "-j", 1]
+    words = ["audit", corpus / "checker.py", "--corpus", corpus, "--rule", "other-tile-size", "-j", 1, "-v"]
     output = " ".join(command(*words).stdout.split())
     assert "[ties] The checker requires one answer in indices" in output
     assert (

@@ -21,7 +21,7 @@ def show(cli, tmp_path):
 
     def show(report):
         (tmp_path / "report.json").write_text(json.dumps(schema.to_json(report)))
-        result = cli("report", tmp_path, "--format", "markdown")
+        result = cli("report", tmp_path, "--verbose", "--format", "markdown")
         assert result.exit_code == 0, result.stderr
         markdown, page = ((tmp_path / name).read_text() for name in ("report.md", "report.html"))
         return [
@@ -66,8 +66,8 @@ def test_a_librarys_report_shows_all_that_a_corpus_report_does(library, show):
         assert "37.5% to 54.5%" in text and "1 of 7 verdicts varied" in text and "3 of 10" in text
         assert "Compare with the unchanged kernel at rtol = atol =" in text and "float64" not in text
     for text in (terminal, page):
-        assert "x.shape[0]" in text and "not declared" in text and "Safe window for ops" in text
-    assert "detected undecided rate severe rate controls" in terminal and "[tolerance]" in terminal
+        assert "x.shape[0]" in text and "4, 8" in text and "Safe window for ops" in text
+    assert "detected undecided rate severe controls" in terminal and "[tolerance]" in terminal
     assert "severe faults" in page and "Within the legal range" not in page
 
 

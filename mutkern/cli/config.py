@@ -19,7 +19,7 @@ _PATHS = ("checker", "corpus", "mutate", "solution", "rules", "out", "baseline")
 _MAY_BE_BUNDLED = ("checker", "corpus")
 _ABOUT_THE_CORPUS = ("corpus", "solution", "size", "range", "max-elements", "rules", "device", "jobs")
 _ABOUT_THE_GATE = ("min-detection", "max-false-kills", "baseline", "allow-new-silences")
-_ABOUT_THE_OUTCOME = (*_ABOUT_THE_GATE, "format", "annotations")
+_ABOUT_THE_OUTCOME = (*_ABOUT_THE_GATE, "format", "annotations", "verbose")
 _ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision")
 _SHARED_KEYS = {
     **dict.fromkeys(("merge", "report"), _ABOUT_THE_OUTCOME),

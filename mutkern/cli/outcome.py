@@ -13,8 +13,7 @@ import mutkern
 from mutkern.cli import option
 from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import Json, cannot_write
-from mutkern.report import output, summary
-from mutkern.report.comparison import comparison_summary
+from mutkern.report import output, screen
 from mutkern.report.formats import github, markdown
 from mutkern.report.gate import Gate, GateResult, by_family
 from mutkern.report.reading import read_baseline, read_report
@@ -34,6 +33,7 @@ class Outcome:
     allow_new_silences: bool
     formats: tuple[str, ...]
     annotations: str
+    verbose: bool
 
     def deliver(
         self, source: Json | str, out: Path, files_from: Path | None = None, stored: Path | None = None
@@ -47,7 +47,10 @@ class Outcome:
         conditions = Gate(self.min_detection, self.max_false_kills, self.baseline, self.allow_new_silences)
         gate = conditions.check(report) if is_gated else None
         self._write_formats(report, out, stored or out)
-        text = printable("\n".join([_summary(report, out, files_from), *(_gate_lines(gate) if gate else ())]))
+        files = files_from or Path(report.provenance.folder or "")
+        folders = screen.Folders(files, out, Path(source) if isinstance(source, str) else out)
+        shown = screen.render(report, folders, self.verbose)
+        text = printable("\n".join([shown, *(_gate_lines(gate) if gate else ())]))
         if self.annotations == "github" or (
             self.annotations == "auto" and os.environ.get("GITHUB_ACTIONS") == "true"
         ):
@@ -72,13 +75,6 @@ class Outcome:
             if not (folder := stored / (name := Path(checker.name).name)).is_dir():
                 raise MutkernError(f"{per_checker[0]} needs each checker's own report, and {folder} is gone")
             mutkern.write_report(folder, out / name, per_checker)
-
-
-def _summary(report: Report | Comparison, out: Path, files_from: Path | None) -> str:
-    if isinstance(report, Comparison):
-        return f"{comparison_summary(report)}\n\nReport: {out / 'comparison.html'}"
-    body = summary.audit_summary(report, files_from or Path(report.provenance.folder or ""))
-    return f"{body}\n\n{summary.headline(report)} Report: {out / 'report.html'}"
 
 
 def _gate_lines(gate: GateResult) -> list[str]:
@@ -164,6 +160,9 @@ def options(function: option.Function) -> option.Function:
             type=click.Choice(["auto", "github", "none"]),
             default="auto",
             help="Print GitHub's annotations, and write its step summary. auto does so in GitHub Actions.",
+        ),
+        click.option(
+            "-v", "--verbose", is_flag=True, help="Print every finding, table and miss, and not one screen."
         ),
     )(with_outcome)
     return decorated

@@ -7,32 +7,33 @@ from tabulate import tabulate
 
 from mutkern.model import FAULTS, UNBOUNDED, Cause, Status
 from mutkern.report import scores
-from mutkern.report.gaps import describe_gaps
 from mutkern.report.schema import FalseKillFinding, Finding, Report, TensorCoverage, Window
-from mutkern.report.text import number_table
+from mutkern.report.text import number_table, width
 from mutkern.words import count, listed, rate
 
-_MOST_FINDINGS, _MOST_ROWS, _MOST_PROBLEMS = 12, 20, 3
+_MOST_ROWS = 20
 _SHOWN_TOLERANCES = [float(f"1e-{power}") for power in range(1, 9)]
 _NO_TOLERANCE_HELPS = (Cause.TIES, Cause.OTHER)
-_WIDTH = 110
 VARYING_HEADERS = ["id", "kind", "rejected", "95% interval", "runs for 99%"]
 
 
-def findings(report: Report) -> str:
-    shown, rest = report.findings[:_MOST_FINDINGS], report.findings[_MOST_FINDINGS:]
+def findings(report: Report, most: int | None = None) -> str:
+    shown = report.findings[:most]
     lines = _numbered(report, shown)
-    if rest:
+    if rest := report.findings[len(shown) :]:
         faults = count(sum(finding.faults for finding in rest), "fault")
-        lines.append(f"    The report has {count(len(rest), 'smaller finding')}, with {faults}.")
+        lines.append(f"    The report has {count(len(rest), 'more finding')}, with {faults}.")
     unexplained = sum(mutant.status is Status.MISSED and not mutant.cause for mutant in report.mutants)
     if unexplained and report.settings.explain:
         lines.append(f"    No cause was found for {count(unexplained, 'fault')}.")
     return "\n".join(["Findings:", *lines]) if lines else ""
 
 
-def false_kills(report: Report) -> str:
-    lines = _numbered(report, (report.false_kill_findings or [])[:_MOST_FINDINGS])
+def false_kills(report: Report, most: int | None = None) -> str:
+    every = report.false_kill_findings or []
+    lines = _numbered(report, shown := every[:most])
+    if rest := len(every) - len(shown):
+        lines.append(f"    The report has {count(rest, 'more finding')}.")
     return "\n".join(["Why correct kernels are rejected:", *lines]) if lines else ""
 
 
@@ -56,13 +57,16 @@ def finding_label(report: Report, finding: Finding | FalseKillFinding) -> str:
 def wrapped(start: str, text: str) -> str:
     """Wraps `text` for a terminal. The first line begins with `start`, and the others are indented as far."""
     return textwrap.fill(
-        text, _WIDTH, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+        text,
+        width(),
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_on_hyphens=False,
+        break_long_words=False,
     )
 
 
 def coverage(report: Report) -> str:
-    if len(report.coverage) > _MOST_PROBLEMS:
-        return f"The page has {len(report.coverage)} tables of input coverage."
     tables = []
     for entry in report.coverage:
         rows = [[name, sizes_reached(dim.reached), dim.legal] for name, dim in entry.dims.items()]
@@ -70,7 +74,8 @@ def coverage(report: Report) -> str:
         rows += [
             [name, ", ".join(x.reached), ", ".join(x.legal)] for name, x in (entry.choices or {}).items()
         ]
-        tables.append(tabulate(rows, [entry.problem, "reached", "legal"], disable_numparse=True))
+        headers = [entry.problem, "reached", *["legal"] * (not report.tests)]  # a library declares nothing
+        tables.append(tabulate([row[: len(headers)] for row in rows], headers, disable_numparse=True))
     return "\n\n".join(tables)
 
 
@@ -100,12 +105,7 @@ def tolerance(report: Report) -> str:
         len(f.controls) for f in report.false_kill_findings or () if f.cause in _NO_TOLERANCE_HELPS
     ):
         lines.append(f"The curve does not show {count(others, 'false kill')}, whose cause is no tolerance.")
-    if len(data.windows) > _MOST_PROBLEMS:
-        safe = sum(window.exists for window in data.windows)
-        lines.append(f"{safe} of {len(data.windows)} problems have a safe window.")
-    else:
-        lines += map(window_line, data.windows)
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(window_line, data.windows)])
 
 
 def window_line(window: Window) -> str:
@@ -179,4 +179,4 @@ def warnings(report: Report) -> list[str]:
         names = [f"{argument.name} to {argument.function}" for argument in unpassed]
         more = f", nor {len(names) - _MOST_ROWS} more in report.json" * (len(names) > _MOST_ROWS)
         lines.append(f"no test passes {', '.join(names[:_MOST_ROWS])}{more}. Only the defaults are tested.")
-    return [*(f"WARNING: {line}" for line in lines), *describe_gaps(report.gaps or [], most=8)]
+    return [f"WARNING: {line}" for line in lines]

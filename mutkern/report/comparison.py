@@ -6,10 +6,12 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from mutkern.model import CONTROLS, FAULTS, Reason, Status
-from mutkern.report import scores, summary, text
+from mutkern.report import scores, summary
 from mutkern.report.intervals import intervals
 from mutkern.report.schema import CheckerScore, Comparison, Entry, Report, SharedVariant, Variant
 from mutkern.words import count, rate
+
+_MOST_NAMED = 3
 
 
 def compare(
@@ -74,15 +76,23 @@ def table(comparison: Comparison) -> tuple[list[tuple[str, str]], list[list[str]
     for checker in comparison.checkers:
         total = scores.overall(checker)
         rates = [rate(counts.detected, counts.faults) for counts in scores.rows(checker).values()]
-        rates += [rate(total.severe_detected, total.severe_faults), rate(total.false_kills, total.controls)]
+        rates += [rate(total.severe_detected, total.severe_faults)]
+        rates += [
+            summary.with_originals(rate(total.false_kills, total.controls), checker.rejected_originals, "+")
+        ]
         rows.append([checker.name, *rates, f"{checker.seconds:.2g}"])
     return [("checker", "of"), *columns, ("seconds", "a run")], rows
 
 
-def notes(comparison: Comparison) -> list[str]:
+def notes(comparison: Comparison, with_files: bool = True) -> list[str]:
     lines = [f"{name} has no score: {reason}" for name, reason in comparison.unusable.items()]
+    rejecting = sum(bool(checker.rejected_originals) for checker in comparison.checkers)
+    if rejecting:
+        lines.append(
+            "An original is a correct kernel with no edit. The false-kill rate counts only controls."
+        )
     for checker in comparison.checkers:
-        if checker.rejected_originals:
+        if checker.rejected_originals and (with_files or rejecting <= _MOST_NAMED):
             lines.append(f"{checker.name} rejects the correct {', '.join(checker.rejected_originals)}.")
         if checker.uncalled_originals:
             lines.append(f"{checker.name} never calls the correct {', '.join(checker.uncalled_originals)}.")
@@ -90,10 +100,3 @@ def notes(comparison: Comparison) -> list[str]:
         variants = count(dropped, "variant")
         lines.append(f"Left out for all, since some checker has no verdict on them: {variants}.")
     return lines
-
-
-def comparison_summary(comparison: Comparison) -> str:
-    columns, rows = table(comparison)
-    body = text.number_table(list(map("\n".join, columns)), rows)
-    parts = [summary.heading(comparison), [body, *summary.simulation_note(comparison)], notes(comparison)]
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -1,9 +1,11 @@
 """Words for the code that got no mutant."""
 
+import collections
 from collections.abc import Sequence
 
 from mutkern.model import GapReason
 from mutkern.report.schema import Gap
+from mutkern.words import count, listed
 
 _TITLES = {
     GapReason.UNPARSED: "Regions that could not be parsed, and may lack mutants",
@@ -11,6 +13,18 @@ _TITLES = {
     GapReason.MACRO: "Macros, whose bodies are not mutated",
     GapReason.HOST_CODE: "C++ functions of the host, which are not mutated",
 }
+_NOUNS = {
+    GapReason.UNPARSED: "unparsed region",
+    GapReason.NO_RULE: "function",
+    GapReason.MACRO: "macro",
+    GapReason.HOST_CODE: "host function",
+}
+
+
+def count_gaps(gaps: Sequence[Gap]) -> list[str]:
+    """Returns one sentence with the number of each kind, unless there is no gap."""
+    numbers = collections.Counter(_NOUNS[gap.reason] for gap in gaps)
+    return [f"Code without mutants: {listed([count(n, noun) for noun, n in numbers.items()])}."] * bool(gaps)
 
 
 def describe_gaps(gaps: Sequence[Gap], most: int | None = None) -> list[str]:

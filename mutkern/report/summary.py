@@ -1,35 +1,20 @@
-"""The summary of an audit as plain text. The page and the Markdown take their sentences from here too."""
+"""The sentences and the table that sum up an audit. The terminal, the page and the Markdown share them."""
 
-from pathlib import Path
+import collections
+from collections.abc import Sequence
 
-from tabulate import tabulate
+from mutkern.model import FAULTS, Reason, Status
+from mutkern.report import scores, text
+from mutkern.report.schema import ALL, Comparison, Counts, Entry, Report, Run
+from mutkern.words import count, rate
 
-from mutkern.model import FAULTS, Status
-from mutkern.report import advice, scores, text
-from mutkern.report.schema import Comparison, Counts, Entry, Report, Run
-from mutkern.words import rate
-
-
-def audit_summary(report: Report, folder: Path) -> str:
-    """Renders every part that the report has. `folder` is where the audited files are."""
-    counted = (*FAULTS, *[Status.UNDECIDED] * report.counts_undecided)
-    left_out = text.tally([mutant for mutant in report.mutants if mutant.status not in counted])
-    table = text.number_table(*family_table(report))
-    parts = [
-        "\n".join(heading(report)),
-        "\n".join([table, *simulation_note(report), *intervals_note(report)]),
-        f"Mutants outside the rates: {left_out}.\n"
-        f"Controls outside the rates: {text.tally(report.excluded_controls)}.",
-        text.discarded_line(report.entries) if any(e.inputs_discarded for e in report.entries) else "",
-        *advice.warnings(report),
-    ]
-    if unreached := report.unreached_kernels:
-        places = [[text.place(kernel, folder), kernel.name] for kernel in unreached]
-        parts.append(f"Kernels that no test reaches ({len(places)}):\n{tabulate(places, tablefmt='plain')}")
-    explanations = (advice.findings, advice.false_kills, advice.repeats, advice.tolerance, advice.coverage)
-    parts += [part(report) for part in explanations]
-    parts += [text.titled_list(title, entries, folder) for title, entries in sections(report).items()]
-    return "\n\n".join(filter(None, parts))
+# For undecided mutants whose own sentences differ, such as in the number of inputs that were tried.
+_UNDECIDED_BECAUSE = {
+    Reason.NO_WITNESS: "no input that was tried shows it wrong",
+    Reason.WITNESS_NOT_REPRODUCED: "its witness does not show it wrong on this device",
+    Reason.UNREACHED: "no test reaches it",
+    Reason.SAME_FOR_THESE_CALLS: "it compiles to the original's code for the tests' calls",
+}
 
 
 def heading(run: Report | Comparison) -> list[str]:
@@ -44,7 +29,8 @@ def caveats(run: Report | Comparison) -> list[str]:
     limits += [f"a sample of {settings.sample} with seed {settings.seed}"] if settings.sample else []
     limits += [f"lines changed since {settings.since}"] if run.is_only_changed_lines else []
     limits += ["shard {}/{}".format(*settings.shard)] if settings.shard else []
-    lines = [f"Only part of the corpus: {'; '.join(limits)}"] if limits else []
+    part = "some of the mutants" if settings.mutate else "part of the corpus"
+    lines = [f"Only {part}: {'; '.join(limits)}."] if limits else []
     if run.since and run.since.everything:
         lines.append(f"Every line is audited: {run.since.everything} has changed since {settings.since}.")
     if silenced := scores.silenced(run):
@@ -67,11 +53,16 @@ def family_table(report: Report) -> tuple[list[str], list[list[object]]]:
     """Returns the headers, and a row for each family and for all. Columns without data are left out."""
     has_undecided, has_severe, rows = report.counts_undecided, report.has_severities, []
     headers = ["family", "faults", "detected", *["undecided"] * has_undecided, "rate"]
-    headers += [*["severe", "rate"] * has_severe, "controls", "false kills", "rate"]
+    # An undecided mutant has no severity, so a rate of the severe faults would look like the range's top.
+    severe = ["severe"] if has_undecided else ["severe", "rate"]
+    headers += [*severe * has_severe, "controls", "false kills", "rate"]
     for family, c in scores.rows(report).items():
         row: list[object] = [family_label(report, family), c.faults, c.detected]
         row += [*[c.undecided or 0] * has_undecided, detection(c)]
-        row += [c.severe_faults, rate(c.severe_detected, c.severe_faults)] * has_severe
+        if has_severe and has_undecided:
+            row.append(f"{c.severe_detected} of {c.severe_faults}")
+        elif has_severe:
+            row += [c.severe_faults, rate(c.severe_detected, c.severe_faults)]
         rows.append([*row, c.controls, c.false_kills, rate(c.false_kills, c.controls)])
     return headers, rows
 
@@ -87,9 +78,65 @@ def simulation_note(run: Report | Comparison) -> list[str]:
     return ["* An estimate: whether a race shows depends on timing, which is simulated."] * is_estimate
 
 
-def intervals_note(report: Report) -> list[str]:
-    ranges = [f"{name} {low:.0f}-{high:.0f}%" for name, (low, high) in (report.intervals or {}).items()]
-    return [f"95% intervals for the whole corpus: {', '.join(ranges)}."] if ranges else []
+def range_note(report: Report) -> list[str]:
+    """Explains the ranges that `detection` gives, if it gives any."""
+    total = scores.overall(report)
+    note = "A range's lower end counts every undecided mutant as a miss, and its upper end counts none."
+    return [note] * bool(total.undecided and total.detected)
+
+
+def intervals_note(report: Report, each_family: bool = True) -> list[str]:
+    """Says how far a sample's rate may be off. It stays out of the table, whose ranges mean another thing."""
+    intervals = dict(report.intervals or {})
+    if ALL not in intervals:
+        return []
+    what = "range's lower end" if report.counts_undecided else "rate"
+    note = "Without sampling, the {} would be between {:.0f}% and {:.0f}%".format(what, *intervals.pop(ALL))
+    families = [f"{name} {low:.0f}% and {high:.0f}%" for name, (low, high) in intervals.items()]
+    return [f"{note} (95% confidence)." + f" By family: {'; '.join(families)}." * each_family]
+
+
+def left_out_lines(report: Report) -> list[str]:
+    counted = (*FAULTS, *[Status.UNDECIDED] * report.counts_undecided)
+    groups = {
+        "Mutants": [m for m in report.mutants if m.status not in counted],
+        "Controls": report.excluded_controls,
+    }
+    lines = [
+        f"{kind} outside the rates: {text.tally(entries)}." for kind, entries in groups.items() if entries
+    ]
+    return lines + [text.discarded_line(report.entries)] * any(e.inputs_discarded for e in report.entries)
+
+
+def by_reason(undecided: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Groups undecided mutants by their own sentences, the largest group first."""
+    groups = collections.defaultdict(list)
+    for entry in undecided:
+        groups[why_undecided(entry)].append(entry)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def why_undecided(entry: Entry) -> str:
+    return entry.reason or _UNDECIDED_BECAUSE.get(
+        entry.reason_code or Reason.NO_WITNESS, "no reason is recorded"
+    )
+
+
+def undecided_lines(report: Report, most: int) -> list[str]:
+    """Counts the undecided mutants for each reason. Beyond `most` reasons, those of a kind are joined."""
+    undecided = [mutant for mutant in report.mutants if mutant.status is Status.UNDECIDED]
+    numbers = collections.Counter(map(why_undecided, undecided))
+    if len(numbers) > most:
+        kinds = (
+            _UNDECIDED_BECAUSE.get(e.reason_code or Reason.NO_WITNESS) or why_undecided(e) for e in undecided
+        )
+        numbers = collections.Counter(kinds)
+    return [f"{number} undecided: {why}." for why, number in numbers.most_common()]
+
+
+def with_originals(false_kills: str, rejected_originals: Sequence[str], joint: str = "and") -> str:
+    """Adds the rejected originals to a figure of false kills, which alone could say that there are none."""
+    return false_kills + f" {joint} {count(len(rejected_originals), 'original')}" * bool(rejected_originals)
 
 
 def detection(counts: Counts) -> str:
@@ -105,16 +152,20 @@ def headline(report: Report) -> str:
         missed = total.faults - total.detected
         found = f"Detected {total.detected}, missed {missed} and left {total.undecided or 0} undecided"
     found += f" ({detection(total)}); rejected {total.false_kills} of {total.controls} controls"
+    found = with_originals(found, report.rejected_originals)
     if silenced := scores.silenced(report):
         found += f"; {text.silenced_variants(silenced)} silenced"
     return f"{found}."
 
 
-def sections(report: Report) -> dict[str, list[Entry]]:
-    """Returns the entries that need attention, under the titles of their lists."""
+def sections(report: Report, with_undecided: bool = False) -> dict[str, list[Entry]]:
+    """Returns the entries that need attention, under the titles of their lists.
+
+    Undecided mutants need it where they count in the rate. `with_undecided` lists them anyway.
+    """
     titles = {
         Status.MISSED: "Missed faults",
-        **({Status.UNDECIDED: "Undecided survivors"} if report.counts_undecided else {}),
+        **({Status.UNDECIDED: "Undecided mutants"} if with_undecided or report.counts_undecided else {}),
         Status.FALSE_KILL: "False kills",
         Status.INVALID_CONTROL: "Controls that the judge found wrong; their rule or the judge has a bug",
         Status.ERROR: "INCOMPLETE: could not judge",

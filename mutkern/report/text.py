@@ -4,8 +4,10 @@ The functions for those commands take the dicts that the public API returns.
 """
 
 import collections
+import itertools
 import os
 import posixpath
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,30 +16,16 @@ from tabulate import tabulate
 
 from mutkern.files import Json
 from mutkern.model import Status
+from mutkern.report.diffs import one_line_diff
 from mutkern.report.schema import Entry, Environment, Report, Silenced, UnreachedKernel, Variant, Witness
 from mutkern.words import count, listed
 
-_LONGEST_SIDE, _MOST_LISTED = 64, 1000
+_MOST_LISTED, _NARROWEST, _WIDEST = 1000, 60, 110
 
 
-def one_line_diff(diff: str) -> str:
-    """Shortens a diff to the words that changed, with one word of context on each side."""
-    lines = diff.splitlines()[2:]
-    old, new = ([word for line in lines if line[:1] == sign for word in line[1:].split()] for sign in "-+")
-    if not old or not new or old == new:
-        return f"{'moved' if old == new else 'removed' if old else 'added'}: {_clip(old or new)}"
-    head = max(0, _shared_start(old, new) - 1)
-    tail = max(0, _shared_start(old[:head:-1], new[:head:-1]) - 1)
-    return "  ->  ".join(_clip(words[head : len(words) - tail]) for words in (old, new))
-
-
-def _shared_start(a: list[str], b: list[str]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
-def _clip(words: list[str]) -> str:
-    text = " ".join(words)
-    return text if len(text) <= _LONGEST_SIDE else text[: _LONGEST_SIDE - 3] + "..."
+def width() -> int:
+    """The number of columns that prose is wrapped to."""
+    return min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, _NARROWEST), _WIDEST)
 
 
 def place(entry: Variant | UnreachedKernel, folder: Path) -> str:
@@ -72,16 +60,29 @@ def variant_table(variants: Sequence[Variant], folder: Path, with_reasons: bool 
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
-def titled_list(title: str, variants: Sequence[Variant], folder: Path, with_reasons: bool = False) -> str:
+def titled_list(
+    title: str, variants: Sequence[Variant], folder: Path, with_reasons: bool = False, most: int | None = None
+) -> str:
     """Lists variants under a title and their number. Without variants, the result is empty."""
-    rows = variant_table(variants[:_MOST_LISTED], folder, with_reasons)
-    rest = f"\nThe report has the other {len(variants) - _MOST_LISTED}." * (len(variants) > _MOST_LISTED)
-    return f"{title} ({len(variants)}):\n{rows}{rest}" if variants else ""
+    shown = variants[: most or _MOST_LISTED]
+    rest = f"\nThe report has the other {len(variants) - len(shown)}." * (len(variants) > len(shown))
+    return (
+        f"{title} ({len(variants)}):\n{variant_table(shown, folder, with_reasons)}{rest}" if variants else ""
+    )
 
 
 def number_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Formats a table whose first column has labels, and whose other columns have numbers."""
-    return tabulate(rows, headers, colalign=["left", *["right"] * (len(headers) - 1)], disable_numparse=True)
+    """Formats a table whose first column has labels, and whose other columns have numbers.
+
+    The headers go in as rows, because tabulate pads real ones, and the table would not fit 80 columns.
+    If it is still too wide, they take two lines.
+    """
+    titles = [*itertools.zip_longest(*(header.split("\n") for header in headers), fillvalue="")]
+    rule = ["-" * max(len(str(cell)) for cell in column) for column in zip(*titles, *rows, strict=True)]
+    if len("  ".join(rule)) > width() and len(titles) == 1 and any(" " in header for header in headers):
+        return number_table([header.replace(" ", "\n", 1) for header in headers], rows)
+    alignment = ["left", *["right"] * (len(headers) - 1)]
+    return tabulate([*titles, rule, *rows], tablefmt="plain", colalign=alignment, disable_numparse=True)
 
 
 def listing(mutants: Sequence[Json], folder: Path) -> str:

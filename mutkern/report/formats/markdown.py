@@ -3,17 +3,28 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from mutkern.model import Status
 from mutkern.report import advice, comparison, summary, text
+from mutkern.report.gaps import describe_gaps
 from mutkern.report.gate import GateResult
-from mutkern.report.schema import Comparison, Report
+from mutkern.report.schema import Comparison, Entry, Report
 from mutkern.words import printable
 
 _MOST_FINDINGS, _MOST_ROWS, _LONGEST_TEXT = 12, 50, 600
+_SPECIAL = re.compile(r"[\\`*_{}\[\]<>#|~&$@!]|:(?! )|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 
 
 def escaped(words: object) -> str:
     plain = printable(" ".join(str(words).split()))[:_LONGEST_TEXT]
-    return re.sub(r"[\\`*_{}\[\]<>#|~&$@!]|:(?! )|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", r"\\\g<0>", plain)
+    return _SPECIAL.sub(r"\\\g<0>", plain)
+
+
+def _prose(words: str) -> str:
+    """Escapes a sentence, but keeps what it has between backticks as code."""
+    parts = re.split(r"`([^`]+)`", printable(" ".join(words.split()))[:_LONGEST_TEXT])
+    return "".join(
+        f"`{part}`" if index % 2 else _SPECIAL.sub(r"\\\g<0>", part) for index, part in enumerate(parts)
+    )
 
 
 def render(report: Report | Comparison, gate: GateResult | None = None) -> str:
@@ -40,23 +51,31 @@ def _audit(report: Report) -> list[str]:
     parts = [f"**{escaped(summary.headline(report))}**"]
     parts += map(escaped, summary.heading(report))
     parts.append(_table(*summary.family_table(report)))
-    notes = [*summary.simulation_note(report), *summary.intervals_note(report), *advice.warnings(report)]
-    parts += map(escaped, notes)
+    notes = [*summary.range_note(report), *summary.simulation_note(report), *summary.intervals_note(report)]
+    notes += [*summary.left_out_lines(report), *advice.warnings(report), *describe_gaps(report.gaps or [], 8)]
+    parts += map(_prose, notes)
     for heading, findings in (
         ("Findings", report.findings),
         ("Why correct kernels are rejected", report.false_kill_findings or []),
     ):
         shown = findings[:_MOST_FINDINGS]
-        items = [f"1. {escaped(f.text)} **{advice.remedy_label(f)}:** {escaped(f.remedy)}" for f in shown]
+        items = [f"1. {_prose(f.text)} **{advice.remedy_label(f)}:** {_prose(f.remedy)}" for f in shown]
         parts += [f"### {heading}", "\n".join(items)] * bool(items)
+        parts += [f"report.html has the other {len(findings) - len(shown)}."] * (len(findings) > len(shown))
     title, rows = advice.varying_verdicts(report)
     parts += [escaped(title), _table(advice.VARYING_HEADERS, rows) if rows else ""]
     for title, entries in summary.sections(report).items():
-        rows = [[f"{e.file}:{e.line}", e.id, e.cause or "", text.change(e)] for e in entries[:_MOST_ROWS]]
-        table = _table(["where", "id", "cause", "change"], rows, "---")
+        rows = [[f"{e.file}:{e.line}", e.id, _why(e), text.change(e)] for e in entries[:_MOST_ROWS]]
+        table = _table(["where", "id", "why", "change"], rows, "---")
         parts += [f"### {escaped(title)} ({len(entries)})", table]
         parts += [f"report.html has the other {len(entries) - len(rows)}."] * (len(entries) > len(rows))
     return parts
+
+
+def _why(entry: Entry) -> str:
+    if entry.status is Status.UNDECIDED:
+        return summary.why_undecided(entry)
+    return entry.cause or entry.reason or ""
 
 
 def _list(items: Iterable[str]) -> str:

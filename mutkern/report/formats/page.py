@@ -17,6 +17,7 @@ from mutkern.files import read_text
 from mutkern.model import Status
 from mutkern.report import advice, comparison, scores, summary, text
 from mutkern.report.formats import charts
+from mutkern.report.gaps import describe_gaps
 from mutkern.report.schema import Comparison, Counts, Entry, Report
 from mutkern.words import count, printable, rate
 
@@ -37,7 +38,7 @@ def template(name: str) -> jinja2.Template:
         finalize=finalize,
     )
     environment.globals.update(text=text, summary=summary, advice=advice, scores=scores, charts=charts)
-    environment.globals.update(rate=rate, count=count)
+    environment.globals.update(rate=rate, count=count, describe_gaps=describe_gaps)
     environment.filters["prose"] = _prose
     return environment.get_template(name)
 
