@@ -1,5 +1,7 @@
 """The simulator against results recorded on a GPU by record_on_gpu.py."""
 
+from pathlib import Path
+
 import instruction_cases
 import mma_cases
 import numpy as np
@@ -9,9 +11,11 @@ import torch
 from record_on_gpu import RECORDED, kda_outputs
 
 from mutkern.compile import nvrtc
+from mutkern.corpus.program import Program
 from mutkern.device import choose, open_device
 from mutkern.device.arguments import bind
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace
+from mutkern.device.runner import Runner
 from mutkern.ptx.syntax import PtxError
 
 INSTRUCTIONS = np.load(RECORDED / "instructions.npz")
@@ -56,6 +60,17 @@ def test_an_approximate_instruction_is_close_and_flushes_alike(opened, case):
 def test_a_tensor_core_product_gives_the_gpus_bits(opened, case):
     ours, recorded = mma_cases.run(case, opened), np.load(RECORDED / "mma.npz")[case]
     assert ours.tobytes() == recorded.tobytes()
+
+
+def test_a_large_tensor_has_fresh_guard_bands_where_an_earlier_one_lay():
+    """The simulator keeps the memory of large launches without cleaning it."""
+    source = "__global__ void k(float* x, float* y, int n) {"
+    source += "y[0] = x[-1]; y[1] = x[n - 1]; y[2] = x[n]; x[-1] = 7; }"
+    launch = "import mutkern\ndef kernel(x, y): mutkern.launch('k.cu', 'k', 1, 1, x, y, len(x)); return y"
+    runner = Runner(Program(Path(), (("k.py", launch), ("k.cu", source))), open_device(choose("cpu")))
+    for extra, sanitize, band in ((2000, False, 0.0), (1000, True, np.nan), (0, False, 0.0)):
+        y, _ = runner([torch.full((2**24 + extra,), 5.0), torch.ones(3)], RunOptions(sanitize))
+        np.testing.assert_array_equal(y, [band, 5.0, band])
 
 
 def test_both_kda_kernels_agree_with_the_gpu_within_rounding(opened):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from numba import njit
+from numba import int64
 
+from mutkern.device.simulator import jit
 from mutkern.device.simulator.layout import PENDING_ADDRESS, SLOT_WORDS
 
 _CAPACITY = 128  # if more copies are in flight, the oldest one lands
@@ -16,17 +17,17 @@ _FIRST, _END = range(2)
 QUEUE_SHAPE = (_CAPACITY + 1, _DATA + 4 * 32)
 
 
-@njit(_nrt=False)
+@jit.inner
 def clear(queue: Any) -> None:
     for column in range(_ADDRESS):
         queue[_CAPACITY, column] = 0
 
 
-@njit(_nrt=False)
+@jit.inner
 def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, time: int) -> None:
     ends = queue[_CAPACITY]
     if ends[_END] - ends[_FIRST] == _CAPACITY:
-        _land(queue[ends[_FIRST] % _CAPACITY], shared, -1)
+        _land(queue[ends[_FIRST] % _CAPACITY], shared, int64(-1))
         ends[_FIRST] += 1
     copy = queue[ends[_END] % _CAPACITY]
     ends[_END] += 1
@@ -37,13 +38,13 @@ def issue(queue: Any, shared: Any, registers: Any, lanes: int, size: int, time: 
         copy[_ADDRESS + i] = registers[PENDING_ADDRESS * SLOT_WORDS + i]
 
 
-@njit(_nrt=False)
+@jit.inner
 def commit(queue: Any, lanes: int) -> None:
     for lane in range(32):
         queue[_CAPACITY, _GROUP + lane] += lanes >> lane & 1
 
 
-@njit(_nrt=False)
+@jit.inner
 def wait(queue: Any, shared: Any, lanes: int, pending: int) -> None:
     """Lands all but the latest `pending` groups of these lanes. With -1, uncommitted copies land too."""
     ends = queue[_CAPACITY]
@@ -55,15 +56,15 @@ def wait(queue: Any, shared: Any, lanes: int, pending: int) -> None:
         ends[_FIRST] += position == ends[_FIRST] and copy[_LANES] == 0
 
 
-@njit(_nrt=False)
+@jit.inner
 def land_issued_by(queue: Any, shared: Any, time: int) -> None:
     ends = queue[_CAPACITY]
     while ends[_FIRST] < ends[_END] and queue[ends[_FIRST] % _CAPACITY, _ISSUED] <= time:
-        _land(queue[ends[_FIRST] % _CAPACITY], shared, -1)
+        _land(queue[ends[_FIRST] % _CAPACITY], shared, int64(-1))
         ends[_FIRST] += 1
 
 
-@njit(_nrt=False)
+@jit.inner
 def _land(copy: Any, shared: Any, lanes: int) -> None:
     """Writes a copy to `shared`, which is an array of words. The handler has checked the addresses."""
     lanes &= copy[_LANES]

@@ -6,13 +6,13 @@ Before a warp waits at one, it leaves the barrier's operands in internal registe
 
 from typing import Any
 
-from numba import int64, njit
+from numba import int64
 
-from mutkern.device.simulator import layout, warps
+from mutkern.device.simulator import jit, layout, warps
 from mutkern.device.simulator.warps import ACTIVE, ALIVE, ARRIVALS, CLOCK
 
 
-@njit(_nrt=False)
+@jit.inner
 def _operand(state: Any, registers: Any, slot: int) -> int:
     """The value of an internal register in a waiting warp, or -1 if the warp does not wait."""
     for lane in range(32 if state[ACTIVE] == 0 else 0):
@@ -21,7 +21,7 @@ def _operand(state: Any, registers: Any, slot: int) -> int:
     return -1
 
 
-@njit(_nrt=False)
+@jit.inner
 def _leave(state: Any, registers: Any, votes: int, time: int) -> None:
     for lane in range(32):
         for slot in (layout.BARRIER_NAME, layout.BARRIER_THREADS, layout.BARRIER_ONLY_ARRIVES):
@@ -31,7 +31,7 @@ def _leave(state: Any, registers: Any, votes: int, time: int) -> None:
     warps.pass_barrier(state)
 
 
-@njit(_nrt=False)
+@jit.inner
 def _release_one(states: Any, registers: Any, name: int) -> None:
     """Releases a barrier if enough warps have arrived. As on a GPU, a warp counts as 32 threads."""
     waiting, alive, threads, votes, latest, members = 0, 0, 0, 0, 0, 0
@@ -50,10 +50,10 @@ def _release_one(states: Any, registers: Any, name: int) -> None:
         states[0, ARRIVALS + name] = max(0, arrivals + waiting - threads // 32) if threads else 0
         for warp in range(len(states)):
             if members >> warp & 1:
-                _leave(states[warp], registers[warp], votes, latest)
+                _leave(states[warp], registers[warp], int64(votes), int64(latest))
 
 
-@njit(_nrt=False)
+@jit.inner
 def release(states: Any, registers: Any) -> None:
     """Lets go the warps of a block that need not wait any longer."""
     names = 0
@@ -64,7 +64,7 @@ def release(states: Any, registers: Any) -> None:
             names |= 1 << name
             if _operand(state, own, layout.BARRIER_ONLY_ARRIVES):
                 states[0, ARRIVALS + name] += 1
-                _leave(state, own, 0, state[CLOCK])
+                _leave(state, own, int64(0), state[CLOCK])
     for name in range(layout.BARRIER_NAMES):
         if names >> name & 1:
             _release_one(states, registers, name)

@@ -6,9 +6,10 @@ undone when its block ends, and is made again when the launch ends.
 
 from typing import Any
 
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
+from mutkern.device.simulator import jit
 from mutkern.device.simulator.layout import PENDING_DATA, SLOT_WORDS
 
 # The log has a row for each stored word: its host address, and the value that is not in memory at present.
@@ -30,7 +31,7 @@ def _exchange(_: Any, address: Any, value: Any) -> Any:
     return types.uint32(types.int64, types.int64), emit
 
 
-@njit(_nrt=False)
+@jit.inner
 def record(log: Any, registers: Any, lanes: int) -> None:
     """Logs a store. Its handler has left the two halves of each address, and the old value, in registers."""
     for lane in range(32):
@@ -42,19 +43,19 @@ def record(log: Any, registers: Any, lanes: int) -> None:
             log[-1, _ALL] += 1
 
 
-@njit(_nrt=False)
+@jit.inner
 def publish(log: Any) -> None:
     log[-1, _ALL] = log[-1, _ENDED]
 
 
-@njit(_nrt=False)
+@jit.inner
 def end_block(log: Any) -> None:
     for row in range(log[-1, _ALL] - 1, log[-1, _ENDED] - 1, -1):
         log[row, 1] = _exchange(log[row, 0], log[row, 1])
     log[-1, _ENDED] = log[-1, _ALL]
 
 
-@njit(_nrt=False)
+@jit.inner
 def end_launch(log: Any) -> None:
     for row in range(log[-1, _ALL]):
         _exchange(log[row, 0], log[row, 1])

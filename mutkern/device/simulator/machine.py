@@ -31,7 +31,7 @@ from mutkern.device.base import (
     round_up,
 )
 from mutkern.device.capabilities import CAPABILITIES
-from mutkern.device.simulator import layout, scheduler
+from mutkern.device.simulator import jit, layout, scheduler
 from mutkern.device.simulator.decode import Decoded, decode
 from mutkern.ptx.syntax import PtxError
 from mutkern.words import duration
@@ -43,7 +43,7 @@ MAX_BYTES, MAX_BLOCKS, MAX_STEPS = 2**32, 2**26, 2**32
 _STEPS_PER_SECOND = 3e7
 _MAX_LOCAL_BYTES = 2**19  # of a thread, as on a GPU
 _MAX_STATIC_SHARED_BYTES, _MAX_CONSTANT_BYTES, _MAX_PARAMETER_BYTES = 48 * 1024, 64 * 1024, 32764
-_MAX_REUSED_BYTES = 2**26
+_MAX_CLEAN_BYTES, _MAX_KEPT_BYTES = 2**26, 3 * 2**28  # a worker that grows by 1 GiB is replaced
 _MAX_RESIDENT_BLOCKS, _REGISTER_FILE_BYTES = 4, 2**20
 _BLOCKS_PER_MULTIPROCESSOR, _WARPS_PER_MULTIPROCESSOR = 24, 48  # on sm_89
 _MAX_POLLS = 2**11  # in vain, before a warp is taken to wait for a block that has not started
@@ -74,11 +74,15 @@ class Simulator:
         # For each fill byte, a block of memory that holds only that byte. It is reused, because filling
         # the guard bands again would take longer than most launches.
         self._clean: dict[int, Bytes] = {}
+        # For large tensors it is quicker to fill the bands than to clean up after the copies. Their block is
+        # reused too, because touching new pages takes longer than the copying.
+        self._large = _aligned(0)
 
     def is_broken(self) -> bool:
         return False
 
     def load(self, kernel: Kernel) -> LoadedKernel:
+        compile_scheduler()
         decoded = decode(kernel.ptx)
         return functools.partial(self._run, kernel.name, decoded, np.array(decoded.symbols.module, np.uint8))
 
@@ -167,11 +171,11 @@ class Simulator:
         for buffer, copy, flag in zip(launch.buffers, copies, flags[layout.FIRST_BUFFER :], strict=False):
             if flag & layout.WRITTEN:
                 buffer.copy_(copy)
-            copy.fill_(run_options.fill)
-        if (
-            len(global_memory) <= _MAX_REUSED_BYTES
-            and not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any()
-        ):
+        if len(global_memory) > _MAX_CLEAN_BYTES:
+            self._large = global_memory if len(global_memory) <= _MAX_KEPT_BYTES else self._large
+        elif not (flags[layout.FIRST_BUFFER :] & layout.STRAY_WRITE).any():
+            for copy in copies:
+                copy.fill_(run_options.fill)
             self._clean[run_options.fill] = global_memory
         return True
 
@@ -197,24 +201,39 @@ class Simulator:
     ) -> tuple[Bytes, list[torch.Tensor]]:
         """Copies the buffers between guard bands. Returns the whole memory and the copies in it."""
         sizes = [round_up(guard_before(buffer) + buffer.numel() + GUARD_BYTES, 64) for buffer in buffers]
-        if len(global_memory := self._clean.pop(fill, _aligned(0))) < sum(sizes):
-            global_memory = _aligned(sum(sizes) * 9 // 8)
-            global_memory[:] = fill
-        copies = []
+        global_memory, copies = self._memory(sum(sizes), fill), []
         for i, buffer in enumerate(buffers):
             window = global_memory[sum(sizes[:i]) :][: sizes[i]]
             skew = guard_before(buffer) - GUARD_BYTES
             _map(regions, layout.FIRST_BUFFER + i, window, GUARD_BYTES, skew + buffer.numel())
             regions[layout.FIRST_BUFFER + i, layout.BEGIN] = skew
-            copies.append(torch.from_numpy(window[guard_before(buffer) :][: buffer.numel()]).copy_(buffer))
+            start, end = guard_before(buffer), guard_before(buffer) + buffer.numel()
+            if len(global_memory) > _MAX_CLEAN_BYTES:
+                window[:start] = window[end:] = fill
+            copies.append(torch.from_numpy(window[start:end]).copy_(buffer))
         return global_memory, copies
 
+    def _memory(self, size: int, fill: int) -> Bytes:
+        """Takes a block of at least this size. One of up to `_MAX_CLEAN_BYTES` holds only the fill byte."""
+        if (roomy := size * 9 // 8) > _MAX_CLEAN_BYTES:
+            memory, self._large = self._large, _aligned(0)
+            return memory if len(memory) >= max(size, _MAX_CLEAN_BYTES + 1) else _aligned(roomy)
+        if len(memory := self._clean.pop(fill, _aligned(0))) < size:
+            memory = _aligned(roomy)
+            memory[:] = fill
+        return memory
 
+
+@functools.cache
 def compile_scheduler() -> None:
-    """Runs an empty kernel, which makes Numba compile the scheduler or load it from its cache."""
-    idle = Kernel("idle", ".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }", ())
-    with cache.checked_folder(scheduler.CACHE_FOLDER):
-        Simulator(SIMULATED_ARCH).load(idle)(Launch((1, 1, 1), (1, 1, 1), 0, [], []), RunOptions(), Trace())
+    """Runs an empty kernel, which makes Numba compile the scheduler or load it from its cache.
+
+    Numba must not use its folder at any other time, or the next run would take the folder for damaged.
+    """
+    idle = decode(".version 8.0\n.target sm_89\n.address_size 64\n.entry idle() { ret; }")
+    launch, module = Launch((1, 1, 1), (1, 1, 1), 0, [], []), np.array(idle.symbols.module, np.uint8)
+    with cache.checked_folder(jit.CACHE_FOLDER):
+        Simulator(SIMULATED_ARCH)._run("idle", idle, module, launch, RunOptions(), Trace())
 
 
 def _check_limits(name: str, code: Decoded, launch: Launch) -> None:

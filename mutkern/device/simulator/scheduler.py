@@ -8,10 +8,9 @@ The shuffled one also keeps diverged lanes apart, and hides stores that no fence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import config, njit
+from numba import int64
 
-from mutkern import cache
-from mutkern.device.simulator import async_copies, barriers, held_stores, warps
+from mutkern.device.simulator import async_copies, barriers, held_stores, jit, warps
 from mutkern.device.simulator.layout import (
     BARRIER_DEADLOCK,
     HIGH,
@@ -46,25 +45,13 @@ _ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
 _STEPS_FOR_AN_ESTIMATE = 2**24
 
 
-# Numba's own cache would notice a change to this file, but not to the constants compiled into it.
-CACHE_FOLDER = cache.place("numba", cache.code_version("device/simulator")[:16])
-
-
-def _cached(function: Any) -> Any:
-    usual, config.CACHE_DIR = config.CACHE_DIR, str(CACHE_FOLDER)
-    try:
-        return njit(cache=True, nogil=True)(function)
-    finally:
-        config.CACHE_DIR = usual
-
-
-@njit(_nrt=False)
+@jit.inner
 def _random(generator: Any, bound: int) -> int:
     generator[0] = (generator[0] * 1103515245 + 12345) & 0x7FFFFFFFFFFF
     return int((generator[0] >> 16) % bound)
 
 
-@njit(_nrt=False)
+@jit.inner
 def _arrange(order: Any, schedule: int, generator: Any) -> None:
     for i in range(len(order)):
         order[i] = len(order) - 1 - i if schedule == REVERSE else i
@@ -73,7 +60,7 @@ def _arrange(order: Any, schedule: int, generator: Any) -> None:
             order[i], order[other] = order[other], order[i]
 
 
-@njit(_nrt=False)
+@jit.inner
 def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_time: int) -> int:
     table, states, registers, regions, copies, scratch, log, limit, max_polls, _ = machine
     state, shared, frames = states[block, warp], regions[SHARED, HOST], regions[LOCAL, HOST]
@@ -97,7 +84,7 @@ def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_
     return STEP_LIMIT if status == OK and state[STEPS] > limit else int(status)
 
 
-@njit(_nrt=False)
+@jit.inner
 def _pass_barrier(machine: Any, block: int, spread: int, generator: Any) -> bool:
     """Releases a block's barrier if all its threads have reached it or exited.
 
@@ -113,14 +100,15 @@ def _pass_barrier(machine: Any, block: int, spread: int, generator: Any) -> bool
     if names_barriers:
         return False
     running = False
-    for state in states:
+    for warp in range(len(states)):
+        state = states[warp]
         warps.pass_barrier(state)
         state[CLOCK] = latest + _random(generator, spread + 1)
         running |= state[ACTIVE] != 0
     return running
 
 
-@njit(_nrt=False)
+@jit.inner
 def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
     """Finds the runnable warp with the lowest clock.
 
@@ -137,7 +125,7 @@ def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
     return block, warp, earliest, next_earliest
 
 
-@njit(_nrt=False)
+@jit.inner
 def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
     """Runs the resident blocks to their end. Returns the status, and the row of a failure."""
     states = machine[1]
@@ -157,22 +145,22 @@ def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -
             _pass_barrier(machine, block, timing.barrier_spread, generator)
 
 
-@njit(_nrt=False)
+@jit.inner
 def _run_adversarially(machine: Any, order: Any, schedule: int, generator: Any) -> tuple[int, int]:
-    states = machine[1][0]
+    states, zero = machine[1][0], int64(0)
     # An asynchronous copy lands at once in the forward schedule, and otherwise only when it is waited for.
     copy_time = 0 if schedule == FORWARD else _NEVER
-    while _pass_barrier(machine, 0, 0, generator):
+    while _pass_barrier(machine, zero, zero, generator):
         _arrange(order, schedule, generator)
         for warp in order:
             until = states[warp, CLOCK] + _ADVERSARIAL_TURN
-            status = _turn(machine, 0, warp, until, 0, copy_time)
+            status = _turn(machine, zero, warp, until, zero, copy_time)
             if status != OK:
                 return status, states[warp, ROW]
     return OK, 0
 
 
-@_cached
+@jit.entry_point
 def run_grid(
     table: Any,
     registers: Any,

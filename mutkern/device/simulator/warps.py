@@ -8,10 +8,10 @@ have arrived. Lanes that poll an address in vain let other warps run, and later 
 
 from typing import Any
 
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
-from mutkern.device.simulator import async_copies, held_stores, layout
+from mutkern.device.simulator import async_copies, held_stores, jit, layout
 from mutkern.device.simulator.handlers import SIGNATURE
 
 # A warp's state: the running group's row and lanes, the lowest row of a parked group, masks of lanes,
@@ -42,14 +42,14 @@ def _call_handler(_: Any, handler: Any, registers: Any, operands: Any, mask: Any
     return types.int32(*[types.int64] * 5), emit
 
 
-@njit(_nrt=False)
+@jit.inner
 def _park(state: Any, lanes: int, row: int) -> None:
     for lane in range(32):
         if lanes >> lane & 1:
             state[_PARKED + lane] = row
 
 
-@njit(_nrt=False)
+@jit.inner
 def _pick(state: Any) -> int:
     """Activates the next group of lanes that can run, if there is one. All lanes must be parked."""
     free = state[ALIVE] & ~state[_AT_BARRIER]
@@ -78,7 +78,7 @@ def _pick(state: Any) -> int:
     return layout.OK
 
 
-@njit(_nrt=False)
+@jit.inner
 def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, active: int) -> int:
     members = 0
     for lane in range(32):
@@ -87,7 +87,7 @@ def _missing_members(state: Any, registers: Any, mask_offset: int, lanes: int, a
     return int(members & state[ALIVE] & ~active)
 
 
-@njit(_nrt=False)
+@jit.inner
 def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) -> int:
     """Collects the values of lanes that wait at different shuffles of the same mode."""
     state[_SHUFFLE_INPUT_SET] = 1
@@ -104,7 +104,7 @@ def _collect_shuffle_inputs(table: Any, state: Any, registers: Any, row: int) ->
     return layout.OK
 
 
-@njit(_nrt=False)
+@jit.inner
 def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
     lane = 0
     while not lanes >> lane & 1:
@@ -120,7 +120,7 @@ def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
     state[POLLS] = state[_SPINS] * is_global
 
 
-@njit(_nrt=False)
+@jit.inner
 def run_turn(
     table: Any,
     state: Any,
@@ -220,7 +220,7 @@ def run_turn(
     return status
 
 
-@njit(_nrt=False)
+@jit.inner
 def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: bool) -> None:
     """Resets a warp, and sets its special registers in the order of SPECIAL_REGISTERS.
 
@@ -242,13 +242,13 @@ def start(state: Any, registers: Any, warp: int, block: int, shape: Any, apart: 
     _pick(state)
 
 
-@njit(_nrt=False)
+@jit.inner
 def pass_barrier(state: Any) -> None:
     state[_AT_BARRIER] = 0
     _pick(state)
 
 
-@njit(_nrt=False)
+@jit.inner
 def waiting_row(state: Any) -> int:
     """The row of a barrier at which the warp waits."""
     row = 0
