@@ -7,8 +7,10 @@ from tabulate import tabulate
 
 from mutkern.model import FAULTS, UNBOUNDED, Cause, Status
 from mutkern.report import scores
+from mutkern.report.findings import advised_tolerance
 from mutkern.report.schema import FalseKillFinding, Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table, width
+from mutkern.report.tolerance import present
 from mutkern.words import count, listed, rate
 
 _MOST_ROWS = 20
@@ -100,15 +102,26 @@ def tolerance(report: Report) -> str:
     rows = [["detected", *(rate(point.detected, data.faults) for point in points)]]
     rows += [["false kills", *(rate(point.false_kills, data.controls) for point in points)]]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
-    lines = [number_table(headers, rows)]
-    if others := sum(
-        len(f.controls) for f in report.false_kill_findings or () if f.cause in _NO_TOLERANCE_HELPS
-    ):
-        lines.append(f"The curve does not show {count(others, 'false kill')}, whose cause is no tolerance.")
-    return "\n".join([*lines, *map(window_line, data.windows)])
+    windows = [line for window in data.windows for line in window_lines(report, window)]
+    return "\n".join([number_table(headers, rows), *beside_the_curve(report), *windows])
 
 
-def window_line(window: Window) -> str:
+def beside_the_curve(report: Report) -> list[str]:
+    others = sum(len(f.controls) for f in report.false_kill_findings or () if f.cause in _NO_TOLERANCE_HELPS)
+    return [f"The curve does not show {count(others, 'false kill')}, whose cause is no tolerance."] * (
+        others > 0
+    )
+
+
+def window_lines(report: Report, window: Window) -> list[str]:
+    """Describes a problem's safe window, and where the present and the advised tolerance lie."""
+    now, advised = present(report, window.problem), advised_tolerance(report, window)
+    sentences = [f"The checker's verdicts fit a tolerance of {now}."] if now else []
+    sentences += [f"The findings advise {advised:.1e}."] if advised else []
+    return [_window_line(window), *[" ".join(sentences)] * bool(sentences)]
+
+
+def _window_line(window: Window) -> str:
     if not window.exists:
         return (
             f"No safe window for {window.problem}: a correct variant has an error of {window.low:.1e}, and "

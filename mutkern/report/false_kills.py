@@ -16,6 +16,7 @@ _TEXTS = {
     Cause.ILLEGAL_INPUT: "{subject} leaves the legal domain, where a correct kernel may do anything",
     Cause.OTHER: "The outputs have the original's bits, so the checker judges something else, or is flaky",
 }
+TOO_TIGHT = (Cause.ROUNDING, Cause.NOISY_REFERENCE)  # the causes that a looser tolerance removes
 _ROOM = 2.0  # between the worst error that was seen and the tolerance
 
 
@@ -30,9 +31,9 @@ def false_kill_findings(
     for (problem, cause, subject, tried), group in sorted(groups.items(), key=lambda g: (-len(g[1]), g[0])):
         rules = [rule for rule, _ in collections.Counter(control.rule for control in group).most_common(3)]
         rejected = f"{count(len(group), 'control')} ({'such as ' * (len(group) > len(rules))}{listed(rules)})"
-        if cause in (Cause.ROUNDING, Cause.NOISY_REFERENCE):
-            seen = [window.low for window in windows if window.problem == problem and window.low < UNBOUNDED]
-            remedy = _tolerance(group, [fault for fault in faults if fault.problem == problem], seen, head)
+        if cause in TOO_TIGHT:
+            own = [window for window in windows if window.problem == problem]
+            remedy = _tolerance(group, [fault for fault in faults if fault.problem == problem], own, head)
         else:
             remedy = _other_remedy(cause, subject, problem, head)
         finding = FalseKillFinding(
@@ -48,14 +49,19 @@ def false_kill_findings(
     return findings
 
 
-def _tolerance(group: Sequence[Entry], faults: Sequence[Entry], seen: Sequence[float], head: Head) -> str:
+def loosened(group: Sequence[Entry], windows: Sequence[Window]) -> float | None:
+    """Returns the tolerance that accepts these controls, if one was tried. `windows` has their problem's."""
     tried = [c.explanation.remedy.noise or 0 for c in group if c.explanation and c.explanation.remedy]
-    if not tried:
+    seen = [window.low for window in windows if window.low < UNBOUNDED]
+    return _ROOM * max(*tried, *seen, 1e-16) if tried else None
+
+
+def _tolerance(group: Sequence[Entry], faults: Sequence[Entry], windows: Sequence[Window], head: Head) -> str:
+    if (tolerance := loosened(group, windows)) is None:
         size = (
             f" They differ from {head.reference} by up to {max(errors(group)):.1e}." if errors(group) else ""
         )
         return f"Compute the reference in float64, and loosen the tolerance.{size}"
-    tolerance = _ROOM * max(*tried, *seen, 1e-16)
     lost = sum(error <= tolerance for error in errors(f for f in faults if f.status is Status.DETECTED))
     return remedies.compare_at(tolerance) + f" Up to {count(lost, 'detected fault')} may then pass." * (
         lost > 0

@@ -1,6 +1,7 @@
 """Groups the misses of a report by their cause and their remedy."""
 
 import collections
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ import msgspec
 from msgspec import structs
 
 from mutkern.model import OBSERVED, SEVERE, UNBOUNDED, Aspect, Cause
-from mutkern.report import remedies
-from mutkern.report.schema import Entry, Finding, Head, Remedy, Window
+from mutkern.report import false_kills, remedies
+from mutkern.report.schema import Entry, Finding, Head, Remedy, Report, Window
 from mutkern.report.weaknesses import FIXED, between, weakness
 
 # A tolerance for all inputs must also pass the audit's own controls, with this much room.
@@ -40,6 +41,25 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
         return not _is_tried(key), -severe, -len(groups[key]), key
 
     return [_finding(key, groups[key], head, by_problem.get(key.problem)) for key in sorted(groups, key=rank)]
+
+
+def advised_tolerance(report: Report, window: Window) -> float | None:
+    """Returns the tolerance that the findings advise for the checker's own inputs of the window's problem."""
+    entries = {entry.id: entry for entry in report.entries}
+    for finding in report.findings:
+        if (finding.cause, finding.aspect, finding.problem) == (Cause.TOLERANCE, Aspect.SIZE, window.problem):
+            details = [entries[id].explanation for id in finding.mutants if id in entries]
+            if finding.tried and (tried := [detail.remedy for detail in details if detail and detail.remedy]):
+                return remedies.tolerance(tried, _least_noise(tried[0], window))
+            return _middle(window) if window.exists else None
+    for kills in report.false_kill_findings or ():
+        if kills.problem == window.problem and kills.cause in false_kills.TOO_TIGHT:
+            return false_kills.loosened([entries[id] for id in kills.controls if id in entries], [window])
+    return None
+
+
+def _middle(window: Window) -> float:
+    return math.sqrt(max(window.low * window.high, 0)) or window.high / 8
 
 
 def _is_tried(key: _Key) -> bool:
@@ -109,8 +129,7 @@ def _advice(key: _Key, misses: list[Entry], head: Head, window: Window | None) -
     if window is None:
         return "Tighten it. `mutkern init` and `mutkern suite` calibrate a tolerance."
     if window.exists:
-        middle = (window.low * window.high) ** 0.5 or window.high / 8
-        return f"Compare with {head.reference} at rtol = atol = {middle:.1e}."
+        return f"Compare with {head.reference} at rtol = atol = {_middle(window):.1e}."
     return (
         "No single value of rtol = atol separates these faults from the correct variants. Scale the "
         "tolerance by each output's magnitude and allow for its rounding, as `mutkern suite` does."

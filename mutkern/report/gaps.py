@@ -7,7 +7,7 @@ from mutkern.model import GapReason
 from mutkern.report.schema import Gap
 from mutkern.words import count, listed
 
-_TITLES = {
+TITLES = {
     GapReason.UNPARSED: "Regions that could not be parsed, and may lack mutants",
     GapReason.NO_RULE: "Functions in which no rule applies",
     GapReason.MACRO: "Macros, whose bodies are not mutated",
@@ -30,7 +30,7 @@ def count_gaps(gaps: Sequence[Gap]) -> list[str]:
 def describe_gaps(gaps: Sequence[Gap], most: int | None = None) -> list[str]:
     """Returns a sentence for each reason, which names up to `most` of its places."""
     sentences = []
-    for reason, title in _TITLES.items():
+    for reason, title in TITLES.items():
         if places := [_place(gap) for gap in gaps if gap.reason is reason]:
             rest = len(places) - len(shown := places[:most])
             more = f", and {rest} more in report.json" if rest else ""

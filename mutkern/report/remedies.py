@@ -1,5 +1,6 @@
 """Puts a tried remedy into words. They must say all that a user needs in order to apply it."""
 
+import math
 from collections.abc import Sequence
 
 from mutkern.model import UNBOUNDED, Place
@@ -54,13 +55,19 @@ def change(remedy: Remedy, fault: str, purpose: str = "") -> list[str]:
 
 def comparison(remedies: Sequence[Remedy], least_noise: float) -> str:
     """Returns the sentence on the comparison that exposes the faults of all of these remedies."""
-    errors = [remedy.error for remedy in remedies if remedy.error is not None]
-    if not errors:
+    if all(remedy.error is None for remedy in remedies):
         return f"Compare with {ACCURATE}."
-    if min(errors) >= UNBOUNDED:
-        return "Compare every element, and reject NaN."
+    advised = tolerance(remedies, least_noise)
+    return "Compare every element, and reject NaN." if advised is None else compare_at(advised)
+
+
+def tolerance(remedies: Sequence[Remedy], least_noise: float) -> float | None:
+    """Returns a tolerance between the noise and the errors of these remedies, if one of those is finite."""
+    least = min((remedy.error for remedy in remedies if remedy.error is not None), default=UNBOUNDED)
+    if least >= UNBOUNDED:
+        return None
     noise = max(least_noise, *(remedy.noise or 0 for remedy in remedies))
-    return compare_at((noise * min(*errors, max(1.0, 4 * noise))) ** 0.5)
+    return math.sqrt(max(noise * min(least, max(1.0, 4 * noise)), 0))
 
 
 def compare_at(tolerance: float) -> str:

@@ -1,9 +1,10 @@
 """The tolerance curve: what other tolerances would have made of the outputs that a checker saw."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from mutkern.model import UNBOUNDED, Symptom
-from mutkern.report.schema import Entry, Original, Point, Tolerance, Window
+from mutkern.model import UNBOUNDED, Aspect, Cause, Rejection, Status, Symptom
+from mutkern.report.schema import Entry, Original, Point, Report, Tolerance, Window
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
 
@@ -23,6 +24,36 @@ def curve(originals: Sequence[Original], faults: Sequence[Entry], controls: Sequ
 def errors(entries: Iterable[Entry | Original]) -> list[float]:
     """Returns the errors that were measured. A variant that crashed, for example, has none."""
     return [entry.error for entry in entries if isinstance(entry.error, int | float)]
+
+
+class Present(NamedTuple):
+    """Bounds on a checker's own tolerance, which no report states. They follow from its verdicts."""
+
+    accepted: float  # the largest error that it let through
+    rejected: float | None  # the next larger error that its comparison rejected
+
+    def __str__(self) -> str:
+        if self.rejected is None:
+            return f"{self.accepted:.1e} or more"
+        return (
+            f"{self.accepted:.1e} to {self.rejected:.1e}" if self.accepted else f"below {self.rejected:.1e}"
+        )
+
+
+def present(report: Report, problem: str) -> Present | None:
+    """Only misses of the tolerance count as accepted. An output that is never compared says nothing of it."""
+    own = [entry for entry in report.entries if entry.problem == problem]
+    every: list[Entry | Original] = [*report.originals, *own]
+    correct = [e for e in every if e.problem == problem and e.status is Status.ACCEPTED]
+    loose = [
+        e for e in own if e.cause is Cause.TOLERANCE and e.explanation and e.explanation.aspect is Aspect.SIZE
+    ]
+    accepted = max((error for error in errors(correct) + errors(loose) if error < UNBOUNDED), default=0.0)
+    if loose and report.tests and accepted:  # a rejection may be by another test, with a tighter tolerance
+        return Present(accepted, None)
+    compared = errors(entry for entry in own if entry.how is Rejection.CHECK)
+    rejected = min((error for error in compared if accepted < error < UNBOUNDED), default=None)
+    return Present(accepted, rejected) if accepted or rejected else None
 
 
 def _window(problem: str, correct: Sequence[Entry | Original], faults: Sequence[Entry]) -> Window | None:

@@ -1,11 +1,10 @@
 """Computes positions in the page's charts, in percent of the width or height. The templates draw them."""
 
 import math
-from collections.abc import Sequence
 
 from msgspec import UNSET
 
-from mutkern.report.schema import Point, TensorCoverage
+from mutkern.report.schema import TensorCoverage
 
 
 def share(part: float, whole: float) -> float:
@@ -16,15 +15,6 @@ def on_log_scale(value: float, low: float, high: float) -> float:
     if not 0 < low < high:
         return 0.0
     return share(math.log(min(max(value, low), high)) - math.log(low), math.log(high) - math.log(low))
-
-
-def on_tolerance_axis(tolerance: float) -> float:
-    return on_log_scale(tolerance, 1e-9, 1.0)
-
-
-def line(curve: Sequence[Point], key: str, whole: int) -> str:
-    points = ((on_tolerance_axis(p.tolerance), 100 - share(getattr(p, key), whole)) for p in curve)
-    return " ".join(f"{x},{y:.2f}" for x, y in points)
 
 
 def span(tensor: TensorCoverage) -> tuple[float, float] | None:

@@ -4,25 +4,22 @@ import base64
 import collections
 import functools
 import hashlib
-import json
 import re
+import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup, escape
 
 from mutkern.files import read_text
 from mutkern.model import Status
-from mutkern.report import advice, comparison, scores, summary, text
-from mutkern.report.formats import charts
-from mutkern.report.gaps import describe_gaps
-from mutkern.report.schema import Comparison, Counts, Entry, Report
+from mutkern.report import advice, comparison, gaps, scores, summary, text
+from mutkern.report.formats import charts, page_data, tolerance_chart
+from mutkern.report.schema import Comparison, Counts, Report
 from mutkern.words import count, printable, rate
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_SCRIPT_FIELDS = "id problem file line family status diff reason cause symptom severity test"
 
 
 @functools.cache
@@ -38,60 +35,41 @@ def template(name: str) -> jinja2.Template:
         finalize=finalize,
     )
     environment.globals.update(text=text, summary=summary, advice=advice, scores=scores, charts=charts)
-    environment.globals.update(rate=rate, count=count, describe_gaps=describe_gaps)
+    environment.globals.update(rate=rate, count=count, gaps=gaps, page_data=page_data, address=_address)
+    environment.globals.update(tolerance_chart=tolerance_chart.chart)
     environment.filters["prose"] = _prose
     return environment.get_template(name)
 
 
 def _prose(words: str) -> Markup:
-    """Escapes text, and stops a browser from breaking a line inside a number such as 2.1e-06."""
-    html = str(escape(printable(words)))
+    """Escapes text, makes code of what is between backticks, and keeps a number like 2.1e-06 on one line."""
+    html = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(words))))
     return Markup(re.sub(r"\d(?:\.\d+)?e-\d+", r'<span class="whole">\g<0></span>', html))
+
+
+def _address(view: str, **params: object) -> str:
+    """Returns the link to a state of the list or of the source. common.js reads it."""
+    given = {name: value for name, value in params.items() if value}
+    return f"#{view}?{urllib.parse.urlencode(given, errors='replace')}"
 
 
 def render(report: Report | Comparison) -> Iterator[str]:
     """Yields the page in pieces. A whole copy of a large page would be the peak of an audit's memory use."""
-    style, script = (read_text(_TEMPLATES / name) for name in ("style.css", "script.js"))
+    scripts = ["common.js", "mutant.js", "list.js", *["source.js"] * isinstance(report, Report)]
+    script = "\n".join(read_text(_TEMPLATES / name) for name in scripts)
+    shared = {
+        "report": report,
+        "style": Markup(read_text(_TEMPLATES / "style.css")),
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "data": (Markup(piece.replace("<", "\\u003c")) for piece in page_data.pieces(report)),
+    }
     if isinstance(report, Comparison):
         ranked = sorted(report.checkers, key=lambda checker: -scores.overall(checker).detected)
-        page = template("comparison.html")
-        return page.generate(report=report, style=Markup(style), comparison=comparison, ranked=ranked)
+        return template("comparison.html").generate(shared, comparison=comparison, ranked=ranked)
     return template("report.html").generate(
-        report=report,
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=(Markup(piece.replace("<", "\\u003c")) for piece in _data(report)),
-        weakest=_weakest_families(report),
-        worst_line=_worst_line(report),
+        shared, weakest=_weakest_families(report), worst_line=_worst_line(report)
     )
-
-
-def _data(report: Report) -> Iterator[str]:
-    """Yields the JSON object that the script reads. A witness that faults share is stored once."""
-    fields, witnesses = _SCRIPT_FIELDS.split(), dict[str, int]()
-    findings = {id: index for index, finding in enumerate(report.findings) for id in finding.mutants}
-
-    def row(entry: Entry) -> list[Any]:
-        witness = entry.witness and witnesses.setdefault(text.recipe_lines(entry.witness), len(witnesses))
-        return [*entry.values(fields), text.change(entry), witness, findings.get(entry.id)]
-
-    yield '{"rows":['
-    for index, entry in enumerate(report.entries):
-        yield ("," if index else "") + _compact(row(entry))
-    rest = {
-        "columns": [*fields, "change", "witness", "finding"],
-        "witnesses": list(witnesses),
-        "sources": list(report.sources.items()),
-        "wrong": [Status.MISSED, *[Status.UNDECIDED] * report.counts_undecided, Status.FALSE_KILL],
-        # The witness of a library's mutant belongs to a mutant of the corpus, which has another id.
-        "corpus": None if report.settings.mutate else report.provenance.folder or report.settings.corpus,
-    }
-    yield "]," + _compact(rest).removeprefix("{")
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
 
 
 def _weakest_families(report: Report) -> list[tuple[str, Counts]]:
@@ -102,6 +80,10 @@ def _weakest_families(report: Report) -> list[tuple[str, Counts]]:
 
 def _worst_line(report: Report) -> tuple[str, int, int] | None:
     """Returns the file and line that has the most misses, and their number, unless no line has several."""
-    missed = (m for m in report.mutants if m.status is Status.MISSED and m.family != "cheat")
+    missed = (m for m in report.mutants if m.status is Status.MISSED)
     misses = collections.Counter((mutant.file, mutant.line) for mutant in missed)
+    for cheat in (mutant for mutant in report.mutants if mutant.family == "cheat"):
+        del misses[
+            cheat.file, cheat.line
+        ]  # a cheat wraps a whole function, and says nothing of its first line
     return next(((file, line, number) for (file, line), number in misses.most_common(1) if number > 1), None)
