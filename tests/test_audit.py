@@ -62,7 +62,8 @@ def test_how_a_fault_was_detected(audit, body, how):
 
 def test_crashes_and_hangs_are_detections_and_spare_the_other_verdicts(audit, write_rule, device):
     for name, new in {"spin": "while (n) __syncthreads();", "wild": "y[n * 9999999] = 1;"}.items():
-        folder = write_rule(f"sync/{name}", "__syncthreads();", new, ["__syncthreads();", new])
+        old = "partial[tid] = own;"  # one place, since each run of a hang takes seconds
+        folder = write_rule(f"sync/{name}", old, new, [old, new])
     report = audit(
         f"return {RIGHT}",
         rules=folder,
@@ -197,7 +198,7 @@ def test_an_unwritten_output_never_holds_an_earlier_answer(audit, write_rule, de
     ],
 )
 def test_trouble_in_the_checker_is_an_error_not_a_detection(audit, trouble, reason):
-    report = audit(f"if not {RIGHT}: {trouble}", rule=("half-reduction", "cleared-output"), timeout=10)
+    report = audit(f"if not {RIGHT}: {trouble}", rule=("half-reduction", "cleared-output"), timeout=6)
     (mutant,) = report["mutants"]
     assert mutant["status"] == "error" and reason in mutant["reason"]
     assert not report["complete"]
