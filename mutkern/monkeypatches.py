@@ -16,7 +16,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 
 from mutkern.patching import is_external, patched
-from mutkern.private_api import CUDABackend, torch_bindings
+from mutkern.private_api import CUDABackend, torch_bindings, triton_cache
 
 Patch = contextlib.AbstractContextManager[None]
 
@@ -31,6 +31,11 @@ def triton_backend(replacement_driver: object, make_cubin: Callable[..., bytes])
             yield
     finally:
         driver.set_active(previous)
+
+
+def triton_installation_key(key: Callable[[], str]) -> Patch:
+    """Replaces the function that hashes Triton's own files, for the keys of its cache."""
+    return patched(triton_cache, triton_key=key)
 
 
 def triton_autotuner(run: Callable[..., Any]) -> Patch:

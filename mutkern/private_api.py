@@ -91,6 +91,8 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
 
 # Triton
 
+# The module in which `get_cache_key` finds `triton_key`.
+triton_cache = sys.modules[triton_key.__module__]
 
 # NumPy, Hypothesis and CuPy
 

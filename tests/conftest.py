@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import gc
 import os
 import shutil
 import signal
@@ -31,6 +32,8 @@ TOOLS = ROOT / ".venv" / "tools"
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 torch.set_num_threads(1)  # the tensors are small, and idle threads would spin on cores that workers need
+
+gc.set_threshold(100_000)  # as the command does
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -154,6 +155,13 @@ def test_triton_compiles_and_launches_through_our_driver():
     assert len(re.findall(r"[(,]\s*\.param ", kernel.ptx)) == len(kernel.parameters) == 4
     assert triton.runtime.driver._active is before
     assert triton.__version__ in private_api.triton_key()
+
+
+def test_tritons_cache_keys_start_with_a_hash_that_can_be_remembered():
+    part = SimpleNamespace(hash=str)
+    with monkeypatches.triton_installation_key(lambda: "remembered"):
+        assert triton.runtime.cache.get_cache_key(part, part, part, {}).startswith("remembered")
+    assert triton_compiler._remembered_key() == private_api.triton_key()
 
 
 def test_an_autotuner_has_the_members_that_we_use():

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gc
+import importlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple
 from pathlib import Path
@@ -37,6 +39,16 @@ def _warm_up(target: Target) -> None:
     warm_up(target)
 
 
+@functools.cache
+def _import_ahead() -> None:
+    """Imports what the new workers of each audit would import again. It pays in a program of many audits."""
+    # The first is for `torch.testing.assert_close`, and takes seconds. The second is for Triton's launches.
+    for name in ("torch.distributed.tensor", "triton.experimental.gluon.nvidia"):
+        with contextlib.suppress(Exception):  # then the worker that needs it says why
+            importlib.import_module(name)
+    gc.freeze()
+
+
 @contextlib.contextmanager
 def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterator[tuple[Target, LocalPool]]:
     require_positive(jobs=jobs)
@@ -49,6 +61,8 @@ def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterato
         if target.device == "cuda":
             pool.environment_for = queues_for
         with contextlib.closing(pool):
+            if target.device == "cpu" and not pool.is_first:
+                pool.prepare(_import_ahead, is_harmless=True)
             yield target, pool
 
 

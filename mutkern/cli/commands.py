@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import gc
 import os
 import signal
 import traceback
@@ -56,6 +57,7 @@ def main(context: click.Context) -> None:
     context.default_map = {name: config.defaults(main, name)}
     # A CI runner cancels a job with SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # at Python's own rate, collections take a third of the time of importing torch
 
 
 for command in (audit, init, list_, merge, replay, report, show):

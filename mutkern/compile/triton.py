@@ -39,10 +39,21 @@ _MOST_HOLDERS = 200
 _ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
-def warm_up(arch: int) -> None:
+def warm_up(arch: int, is_all_routed: bool = False) -> None:
     """Makes Triton hash its own installation. That is slow, so it is done once before workers fork."""
-    triton_key()
+    _remembered_key()
+    if not is_all_routed:
+        triton_key()
     CUDABackend(GPUTarget("cuda", arch, 32)).hash()
+
+
+@functools.cache
+def _remembered_key() -> str:
+    """Triton's hash of its files, which would take each new process most of a second."""
+    home = Path(triton.__file__).parent
+    found = ((str(path), path.stat()) for kind in ("py", "so") for path in sorted(home.rglob(f"*.{kind}")))
+    files = [(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in found]
+    return str(cache.remember("triton-keys", cache.digest(files), triton_key))
 
 
 @contextlib.contextmanager
@@ -61,6 +72,7 @@ def routed(arch: int, shared_limit: int, launcher: LaunchCallback, capability: i
                 _Driver(arch, capability or arch, shared_limit, launcher), _extract_ptx
             ),
             monkeypatches.triton_compiled_kernel(triton_details.initialise),
+            monkeypatches.triton_installation_key(_remembered_key),
         ):
             yield
 

@@ -1,6 +1,7 @@
 """Executes users' Python files so that one leaves nothing behind for the next."""
 
 import contextlib
+import functools
 import linecache
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,11 @@ from types import CodeType, ModuleType
 def compile_as(text: str, filename: str) -> CodeType:
     """Compiles source text, so that Triton and tracebacks find that text under `filename`."""
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    return _compile(text, filename)
+
+
+@functools.lru_cache(maxsize=32)  # every run executes the checker anew
+def _compile(text: str, filename: str) -> CodeType:
     return compile(text, filename, "exec", dont_inherit=True)
 
 

@@ -1,6 +1,7 @@
 """Copies top-level definitions out of Python files, together with the definitions that they use."""
 
 import ast
+import functools
 import io
 import linecache
 import math
@@ -44,12 +45,12 @@ class Extract:
     def add(self, path: Path, names: Iterable[str]) -> None:
         """Copies the statements of a file that bind these names, and those that they depend on."""
         text = _read(path)
-        body, lines, wanted, size = ast.parse(text).body, text.splitlines(), set(names), -1
+        body, lines, wanted, size = _statements_in(text), text.splitlines(), set(names), -1
         while size != len(wanted):
             size = len(wanted)
-            statements = [statement for statement in body if bound_by(statement) & wanted]
-            wanted.update(*map(globals_used_by, statements))
-        for statement in statements:
+            statements = [(statement, used) for statement, bound, used in body if bound & wanted]
+            wanted.update(*(used() for _, used in statements))
+        for statement, _ in statements:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 module = getattr(statement, "module", None) or ""
                 self._add_import(path, module, [a for a in statement.names if bound_by(a) & wanted])
@@ -138,6 +139,13 @@ def joined(definitions: Iterable[Definition]) -> str:
         result += ("\n\n\n" if is_block and result else gap) + text
         gap = "\n\n\n" if is_block else "\n"
     return result
+
+
+@functools.lru_cache(maxsize=32)  # each checker takes from the same few files of mutkern's, many times
+def _statements_in(text: str) -> list[tuple[ast.stmt, set[str], Callable[[], set[str]]]]:
+    """Each top-level statement, the names that it binds, and a function that gives those that it uses."""
+    body = ast.parse(text).body
+    return [(s, bound_by(s), functools.cache(functools.partial(globals_used_by, s))) for s in body]
 
 
 def _names_in(node: ast.AST) -> set[str]:

@@ -31,7 +31,7 @@ _STAGES = ("corpus", "ptx", "compile", "device", "witness")
 
 def warm_up(target: Target) -> None:
     """Does slow set-up once, before the workers are forked. It must not start CUDA."""
-    triton.warm_up(target.arch)
+    triton.warm_up(target.arch, is_all_routed=target.device == "cpu")
     cache.code_version(*_STAGES)
     versions()
     if target.device == "cpu":

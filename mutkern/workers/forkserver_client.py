@@ -28,6 +28,7 @@ class ForkServerClient:
 
     def __init__(self, key: object, setup: bytes, environment: dict[str, str]) -> None:
         self._key, self._ready, self._awaits_reply = key, False, False
+        self.is_reused = False
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -51,6 +52,7 @@ class ForkServerClient:
         key = (setup, frozenset(environment.items()))
         if (spare := _spare.pop(key, None)) is not None and spare._process.poll() is None:
             spare.prepare(os.chdir, (Path.cwd(),), is_harmless=True)
+            spare.is_reused = True
             return spare
         return cls(key, setup, environment)
 

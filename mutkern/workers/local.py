@@ -64,6 +64,7 @@ class LocalPool(Pool):
         self._busy: dict[Connection, _Job] = {}
         self._killed: list[int] = []  # killed, but perhaps not gone
         self._server = ForkServerClient.obtain(warm_up, is_spent)
+        self.is_first = not self._server.is_reused  # no earlier pool has had this fork server
 
     def prepare(self, function: Callable[..., object], *arguments: Any, is_harmless: bool) -> None:
         """Calls the function in the fork server, so that workers forked later inherit its effects.

@@ -33,11 +33,11 @@ def addresses(forms: Iterable[InstructionForm]) -> dict[InstructionForm, int]:
 
 def _object_code(form: InstructionForm, name: str) -> bytes:
     """Compiles one handler, or takes it from the cache. Each new worker would otherwise compile it again."""
-    module = ir.Module()
-    Instruction(*form, ir.Function(module, SIGNATURE, name)).emit()
-    key = cache.digest(text := str(module), binding.llvm_version_info, _host())
+    key = cache.digest(name, cache.code_version("device/simulator"), binding.llvm_version_info, _host())
     if (code := cache.get("handlers", key)) is None:
-        parsed = binding.parse_assembly(text)
+        module = ir.Module()
+        Instruction(*form, ir.Function(module, SIGNATURE, name)).emit()
+        parsed = binding.parse_assembly(str(module))
         parsed.verify()
         machine = _target_machine()
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)

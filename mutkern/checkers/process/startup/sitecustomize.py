@@ -1,5 +1,6 @@
 """Python runs this as it starts, in a command that mutkern has launched. That may be any Python at all."""
 
+import gc
 import importlib.machinery
 import importlib.util
 import json
@@ -11,8 +12,13 @@ def _set_up_runtime() -> None:
     version, path, trial_file = json.loads(os.environ["MUTKERN_TRIAL"])
     if list(sys.version_info[:2]) == version:
         sys.path += [entry for entry in path if entry not in sys.path]
+        was_collecting = gc.isenabled()
+        gc.disable()  # collections would take a third of torch's import, in every run of the command
         from mutkern.checkers.command import set_up_process
 
+        gc.freeze()
+        if was_collecting:
+            gc.enable()
         set_up_process(trial_file)
 
 
