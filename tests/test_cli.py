@@ -67,7 +67,8 @@ def test_a_bad_checker_gets_a_short_message(cli, softmax, write, tmp_path, text,
 def test_bad_usage_gets_a_short_message(command, write, tmp_path, arguments, message):
     write("checker.py", CALLS)
     (tmp_path / "empty").mkdir()
-    result = command(*arguments.split(), CUDA_VISIBLE_DEVICES="")
+    # Only a new process can be kept from the GPU, and each costs an import of torch.
+    result = command(*arguments.split(), **{"CUDA_VISIBLE_DEVICES": ""} if "cuda" in arguments else {})
     assert result.returncode == 2
     assert message in result.stderr and len(result.stderr.splitlines()) == 1
 

@@ -32,7 +32,10 @@ CHECKER = """
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, "full disk"])
+# The command gives SIGTERM the handler of SIGINT.
+@pytest.mark.parametrize(
+    "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM, signal.SIGKILL, "full disk"]
+)
 def test_a_resumed_run_ends_like_an_unbroken_one_and_nothing_is_left_running(write, tmp_path, how):
     checker, out = write("checks/checker.py", CHECKER), tmp_path / "out"
     runs, hold, log = checker.with_name("runs"), write("checks/hold", ""), out / "verdicts.jsonl"
