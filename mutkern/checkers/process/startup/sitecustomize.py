@@ -1,5 +1,6 @@
 """Python runs this as it starts, in a command that mutkern has launched. That may be any Python at all."""
 
+import atexit
 import gc
 import importlib.machinery
 import importlib.util
@@ -17,6 +18,7 @@ def _set_up_runtime() -> None:
         from mutkern.checkers.command import set_up_process
 
         gc.freeze()
+        atexit.register(gc.unfreeze)  # or Triton would report leaks, after the command's own last line
         if was_collecting:
             gc.enable()
         set_up_process(trial_file)
