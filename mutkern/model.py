@@ -4,6 +4,7 @@ from enum import StrEnum
 
 FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")  # in the order that reports show
 PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16")  # that a library can be held to
+VARIATIONS = 48  # of a library's tests, unless the user asks for another number
 
 # A fault's severity is its largest relative error, and it is severe above this.
 SEVERE = 1e-2
@@ -120,6 +121,7 @@ class Symptom(StrEnum):
     INVALID_OUTPUT = "invalid-output"
     CHANGED_INPUT = "changed-input"
     STRAY_WRITE = "stray-write"
+    STRAY_READ = "stray-read"  # it makes no fault by itself, but the unchanged code is suspected for it
     NO_LAUNCH = "no-launch"
     CRASH = "crash"
     HANG = "hang"
@@ -155,6 +157,19 @@ class Cause(StrEnum):
     NOISY_REFERENCE = "noisy-reference"
     ILLEGAL_INPUT = "illegal-input"
     OTHER = "other"
+
+
+class ChangeKind(StrEnum):
+    """What a variation changes in a library's test."""
+
+    SIZE = "size"
+    ARGUMENT = "argument"  # a flag, a choice, a number or an optional tensor
+    DTYPE = "dtype"
+    VALUES = "values"  # of a random tensor
+    CONSTANT = "constant"  # a tensor, a weight or an upstream gradient whose elements were all equal
+    LAYOUT = "layout"
+    GRADIENT = "gradient"  # it is compared too
+    GUARD_BANDS = "guard-bands"
 
 
 class Place(StrEnum):

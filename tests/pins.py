@@ -71,7 +71,7 @@ def command(out):
 
 def library(out, rule=LIBRARY_RULES):
     with contextlib.chdir(shutil.copytree(EXAMPLES / "library", out / "project")):
-        return mutkern.audit_library("tests", "norms/ops.py", rule=rule, device="cpu", out=out)
+        return mutkern.audit_library("tests", "norms/ops.py", rule=rule, device="cpu", out=out, variations=0)
 
 
 def suite(out):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from mutkern.suite.cover import solve
+from mutkern.cover import solve
 
 
 def matrix(seed):

@@ -84,7 +84,7 @@ def test_the_report_says_that_no_test_passes_an_argument(write_rule, folder):
     example = '["scan(x, cu_seqlens=cu_seqlens)", "scan(x)"]'
     rules = write_rule("boundary/unforwarded", *pattern, example, language="python")
     options = {"rules": rules, "rule": "unforwarded", "device": "cpu", "jobs": 1, "out": folder / "out"}
-    report = mutkern.audit_library("test_layer.py::test_one_sequence", "layer.py", **options)
+    report = mutkern.audit_library("test_layer.py::test_one_sequence", "layer.py", variations=0, **options)
     ((status, reason),) = ((mutant["status"], mutant["reason"]) for mutant in report["mutants"])
     assert (status, reason) == ("undecided", "no test passes cu_seqlens to layer")
     (warning,) = advice.warnings(read_report(folder / "out" / "report.json"))

@@ -53,7 +53,9 @@ def with_tests(library, text):
 
 
 def audit(device="cpu", **options):
-    return mutkern.audit_library("tests", OPS, device=device, **{"rule": "floor-tiles", **options})
+    return mutkern.audit_library(
+        "tests", OPS, device=device, **{"rule": "floor-tiles", "variations": 0, **options}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -229,7 +231,7 @@ def test_cuda_in_a_string_and_in_a_file_is_mutated_through_cupy(example, device)
     before = snapshot(folder := example("cupy"))
     rules = ["drop-guard", "drop-term", "half-accumulator", "drop-barrier"]
     report = mutkern.audit_library(
-        "tests", ["blas.py", "row_sum.cu"], rule=rules, device=device, explain=False
+        "tests", ["blas.py", "row_sum.cu"], rule=rules, device=device, explain=False, variations=0
     )
     found = {(m["file"], m["line"], m["rule"]): m["status"] for m in report["mutants"]}
     assert found["blas.py", 12, "drop-term"] == "detected"
@@ -265,6 +267,7 @@ def test_the_command_gates_on_the_lower_end_and_leaves_no_trace_even_if_interrup
         OPS,
         "--device",
         "cpu",
+        "--variations=0",
         "--out",
         out,
     ]

@@ -83,7 +83,7 @@ def project(tmp_path_factory):
 
 def audit(device="cpu", **options):
     options = {"rules": "rules", "rule": list(RULES), "device": device} | options
-    return mutkern.audit_library("test_ops.py", "ops.py", **options)
+    return mutkern.audit_library("test_ops.py", "ops.py", variations=0, **options)
 
 
 def by_rule(report):
@@ -147,7 +147,9 @@ def test_list_show_and_replay_tell_of_the_same_mutant(project, cli):
     subject = ("--mutate", "ops.py", "--rules", "rules")
     place, name = cli("list", *subject, "--rule", "slight-gain").stdout.split()[:2]
     assert place == "ops.py:10" and "* factor * 1.002" in cli("show", name, *subject).stdout
-    replayed = cli("replay", name, "test_ops.py", *subject, "--device", "cpu", "--", "-k", "512").stdout
+    replayed = cli(
+        "replay", name, "test_ops.py", *subject, "--device", "cpu", "--variations=0", "--", "-k", "512"
+    ).stdout
     assert "worst element" in replayed and "Missed: result of scale: off by" in replayed
     assert "Give either TESTS" in cli("replay", name, *subject).stderr
 

@@ -55,7 +55,9 @@ def project(folder, monkeypatch):
 
 
 def audit(device="cpu", rule="gain-error", **options):
-    return mutkern.audit_library("test_ops.py", "ops.py", device=device, rule=rule, jobs=1, **options)
+    return mutkern.audit_library(
+        "test_ops.py", "ops.py", device=device, rule=rule, jobs=1, variations=0, **options
+    )
 
 
 def assert_all_pass_and_detect(report, tests):
@@ -219,7 +221,16 @@ def test_values_beside_a_tie_round_as_on_sm_90():
 def test_tests_that_skip_without_a_newer_gpu_get_one_unless_the_user_has_chosen(project, cli):
     folder = project(NEEDS_SM90)
     result = cli(
-        "audit", "test_ops.py", "--mutate", "ops.py", "--rule", "gain-error", "--device", "cpu", "-j1"
+        "audit",
+        "test_ops.py",
+        "--mutate",
+        "ops.py",
+        "--rule",
+        "gain-error",
+        "--device",
+        "cpu",
+        "-j1",
+        "--variations=0",
     )
     assert result.exit_code == 0 and "The simulator reported sm_90 to the tests" in result.stdout
     report = json.loads((folder / "mutkern.out" / "report.json").read_text())

@@ -163,5 +163,5 @@ def test_a_librarys_tests_detect_a_tuner_that_does_not_reset_its_output(write, t
         "test_ops.py", "import ops, torch\ndef test(): assert ops.total(torch.ones(32, device='cuda')) == 32"
     )
     monkeypatch.chdir(tmp_path)
-    report = mutkern.audit_library("test_ops.py", "ops.py", rule="drop-reset", device="cpu")
+    report = mutkern.audit_library("test_ops.py", "ops.py", rule="drop-reset", device="cpu", variations=0)
     assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]

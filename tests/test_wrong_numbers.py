@@ -46,7 +46,7 @@ def folder(tmp_path, monkeypatch):
 
 def audit(tests="test_ops.py", **options):
     options = {"rule": "gain-error", "device": "cpu", "explain": False} | options
-    return mutkern.audit_library(tests, "ops.py", **options)
+    return mutkern.audit_library(tests, "ops.py", variations=0, **options)
 
 
 def test_a_kernel_may_share_a_file_with_its_tests(write):

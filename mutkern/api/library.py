@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -11,6 +11,7 @@ from mutkern.api.request import Options, Request
 from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, write_atomically
+from mutkern.model import VARIATIONS
 from mutkern.report.output import save
 from mutkern.report.schema import to_json
 from mutkern.workers.pool import Progress
@@ -28,21 +29,26 @@ def audit_library(
     corpus: PathLike | None = None,
     pytest_args: Sequence[str] = (),
     precision: str | None = None,
+    variations: int = VARIATIONS,
+    legal: Mapping[str, str] | None = None,
     **options: Unpack[Options],
 ) -> Json:
     """Mutates the kernels and launch code in the files `mutate`, and runs the tests that reach each mutant.
 
-    With a `corpus`, survivors are also searched for witnesses in its problems' legal domains. `precision`
-    names the least precise arithmetic that counts as correct, such as "bfloat16".
+    Survivors then meet up to `variations` variations of the tests, within the limits that `legal` sets for
+    each name. With a `corpus`, they are also searched for witnesses in its problems' legal domains.
+    `precision` names the least precise arithmetic that counts as correct, such as "bfloat16".
     """
     request = Request.of(options)
+    if variations < 0:
+        raise MutkernError(f"variations must be 0 or more, not {variations}")
     if request.ray:
         raise MutkernError("--ray does not go with --mutate")
     with workers(request.device, request.jobs, request.progress) as (target, pool):
         from mutkern.api.session import Session
         from mutkern.subjects.library.subject import LibrarySubject
 
-        subject = LibrarySubject(as_list(mutate), request.rules, corpus, precision)
+        subject = LibrarySubject(as_list(mutate), request.rules, corpus, precision, variations, legal)
         (session := Session({"": checker_for(tests, pytest_args)}, subject, request)).run(target, pool)
     if session.unusable:
         raise session.unusable[""]

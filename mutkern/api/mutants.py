@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mutkern.api.common import workers
 from mutkern.api.library import Tests, checker_for
 from mutkern.api.request import Request
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, require_writable
+from mutkern.model import VARIATIONS
 from mutkern.report.schema import Gap, to_json
 
 if TYPE_CHECKING:
@@ -82,6 +83,8 @@ def replay(
     mutate: Paths = (),
     pytest_args: Sequence[str] = (),
     precision: str | None = None,
+    variations: int = VARIATIONS,
+    legal: Mapping[str, str] | None = None,
     device: str = "auto",
     rules: Paths = (),
     shrink: bool = True,
@@ -104,7 +107,7 @@ def replay(
         from mutkern.subjects.corpus.subject import CorpusSubject
         from mutkern.subjects.library.subject import describe_replay
 
-        subject = _subject(corpus, mutate, rules, precision)
+        subject = _subject(corpus, mutate, rules, precision, variations=variations, legal=legal)
         mutant = find(subject.mutants, id, subject.name)
         if isinstance(subject, CorpusSubject):
             result = subject.replay(mutant, target, pool, shrink, path)
@@ -118,13 +121,15 @@ def replay(
     return result | _describe(mutant, subject) | {"environment": to_json(environment(target))}
 
 
-def _subject(corpus: Corpus | None, mutate: Paths, rules: Paths, precision: str | None) -> Subject:
+def _subject(
+    corpus: Corpus | None, mutate: Paths, rules: Paths, precision: str | None, **search: Any
+) -> Subject:
     from mutkern.imported.settings import Imported
     from mutkern.subjects.corpus.subject import CorpusSubject
     from mutkern.subjects.library.subject import LibrarySubject
 
     if (files := as_list(mutate)) and not isinstance(corpus, Imported):
-        return LibrarySubject(files, as_list(rules), corpus, precision)
+        return LibrarySubject(files, as_list(rules), corpus, precision, **search, writes_patch=False)
     if corpus is None or files or precision:
         raise MutkernError("name a corpus, or a library's files with --mutate. --precision needs --mutate")
     return CorpusSubject(corpus, rules)

@@ -62,6 +62,9 @@ class Trial:
     attempt: int = 0  # tells apart the runs of one trial, which are otherwise the same
     is_observed: bool = False  # mutkern saw the original's launches, and so would see this variant's
     answers_as_original: bool = False  # an experiment needs only correct answers, which may be remembered
+    # Other texts for some files of tests. Any test in those files can then be run, selected or not.
+    edited_tests: Mapping[Path, str] = field(default_factory=dict)
+    other_draws: int = 0  # is added to the seeds that the tests set themselves
 
     @property
     def program(self) -> Program:
@@ -86,6 +89,7 @@ class Checker(abc.ABC):
     runs_in_worker = False  # it is handed a function, which a cheat can wrap
     needs_new_process = False  # its worker cannot be used again
     is_preset = False
+    has_editable_tests = False  # it honours `Trial.edited_tests`
 
     @property
     def files(self) -> list[Path]:

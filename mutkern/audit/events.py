@@ -41,6 +41,7 @@ class TestEnded(Event, frozen=True):
     seconds: float = 0.0
     fixtures: tuple[str, ...] = ()  # the names of those that the test uses
     how: Rejection = Rejection.CHECK  # if it rejected the variant
+    line: int = 0  # of the test function, at which it failed
 
 
 class TestsCollected(Event, frozen=True):
@@ -93,6 +94,17 @@ class KernelEnded(Event, frozen=True):
     number: int
     steps: int  # of the busiest warp
     cost: int  # of all warps
+
+
+class Compared(Event, frozen=True):
+    """A varied test came to one of its comparisons."""
+
+    line: int
+    is_passed: bool
+    tolerances: tuple[tuple[str, float], ...]
+    needed: float | None  # the least factor of those with which it passes
+    distance: float | None  # between the two sides, relative to their size
+    epsilon: float  # of their coarsest dtype
 
 
 class FileUsed(Event, frozen=True):

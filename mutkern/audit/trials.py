@@ -10,12 +10,22 @@ from mutkern import cache
 from mutkern.audit.blame import Diagnosis
 from mutkern.audit.checker import Checker, Trial, Verdict, read_verdict
 from mutkern.audit.coverage import Coverage, InputsSeen
-from mutkern.audit.events import CannotJudge, Events, FileUsed, KernelEnded, KernelLaunched, Outcome
+from mutkern.audit.events import (
+    CannotJudge,
+    Compared,
+    Events,
+    FileUsed,
+    KernelEnded,
+    KernelLaunched,
+    Outcome,
+    TestEnded,
+    VariantFailed,
+)
 from mutkern.audit.resume_log import ResumeLog
 from mutkern.corpus.program import Program
 from mutkern.device.base import TooLarge
 from mutkern.errors import IncompleteError
-from mutkern.model import UNBOUNDED, Symptom
+from mutkern.model import UNBOUNDED, Rejection, Symptom
 from mutkern.witness.measure import Errors
 from mutkern.workers.pool import Failure, Pool, Step
 
@@ -39,6 +49,16 @@ class Difference(msgspec.Struct, frozen=True):
         return UNBOUNDED if self.symptom else min(max(self.errors), UNBOUNDED)
 
 
+class CaseRun(msgspec.Struct, frozen=True, array_like=True):
+    """How one edited test ended."""
+
+    outcome: Outcome
+    message: str
+    how: Rejection | None  # if the variant crashed, hung or raised
+    comparisons: tuple[Compared, ...]
+    line: int
+
+
 class Run(msgspec.Struct, omit_defaults=True):
     """All that is kept of one trial."""
 
@@ -52,6 +72,7 @@ class Run(msgspec.Struct, omit_defaults=True):
     code: dict[str, str] = {}  # for each launch, a fingerprint of its PTX
     steps: int = 0  # the most that a warp took
     files: tuple[str, ...] = ()
+    cases: dict[str, CaseRun] = {}  # only if the tests were edited
 
 
 @dataclass
@@ -85,7 +106,7 @@ class Trials:
         """Yields each trial's index and run. A run without a verdict is not logged, so it is tried again."""
         missing = []
         for index, trial in enumerate(trials):
-            kept = self.log.get(key := self._key(trial))
+            kept = self.log.get(key := self.key_of(trial))
             if kept is None and trial.mutant and not trial.attempt and self.checker.runs_in_worker:
                 kept = self.log.migrate(f"{self.name} {trial.mutant.id} {trial.seed}", key)
             if kept is None:
@@ -122,12 +143,13 @@ class Trials:
     def _map(self, stage: str, jobs: list[tuple[Trial]]) -> list[Events | Failure]:
         return self.pool.map(stage, self.checker.run, jobs, self.timeout, self.checker.needs_new_process)
 
-    def _key(self, trial: Trial) -> str:
+    def key_of(self, trial: Trial) -> str:
         """The name of a trial in the log. It is the same for that trial in another run of the same audit."""
         problem = trial.context.folder.name if trial.context else ""
         variant = trial.mutant.id if trial.mutant else f"{problem} {trial.original.name}"
         rest = (trial.context and trial.context.digest, trial.tests, trial.stops_at_failure, trial.tuning)
-        how = cache.digest(rest, trial.attempt, repr(trial.run_options), repr(trial.recording))[:16]
+        edits = [sorted(trial.edited_tests.values()), trial.other_draws] if trial.edited_tests else []
+        how = cache.digest(rest, trial.attempt, repr(trial.run_options), repr(trial.recording), *edits)[:16]
         return f"{self.name} {variant} {trial.seed} {how}"
 
 
@@ -137,7 +159,19 @@ def run_trial(checker: Checker, trial: Trial) -> tuple[Run, Events]:
     for seen in events.of(InputsSeen):
         run.coverage.setdefault(seen.function, Coverage()).merge(seen.coverage)
     run.code, run.steps = launched_code(events), max((end.steps for end in events.of(KernelEnded)), default=0)
+    run.cases = cases_of(events) if trial.edited_tests else {}
     return run, events
+
+
+def cases_of(events: Events) -> dict[str, CaseRun]:
+    """How each test ended, unless the machine or mutkern failed in it."""
+    found = {}
+    for test, (ended, *_) in events.by_scope(TestEnded).items():
+        if not events.of(CannotJudge, [test]):
+            how = next((failure.how for failure in events.of(VariantFailed, [test])), None)
+            outcome = Outcome.REJECTED if how is Rejection.HANG else ended.outcome
+            found[test] = CaseRun(outcome, ended.message, how, tuple(events.of(Compared, [test])), ended.line)
+    return found
 
 
 def launched_code(events: Events) -> dict[str, str]:

@@ -17,6 +17,7 @@ from triton import OutOfResources
 from mutkern.audit.checker import Task, Trial, never_returned
 from mutkern.audit.events import CannotJudge, LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
+from mutkern.checkers.process.cases import describe_case
 from mutkern.checkers.process.events import (
     ErrorTraced,
     FixtureRan,
@@ -45,13 +46,13 @@ _OVERRIDDEN = {
 class PytestChecker(ProcessChecker):
     """Runs pytest inside a worker, which can then be used for nothing else."""
 
-    needs_new_process = True
+    needs_new_process = has_editable_tests = True
 
     def __init__(self, tests: Sequence[str], pytest_args: Sequence[str]) -> None:
         parts = [test.partition("::") for test in tests]
         if missing := [test for test in tests if not Path(test.partition("::")[0]).exists()]:
             raise MutkernError(f"{missing[0]}: no such file or folder")
-        self._arguments, self._paths = (*tests, *pytest_args), [Path(path) for path, *_ in parts]
+        self._tests, self._options, self._paths = tests, pytest_args, [Path(path) for path, *_ in parts]
         self.name = self.label = " ".join(Path(test).name for test in tests)
         self.words = [shown(path) + separator + name for path, separator, name in parts]
         self.last_words = [*map(without_paths, pytest_args)]
@@ -73,7 +74,8 @@ class PytestChecker(ProcessChecker):
         sys.path.insert(0, str(Path.cwd()))  # as `python -m pytest` does
         capture = contextlib.redirect_stderr(output if trial.task is Task.COLLECT else sys.stderr)
         with runtime.set_up(), capture:
-            code = pytest.main([*options, *self._arguments], plugins=[_Plugin(runtime)])
+            tests = map(str, dict.fromkeys(self._paths)) if trial.edited_tests else self._tests
+            code = pytest.main([*options, *tests, *self._options], plugins=[_Plugin(runtime)])
         if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
             lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]
             errors = [line for line in lines if "error" in line.lower() and "usage:" not in line]
@@ -93,7 +95,7 @@ def _frames_of(error: BaseException) -> str:
 
 
 class _PlainImport:
-    """Keeps pytest from rewriting the assertions of a mutated file, since it would load the text on disk."""
+    """Keeps pytest from rewriting the assertions of an edited file, since it would load the text on disk."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self._files = {file.resolve() for file in files}
@@ -109,13 +111,14 @@ class _Plugin:
 
     def __init__(self, runtime: ProcessRuntime) -> None:
         self._runtime, self._events, self._trial = runtime, runtime.events, runtime.trial
-        self._has_failed = False
+        self._has_failed, self._line = False, 0
         self._results: list[tuple[str, str]] = []
+        self._names: dict[pytest.Item, str] = {}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, Any, Any]:
         vars(early_config.known_args_namespace).update(no_cov=True, cov_source=[])
-        sys.meta_path.insert(0, _PlainImport(self._runtime.project.names))
+        sys.meta_path.insert(0, _PlainImport([*self._runtime.project.names, *self._trial.edited_tests]))
         try:
             return (yield)
         except Exception as error:  # pytest would only print it
@@ -163,7 +166,7 @@ class _Plugin:
             wanted = set(self._trial.tests)
             if kept := [case for case in cases if f"{metafunc.definition.nodeid}[{case.id}]" in wanted]:
                 cases[:] = kept
-            elif not any(test.startswith(metafunc.definition.nodeid) for test in wanted):
+            elif not any(test.startswith(f"{metafunc.definition.nodeid}[") for test in wanted):
                 del cases[1:]
         return result
 
@@ -173,12 +176,18 @@ class _Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+        edited = [item for item in items if item.path.resolve() in self._trial.edited_tests]
         result = yield
-        by_id = {item.nodeid: item for item in items}
+        by_id = {item.nodeid: item for item in (*edited, *items)}
         if self._trial.task is Task.COLLECT:
             self._events.add(TestsCollected(tuple(by_id)))
+        for (
+            item
+        ) in edited:  # a fixture may give a new test parameters. Its name then stands for its first case
+            by_id.setdefault(item.nodeid.partition("[")[0], item)
         if self._trial.tests is not None:
-            items[:] = [by_id[test] for test in self._trial.tests if test in by_id]
+            self._names = {by_id[test]: test for test in self._trial.tests if test in by_id}
+            items[:] = self._names
         return result
 
     @pytest.hookimpl(wrapper=True)
@@ -201,14 +210,16 @@ class _Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        self._results, started = [], time.monotonic()
-        with self._scope(item.nodeid):
+        self._results, self._line, started = [], 0, time.monotonic()
+        with self._scope(self._names.get(item, item.nodeid)):
             result = yield
             messages = dict(reversed(self._results))
             found = ((outcome, messages[word]) for word, outcome in _OUTCOMES.items() if word in messages)
             outcome, message = next(found, (Outcome.ACCEPTED, ""))
             fixtures = tuple(getattr(item, "fixturenames", ()))
-            self._events.add(TestEnded(outcome, message, time.monotonic() - started, fixtures))
+            self._events.add(
+                TestEnded(outcome, message, time.monotonic() - started, fixtures, line=self._line)
+            )
         self._has_failed |= outcome is Outcome.REJECTED
         # A function that has only raised so far may work in a later test, which would make it a fault.
         is_decided = self._has_failed and not never_returned(self._events)
@@ -216,12 +227,22 @@ class _Plugin:
             item.session.shouldstop = "the verdict is in"
         return result
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        is_wanted = self._trial.task is Task.TRACE and not self._trial.edited_tests
+        if is_wanted and isinstance(item, pytest.Function) and (case := describe_case(item)):
+            self._events.add(case)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[Any]
+    ) -> Generator[None, Any, Any]:
         report = yield
         if call.excinfo is not None:
             report.mutkern_message = describe(call.excinfo.value)
             if report.failed:
+                frames = traceback.walk_tb(call.excinfo.value.__traceback__)
+                self._line = next((n for f, n in frames if Path(f.f_code.co_filename) == item.path), 0)
                 self._note_frames(call.excinfo.value)
             if cannot_judge(self._runtime.cause_of(call.excinfo.value)):
                 self._runtime.note_failure(call.excinfo.value)

@@ -75,6 +75,7 @@ def _supersede(out: str) -> None:
 )
 @library_options.mutate
 @library_options.precision
+@library_options.variations
 @library_options.command
 @click.option(
     "--out",
@@ -112,6 +113,8 @@ def audit(
     corpus: Any,
     mutate: tuple[str, ...],
     precision: str | None,
+    variations: int | None,
+    legal: tuple[str, ...],
     command: Command | None,
     outcome: outcome.Outcome,
     **options: Any,
@@ -138,11 +141,14 @@ def audit(
         raise click.UsageError("--baseline is for one checker.")
     if precision and not mutate:
         raise click.UsageError("--precision goes with --mutate. A problem declares its own.")
+    if (variations is not None or legal) and not mutate:
+        raise click.UsageError("--variations and --legal go with --mutate. A problem declares what is legal.")
     options["baseline"] = outcome.baseline and to_json(outcome.baseline)
     try:
         with progress_display() as progress:
             if mutate:
                 options |= library_options.tests(checkers, command) | {"precision": precision}
+                options |= library_options.search(variations, legal)
                 report = mutkern.audit_library(mutate=mutate, corpus=corpus, progress=progress, **options)
             elif len(given) > 1:
                 report = mutkern.compare_checkers(given, corpus, progress=progress, **options)

@@ -24,7 +24,16 @@ _ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision")
 _SHARED_KEYS = {
     **dict.fromkeys(("merge", "report"), _ABOUT_THE_OUTCOME),
     **dict.fromkeys(("list", "show"), _ABOUT_THE_SUBJECT),
-    "replay": (*_ABOUT_THE_SUBJECT, "checker", "command", "accept", "reject", "pytest-args"),
+    "replay": (
+        *_ABOUT_THE_SUBJECT,
+        "checker",
+        "command",
+        "accept",
+        "reject",
+        "pytest-args",
+        "variations",
+        "legal",
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from mutkern.cli import option
 from mutkern.command import Command
-from mutkern.model import PRECISIONS
+from mutkern.model import PRECISIONS, VARIATIONS
 
 mutate = click.option(
     "--mutate",
@@ -21,6 +21,20 @@ precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
     help="The least precise arithmetic that is correct for a library. Default: that of the unchanged code.",
+)
+variations = option.stacked(
+    click.option(
+        "--variations",
+        type=click.IntRange(0),
+        metavar="N",
+        help=f"Try N variations of a library's tests, and write tests.patch. Default: {VARIATIONS}.",
+    ),
+    click.option(
+        "--legal",
+        multiple=True,
+        metavar="NAME=LIMIT",
+        help="Limit the variations of a test's parameter or tensor: n=16..4096:16, mode=sum,mean or x=fixed.",
+    ),
 )
 
 
@@ -61,6 +75,12 @@ def command(function: option.Function) -> option.Function:
         ),
     )(with_command)
     return decorated
+
+
+def search(variations: int | None, legal: tuple[str, ...]) -> dict[str, Any]:
+    """The arguments with which the API takes the options of `variations`."""
+    limits = dict(limit.partition("=")[::2] for limit in legal)
+    return {"variations": VARIATIONS if variations is None else variations, "legal": limits}
 
 
 def tests(paths: tuple[str, ...], command: Command | None) -> dict[str, Any]:

@@ -53,6 +53,7 @@ def show(id: str, as_json: bool, **options: Any) -> None:
 @click.argument("id")
 @click.argument("tests", nargs=-1, metavar="[TESTS... [-- PYTEST_ARGS]]")
 @_subject
+@library_options.variations
 @library_options.command
 @option.device
 @click.option(
@@ -69,6 +70,7 @@ def replay(id: str, tests: tuple[str, ...], command: Command | None, **options: 
     A mutant of a corpus runs on its witness. With --mutate, it runs under the library's TESTS.
     """
     folder = _take_subject(options)
+    options |= library_options.search(options["variations"], options["legal"])
     if "mutate" in options:
         options |= library_options.tests(tests, command)
     click.echo(text.replay_page(mutkern.replay(id, **options), folder))

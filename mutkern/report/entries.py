@@ -65,6 +65,7 @@ def describe_classification(classified: Classification, root: Path) -> schema.En
         symptom=judgement.symptom if judgement else None,
         inputs_tried=classified.tried,
         inputs_discarded=classified.discarded or msgspec.UNSET,
+        variation=classified.variation or msgspec.UNSET,
     )
     if classified.mutant.benign:
         entry.held_out, entry.changes_bits = not classified.mutant.calibrates, classified.changes_bits

@@ -11,6 +11,7 @@ from msgspec import structs
 from mutkern.model import OBSERVED, SEVERE, UNBOUNDED, Aspect, Cause
 from mutkern.report import false_kills, remedies
 from mutkern.report.schema import Entry, Finding, Head, Remedy, Report, Window
+from mutkern.report.variations import variation_findings
 from mutkern.report.weaknesses import FIXED, between, weakness
 
 # A tolerance for all inputs must also pass the audit's own controls, with this much room.
@@ -33,14 +34,18 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
     """Returns the findings with tried remedies first, and among those the one with the most severe faults."""
     by_problem, groups = {window.problem: window for window in windows}, collections.defaultdict(list)
     for fault in faults:
-        if fault.cause and fault.explanation:
+        if fault.cause and fault.explanation and not fault.variation:
             groups[_key(fault, fault.cause, head, by_problem.get(fault.problem))].append(fault)
 
     def rank(key: _Key) -> tuple[object, ...]:
         severe = sum((miss.severity or 0) > SEVERE for miss in groups[key])
         return not _is_tried(key), -severe, -len(groups[key]), key
 
-    return [_finding(key, groups[key], head, by_problem.get(key.problem)) for key in sorted(groups, key=rank)]
+    found = [
+        _finding(key, groups[key], head, by_problem.get(key.problem)) for key in sorted(groups, key=rank)
+    ]
+    varied = variation_findings([fault for fault in faults if fault.cause], head)
+    return sorted([*varied, *found], key=lambda finding: not finding.tried)
 
 
 def advised_tolerance(report: Report, window: Window) -> float | None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mutkern.errors import MutkernError
-from mutkern.files import PathLike, replacing, write_json
+from mutkern.files import PathLike, replacing, write_atomically, write_json
 from mutkern.report import earlier
-from mutkern.report.earlier import COMPARISON, REPORT
-from mutkern.report.schema import Comparison, Report, to_json
+from mutkern.report.earlier import COMPARISON, PATCH, PATCH_HEAD, REPORT, SUSPECTS
+from mutkern.report.schema import Comparison, Report, Search, to_json
 
 
 class Format(NamedTuple):
@@ -40,8 +40,18 @@ def save(
     for name, part in (parts or {}).items():
         save(part, Path(out, name))
     write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
+    if isinstance(report, Report) and report.search:
+        _save_patches(report.search, Path(out))
     earlier.mark_current(Path(out))
     write(report, Path(out), ["html"])
+
+
+def _save_patches(search: Search, out: Path) -> None:
+    """`git apply` skips the line before the first file, by which mutkern knows its own patches."""
+    for name, diff in ((PATCH, search.patch and search.patch.diff), (SUSPECTS, search.reproducers)):
+        if diff:
+            write_atomically(out / name, PATCH_HEAD + diff.encode(search.encoding, errors="replace"))
+            earlier.discard_old(out / name)
 
 
 def write(report: Report | Comparison, out: Path, formats: Sequence[str]) -> list[Path]:

@@ -11,13 +11,24 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec import convert
 from tabulate import tabulate
 
 from mutkern.files import Json
 from mutkern.model import Status
 from mutkern.report.diffs import one_line_diff
-from mutkern.report.schema import Entry, Environment, Report, Silenced, UnreachedKernel, Variant, Witness
+from mutkern.report.schema import (
+    Entry,
+    Environment,
+    Report,
+    Silenced,
+    TestWitness,
+    UnreachedKernel,
+    Variant,
+    Witness,
+)
+from mutkern.report.variations import shown_by
 from mutkern.words import count, listed
 
 _MOST_LISTED, _NARROWEST, _WIDEST = 1000, 60, 110
@@ -175,6 +186,8 @@ def replay_page(result: Json, folder: Path) -> str:
     if "tests_run" in result:  # a library's mutant ran under its tests, and not on a stored input
         test = f" by {result['test']}" if result["test"] else ""
         verdict = f"{result['status'].capitalize()}{test}: {result['reason'] or 'every test passes'}"
+        if varied := result.get("variation"):
+            verdict += f"\n{shown_by(msgspec.convert(varied, TestWitness))}"
         return "\n\n".join([mutant_page(result, folder), device_line(result["environment"]), *table, verdict])
     stored = result["stored_input"]
     origin = "" if stored == result["input"] else f", shrunk from {sizes(stored['dims'])}"

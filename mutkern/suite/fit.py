@@ -10,13 +10,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mutkern import cover
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import RECONFIGURED, Recipe
+from mutkern.cover import Row
 from mutkern.model import Status
 from mutkern.mutate.rule import SECOND_STREAM
 from mutkern.suite import cases as candidates
-from mutkern.suite import cover
-from mutkern.suite.cover import Row
 from mutkern.suite.extremes import extremes
 from mutkern.suite.matrix import Matrix
 from mutkern.suite.noise import CandidateNoise

@@ -14,6 +14,7 @@ from mutkern.files import file_digest
 from mutkern.model import Reason, Status, status_of
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import LARGE_OFFSETS, SECOND_STREAM
+from mutkern.report.schema import TestWitness
 from mutkern.witness.candidates import huge_stride_inputs
 from mutkern.witness.context import ProblemContext
 from mutkern.witness.judge import Judgement
@@ -39,6 +40,7 @@ class Classification:
     duplicate_of: str | None = None
     code: str = ""  # equal for duplicates. It is set only where another shard may have one
     discarded: int = 0  # how many of the inputs `tried` could not tell right from wrong
+    variation: TestWitness | None = None  # a library's witness
 
     @property
     def status(self) -> Status:

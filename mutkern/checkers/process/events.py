@@ -1,5 +1,7 @@
 """The events that only a checker in a process of its own reports. Most come from a `Task.TRACE`."""
 
+from pathlib import Path
+
 from mutkern.audit.events import Event
 
 
@@ -47,6 +49,16 @@ class FixtureRan(Event, frozen=True):
     """The scope is that of this shared fixture."""
 
     name: str
+
+
+class CaseSeen(Event, frozen=True):
+    """The scope is that of a case of this test function."""
+
+    path: Path
+    function: str  # its qualified name
+    arguments: tuple[tuple[str, str | None], ...]  # its parameters, each as Python if it can be written so
+    inherited: tuple[str, ...]  # the parameters that its class or module gives to all tests
+    marks: tuple[str, ...]  # the module's names for marks, other than `parametrize`
 
 
 class TuningChosen(Event, frozen=True):

@@ -31,6 +31,7 @@ from mutkern.audit.events import (
 )
 from mutkern.audit.recorder import RecordedCall, Recorder
 from mutkern.checkers.isolation import reseed
+from mutkern.checkers.process import probes
 from mutkern.checkers.process.base import EVENTS_FILE
 from mutkern.checkers.process.events import (
     CompileIgnored,
@@ -104,6 +105,7 @@ class ProcessRuntime(Runner):
             os.environ["CUDA_CACHE_PATH"] = str(self.folder / "driver")
             tools = nvidia_smi_folder(self.device.capability)
             os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        probes.report_to(self.events, self.project)
         run, run_options = JITFunction.run, self.trial.run_options
         with (
             cached_imports(),
@@ -117,6 +119,10 @@ class ProcessRuntime(Runner):
                 bool(self.trial.mutant and self.trial.mutant.drops_tuning_reset),
             ),
             monkeypatches.triton_launch(lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
+            overlaid(self.trial.edited_tests),
+            probes.other_draws(self.trial.other_draws)
+            if self.trial.other_draws
+            else contextlib.nullcontext(),
             overlaid(self.program.library, lambda path: self.events.add(FileLoaded(self._files[path]))),
             monkeypatches.torch_compile(lambda: self.events.add(CompileIgnored())),
             FreshMemory(run_options.fill),
@@ -220,7 +226,8 @@ class ProcessRuntime(Runner):
                 self.events.add(TritonUsed(self._reached, file, name))
             if used:
                 self.reach(function.fn.__name__)
-            routes_all = self.device.is_simulated or self.trial.context is not None
+            # A varied test may send any kernel out of bounds, and only mutkern's device checks addresses.
+            routes_all = self.device.is_simulated or bool(self.trial.context or self.trial.edited_tests)
             is_native = not routes_all and (not used or self._is_tracing)
             end_launch = self._begin_launch([*args, *kwargs.values()]) if is_native else None
             routing = contextlib.nullcontext() if is_native else self.routing_triton()
@@ -252,7 +259,8 @@ class ProcessRuntime(Runner):
         kernel = tuner.fn
         while not isinstance(kernel, JITFunction):
             kernel = kernel.fn
-        return self._is_tracing and not self.device.is_simulated and bool(self._functions_used(kernel))
+        is_first_run = self._is_tracing and not self.trial.edited_tests
+        return is_first_run and not self.device.is_simulated and bool(self._functions_used(kernel))
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
@@ -302,6 +310,7 @@ class ProcessRuntime(Runner):
         def end_launch(ptx: str, trace: Trace) -> None:
             call.trace.launches += 1
             call.trace.stray_write |= trace.stray_write
+            call.trace.stray_access |= trace.stray_access
             with self._unobtrusively():
                 on_end(ptx)
 

@@ -116,7 +116,8 @@ class Tracer:
         if self._outermost is None and not code.co_flags & _RESUMABLE and _is_imported(frame):
             self._outermost = frame
             self._listener.begin(dict(frame.f_locals), frame)
-        if file and self._outermost is not None:
+        # A lambda, such as a kernel's heuristic, would give the call a name that says nothing.
+        if file and self._outermost is not None and (frame is self._outermost or code.co_name != "<lambda>"):
             self._listener.reach(code.co_qualname, frame)
         frame.f_trace_lines = bool(file and self._on_line)
         return self._on_event if frame.f_trace_lines or frame is self._outermost else None

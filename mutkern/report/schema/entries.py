@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from mutkern.model import Cause, Reason, Rejection, Status, Symptom
 from mutkern.report.schema.base import Count, Number, Pair
 from mutkern.report.schema.explanations import Explanation
+from mutkern.report.schema.variations import TestWitness
 
 
 class Witness(Struct, kw_only=True):
@@ -76,6 +77,7 @@ class Entry(Variant, kw_only=True):
     # Only a library's entries have these two.
     test: str | UnsetType | None = UNSET
     tests_run: Count | UnsetType = UNSET
+    variation: TestWitness | UnsetType = UNSET  # set for a miss that a variation of a test shows
 
     @property
     def varies(self) -> bool:

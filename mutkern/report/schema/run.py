@@ -33,10 +33,12 @@ class Settings(Struct, kw_only=True):
     repeats: Count
     explain: bool
     shard: Annotated[list[Count], Meta(min_length=2, max_length=2)] | None = None  # K and N of --shard K/N
-    # Only a library's report has these three.
+    # Only a library's report has these.
     mutate: list[str] | UnsetType = UNSET
     pytest_args: list[str] | UnsetType = UNSET
     precision: str | UnsetType = UNSET
+    variations: Count | UnsetType = UNSET
+    legal: dict[str, str] | UnsetType = UNSET
 
 
 class LeftOut(Struct, kw_only=True):

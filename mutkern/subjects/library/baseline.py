@@ -1,14 +1,12 @@
 """Runs the tests on the unchanged library, to learn which pass and what each of them reaches."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from mutkern.audit.checker import Task, Trial
 from mutkern.audit.events import (
     NO_TEST,
-    CallReturned,
     CannotJudge,
     Events,
     FileUsed,
@@ -26,7 +24,6 @@ from mutkern.checkers.process.events import (
     CudaUsed,
     ErrorTraced,
     FileLoaded,
-    FixtureRan,
     GpuTooSmall,
     LaunchedFrom,
     LineRun,
@@ -40,22 +37,14 @@ from mutkern.errors import BaselineError, IncompleteError, MutkernError
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import UnreachedKernel
 from mutkern.subjects.library.optional_arguments import unpassed_arguments
-from mutkern.subjects.library.sources import kernels_of, place_of
+from mutkern.subjects.library.reach import Reach, Test
+from mutkern.subjects.library.sources import kernels_of
 from mutkern.words import count
 from mutkern.workers.local import LocalPool
 
 E = TypeVar("E", bound=CodeUsed)
 _ON_THE_CPU = ". If it passes on a GPU: in the simulator, torch has the CPU's rounding and random numbers"
 _NEWER_GPUS = (90, 100)
-
-
-@dataclass(frozen=True)
-class Test:
-    """A test that passes on the unchanged library."""
-
-    name: str
-    seconds: float
-    scopes: tuple[str, ...]  # its own, and those of the shared fixtures that it uses
 
 
 class Baseline:
@@ -66,11 +55,12 @@ class Baseline:
 
     def __init__(self, trials: Trials, trial: Trial) -> None:
         self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
-        self.reaching = functools.cache(self._reaching)  # every step of an audit asks again
         self._run_tests()
         if self._wants_newer_gpu() and trial.target.device == "cpu" and not trial.target.capability:
             self._try_newer_gpus()
-        trial, trace = self.trial, self._trace
+        trial, trace = self.trial, self.trace
+        self._reach = Reach(trace, self.tests)
+        self.reaching = self._reach.reaching
         self.files = sorted({used.path for used in trace.of(FileUsed)})
         self.launchers = frozenset((event.filename, event.function) for event in trace.of(LaunchedFrom))
         self.unpassed_arguments = unpassed_arguments(trial.original, trace.of(ArgumentSeen))
@@ -91,9 +81,9 @@ class Baseline:
 
     def _run_tests(self) -> None:
         self.collected, tracing = self._collect(), replace(self.trial, task=Task.TRACE)
-        self._trace = self.run("Running the tests", tracing, self.collected) if self.collected else Events()
-        self._ended = {test: ends[0] for test, ends in self._trace.by_scope(TestEnded).items()}
-        ran = [self._test(name) for name in self.collected if name in self._ended]
+        self.trace = self.run("Running the tests", tracing, self.collected) if self.collected else Events()
+        self._ended = {test: ends[0] for test, ends in self.trace.by_scope(TestEnded).items()}
+        ran = [Test.of(name, self.trace) for name in self.collected if name in self._ended]
         self.skipped = [test.name for test in ran if self._ended[test.name].outcome is Outcome.SKIPPED]
         self.tests = [test for test in ran if test.name not in self.skipped and self._reaches_files(test)]
         failed = (test for test in ran if self._ended[test.name].outcome is Outcome.REJECTED)
@@ -104,7 +94,7 @@ class Baseline:
 
         A test whose kernel needs more shared memory counts too.
         """
-        if self._trace.of(GpuTooSmall, [test.name for test in self.tests]):
+        if self.trace.of(GpuTooSmall, [test.name for test in self.tests]):
             return True
         kinds: tuple[type[CodeUsed], ...] = (TritonUsed, CudaUsed) if self._kernels else (LineRun,)
         is_reached = any(self._seen(test, kind) for test in self.tests for kind in kinds)
@@ -137,21 +127,16 @@ class Baseline:
         assert isinstance(self._trials.pool, LocalPool)
         preload(self._trials.pool, Project(self.trial.original), self.trial.target, events)
 
-    def _test(self, name: str) -> Test:
-        ended, fixtures = self._ended[name], self._trace.by_scope(FixtureRan)
-        shared = sorted(scope for scope, ran in fixtures.items() if ran[0].name in ended.fixtures)
-        return Test(name, ended.seconds, (name, *shared))
-
     def _seen(self, test: Test, kind: type[E]) -> list[E]:
-        return self._trace.of(kind, (NO_TEST, *test.scopes))
+        return self.trace.of(kind, (NO_TEST, *test.scopes))
 
     def _reaches_files(self, test: Test) -> bool:
         names = {kernel.name for kernel in self._kernels}
         launches_cuda = any(not names.isdisjoint(used.functions) for used in self._seen(test, CudaUsed))
-        return launches_cuda or bool(self._seen(test, TritonUsed) or self._trace.of(LineRun, test.scopes))
+        return launches_cuda or bool(self._seen(test, TritonUsed) or self.trace.of(LineRun, test.scopes))
 
     def _require_usable(self) -> None:
-        trace = self._trace
+        trace = self.trace
         is_simulated = self.trial.target.device == "cpu"
         if not self.collected:
             raise MutkernError(f"no tests were collected: a file was skipped ({self._skipped_modules[0]})")
@@ -187,44 +172,23 @@ class Baseline:
     def _tests_of_file(self, file: str) -> list[Test]:
         names = (kernel.name for kernel in self._kernels if kernel.file == file)
         launching = [
-            t for name in names for is_cuda in (False, True) for t in self._launching(file, name, is_cuda)
+            t
+            for name in names
+            for is_cuda in (False, True)
+            for t in self._reach.launching(file, name, is_cuda)
         ]
-        return launching or self._tests_of(LineRun, lambda event: event.file == file)
-
-    def _reaching(self, mutant: Mutant) -> list[Test]:
-        """The tests that run the code which a mutant edits."""
-        if (place := place_of(mutant)) is None:
-            return self.tests
-        if isinstance(place, str):
-            return self._launching(mutant.file, place, mutant.language == "cuda")
-        return self._tests_of(LineRun, lambda event: event.file == mutant.file and event.line in place)
-
-    def _launching(self, file: str, function: str, is_cuda: bool) -> list[Test]:
-        if is_cuda:
-            return self._tests_of(CudaUsed, lambda event: function in event.functions)
-        return self._tests_of(TritonUsed, lambda event: (event.file, event.function) == (file, function))
-
-    def _tests_of(self, kind: type[E], is_wanted: Callable[[E], bool]) -> list[Test]:
-        """The tests in which some code ran, and the others that call a function from which it ran.
-
-        A library may cache a compiled kernel or a result. A later test then runs that code only when it is
-        alone, as it may be for a mutant.
-        """
-        found = {scope: [*filter(is_wanted, events)] for scope, events in self._trace.by_scope(kind).items()}
-        callers = {event.caller for events in found.values() for event in events}
-        calls = self._trace.by_scope(CallReturned).items()
-        scopes = {scope for scope, events in found.items() if events}
-        scopes |= {scope for scope, events in calls if any(call.function in callers for call in events)}
-        return [test for test in self.tests if not scopes.isdisjoint((NO_TEST, *test.scopes))]
+        return launching or self._reach.tests_of(LineRun, lambda event: event.file == file)
 
     def unreached_kernels(self) -> list[UnreachedKernel]:
         return [
-            k for k in self._kernels if not any(self._launching(k.file, k.name, c) for c in (False, True))
+            k
+            for k in self._kernels
+            if not any(self._reach.launching(k.file, k.name, c) for c in (False, True))
         ]
 
     def has_one_form(self, mutant: Mutant) -> bool:
         """Tells whether the code that the tests compile is all the code that the edit can be in."""
-        kernels = {used.kernel for used in self._trace.of(CudaUsed) if used.has_one_form}
+        kernels = {used.kernel for used in self.trace.of(CudaUsed) if used.has_one_form}
         return mutant.language == "cuda" and mutant.function in kernels
 
 

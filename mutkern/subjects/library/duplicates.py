@@ -9,7 +9,7 @@ from mutkern.audit.events import NO_TEST, Outcome
 from mutkern.audit.subject import Result
 from mutkern.audit.trials import Trials
 from mutkern.mutate.mutants import Mutant
-from mutkern.subjects.library.baseline import Test
+from mutkern.subjects.library.reach import Test
 from mutkern.subjects.library.trial_maker import TrialMaker
 from mutkern.witness.fingerprints import host_code
 from mutkern.witness.state import Classification, same_code

@@ -1,12 +1,13 @@
 """A library's side of an audit. Its variants are judged after the tests have run, from the tests' calls."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
+from mutkern import cache
 from mutkern.audit.blame import Diagnosis
 from mutkern.audit.checker import Trial, Verdict
 from mutkern.audit.engine import warn_if_long
@@ -18,16 +19,19 @@ from mutkern.corpus.problem import Precision
 from mutkern.corpus.recipe import SCHEDULES, SEED_STEP
 from mutkern.device.base import RunOptions
 from mutkern.errors import BaselineError
+from mutkern.files import file_digest
 from mutkern.model import Aspect, Cause, Reason, Status
 from mutkern.mutate.mutants import Mutant
-from mutkern.report.schema import Tests
+from mutkern.report.schema import Search, Tests
 from mutkern.subjects.library import classify
 from mutkern.subjects.library.baseline import Baseline
 from mutkern.subjects.library.causes import blame_instruments, blame_tests
 from mutkern.subjects.library.duplicates import DuplicateFinder
-from mutkern.subjects.library.judge import CallJudge
+from mutkern.subjects.library.judge import CallJudge, may_be_noise
 from mutkern.subjects.library.recording import CompareAnswers
 from mutkern.subjects.library.trial_maker import TrialMaker
+from mutkern.subjects.library.variations.runs import VariationRuns
+from mutkern.subjects.library.variations.search import SearchOptions, WitnessSearch, is_survivor
 from mutkern.subjects.library.with_corpus import search_further
 from mutkern.witness.state import Classification, ProblemState, skipped
 
@@ -37,18 +41,21 @@ _OTHER_TIMING = RunOptions(seed=SEED_STEP)
 
 
 class LibraryPlanner(Planner):
-    """The noise comes from `calibrators`, chosen or not, since it must not depend on a selection."""
+    """`controls` has all, since no noise may depend on a selection. It flags the calibrating ones."""
 
     def __init__(
         self,
         trials: Trials,
         trial: Trial,
         likely: Sequence[Mutant],
-        calibrators: Sequence[Mutant],
         problems: Sequence[ProblemState],
         precision: Precision | None,
+        controls: Mapping[Mutant, bool],
+        search: SearchOptions,
     ) -> None:
-        self.trials, self._calibrators, self._problems = trials, calibrators, problems
+        self._controls, self._search_options = controls, search
+        self._search: Search | UnsetType = UNSET
+        self.trials, self._problems = trials, problems
         self.originals, self._baseline = [Original(trial.original)], Baseline(trials, trial)
         self.tests, self._capability = self._baseline.collected, trial.target.capability
         trials.log.depend_on(self._baseline.files, trials.name)
@@ -116,12 +123,41 @@ class LibraryPlanner(Planner):
         for schedule in SCHEDULES:
             results = self._sanitized(results, schedule, judge)
         results = [classify.by_arguments(result, self._baseline.unpassed_arguments) for result in results]
-        return functools.reduce(search_further, self._problems, results)
+        return self._varied(functools.reduce(search_further, self._problems, results))
+
+    def _varied(self, results: list[Result]) -> list[Result]:
+        """Looks for witnesses, and for changes that detect them, in variations of the tests."""
+        options = self._search_options
+        can_vary = options.variations and self.trials.checker.has_editable_tests
+        if not can_vary or not any(map(is_survivor, results)):
+            return results
+        runs = VariationRuns(self._maker, self.trials, self._accepted_controls(results))
+        trial, files = self._baseline.trial, [*map(file_digest, self._baseline.files)]
+        identity = cache.digest(options.identity, trial.original.sources, files, self.trials.checker.text)
+        writes_patch = options.writes_patch and not self.elsewhere  # a shard knows only some of the misses
+        search = WitnessSearch(runs, replace(options, identity=identity, writes_patch=writes_patch))
+        results = search.concluded(results)
+        self._search = search.describe(results)
+        return results
+
+    def _accepted_controls(self, results: Iterable[Result]) -> list[Mutant]:
+        """All controls that the tests accept, chosen or not. One that no test reaches counts as accepted."""
+        runs, target = {r.mutant: r.run for r in results if r.run}, self._baseline.trial.target
+        controls = [control for control in self._controls if not skipped(control, target)]
+        due = [control for control in controls if control not in runs and self._baseline.reaching(control)]
+        runs |= zip(due, self.trials.run("Measuring noise", [*map(self._maker.trial, due)]), strict=True)
+        wrong = {c for c in controls if c in runs and not all(map(may_be_noise, runs[c].differences))}
+        rejected = {c for c in controls if c in runs and runs[c].verdict.outcome is not Outcome.ACCEPTED}
+        return [control for control in controls if control not in wrong | rejected]
 
     def _judge(self, runs: dict[Mutant, Run]) -> CallJudge:
         def calibrate() -> dict[Mutant, Sequence[Difference]]:
             target, reaching = self._baseline.trial.target, self._baseline.reaching
-            controls = [c for c in self._calibrators if reaching(c) and not skipped(c, target)]
+            controls = [
+                c
+                for c, calibrates in self._controls.items()
+                if calibrates and reaching(c) and not skipped(c, target)
+            ]
             due = [control for control in controls if control not in runs]
             runs.update(
                 zip(due, self.trials.run("Measuring noise", [*map(self._maker.trial, due)]), strict=True)
@@ -165,7 +201,8 @@ class LibraryPlanner(Planner):
             unpassed_arguments=baseline.unpassed_arguments or UNSET,
             needs=f"sm_{capability}" if capability != self._capability else UNSET,
         )
-        return {"tests": tests, "unreached_kernels": unreached, "autotune": baseline.trial.tuning}
+        fields = {"tests": tests, "unreached_kernels": unreached, "autotune": baseline.trial.tuning}
+        return fields | {"search": self._search}
 
 
 def _require_accepted(verdict: Verdict, when: str) -> None:

@@ -31,6 +31,8 @@ class AnswerStored(Event, frozen=True):
 
     key: str
     rounding: float  # the tolerance of `allclose` that rounding its outputs takes
+    digest: str  # of its outputs. It is empty if it launched no kernel
+    stray: Symptom | None  # set if it went out of bounds, as far as the device noticed
 
 
 class OutputCompared(Event, frozen=True):
@@ -75,7 +77,14 @@ class StoreAnswers(PrecisionRecording):
         data = pickled(_StoredCall(call.before, call.trace.stray_write, self.uses_low_precision, outputs))
         self._bytes[events.scope] += len(data)
         write_atomically(_file(self.folder, call.key, self.is_poisoned), data)
-        events.add(AnswerStored(call.key, max((y.answer.rounding for y in outputs.values()), default=0.0)))
+        rounding = max((y.answer.rounding for y in outputs.values()), default=0.0)
+        digest = "".join(arrays.digest(y.answer.values) for y in outputs.values() if call.trace.launches)
+        stray_read = Symptom.STRAY_READ if call.trace.stray_access else None
+        events.add(
+            AnswerStored(
+                call.key, rounding, digest, Symptom.STRAY_WRITE if call.trace.stray_write else stray_read
+            )
+        )
 
     def _expected(self, output: torch.Tensor) -> Expected:
         spec = Tensor("", dtype=output.dtype, quantised=self.is_quantised(output))

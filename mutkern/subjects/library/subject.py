@@ -1,6 +1,7 @@
 """A library as the subject. It declares no legal inputs, so those of its tests stand in for them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mutkern import cache
@@ -8,9 +9,11 @@ from mutkern.audit.checker import Trial
 from mutkern.audit.subject import Result, Subject
 from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
+from mutkern.compile import versions
 from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.files import Json, PathLike
+from mutkern.model import VARIATIONS
 from mutkern.mutate.gaps import Region
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule_files import load_rules
@@ -19,6 +22,8 @@ from mutkern.selection import Catalogue
 from mutkern.subjects.library.planner import LibraryPlanner
 from mutkern.subjects.library.precision import precision_named
 from mutkern.subjects.library.sources import lines_of_tests, mutants_of, read_sources
+from mutkern.subjects.library.variations.limits import Limits
+from mutkern.subjects.library.variations.search import SearchOptions
 from mutkern.witness.state import Classification, ProblemState, skipped
 from mutkern.workers.pool import Pool
 
@@ -32,6 +37,9 @@ class LibrarySubject(Subject):
         rule_folders: Sequence[str],
         corpus: PathLike | None = None,
         precision: str | None = None,
+        variations: int = VARIATIONS,
+        legal: Mapping[str, str] | None = None,
+        writes_patch: bool = True,
     ) -> None:
         self.program, self._corpus = read_sources(files), corpus
         self._precision = precision_named(precision) if precision else None
@@ -47,6 +55,13 @@ class LibrarySubject(Subject):
         if precision:
             self.settings["precision"] = precision
             self.words += ["--precision", precision]
+        self._search = SearchOptions(variations, limits := Limits(legal or {}), writes_patch)
+        if variations != VARIATIONS:
+            self.settings["variations"] = variations
+            self.words += ["--variations", str(variations)]
+        if legal:
+            self.settings["legal"] = limits.limits
+            self.words += [word for pair in limits.limits.items() for word in ("--legal", "=".join(pair))]
 
     def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
         self._target = target
@@ -55,9 +70,13 @@ class LibrarySubject(Subject):
         return cache.digest(self.program.sources, self.settings.get("precision"), problems)[:16]
 
     def planner(self, trials: Trials, likely: Sequence[Mutant]) -> LibraryPlanner:
-        calibrators = [m for m in self.mutants if m.benign and self.rules[m.rule].calibrates]
+        controls = {m: self.rules[m.rule].calibrates for m in self.mutants if m.benign}
+        identity = cache.digest(
+            cache.code_version("."), versions(), repr(self._target), self.settings.get("precision")
+        )
+        search = replace(self._search, identity=identity)
         trial = Trial(self.program, self._target, trials.seed)
-        return LibraryPlanner(trials, trial, likely, calibrators, self._states, self._precision)
+        return LibraryPlanner(trials, trial, likely, self._states, self._precision, controls, search)
 
     def classify(self, mutants: Sequence[Mutant], elsewhere: Sequence[Mutant]) -> list[Classification]:
         return [skipped(mutant, self._target) or Classification(mutant) for mutant in mutants]

@@ -14,7 +14,8 @@ from mutkern.corpus.problem import Precision
 from mutkern.device.base import RunOptions
 from mutkern.device.runner import step_limit
 from mutkern.mutate.mutants import Mutant
-from mutkern.subjects.library.baseline import Baseline, Test, require_passing
+from mutkern.subjects.library.baseline import Baseline, require_passing
+from mutkern.subjects.library.reach import Test
 from mutkern.subjects.library.recording import AnswerStored, CompareAnswers, StoreAnswers
 
 _SANITIZED = RunOptions(sanitize=True)
@@ -24,7 +25,7 @@ class TrialMaker:
     """Starts by recording the original's answers and work, which every later trial is measured against."""
 
     def __init__(self, baseline: Baseline, folder: Path, precision: Precision | None) -> None:
-        self.baseline, self.folder = baseline, folder
+        self.baseline, self.folder, self.precision = baseline, folder, precision
         self._kills = collections.Counter[object]()
         # In another order than the first run, to notice tests that need one.
         names = [test.name for test in reversed(baseline.tests)]
@@ -36,7 +37,7 @@ class TrialMaker:
         self.code, work = launched_code(events), events.by_scope(KernelEnded)
         self.roundings = {stored.key: stored.rounding for stored in events.of(AnswerStored)}
         # Steps are the same in every run, unlike seconds.
-        self._costs = {scope: sum(end.cost for end in ends) for scope, ends in work.items()}
+        self.costs = {scope: sum(end.cost for end in ends) for scope, ends in work.items()}
         limits = {scope: step_limit(max(end.steps for end in ends)) for scope, ends in work.items()}
         self._trial = replace(baseline.trial, step_limits=limits or {NO_TEST: step_limit(0)})
 
@@ -49,7 +50,7 @@ class TrialMaker:
     def _ordered_tests(self, mutant: Mutant) -> list[Test]:
         def promise(test: Test) -> tuple[int, ...]:
             kills = (self._kills[place, test.name] for place in _neighbourhoods(mutant))
-            return *(-number for number in kills), sum(self._costs.get(scope, 0) for scope in test.scopes)
+            return *(-number for number in kills), sum(self.costs.get(scope, 0) for scope in test.scopes)
 
         return sorted(self.baseline.reaching(mutant), key=promise)
 

@@ -1,0 +1,176 @@
+"""Explains a library's misses in the terms of its tests, from the variations that showed them."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+from mutkern.model import SEVERE, Cause, ChangeKind
+from mutkern.report.schema import Assertion, Entry, Finding, Head, Suspect, TestChange, TestWitness, Variation
+from mutkern.words import listed
+
+_MOST_LISTED = 5
+
+
+def variation_findings(misses: Sequence[Entry], head: Head) -> list[Finding]:
+    """Groups the misses that have a variation by the change that shows them."""
+    groups = collections.defaultdict(list)
+    for miss in misses:
+        if witness := miss.variation:
+            groups[_key(witness)].append((miss, witness))
+    ranked = sorted(
+        groups.items(), key=lambda pair: (-sum((m.severity or 0) > SEVERE for m, _ in pair[1]), -len(pair[1]))
+    )
+    return [_finding([miss for miss, _ in own], [witness for _, witness in own], head) for _, own in ranked]
+
+
+def is_detected(witness: TestWitness) -> bool:
+    return witness.fails or bool(witness.assertion and witness.assertion.tighter)
+
+
+def _key(witness: TestWitness) -> tuple[object, ...]:
+    change, assertion = witness.changes[-1] if witness.changes else None, witness.assertion
+    function = witness.test.partition("[")[0]
+    if not is_detected(witness):
+        return function, bool(assertion), bool(assertion and assertion.compares_itself)
+    place = (
+        (change.kind, change.name)
+        if change
+        else (assertion and (assertion.line, *assertion.tolerances.values()),)
+    )
+    return function, *place, "detected"
+
+
+def _finding(misses: Sequence[Entry], witnesses: Sequence[TestWitness], head: Head) -> Finding:
+    first, explanation = misses[0], misses[0].explanation or None
+    text, remedy = (_detected if is_detected(witnesses[0]) else _undetected)(witnesses)
+    others = head.search.self_comparisons if head.search else []
+    if others and any(miss.exposed for miss in misses) and "with itself" not in text and witnesses[0].changes:
+        text += f" {listed(others)} would show some of them, but compares the kernel with itself."
+    return Finding(
+        problem=first.problem,
+        cause=first.cause or Cause.OTHER,
+        aspect=(explanation and explanation.aspect) or None,
+        subject=explanation and explanation.subject,
+        faults=len(misses),
+        text=text,
+        remedy=remedy,
+        tried=is_detected(witnesses[0]),
+        mutants=[miss.id for miss in misses],
+    )
+
+
+def _detected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
+    first = witnesses[0]
+    assertions = [w.assertion for w in witnesses if w.assertion and w.assertion.tighter]
+    tightest = min(assertions, key=lambda assertion: assertion.tighter or 0, default=None)
+    if tightest and not first.changes:
+        needed = f"Correct variants need {_tolerances(tightest, tightest.needed or 0)}."
+        return f"{_uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.tighter or 1)}."
+    if not first.changes:
+        return f"{first.test} detects them only with some random numbers.", "Run it with more seeds."
+    change = first.changes[-1]
+    tried = [*dict.fromkeys(listed([*map(phrase, witness.changes)]) for witness in witnesses)]
+    more = f", or {len(tried) - 2} other variations" if len(tried) > 3 else ""
+    remedy = f"Run {_function(first)} with {', or with '.join(tried[: 2 if more else 3])}{more}."
+    if tightest:
+        some = "Some of them" if len(assertions) < len(witnesses) else "They"
+        remedy += f" {some} also need {_tolerances(tightest, tightest.tighter or 1)} in line {tightest.line}."
+    return f"{first.file}:{change.line}: {_gap(change)}.", remedy
+
+
+def _undetected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
+    first = min(witnesses, key=lambda witness: len(witness.changes))
+    where = f" with {listed([*map(phrase, first.changes)])}" if first.changes else ""
+    text = (
+        f"They are wrong in {_function(first)}, the first of them{where}"
+        if where
+        else f"They are wrong in {_function(first)}"
+    )
+    if (assertion := first.assertion) is None:
+        advice = "Compare that result with a reference, or run the test under compute-sanitizer."
+        return f"{text}, but no comparison in {first.file} sees it.", advice
+    if assertion.compares_itself:
+        text = f"{text}, but {assertion.file}:{assertion.line} compares the kernel with itself."
+        return text, "Compare with a reference that does not call the library."
+    need = f" Correct variants need {_tolerances(assertion, assertion.needed)}." if assertion.needed else ""
+    text = f"{text}, but within the tolerance. {_uses(assertion)}.{need}"
+    return (
+        text,
+        "No tighter tolerance is safe there. Compare with a reference in float64, or compare more outputs.",
+    )
+
+
+def _uses(assertion: Assertion) -> str:
+    return f"{assertion.file}:{assertion.line} uses {_tolerances(assertion, 1) or 'the default tolerance'}"
+
+
+def _tolerances(assertion: Assertion, factor: float) -> str:
+    def written(value: float) -> str:
+        digits, _, power = f"{value:.1e}".partition("e")
+        return f"{digits.removesuffix('.0')}e{int(power)}" if value else "0"
+
+    return ", ".join(f"{name}={written(value * factor)}" for name, value in assertion.tolerances.items())
+
+
+def _function(variation: Variation) -> str:
+    return variation.test.partition("[")[0].rpartition("::")[2]
+
+
+def _gap(change: TestChange) -> str:
+    """What the test's own cases lack."""
+    name, seen = change.name, change.seen
+    sizes = [int(size) for size in seen if size.isdigit()]
+    if name.startswith("the size"):
+        return f"{name} never changes"
+    if change.kind is ChangeKind.SIZE and len(sizes) > 1 and change.value.isdigit():
+        if int(change.value) > 4 * max(sizes) or int(change.value) > max(sizes) > 256:
+            return f"{name} is at most {max(sizes):,}"
+        if all(size & (size - 1) == 0 for size in sizes):
+            return f"{name} is always a power of two"
+        if len(sizes) > _MOST_LISTED:
+            return f"{name} is never {change.value}"
+    if seen:
+        values = [*seen[:_MOST_LISTED], *["the like"] * (len(seen) > _MOST_LISTED)]
+        return f"{name} is always {listed(values, 'or')}"
+    return {
+        ChangeKind.ARGUMENT: f"{name} is never passed",
+        ChangeKind.VALUES: f"{name} always has values near 1 in size",
+        ChangeKind.CONSTANT: f"all elements are equal in {name}",
+        ChangeKind.GUARD_BANDS: "nothing notices a read or a write past the end of a tensor",
+        ChangeKind.LAYOUT: f"{name} is always contiguous",
+        ChangeKind.GRADIENT: f"the gradient of {name} is not compared with the reference's",
+    }.get(change.kind, f"{name} never changes")
+
+
+def phrase(change: TestChange) -> str:
+    """Names a change, so that it fits after "with"."""
+    if change.kind is ChangeKind.GRADIENT:
+        return f"a comparison of the gradient of {change.name}"
+    if change.kind is ChangeKind.GUARD_BANDS:
+        return "NaN after each tensor"
+    if change.kind is ChangeKind.CONSTANT:
+        return f"unequal values in {change.name}"
+    if change.value.startswith("lambda x: "):
+        body = change.value.removeprefix("lambda x: ")
+        return (
+            f"`{re.sub(r'(?<![.a-z])x(?![a-z])', change.name, body)}`"
+            if change.name.isidentifier()
+            else f"`{body}` for {change.name}"
+        )
+    if not change.seen:
+        return f"a tensor for {change.name}"
+    return f"{change.name}={change.value}" if " " not in change.name else f"{change.value} for {change.name}"
+
+
+def shown_by(witness: TestWitness) -> str:
+    """One sentence about the variation that shows a fault."""
+    changes, assertion = [*map(phrase, witness.changes)], witness.assertion
+    changes += [_tolerances(assertion, assertion.tighter)] if assertion and assertion.tighter else []
+    where = f"{witness.test} with {listed(changes)}" if changes else witness.test
+    return f"{where} fails on it." if is_detected(witness) else f"It is wrong in {where}, which still passes."
+
+
+def suspicion(suspect: Suspect) -> str:
+    """One sentence about a suspected bug in the library."""
+    where = f" with {listed([*map(phrase, suspect.changes)])}" if suspect.changes else ""
+    return f"In {suspect.test}{where}, the unchanged code seems wrong: {suspect.message}."

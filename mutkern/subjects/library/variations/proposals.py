@@ -1,0 +1,178 @@
+"""Proposes changes for one test case, from its arguments and from the constants of the mutated files."""
+
+import ast
+import collections
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mutkern.corpus.program import Program
+from mutkern.model import ChangeKind
+from mutkern.subjects.library.variations.function import is_tolerance
+from mutkern.subjects.library.variations.model import Case, Change, Parameter, Role, Variation, leaves
+
+_DTYPES = ("torch.float32", "torch.float16", "torch.bfloat16")
+_UNEVEN = "torch.arange(x.numel(), device=x.device).view(x.shape).cos().to(x.dtype)"
+_SMALL, _LARGE, _HUGE = "lambda x: x * 1e-3", "lambda x: x * 30", "lambda x: x * 300"
+_TRANSPOSED = "lambda x: x.mT.contiguous().mT"
+_PADDED = "lambda x: torch.cat([x, x * torch.nan], -1)[..., : x.shape[-1]]"
+_SPACED = "lambda x: torch.stack([x, -x], -1)[..., 0]"
+# More rows than any GPU has multiprocessors, and rows that are longer than the usual tiles.
+_MANY, _LONG = 301, (1031, 4099)
+_MOST_ELEMENTS, _THRESHOLDS = 2**18 + 2**10, range(256, 2**17 + 1)
+
+Proposal = tuple[int, tuple[Change, ...]]  # with its priority. The lowest is tried first
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the mutated files compare their arguments with."""
+
+    thresholds: list[int]
+    choices: list[set[str]]  # strings that one expression is compared with
+
+    @classmethod
+    def of(cls, program: Program) -> "Hints":
+        numbers, choices = set[int](), collections.defaultdict[str, set[str]](set)
+        for name, text in program.sources:
+            numbers |= {int(found) for found in re.findall(r"(?<![\w.])\d+(?![\w.])", _code(name, text))}
+            numbers |= {2 ** int(n) for n in re.findall(r"\b(?:1 ?<<|2 ?\*\*) ?(1?\d)\b", text)}
+            for node in ast.walk(ast.parse(text)) if name.endswith(".py") else ():
+                if isinstance(node, ast.Compare):
+                    inner = (n for side in node.comparators for n in ast.walk(side))
+                    texts = (n.value for n in inner if isinstance(n, ast.Constant))
+                    choices[ast.unparse(node.left)] |= {repr(t) for t in texts if isinstance(t, str)}
+        # A limit in bytes, such as 65536 // x.element_size(), is a quarter of that in float32.
+        is_in_bytes = any("element_size" in text for _, text in program.sources)
+        numbers |= {n // 4 for n in numbers if is_in_bytes and n >= 2**15}
+        return cls(sorted(n for n in numbers if n in _THRESHOLDS), list(choices.values()))
+
+
+def _code(name: str, text: str) -> str:
+    return re.sub(r"(?s:\"\"\".*?\"\"\")|#.*" if name.endswith(".py") else r"(?s:/\*.*?\*/)|//.*", "", text)
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    argument: str
+    index: int
+    text: str
+    seen: tuple[str, ...]
+
+    def to(self, kind: ChangeKind, value: object) -> Change:
+        return Change(kind, self.argument, str(value), self.index, self.seen)
+
+
+class Proposer:
+    """`others` are the other cases of the same test function."""
+
+    def __init__(self, case: Case, others: Sequence[Case], hints: Hints) -> None:
+        self.case, self._hints, self._leaves = case, hints, list[_Leaf]()
+        literals = {p.name: p.default for p in case.extra.values() if p.role is Role.LITERAL}
+        for name, text in {**case.arguments, **literals}.items():
+            if is_tolerance(name) or re.search("seed|device", name.lower()):
+                continue
+            own = [*map(ast.unparse, leaves(text))]
+            rows = [[*map(ast.unparse, leaves(other.arguments.get(name, text)))] for other in (case, *others)]
+            is_offsets = len(own) > 1 and own[0] == "0"  # such as cu_seqlens, which must stay sorted
+            for index, leaf in [*enumerate(own)][-1 if is_offsets else 0 :]:
+                seen = (row[index - len(own)] for row in rows if len(row) >= len(own) - index)
+                self._leaves.append(_Leaf(name, index, leaf, tuple(dict.fromkeys(seen))))
+        self._sizes = [leaf for leaf in self._leaves if leaf.text.isdigit() and leaf.text != "0"]
+
+    def _extra(self, *roles: Role) -> list[Parameter]:
+        return [parameter for parameter in self.case.extra.values() if parameter.role in roles]
+
+    def groundwork(self) -> Iterator[list[Change]]:
+        """The changes that help with most faults, and so go into every variation. Each has alternatives."""
+        for parameter in self._extra(Role.WEIGHTS):
+            yield [Change(ChangeKind.CONSTANT, parameter.name, "True")]
+        for parameter in self._extra(Role.CONSTANT):
+            values = ("lambda x: torch.rand_like(x)", f"lambda x: x + {_UNEVEN} / 2")
+            yield [Change(ChangeKind.CONSTANT, parameter.name, value) for value in values]
+        for parameter in self._extra(Role.UPSTREAM):
+            yield [Change(ChangeKind.CONSTANT, parameter.name, f"lambda x: x * {_UNEVEN}")]
+        for parameter in self._extra(Role.GRADIENT):
+            yield [Change(ChangeKind.GRADIENT, parameter.name, "True")]
+        low = [leaf for leaf in self._leaves if leaf.text in _DTYPES[1:] and _DTYPES[0] not in leaf.seen]
+        for leaf in low:  # rounding hides small errors
+            yield [leaf.to(ChangeKind.DTYPE, _DTYPES[0])]
+        taken = {int(leaf.text) for leaf in self._sizes}
+        for leaf in reversed(self._sizes):
+            if sizes := _ragged(int(leaf.text)):
+                # Equal sizes would hide one that is used in the place of another.
+                taken.add(first := next(n for n in range(sizes[0], 2**31, 2) if n not in taken))
+                yield [leaf.to(ChangeKind.SIZE, size) for size in (first, *sizes[1:])]
+
+    def options(self) -> Iterator[Proposal]:
+        """Other flags, choices, numbers and dtypes."""
+        for leaf in self._leaves:
+            if leaf.text in ("True", "False"):
+                yield 1, (leaf.to(ChangeKind.ARGUMENT, leaf.text == "False"),)
+            elif leaf.text.startswith("torch.") and re.search("float|half", leaf.text):
+                others = (dtype for dtype in _DTYPES[1:] if dtype not in leaf.seen)
+                yield from ((4, (leaf.to(ChangeKind.DTYPE, dtype),)) for dtype in others)
+            elif re.fullmatch(r"\d+\.\d+|[\d.]+e-\d+", leaf.text):
+                value = float(leaf.text)
+                other = 0.25 if value < 1e-3 else round(value * 0.7, 6)
+                yield 3, (leaf.to(ChangeKind.ARGUMENT, other),)
+            elif leaf.text == "None" and "scale" in leaf.argument:
+                yield 3, (leaf.to(ChangeKind.ARGUMENT, 0.3),)
+            for group in (group for group in self._hints.choices if leaf.text in group):
+                yield from ((2, (leaf.to(ChangeKind.ARGUMENT, x),)) for x in sorted(group - {*leaf.seen}))
+        for parameter in self._extra(Role.OPTIONAL):
+            yield 1, (Change(ChangeKind.ARGUMENT, parameter.name, "True"),)
+
+    def sizes(self, base: Variation) -> Iterator[Proposal]:
+        now = {leaf: self._size_in(base, leaf) for leaf in self._sizes}
+        longest = max(
+            now, key=lambda leaf: (leaf is self._sizes[-1]) + math.log(int(leaf.text)), default=None
+        )
+        for leaf in reversed(self._sizes):
+            later = 0 if leaf is longest else 2
+            most = max(int(size) for size in leaf.seen if size.isdigit())
+            beyond = [n + 3 for n in self._hints.thresholds if n >= most][-2:]
+            wanted = [(3 + later // 2, 1), (2 + later // 2, _MANY)]
+            wanted += [(3 + 2 * later, size) for size in (*_LONG, *beyond)]
+            for priority, size in wanted:
+                changes, sizes = [leaf.to(ChangeKind.SIZE, size)], now | {leaf: size}
+                for other in sorted(
+                    now.keys() - {leaf}, key=lambda other: (-now[other], other.argument, other.index)
+                ):
+                    if math.prod(sizes.values()) > _MOST_ELEMENTS:
+                        sizes[other] = min(now[other], 2)
+                        changes.insert(0, other.to(ChangeKind.SIZE, sizes[other]))
+                if size != now[leaf] and math.prod(sizes.values()) <= max(
+                    _MOST_ELEMENTS, math.prod(now.values())
+                ):
+                    yield priority, tuple(changes)
+
+    def _size_in(self, base: Variation, leaf: _Leaf) -> int:
+        own = (c.value for c in base.changes if (c.argument, c.leaf) == (leaf.argument, leaf.index))
+        return int(next(own, leaf.text))
+
+    def tensors(self, is_low_precision: bool) -> Iterator[Proposal]:
+        """Other values and layouts. Those from `rand` keep their range, as they may be probabilities."""
+        draws = self._extra(Role.NORMAL, Role.UNIFORM)
+        for number, draw in enumerate(draws):
+            wanted = [(1, ChangeKind.VALUES, _SMALL)]
+            if draw.role is Role.NORMAL:
+                wanted += [(1, ChangeKind.VALUES, _LARGE), (2, ChangeKind.VALUES, "lambda x: x + 10")]
+                wanted += [(3, ChangeKind.VALUES, "lambda x: x - 200"), (3, ChangeKind.VALUES, _HUGE)]
+                wanted += [(4, ChangeKind.VALUES, "lambda x: x.round()")]
+            if not is_low_precision:
+                wanted += [(1, ChangeKind.LAYOUT, _TRANSPOSED if draw.axes > 1 else _SPACED)]
+                wanted += [(2, ChangeKind.LAYOUT, _PADDED)] * bool(draw.axes)
+            for priority, kind, value in wanted:
+                later = min(number, 1 if kind is ChangeKind.LAYOUT else 4) + 2 * is_low_precision
+                yield priority + later, (Change(kind, draw.name, value),)
+
+
+def _ragged(size: int) -> list[int]:
+    """Sizes that fill no tile, and are small. The later ones are for a library that refuses the first."""
+    if size > 256:
+        return [197, 208, 256]
+    if size > 16:
+        return [size * 3 // 4 + 1, size * 3 // 4] if size % 16 == 0 else []
+    return [3] if size <= 2 else [] if size % 2 else [max(size - 1, 5), size + 4]
