@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import gc
+import json
 import os
 import shutil
 import signal
@@ -167,6 +168,12 @@ def weak_report():
         rule=[*rules, "reversed-sum", "all-zeros"],
         device="cpu",
     )
+
+
+@pytest.fixture
+def patched_report():
+    """A stored audit of examples/library, with a patch and a suspected bug."""
+    return json.loads((ROOT / "tests" / "recorded" / "report_with_patch.json").read_text())
 
 
 def entries_of(report):

@@ -214,6 +214,11 @@ def test_the_comparison_ranks_checkers_and_shows_their_false_kills(comparison, s
 def test_reload_and_back_keep_the_filters_the_open_fault_and_the_line(weak_report, show):
     page, expect = show(weak_report), playwright.expect
     everything = listed(page)
+    page.click(".spread a >> nth=-1")
+    expect(page.locator("#shown")).to_be_in_viewport()
+    page.go_back()
+    expect(page.locator(".answers")).to_be_in_viewport()
+    page.go_forward()
     page.select_option("[name=family]", "precision")
     filtered = listed(page)
     page.locator("#list summary").last.click()
@@ -285,8 +290,8 @@ def test_a_search_finds_any_id_whatever_the_spaces_and_the_filters(weak_report, 
     assert page.inner_text("#shown") == "Nothing matches."
 
 
-def test_every_count_opens_a_list_of_that_length(weak_report, library, show):
-    for report in (library, weak_report):
+def test_every_count_opens_a_list_of_that_length(weak_report, patched_report, show):
+    for report in (patched_report, weak_report):
         page = show(report)
         counts, lengths = zip(*page.evaluate(COUNTS_AND_LISTS), strict=True)
         assert len(counts) > 15 and counts == lengths
@@ -357,3 +362,35 @@ def test_the_tolerance_curve_keeps_out_of_the_window_and_marks_both_tolerances(w
     assert finding["remedy"].endswith(page.inner_text(".mark.advised").replace("advised:", "atol =") + ".")
     low, high = map(float, re.findall(r"\S+e\S+", page.inner_text(".mark.present")))
     assert low < 1e-3 < high < 1e-2  # the checker's atol, which decides for outputs as small as these
+
+
+def test_the_patch_can_be_read_copied_and_downloaded_byte_for_byte(patched_report, show):
+    patch = patched_report["search"]["patch"]
+    patch["diff"] += "+# é </pre><img src=x>\r\n"
+    page = show(patched_report, PHONE, permissions=["clipboard-read", "clipboard-write"])
+    page.click(".answers a[href='#patch']")
+    assert page.inner_text("#patch pre").splitlines() == patch["diff"].splitlines()
+    page.click("#patch button")
+    playwright.expect(page.locator("#patch button")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == patch["diff"]
+    with page.expect_download() as download:
+        page.click("#patch a[download]")
+    assert download.value.path().read_bytes() == patch["diff"].encode()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert page.evaluate(CONTRAST) >= 4.5
+
+
+def test_a_librarys_page_speaks_in_the_terms_of_its_tests(patched_report, show):
+    page, search = show(patched_report), patched_report["search"]
+    assert search["suspects"][0]["reproducer"] in page.inner_text("#suspects")
+    assert page.inner_text(".mark.present") == "now: 1.0e-02" and "uses rtol=1e-2" in page.inner_text(
+        "figcaption"
+    )
+    misses = (m for m in patched_report["mutants"] if m["id"] in search["patch"]["detects"])
+    miss = next(m for m in misses if [change["kind"] for change in m["variation"]["changes"]] == ["size"])
+    page.goto(f"{page.url}#mutants?id={miss['id']}")
+    details, (change,) = page.locator("#list > [open]"), miss["variation"]["changes"]
+    playwright.expect(details).to_contain_text(
+        f"Witness: {miss['variation']['test']} with columns={change['value']}"
+    )
+    assert "The patch detects this fault" in details.inner_text()

@@ -6,7 +6,9 @@ import shlex
 
 import pytest
 from conftest import ROOT, SOFTMAX, rescored
+from markdown_it import MarkdownIt
 
+import mutkern
 from mutkern.report.diffs import one_line_diff
 
 RELEASED = ROOT / "tests" / "recorded" / "released" / "0a49940"
@@ -132,3 +134,40 @@ def test_the_two_sides_of_every_shortened_diff_differ():
     lines = [one_line_diff(variant["diff"]) for variant in stored["variants"] if variant["family"] != "cheat"]
     sides = [line.split("  ->  ") for line in lines if "  ->  " in line]
     assert sum("..." in old for old, _ in sides) > 50 and all(old != new for old, new in sides)
+
+
+def test_a_librarys_screen_ends_with_its_patch_and_the_rate_that_it_gives(patched_report, printed, tmp_path):
+    patch, (suspect, *_) = patched_report["search"]["patch"], patched_report["search"]["suspects"]
+    patch["loses"] = [next(m["id"] for m in patched_report["mutants"] if m["status"] == "detected")]
+    verdicts = {id: {"status": "detected"} for id in patch["detects"]} | {
+        patch["loses"][0]: {"status": "missed"}
+    }
+    low, high = rescored(patched_report, **verdicts)["detection_range"]
+    *_, gain, command = lines = printed(patched_report).splitlines()
+    assert f"{len(patch['detects'])} more faults and loses 1, which gives {low:.1f}% to {high:.1f}%" in gain
+    assert shlex.split(command) == ["git", "apply", str(tmp_path / "tests.patch")] and len(lines) <= 45
+    assert (tmp_path / "tests.patch").read_text().endswith(patch["diff"])
+    assert any(f"suspects.patch && pytest {suspect['reproducer']};" in line for line in lines)
+    assert all(change in printed(patched_report, "--verbose") for change in patch["changes"])
+
+
+def test_without_a_patch_the_screen_says_why(patched_report, printed):
+    patched_report["search"] |= {"patch": None, "suspects": [], "no_patch": "git is needed to try it"}
+    screen = printed(patched_report)
+    assert "no patch for the tests: git is needed to try it." in screen and "git apply" not in screen
+
+
+def test_the_markdown_has_the_whole_patch_whatever_it_contains(patched_report, printed, tmp_path):
+    search = patched_report["search"]
+    search["patch"]["diff"] += " ```\n+<img src=x>\n"
+    printed(patched_report, "--format", "markdown")
+    tokens = MarkdownIt("commonmark").enable("table").parse((tmp_path / "report.md").read_text())
+    assert [token.content for token in tokens if token.type == "fence"] == [search["patch"]["diff"]]
+    words = "".join(child.content for token in tokens for child in token.children or ())
+    assert search["suspects"][0]["reproducer"] in words and search["patch"]["changes"][0] in words
+
+
+def test_a_patch_in_an_unknown_encoding_is_refused(patched_report):
+    patched_report["search"]["encoding"] = "none"
+    with pytest.raises(mutkern.MutkernError, match="damaged"):
+        mutkern.check_gate(patched_report, min_detection=5)

@@ -68,6 +68,8 @@ class Outcome:
     def _write_formats(self, report: Report | Comparison, out: Path, stored: Path) -> None:
         if isinstance(report, Report):
             output.write(report, out, self.formats)
+            if report.search:  # the output names them, and `mutkern report` may have only the JSON
+                output.save_patches(report.search, out)
             return
         per_checker = [name for name in self.formats if not output.FORMATS[name].comparison_file]
         output.write(report, out, [name for name in self.formats if name not in per_checker])

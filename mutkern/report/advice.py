@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from mutkern.model import FAULTS, UNBOUNDED, Cause, Status
-from mutkern.report import scores
+from mutkern.report import scores, variations
 from mutkern.report.findings import advised_tolerance
 from mutkern.report.schema import FalseKillFinding, Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table, width
-from mutkern.report.tolerance import present
+from mutkern.report.tolerance import loosest_assertion, present
 from mutkern.words import count, listed, rate
 
 _MOST_ROWS = 20
@@ -43,7 +43,11 @@ def _numbered(report: Report, findings: Sequence[Finding | FalseKillFinding]) ->
     lines = []
     for number, finding in enumerate(findings, 1):
         lines.append(wrapped(f"{number:2}. ", f"[{finding_label(report, finding)}] {finding.text}"))
-        lines.append(wrapped("    ", f"{remedy_label(finding)}: {finding.remedy}"))
+        # A finding in the terms of a library's tests does not count its own faults.
+        size = (
+            f" ({count(finding.faults, 'fault')})" if report.search and isinstance(finding, Finding) else ""
+        )
+        lines.append(wrapped("    ", f"{remedy_label(finding)}{size}: {finding.remedy}"))
     return lines
 
 
@@ -115,6 +119,11 @@ def beside_the_curve(report: Report) -> list[str]:
 
 def window_lines(report: Report, window: Window) -> list[str]:
     """Describes a problem's safe window, and where the present and the advised tolerance lie."""
+    if assertion := loosest_assertion(report, window.problem):
+        return [
+            _window_line(window),
+            f"{variations.uses(assertion)}. The findings advise {advised_tolerance(report, window):.1e}.",
+        ]
     now, advised = present(report, window.problem), advised_tolerance(report, window)
     sentences = [f"The checker's verdicts fit a tolerance of {now}."] if now else []
     sentences += [f"The findings advise {advised:.1e}."] if advised else []

@@ -11,6 +11,7 @@ from msgspec import structs
 from mutkern.model import OBSERVED, SEVERE, UNBOUNDED, Aspect, Cause
 from mutkern.report import false_kills, remedies
 from mutkern.report.schema import Entry, Finding, Head, Remedy, Report, Window
+from mutkern.report.tolerance import loosest_assertion
 from mutkern.report.variations import variation_findings
 from mutkern.report.weaknesses import FIXED, between, weakness
 
@@ -50,13 +51,15 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
 
 def advised_tolerance(report: Report, window: Window) -> float | None:
     """Returns the tolerance that the findings advise for the checker's own inputs of the window's problem."""
-    entries = {entry.id: entry for entry in report.entries}
+    if assertion := loosest_assertion(report, window.problem):
+        return max(assertion.tolerances.values()) * (assertion.tighter or 1)
+    entries = {entry.id: entry for entry in report.entries if not entry.variation}
     for finding in report.findings:
         if (finding.cause, finding.aspect, finding.problem) == (Cause.TOLERANCE, Aspect.SIZE, window.problem):
             details = [entries[id].explanation for id in finding.mutants if id in entries]
             if finding.tried and (tried := [detail.remedy for detail in details if detail and detail.remedy]):
                 return remedies.tolerance(tried, _least_noise(tried[0], window))
-            return _middle(window) if window.exists else None
+            return _middle(window) if window.exists and details else None
     for kills in report.false_kill_findings or ():
         if kills.problem == window.problem and kills.cause in false_kills.TOO_TIGHT:
             return false_kills.loosened([entries[id] for id in kills.controls if id in entries], [window])

@@ -41,12 +41,12 @@ def save(
         save(part, Path(out, name))
     write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
     if isinstance(report, Report) and report.search:
-        _save_patches(report.search, Path(out))
+        save_patches(report.search, Path(out))
     earlier.mark_current(Path(out))
     write(report, Path(out), ["html"])
 
 
-def _save_patches(search: Search, out: Path) -> None:
+def save_patches(search: Search, out: Path) -> None:
     """`git apply` skips the line before the first file, by which mutkern knows its own patches."""
     for name, diff in ((PATCH, search.patch and search.patch.diff), (SUSPECTS, search.reproducers)):
         if diff:

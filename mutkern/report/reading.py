@@ -114,6 +114,11 @@ def _checked_report(report: Report) -> Report:
         raise msgspec.ValidationError("it has an id twice")
     if report.families != scores.count_families(entries, report.counts_undecided):
         raise msgspec.ValidationError("its counts are not those of its mutants and controls")
+    if report.search:
+        try:
+            "".encode(report.search.encoding)
+        except (LookupError, ValueError):
+            raise msgspec.ValidationError("its patches have an unknown encoding") from None
     if report.complete and any(entry.status is Status.ERROR for entry in entries):
         raise msgspec.ValidationError("it has errors, and claims to be complete")
     return report

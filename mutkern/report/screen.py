@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from mutkern.model import Status
-from mutkern.report import advice, comparison, next_step, summary, text
+from mutkern.report import advice, comparison, next_step, patch_summary, summary, text, variations
 from mutkern.report.gaps import count_gaps, describe_gaps
 from mutkern.report.schema import Comparison, Entry, Report
 from mutkern.words import count, listed
@@ -32,10 +32,13 @@ def render(report: Report | Comparison, folders: Folders, verbose: bool) -> str:
     ending = [f"{summary.headline(report)} Report: {folders.page / 'report.html'}"]
     ending += [] if verbose else [f"All findings and lists: {_verbose_command(folders.stored)}"]
     ending = ["\n".join([*ending, *_next_step(report, folders)])]
+    ending = [*_library(report, folders.page, verbose), *ending]
     if verbose:
         return _joined([*_everything(report, folders.files), *ending])
-    parts = _essentials(report)
-    room = _SCREEN - _height(_joined([*parts, *ending]))
+    for most in (_TOP_FINDINGS - bool(report.false_kill_findings), _TOP_FINDINGS - 1):
+        parts = _essentials(report, most)
+        if (room := _SCREEN - _height(_joined([*parts, *ending]))) >= 0:
+            break
     return _joined([*parts, *_lists(report, folders.files, room), *ending])
 
 
@@ -55,8 +58,10 @@ def _rates(report: Report, verbose: bool) -> list[str]:
     return ["\n".join(summary.heading(report)), "\n".join([table, *notes])]
 
 
-def _essentials(report: Report) -> list[str]:
-    notes = [*summary.left_out_lines(report), *summary.undecided_lines(report, _FEW)]
+def _essentials(report: Report, most_findings: int) -> list[str]:
+    notes = summary.left_out_lines(report)
+    notes = [" ".join(notes)] if 0 < len(" ".join(notes)) <= text.width() else notes
+    notes += summary.undecided_lines(report)
     notes += count_gaps(report.gaps or [])
     if names := [kernel.name for kernel in report.unreached_kernels or ()]:
         rest = [f"{len(names) - _FEW} more"] * (len(names) > _FEW)
@@ -64,11 +69,10 @@ def _essentials(report: Report) -> list[str]:
     notes += filter(None, [advice.varying_verdicts(report)[0]])
     warnings = advice.warnings(report)
     notes += warnings[:_FEW] + [f"WARNING: and {len(warnings) - _FEW} more."] * (len(warnings) > _FEW)
-    most = _TOP_FINDINGS - bool(report.false_kill_findings)
     return [
         *_rates(report, False),
         "\n".join(notes),
-        advice.findings(report, most),
+        advice.findings(report, most_findings),
         advice.false_kills(report, 1),
     ]
 
@@ -111,11 +115,31 @@ def _everything(report: Report, folder: Path) -> list[str]:
     return parts + [_list(title, entries, folder) for title, entries in sections.items()]
 
 
+def _library(report: Report, folder: Path, verbose: bool) -> list[str]:
+    """Returns the parts on the suspected bugs and on the patch. `folder` has the two patches."""
+    if not (search := report.search):
+        return []
+    parts = ["\n".join(patch_summary.search_lines(search))] * verbose
+    if suspects := search.suspects[: None if verbose else 1]:
+        lines = [f"Suspected bugs in the library ({len(search.suspects)}):"]
+        lines += [advice.wrapped(f"{n:2}. ", variations.suspicion(s)) for n, s in enumerate(suspects, 1)]
+        parts.append("\n".join([*lines, f"    {patch_summary.reproduce_command(suspects, folder)}"]))
+    if verbose and (patch := search.patch):
+        changes = [advice.wrapped("  - ", change) for change in patch.changes]
+        parts.append("\n".join(["The patch for the tests:", *changes, patch_summary.proof(patch)]))
+    return [*parts, *patch_summary.why_no_patch(search)]
+
+
 def _verbose_command(stored: Path) -> str:
     return shlex.join(["mutkern", "report", str(stored), "--verbose"])
 
 
 def _next_step(report: Report, folders: Folders) -> list[str]:
+    if patch := patch_summary.patch_of(report):
+        return [
+            f"{patch_summary.gain(report, patch)} Next, apply it:",
+            f"  {patch_summary.apply_command(folders.page)}",
+        ]
     miss = next_step.first_miss(report)
     if miss and (command := next_step.replay_command(report, miss, folders.files)):
         return ["Next, see how one of the missed faults goes wrong:", f"  {command}"]

@@ -122,16 +122,16 @@ def why_undecided(entry: Entry) -> str:
     )
 
 
-def undecided_lines(report: Report, most: int) -> list[str]:
-    """Counts the undecided mutants for each reason. Beyond `most` reasons, those of a kind are joined."""
-    undecided = [mutant for mutant in report.mutants if mutant.status is Status.UNDECIDED]
-    numbers = collections.Counter(map(why_undecided, undecided))
-    if len(numbers) > most:
-        kinds = (
-            _UNDECIDED_BECAUSE.get(e.reason_code or Reason.NO_WITNESS) or why_undecided(e) for e in undecided
-        )
-        numbers = collections.Counter(kinds)
-    return [f"{number} undecided: {why}." for why, number in numbers.most_common()]
+def undecided_lines(report: Report) -> list[str]:
+    """Counts the undecided mutants for each kind of reason."""
+    groups = collections.defaultdict(list)
+    for mutant in report.mutants:
+        if mutant.status is Status.UNDECIDED:
+            groups[mutant.reason_code or Reason.NO_WITNESS].append(why_undecided(mutant))
+    return [
+        f"{len(own)} undecided: {own[0] if len(set(own)) == 1 else _UNDECIDED_BECAUSE.get(code, code)}."
+        for code, own in sorted(groups.items(), key=lambda group: -len(group[1]))
+    ]
 
 
 def with_originals(false_kills: str, rejected_originals: Sequence[str], joint: str = "and") -> str:

@@ -1,10 +1,11 @@
 """The tolerance curve: what other tolerances would have made of the outputs that a checker saw."""
 
+import collections
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mutkern.model import UNBOUNDED, Aspect, Cause, Rejection, Status, Symptom
-from mutkern.report.schema import Entry, Original, Point, Report, Tolerance, Window
+from mutkern.report.schema import Assertion, Entry, Original, Point, Report, Tolerance, Window
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
 
@@ -27,12 +28,14 @@ def errors(entries: Iterable[Entry | Original]) -> list[float]:
 
 
 class Present(NamedTuple):
-    """Bounds on a checker's own tolerance, which no report states. They follow from its verdicts."""
+    """Bounds on a checker's own tolerance, from its verdicts. They are equal if its assertion is known."""
 
     accepted: float  # the largest error that it let through
     rejected: float | None  # the next larger error that its comparison rejected
 
     def __str__(self) -> str:
+        if self.rejected == self.accepted:
+            return f"{self.accepted:.1e}"
         if self.rejected is None:
             return f"{self.accepted:.1e} or more"
         return (
@@ -40,8 +43,24 @@ class Present(NamedTuple):
         )
 
 
+def loosest_assertion(report: Report, problem: str) -> Assertion | None:
+    """Returns the comparison in a library's tests that hides the most faults with its tolerance alone.
+
+    Its `tighter` is the factor that detects all of them.
+    """
+    groups = collections.defaultdict(list)
+    for mutant in report.mutants:
+        found = mutant.variation.assertion if mutant.variation and not mutant.variation.changes else None
+        if found and found.tighter and any(found.tolerances.values()) and mutant.problem == problem:
+            groups[found.file, found.line, *found.tolerances.values()].append(found)
+    largest: list[Assertion] = max(groups.values(), key=len, default=[])
+    return min(largest, key=lambda found: found.tighter or 1, default=None)
+
+
 def present(report: Report, problem: str) -> Present | None:
     """Only misses of the tolerance count as accepted. An output that is never compared says nothing of it."""
+    if assertion := loosest_assertion(report, problem):
+        return Present(*[max(assertion.tolerances.values())] * 2)
     own = [entry for entry in report.entries if entry.problem == problem]
     every: list[Entry | Original] = [*report.originals, *own]
     correct = [e for e in every if e.problem == problem and e.status is Status.ACCEPTED]

@@ -65,7 +65,7 @@ def _detected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
     tightest = min(assertions, key=lambda assertion: assertion.tighter or 0, default=None)
     if tightest and not first.changes:
         needed = f"Correct variants need {_tolerances(tightest, tightest.needed or 0)}."
-        return f"{_uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.tighter or 1)}."
+        return f"{uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.tighter or 1)}."
     if not first.changes:
         return f"{first.test} detects them only with some random numbers.", "Run it with more seeds."
     change = first.changes[-1]
@@ -93,14 +93,14 @@ def _undetected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
         text = f"{text}, but {assertion.file}:{assertion.line} compares the kernel with itself."
         return text, "Compare with a reference that does not call the library."
     need = f" Correct variants need {_tolerances(assertion, assertion.needed)}." if assertion.needed else ""
-    text = f"{text}, but within the tolerance. {_uses(assertion)}.{need}"
+    text = f"{text}, but within the tolerance. {uses(assertion)}.{need}"
     return (
         text,
         "No tighter tolerance is safe there. Compare with a reference in float64, or compare more outputs.",
     )
 
 
-def _uses(assertion: Assertion) -> str:
+def uses(assertion: Assertion) -> str:
     return f"{assertion.file}:{assertion.line} uses {_tolerances(assertion, 1) or 'the default tolerance'}"
 
 

@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 
 from mutkern.model import Status
-from mutkern.report import advice, comparison, summary, text
+from mutkern.report import advice, comparison, patch_summary, summary, text, variations
+from mutkern.report.earlier import PATCH, SUSPECTS
 from mutkern.report.gaps import describe_gaps
 from mutkern.report.gate import GateResult
-from mutkern.report.schema import Comparison, Entry, Report
+from mutkern.report.schema import Comparison, Entry, Report, Search
 from mutkern.words import printable
 
 _MOST_FINDINGS, _MOST_ROWS, _LONGEST_TEXT = 12, 50, 600
+_LONGEST_DIFF = 20_000
 _SPECIAL = re.compile(r"[\\`*_{}\[\]<>#|~&$@!]|:(?! )|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 
 
@@ -54,6 +56,7 @@ def _audit(report: Report) -> list[str]:
     notes = [*summary.range_note(report), *summary.simulation_note(report), *summary.intervals_note(report)]
     notes += [*summary.left_out_lines(report), *advice.warnings(report), *describe_gaps(report.gaps or [], 8)]
     parts += map(_prose, notes)
+    parts += _library(report, report.search) if report.search else []
     for heading, findings in (
         ("Findings", report.findings),
         ("Why correct kernels are rejected", report.false_kill_findings or []),
@@ -70,6 +73,38 @@ def _audit(report: Report) -> list[str]:
         parts += [f"### {escaped(title)} ({len(entries)})", table]
         parts += [f"report.html has the other {len(entries) - len(rows)}."] * (len(entries) > len(rows))
     return parts
+
+
+def _library(report: Report, search: Search) -> list[str]:
+    parts = [
+        *map(_prose, patch_summary.search_lines(search)[:_MOST_FINDINGS] + patch_summary.why_no_patch(search))
+    ]
+    if suspects := search.suspects[:_MOST_FINDINGS]:
+        items = [
+            f"1. {_prose(variations.suspicion(s))} Reproducer: {escaped(s.reproducer)}" for s in suspects
+        ]
+        parts += [f"### Suspected bugs in the library ({len(search.suspects)})", "\n".join(items)]
+        parts += [f"`{SUSPECTS}` adds the reproducers to the tests."]
+    if patch := search.patch:
+        parts += [
+            "### A patch for the tests",
+            escaped(patch_summary.gain(report, patch)),
+            _list(patch.changes),
+        ]
+        parts += [
+            f"{escaped(patch_summary.proof(patch))} Apply `{PATCH}` with `git apply`.",
+            _diff(patch.diff),
+        ]
+    return parts
+
+
+def _diff(diff: str) -> str:
+    """The fence is longer than any row of backticks in the diff, so nothing there can end it."""
+    if len(diff) > _LONGEST_DIFF:
+        return "It is too long to show here."
+    fence = "`" * max([3, *(len(row) + 1 for row in re.findall("`+", diff))])
+    lines = printable(diff.replace("\r\n", "\n")).removesuffix("\n")
+    return f"{fence}diff\n{lines}\n{fence}"
 
 
 def _why(entry: Entry) -> str:

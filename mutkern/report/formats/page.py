@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from mutkern.files import read_text
 from mutkern.model import Status
-from mutkern.report import advice, comparison, gaps, scores, summary, text
+from mutkern.report import advice, comparison, gaps, patch_summary, scores, summary, text, variations
 from mutkern.report.formats import charts, page_data, tolerance_chart
 from mutkern.report.schema import Comparison, Counts, Report
 from mutkern.words import count, printable, rate
@@ -36,7 +36,8 @@ def template(name: str) -> jinja2.Template:
     )
     environment.globals.update(text=text, summary=summary, advice=advice, scores=scores, charts=charts)
     environment.globals.update(rate=rate, count=count, gaps=gaps, page_data=page_data, address=_address)
-    environment.globals.update(tolerance_chart=tolerance_chart.chart)
+    environment.globals.update(tolerance_chart=tolerance_chart.chart, encoded=_encoded)
+    environment.globals.update(patch_summary=patch_summary, variations=variations)
     environment.filters["prose"] = _prose
     return environment.get_template(name)
 
@@ -51,6 +52,11 @@ def _address(view: str, **params: object) -> str:
     """Returns the link to a state of the list or of the source. common.js reads it."""
     given = {name: value for name, value in params.items() if value}
     return f"#{view}?{urllib.parse.urlencode(given, errors='replace')}"
+
+
+def _encoded(diff: str, encoding: str) -> str:
+    """A patch applies only with its exact bytes, which HTML's text would not keep."""
+    return base64.b64encode(diff.encode(encoding, errors="replace")).decode()
 
 
 def render(report: Report | Comparison) -> Iterator[str]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mutkern.model import Status
-from mutkern.report import advice, next_step, text
+from mutkern.report import advice, next_step, patch_summary, text, variations
+from mutkern.report.earlier import PATCH, SUSPECTS
 from mutkern.report.schema import Comparison, Entry, FalseKillFinding, Finding, Report, SharedVariant
 
 _SHARED_FIELDS = ["id", "problem", "file", "line", "family", "benign", "diff", "severity"]
@@ -34,13 +35,16 @@ def pieces(run: Report | Comparison) -> Iterator[str]:
     findings = numbered_findings(run) if isinstance(run, Report) else {}
     finding_of = {id: key for key, finding in findings.items() for id in ids_of(finding)}
     checkers = None if isinstance(run, Report) else [checker.name for checker in run.checkers]
+    effects = patch_summary.effects(run) if isinstance(run, Report) else {}
+    search = run.search if isinstance(run, Report) else None
     yield '{"rows":['
     for index, variant in enumerate(variants):
         recipe = variant.witness and text.recipe_lines(variant.witness)
         row: list[Any] = [getattr(variant, name) for name in _SHARED_FIELDS]
         row += [text.change(variant), recipe and witnesses.setdefault(recipe, len(witnesses))]
         if isinstance(variant, Entry):
-            row += [*variant.values(_ENTRY_FIELDS), finding_of.get(variant.id)]
+            row += [*variant.values(_ENTRY_FIELDS), finding_of.get(variant.id), effects.get(variant.id)]
+            row.append(variations.shown_by(variant.variation) if variant.variation else None)
         else:
             row.append([i for i, name in enumerate(checkers or ()) if name in variant.rejected_by])
         yield ("," if index else "") + _compact(row)
@@ -50,13 +54,16 @@ def pieces(run: Report | Comparison) -> Iterator[str]:
             *_SHARED_FIELDS,
             "change",
             "witness",
-            *(["rejected_by"] if checkers else [*_ENTRY_FIELDS, "finding"]),
+            *(["rejected_by"] if checkers else [*_ENTRY_FIELDS, "finding", "patch", "variation"]),
         ],
         "witnesses": list(witnesses),
         "sources": list(run.sources.items()) if isinstance(run, Report) else [],
         "checkers": checkers,
         "findings": {key: _described(key, finding) for key, finding in findings.items()},
         "attention": [Status.MISSED, *[Status.UNDECIDED] * is_library, Status.FALSE_KILL],
+        "patches": {PATCH: search.patch and search.patch.diff, SUSPECTS: search.reproducers}
+        if search
+        else {},
         "meanings": MEANINGS,
         "isLibrary": is_library,
         "replay": shlex.join(next_step.replay_arguments(run)),

@@ -79,11 +79,11 @@ function followAddress() {
   }
 }
 
-function copyButton(label, source) {
+function copyButton(label, source, text = source.textContent) {
   const button = Object.assign(element("button", "", label), { type: "button" });
   button.addEventListener("click", async () => {
     try {
-      await navigator.clipboard.writeText(source.textContent);
+      await navigator.clipboard.writeText(text);
       button.textContent = "Copied";
     } catch {
       // A page that came over plain HTTP has no clipboard.
@@ -95,6 +95,9 @@ function copyButton(label, source) {
   return button;
 }
 
+for (const row of document.querySelectorAll("[data-patch]")) {
+  row.prepend(copyButton("Copy the patch", row.nextElementSibling, data.patches[row.dataset.patch]));
+}
 addEventListener("hashchange", followAddress);
 addEventListener("DOMContentLoaded", followAddress);
 // A link to the current address raises no event.

@@ -28,14 +28,14 @@ function search(text) {
 }
 
 function passes(entry, { checker, unlike, ...params }) {
-  const names = ["family", "cause", "problem", "finding", "file", "line"];
+  const names = ["family", "cause", "problem", "finding", "patch", "file", "line"];
   const differs = !unlike || !data.checkers || isRejectedBy(entry, unlike) !== isRejectedBy(entry, checker);
   return differs && names.every((name) => !params[name] || String(entry[name]) === params[name]);
 }
 
 // Until a status is chosen, the list shows what needs attention, and a search covers every status.
 function usualStatus(candidates) {
-  if (squeezed(chosen.text ?? "") || chosen.finding || chosen.line) return "any";
+  if (squeezed(chosen.text ?? "") || chosen.finding || chosen.patch || chosen.line) return "any";
   return data.attention.find((status) => candidates.some((entry) => entry.status === status)) ?? "any";
 }
 
@@ -64,6 +64,10 @@ function drawScope(outside, isWidened) {
   if (chosen.finding) {
     const { title, text } = Object.hasOwn(data.findings, chosen.finding) ? data.findings[chosen.finding] : { title: "No such finding", text: "" };
     note(element("b", "", title), ". ", ...prose(text), " ", link("Remove this filter", without("finding")));
+  }
+  if (chosen.patch) {
+    const effect = Object.hasOwn(PATCH_EFFECTS, chosen.patch) ? PATCH_EFFECTS[chosen.patch] : chosen.patch;
+    note(`Only the faults that the patch ${effect}. `, link("Remove this filter", without("patch")));
   }
   if (chosen.file || chosen.line) {
     note(`Only ${[chosen.file, chosen.line].filter(Boolean).join(":")}. `, link("Remove this filter", without("file", "line")));

@@ -1,5 +1,7 @@
 // One mutant or control: its row, its diff, and what is known about it.
 
+const PATCH_EFFECTS = { detects: "detects", leaves: "still misses", loses: "no longer detects" };
+
 // Returns the hunks of a diff that has no context: the number of the first old line, and the old and new lines.
 function hunks(entry) {
   const found = [];
@@ -57,6 +59,8 @@ function facts(entry) {
     const names = (isRejected) => data.checkers.filter((_, i) => entry.rejected_by.includes(i) === isRejected).join(", ") || "none";
     parts.push(say(element("b", "", "Rejected by: "), names(true)), say(element("b", "", "Accepted by: "), names(false)));
   }
+  if (entry.variation) parts.push(say(link("Witness", "#term-witness"), ": ", ...prose(entry.variation)));
+  if (entry.patch) parts.push(say(link("The patch", "#patch"), ` ${PATCH_EFFECTS[entry.patch]} this fault.`));
   if (entry.witness !== null) {
     const size = entry.severity && entry.severity < 1e29 ? `a relative error of up to ${entry.severity.toExponential(1)}` : null;
     const symptom = [entry.symptom, size].filter(Boolean).join(", ");
