@@ -102,7 +102,7 @@ def test_truncation_and_a_gain_of_one_percent_show_through_a_narrow_output(name,
 
 def test_a_gain_of_one_percent_shows_through_narrow_arithmetic_as_a_bias():
     report = mutkern.run_audit(
-        CHECKER, CORPORA / "contest" / "dsa_attention", rule="gain-error", device="cpu"
+        CHECKER, CORPORA / "contest" / "dsa_attention", rule="gain-error", device="cpu", explain=False
     )
     (output,) = (mutant for mutant in report["mutants"] if "result * 1.01" in mutant["diff"])
     assert PROBLEMS["dsa_attention"].problem.precision.arithmetic == "bfloat16"
@@ -129,7 +129,8 @@ def test_ties_are_free_but_a_repeated_index_is_not():
     ],
 )
 def test_a_sample_of_committed_witnesses_replays(name, records):
-    report = mutkern.run_audit(CHECKER, PROBLEMS[name].folder, sample=25, device="cpu")
+    explain = name in ("matmul_fp16", "masked_attention")  # it is slow, and changes no status
+    report = mutkern.run_audit(CHECKER, PROBLEMS[name].folder, sample=25, device="cpu", explain=explain)
     witnessed = {mutant.id for mutant, record in records.items() if record.witnesses}
     statuses = [mutant["status"] for mutant in report["mutants"] if mutant["id"] in witnessed]
     assert report["complete"] and len(statuses) >= 15
