@@ -90,7 +90,7 @@ def intervals_note(report: Report, each_family: bool = True) -> list[str]:
     intervals = dict(report.intervals or {})
     if ALL not in intervals:
         return []
-    what = "range's lower end" if report.counts_undecided else "rate"
+    what = "range's lower end" if scores.overall(report).undecided else "rate"
     note = "Without sampling, the {} would be between {:.0f}% and {:.0f}%".format(what, *intervals.pop(ALL))
     families = [f"{name} between {low:.0f}% and {high:.0f}%" for name, (low, high) in intervals.items()]
     return [f"{note} (95% confidence)." + f" By family: {', '.join(families)}." * each_family]
