@@ -103,7 +103,7 @@ def audit_both(write, monkeypatch, device, kind, rules):
     monkeypatch.chdir(folder)
     # The domain holds one input, so a small budget tries it with every instrument.
     mutkern.find_witnesses("corpus", rule=rules, budget=6, device=device)
-    corpus = mutkern.run_audit("case.py", "corpus", rule=rules, device=device, variations=0)
+    corpus = mutkern.run_audit("case.py", "corpus", rule=rules, device=device)
     return corpus, mutkern.audit_library("test_ops.py", "ops.py", rule=rules, device=device, variations=0)
 
 
