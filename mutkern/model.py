@@ -172,6 +172,18 @@ class ChangeKind(StrEnum):
     GUARD_BANDS = "guard-bands"
 
 
+class Discard(StrEnum):
+    """Why a variation of a test can say nothing about a mutant."""
+
+    REFUSED = "refused"  # the library or the test raised an error
+    FAILED = "failed"
+    NOT_RUN = "not-run"  # it was skipped, gave no verdict, or never called the mutated code
+    TOO_SLOW = "too-slow"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    OTHER_SEED = "other-seed"
+    CONTROL = "control"
+
+
 class Place(StrEnum):
     """The elements of a tensor that a remedy changes."""
 

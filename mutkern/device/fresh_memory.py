@@ -37,7 +37,10 @@ def fill_fresh(tensor: torch.Tensor, fill: int) -> None:
     torch_fills = torch.are_deterministic_algorithms_enabled() and deterministic_mode_fills_memory()
     has_memory = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
     if has_memory and not torch_fills:
-        storage_bytes(tensor).fill_(fill)
+        # A checker's own allocator may have put guard bands around it.
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        start, length = int(tensor.storage_offset()), last + 1 if tensor.numel() else 0
+        storage_bytes(tensor)[start * tensor.itemsize : (start + length) * tensor.itemsize].fill_(fill)
 
 
 @contextlib.contextmanager

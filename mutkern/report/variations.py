@@ -73,8 +73,8 @@ def _detected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
     more = f", or {len(tried) - 2} other variations" if len(tried) > 3 else ""
     remedy = f"Run {_function(first)} with {', or with '.join(tried[: 2 if more else 3])}{more}."
     if tightest:
-        some = "Some of them" if len(assertions) < len(witnesses) else "They"
-        remedy += f" {some} also need {_tolerances(tightest, tightest.tighter or 1)} in line {tightest.line}."
+        some = "For some, also" if len(assertions) < len(witnesses) else "Also"
+        remedy += f" {some} use {_tolerances(tightest, tightest.tighter or 1)} in line {tightest.line}."
     return f"{first.file}:{change.line}: {_gap(change)}.", remedy
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mutkern.model import ChangeKind, Symptom
+from mutkern.model import ChangeKind, Discard, Symptom
 from mutkern.report.schema.base import Count, Number
 
 
@@ -70,7 +70,7 @@ class Search(Struct, kw_only=True):
 
     format: int = 1
     tried: Count
-    usable: Count  # the unchanged code and its controls passed these
+    discarded: dict[Discard, Count] = {}
     unvaried: dict[str, str] = {}  # for each test function that could not be varied, the reason
     self_comparisons: list[str] = []  # the file and line of each test that compares the kernel with itself
     suspects: list[Suspect] = []

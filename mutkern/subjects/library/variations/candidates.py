@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from mutkern.audit.events import Outcome
-from mutkern.model import ChangeKind
+from mutkern.model import ChangeKind, Discard
 from mutkern.subjects.library.variations.limits import Limits
 from mutkern.subjects.library.variations.model import GUARD_BANDS, Case, Change, Variation
 from mutkern.subjects.library.variations.proposals import Hints, Proposal, Proposer
@@ -31,11 +30,10 @@ class Candidates:
         chosen = [*dict.fromkeys(variation for _, variation in ranked)][:budget]
         runs.passing(chosen)
         chosen = [self._or_unchecked(variation) for variation in chosen]
-        self.tried = len(chosen)
+        self.chosen = chosen
         # Each size needs its own compilation, so the expensive ones are left to the mutants that need them.
         chosen.sort(key=lambda v: (v not in self.bases.values() and _is_about_size(v), v.is_guarded))
-        self.usable = runs.usable([*chosen, *self.plain])
-        self.usable_count = len({*chosen} & {*self.usable})
+        self.clean = runs.in_bounds([*chosen, *self.plain])
 
     def _legal(self, base: Variation, changes: Iterable[Change]) -> Variation | None:
         legal = [self._limits.applied(base, change) for change in changes]
@@ -99,9 +97,8 @@ class Candidates:
 
     def _or_unchecked(self, variation: Variation) -> Variation:
         """If only the library's call takes a new keyword, the reference disagrees. The calls still count."""
-        first = self._runs.measured[variation].first
         extra = variation.case.extra.get(variation.changes[-1].argument) if variation.changes else None
-        if first and first.outcome is Outcome.REJECTED and not first.how and extra and extra.is_keyword:
+        if self._runs.measured[variation].discard is Discard.FAILED and extra and extra.is_keyword:
             return replace(variation, is_checked=False)
         return variation
 

@@ -84,7 +84,7 @@ class Evidence:
 def evidence_of(variation: Variation, run: Run, runs: VariationRuns) -> Evidence | None:
     """A test that fails within the noise of the correct variants proves nothing."""
     measured, case = runs.measured[variation], run.cases.get(variation.name)
-    if case is None or measured.judge is None or case.outcome is Outcome.SKIPPED:
+    if case is None or measured.discard or case.outcome is Outcome.SKIPPED:
         return None
     fails, needed = case.outcome is Outcome.REJECTED, needed_by(case.comparisons)
     differences = sorted(differences_in(variation, run), key=lambda d: -d.severity)

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ _PADDED = "lambda x: torch.cat([x, x * torch.nan], -1)[..., : x.shape[-1]]"
 _SPACED = "lambda x: torch.stack([x, -x], -1)[..., 0]"
 # More rows than any GPU has multiprocessors, and rows that are longer than the usual tiles.
 _MANY, _LONG = 301, (1031, 4099)
+_FEW, _USUAL_ELEMENTS = 5, 2**14
 _MOST_ELEMENTS, _THRESHOLDS = 2**18 + 2**10, range(256, 2**17 + 1)
 
 Proposal = tuple[int, tuple[Change, ...]]  # with its priority. The lowest is tried first
@@ -98,12 +100,16 @@ class Proposer:
         low = [leaf for leaf in self._leaves if leaf.text in _DTYPES[1:] and _DTYPES[0] not in leaf.seen]
         for leaf in low:  # rounding hides small errors
             yield [leaf.to(ChangeKind.DTYPE, _DTYPES[0])]
+        choices = {leaf: _ragged(int(leaf.text)) for leaf in self._sizes}
+        for leaf in sorted(self._sizes, key=lambda leaf: int(leaf.text))[:-1]:
+            sizes = {leaf: own[0] if own else int(leaf.text) for leaf, own in choices.items()}
+            if math.prod(sizes.values()) > _USUAL_ELEMENTS and sizes[leaf] > _FEW:
+                choices[leaf].insert(0, _FEW)
         taken = {int(leaf.text) for leaf in self._sizes}
-        for leaf in reversed(self._sizes):
-            if sizes := _ragged(int(leaf.text)):
-                # Equal sizes would hide one that is used in the place of another.
-                taken.add(first := next(n for n in range(sizes[0], 2**31, 2) if n not in taken))
-                yield [leaf.to(ChangeKind.SIZE, size) for size in (first, *sizes[1:])]
+        for leaf in (leaf for leaf in reversed(self._sizes) if choices[leaf]):
+            # Equal sizes would hide one that is used in the place of another.
+            taken.add(first := next(n for n in itertools.count(choices[leaf][0], 2) if n not in taken))
+            yield [leaf.to(ChangeKind.SIZE, size) for size in (first, *choices[leaf][1:])]
 
     def options(self) -> Iterator[Proposal]:
         """Other flags, choices, numbers and dtypes."""
@@ -138,7 +144,8 @@ class Proposer:
             for priority, size in wanted:
                 changes, sizes = [leaf.to(ChangeKind.SIZE, size)], now | {leaf: size}
                 for other in sorted(
-                    now.keys() - {leaf}, key=lambda other: (-now[other], other.argument, other.index)
+                    now.keys() - {leaf},
+                    key=lambda other: (other is longest, -now[other], other.argument, other.index),
                 ):
                     if math.prod(sizes.values()) > _MOST_ELEMENTS:
                         sizes[other] = min(now[other], 2)

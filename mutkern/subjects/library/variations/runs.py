@@ -4,6 +4,7 @@ import collections
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from mutkern.audit.events import NO_TEST, Compared, Events, KernelEnded, Outcome
 from mutkern.audit.trials import CaseRun, Difference, Run, Trials, cases_of, launched_code
 from mutkern.device.base import RunOptions
 from mutkern.device.runner import step_limit
-from mutkern.model import Rejection, Symptom
+from mutkern.model import SEVERE, Discard, Rejection, Symptom
 from mutkern.mutate.mutants import Mutant
-from mutkern.subjects.library.judge import CallJudge
+from mutkern.subjects.library.judge import CallJudge, may_be_noise
 from mutkern.subjects.library.reach import Reach, Test
 from mutkern.subjects.library.recording import AnswerStored, CompareAnswers, StoreAnswers
 from mutkern.subjects.library.trial_maker import TrialMaker
@@ -23,9 +24,11 @@ from mutkern.subjects.library.variations.writer import by_path, write_tests
 from mutkern.witness.judge import MARGIN
 
 SEEDS = 3
+_STRAYS = (Symptom.STRAY_WRITE, Symptom.STRAY_READ)
 SANITIZED = RunOptions(sanitize=True)
 # A tolerance is never set below these, since another device has other roundings and other random numbers.
 _LEAST_EPSILONS, _LEAST_TOLERANCE, _LEAST_WITH_TF32 = 2, 1e-5, 2e-3
+_TIMEOUT_FACTOR = 4  # a run has more cases than the tests do, and compiles more
 _CHEAP_STEPS, _COST_FACTOR = 30_000_000, 4
 
 
@@ -34,13 +37,14 @@ class Measured:
     """What the correct variants did on one variation."""
 
     first: CaseRun | None = None  # of the original. None if it gave no verdict
-    is_passed: bool = False  # by all that have run it
+    discard: Discard | None = Discard.NOT_RUN  # None while all that have run it have passed
     comparisons: list[Compared] = field(default_factory=list)
-    cost: int = 0
     stray: Symptom | None = None
     compares_itself: bool = False
     reach: Reach | None = None
-    judge: CallJudge | None = None  # set once the controls have passed it
+    judge: CallJudge = field(
+        default_factory=lambda: CallJudge((), dict)
+    )  # it gets its noise from the controls
 
     @property
     def needed(self) -> float:
@@ -69,10 +73,13 @@ class VariationRuns:
 
     def __init__(self, maker: TrialMaker, trials: Trials, controls: Sequence[Mutant]) -> None:
         self.maker, self.controls = maker, controls
-        self.trials = replace(trials, timeout=trials.timeout or trials.default_timeout)
+        self.trials = replace(
+            trials, timeout=trials.timeout or _TIMEOUT_FACTOR * (trials.default_timeout or 0) or None
+        )
         self.measured: dict[Variation, Measured] = collections.defaultdict(Measured)
+        self.convicted: dict[Mutant, Difference] = {}
         self.code: dict[str, str] = {}
-        self._limits, self._vetted = dict[str, int](), set[Variation]()
+        self._limits, self._sanitized, self.vetted = dict[str, int](), set[Variation](), set[Variation]()
 
     def trial(self, mutant: Mutant | None, variations: Sequence[Variation], **changes: Any) -> Trial:
         changes = {
@@ -117,7 +124,7 @@ class VariationRuns:
                 self.measured[variation] = self._first_run(
                     variation, events, cases.get(variation.name), reach
                 )
-        return [variation for variation in variations if self.measured[variation].is_passed]
+        return [variation for variation in variations if not self.measured[variation].discard]
 
     def _first_run(self, variation: Variation, events: Events, run: CaseRun | None, reach: Reach) -> Measured:
         if run is None:
@@ -125,55 +132,82 @@ class VariationRuns:
         cost = sum(end.cost for end in events.of(KernelEnded, [variation.name]))
         is_cheap = cost <= max(_CHEAP_STEPS, _COST_FACTOR * self.maker.costs.get(variation.case.name, 0))
         answers = collections.Counter(stored.digest for stored in events.of(AnswerStored, [variation.name]))
-        is_passed = run.outcome is Outcome.ACCEPTED and not run.how and bool(answers) and is_cheap
+        discard = None if is_cheap else Discard.TOO_SLOW
+        if run.outcome is Outcome.REJECTED or run.how:
+            has_failed = any(not comparison.is_passed for comparison in run.comparisons)
+            discard = Discard.FAILED if has_failed or run.how is Rejection.CRASH else Discard.REFUSED
+        elif run.outcome is Outcome.SKIPPED or not answers:
+            discard = Discard.NOT_RUN
         is_exact = {comparison.distance for comparison in run.comparisons} == {0.0}
         twice = is_exact and min((n for digest, n in answers.items() if digest), default=0) > 1
-        return Measured(run, is_passed, list(run.comparisons), cost, compares_itself=twice, reach=reach)
+        return Measured(run, discard, list(run.comparisons), compares_itself=twice, reach=reach)
 
-    def usable(self, variations: Iterable[Variation]) -> list[Variation]:
-        """Those that the unchanged code also passes with other seeds and guard bands, as do all controls."""
+    def in_bounds(self, variations: Iterable[Variation]) -> list[Variation]:
+        """Those that the unchanged code also runs cleanly with poison and guard bands."""
         variations = self.passing(variations)
-        if new := [variation for variation in variations if variation not in self._vetted]:
-            self._vetted.update(new)
-            self._run_sanitized(new)
-            if new := self.passing(new):
-                self._run_correct_variants(new)
+        if new := [variation for variation in variations if variation not in self._sanitized]:
+            self._sanitized.update(new)
+            recording = StoreAnswers(self.maker.folder, True, self.maker.precision)
+            trial = self.trial(None, new, recording=recording, run_options=SANITIZED)
+            events = self.on_original("Trying variations under poison", trial)
+            for variation in new:
+                found = {stored.stray for stored in events.of(AnswerStored, [variation.name])}
+                self.measured[variation].stray = next((stray for stray in _STRAYS if stray in found), None)
+            for variation, measured in ((variation, self.measured[variation]) for variation in new):
+                # A library that always reads a little too far would otherwise have no variation at all.
+                if measured.stray not in (None, self.measured[Variation(variation.case)].stray):
+                    measured.discard = Discard.OUT_OF_BOUNDS
         return self.passing(variations)
 
-    def _run_sanitized(self, variations: Sequence[Variation]) -> None:
-        recording = StoreAnswers(self.maker.folder, True, self.maker.precision)
-        trial = self.trial(None, variations, recording=recording, run_options=SANITIZED)
-        events = self.on_original("Trying variations under poison", trial)
-        for variation in variations:
-            found = {stored.stray for stored in events.of(AnswerStored, [variation.name])}
-            measured = self.measured[variation]
-            measured.stray = next((s for s in (Symptom.STRAY_WRITE, Symptom.STRAY_READ) if s in found), None)
-        for variation in variations:
-            # A library that always reads a little too far would otherwise have no variation at all.
-            usual = self.measured.get(Variation(variation.case), Measured()).stray
-            self.measured[variation].is_passed &= self.measured[variation].stray in (None, usual)
+    def usable(self, variations: Iterable[Variation]) -> list[Variation]:
+        """Those that the unchanged code also passes with other seeds, and that all controls pass."""
+        variations = self.in_bounds(variations)
+        if new := [variation for variation in variations if variation not in self.vetted]:
+            self.vetted.update(new)
+            self._run_correct_variants(new)
+        return self.passing(variations)
 
     def _run_correct_variants(self, variations: Sequence[Variation]) -> None:
-        seed, pairs = self.trials.seed, [(c, self.reaching(c, variations)) for c in self.controls]
-        pairs = [(control, own) for control, own in pairs if own]
+        seed, reached = (
+            self.trials.seed,
+            {c: some for c in self.controls if (some := self.reaching(c, variations))},
+        )
         trials = [self.trial(None, variations, run_options=RunOptions(seed=1))]
         trials += [
             self.trial(None, variations, seed=seed + n, other_draws=n, recording=None)
             for n in range(1, SEEDS)
         ]
-        trials += [self.trial(control, own) for control, own in pairs]
-        runs = self.trials.run("Trying variations on the controls", trials)
+        runs = self.trials.run(
+            "Trying variations on the controls", [*trials, *starmap(self.trial, reached.items())]
+        )
         controls = {
-            c: run for (c, _), run in zip(pairs, runs[SEEDS:], strict=True) if not self.never_ran(c, run)
+            c: run for c, run in zip(reached, runs[SEEDS:], strict=True) if not self.never_ran(c, run)
         }
         for variation in variations:
-            own = {c: run for c, run in controls.items() if self.reaching(c, [variation])}
+            self._convict({control: differences_in(variation, run) for control, run in controls.items()})
+        self.controls = [control for control in self.controls if control not in self.convicted]
+        for variation in variations:
+            own = {
+                c: run for c, run in controls.items() if variation in reached[c] and c not in self.convicted
+            }
             cases = [run.cases.get(variation.name) for run in (*runs[:SEEDS], *own.values())]
-            measured = self.measured[variation]
-            measured.is_passed = all(case and case.outcome is Outcome.ACCEPTED for case in cases)
+            measured, passed = (
+                self.measured[variation],
+                [case and case.outcome is Outcome.ACCEPTED for case in cases],
+            )
+            if not all(passed):
+                measured.discard = Discard.CONTROL if all(passed[:SEEDS]) else Discard.OTHER_SEED
             measured.comparisons += [comparison for case in cases if case for comparison in case.comparisons]
             noise = {control: differences_in(variation, run) for control, run in own.items()}
             measured.judge = CallJudge(differences_in(variation, runs[0]), noise.copy)
+
+    def _convict(self, found: Mapping[Mutant, Sequence[Difference]]) -> None:
+        """One rule's controls may be wrong for this library. If two rules' are, the input is to blame."""
+        far = {
+            c: d for c, own in found.items() for d in own if c not in self.convicted and not may_be_noise(d)
+        }
+        if len({control.rule for control in far}) == 1:
+            self.convicted |= {c: d for c, d in far.items() if d.severity > SEVERE}
 
     def never_ran(self, mutant: Mutant, run: Run) -> bool:
         """Whether a variant that no test reaches turns out not to work at all."""

@@ -1,5 +1,6 @@
 """Runs the survivors of a library's tests on variations of those tests."""
 
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from mutkern.audit.trials import Run
 from mutkern.model import ChangeKind, Reason, Status
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import schema
+from mutkern.subjects.library.classify import proved_by
 from mutkern.subjects.library.recording import CompareAnswers
 from mutkern.subjects.library.variations.candidates import Candidates
 from mutkern.subjects.library.variations.evidence import Evidence, evidence_of
@@ -26,7 +28,7 @@ from mutkern.subjects.library.variations.suspects import suspects
 from mutkern.words import count
 
 Found = dict[Mutant, list[Evidence]]
-_PASSES = 3
+_PASSES, _BATCHES = 3, (1, 4, None)
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,26 @@ class WitnessSearch:
 
     def concluded(self, results: list[Result]) -> list[Result]:
         survivors = [result.mutant for result in results if is_survivor(result)]
-        found = self._search(survivors)
-        self._confirm({mutant: min(own, key=_is_undetected) for mutant, own in found.items() if own})
+        self._confirm({mutant: own[0] for mutant, own in self._search(survivors).items() if own})
         undecided = (r.mutant for r in results if r.status is Status.UNDECIDED and is_survivor(r))
         self._watch([m for m in undecided if m not in self._witnesses and m not in self._unviable])
-        return [self._settled(result) if is_survivor(result) else result for result in results]
+        return [
+            self._settled(result) if is_survivor(result) else self._convicted(result) for result in results
+        ]
+
+    def _convicted(self, result: Result) -> Result:
+        if result.status is not Status.ACCEPTED or not (worst := self._runs.convicted.get(result.mutant)):
+            return result
+        return proved_by(result, msgspec.structs.replace(worst, test="a variation of the tests"))
 
     def describe(self, results: Sequence[Result]) -> schema.Search:
         runs, candidates = self._runs, self._candidates
         plain = (variation for variation in candidates.plain if runs.measured[variation].compares_itself)
         places = {(v.case.function.file.name, runs.measured[v].comparisons[0].line): None for v in plain}
+        discards = (runs.measured[variation].discard for variation in candidates.chosen)
         search = schema.Search(
-            tried=candidates.tried,
-            usable=candidates.usable_count,
+            tried=len(candidates.chosen),
+            discarded=dict(sorted(collections.Counter(filter(None, discards)).items())),
             unvaried=self._unvaried,
             self_comparisons=[f"{file}:{line}" for file, line in places],
             encoding=next((f.starts[0].function.file.encoding for f in self._families), "utf-8"),
@@ -78,19 +87,36 @@ class WitnessSearch:
 
     def _search(self, survivors: Sequence[Mutant]) -> Found:
         """A run stops at its first failing test. If that proves nothing, the next run goes on from there."""
-        left = {mutant: self._runs.reaching(mutant, self._candidates.usable) for mutant in survivors}
-        found: Found = {mutant: [] for mutant in survivors}
+        left = {mutant: self._runs.reaching(mutant, self._candidates.clean) for mutant in survivors}
+        done: dict[Mutant, list[tuple[list[Variation], Run]]] = {mutant: [] for mutant in survivors}
+        found: Found = {}
         for _ in range(_PASSES):
-            left = {mutant: variations for mutant, variations in left.items() if variations}
+            left = {m: own for m, own in left.items() if own and not any(e.fails for e in found.get(m, ()))}
             trials = [self._runs.trial(mutant, own, stops_at_failure=True) for mutant, own in left.items()]
             for (mutant, own), run in zip([*left.items()], self._cached(trials), strict=True):
                 if self._runs.never_ran(mutant, run):
                     self._unviable[mutant], left[mutant] = run.verdict.message, []
-                    continue
-                found[mutant] += self._evidence_in(own, run)
-                is_done = any(evidence.fails for evidence in found[mutant]) or not run.cases
-                left[mutant] = [] if is_done else [v for v in own if v.name not in run.cases]
+                else:
+                    done[mutant].append((own, run))
+                    left[mutant] = [v for v in own if v.name not in run.cases] if run.cases else []
+            found = self._vetted(done)
         return found
+
+    def _vetted(self, done: Mapping[Mutant, Sequence[tuple[list[Variation], Run]]]) -> Found:
+        """Each mutant's evidence, the best first. The controls run only on the best variations."""
+
+        def ranked() -> Found:
+            found = {m: [e for ran in own for e in self._evidence_in(*ran)] for m, own in done.items()}
+            return {mutant: sorted(own, key=_is_undetected) for mutant, own in found.items()}
+
+        for size in _BATCHES:
+            due = [
+                own[:size] for own in ranked().values() if own and own[0].variation not in self._runs.vetted
+            ]
+            self._runs.usable(
+                v for own in due for v in (*_parts_of(own[0].variation), *(e.variation for e in own))
+            )
+        return {m: [e for e in own if e.variation in self._runs.vetted] for m, own in ranked().items()}
 
     def _cached(self, trials: Sequence[Trial]) -> list[Run]:
         """Only the search is cached. Its witnesses are run again, so a stale entry cannot make a fault."""
@@ -129,14 +155,16 @@ class WitnessSearch:
     def _watch(self, undecided: Sequence[Mutant]) -> None:
         """Runs the variations of sizes and layouts again, with poison and guard bands."""
         kinds = (ChangeKind.SIZE, ChangeKind.LAYOUT)
-        shapes = [v for v in self._candidates.usable if v.changes and v.changes[-1].kind in kinds]
+        shapes = [v for v in self._candidates.clean if v.changes and v.changes[-1].kind in kinds]
         due = {m: self._runs.reaching(m, shapes) for m in undecided if m.family in ("boundary", "arithmetic")}
         options = {"recording": CompareAnswers(self._runs.maker.folder, True), "run_options": SANITIZED}
         for attempt, stage in enumerate(("Watching variations", "Confirming witnesses")):
             due = {mutant: variations for mutant, variations in due.items() if variations}
             trials = [self._runs.trial(m, own, attempt=attempt, **options) for m, own in due.items()]
             runs = dict(zip(due, self._runs.trials.run(stage, trials), strict=True))
-            found = {mutant: self._evidence_in(due[mutant], run)[:1] for mutant, run in runs.items()}
+            found = {
+                m: own[:1] for m, own in self._vetted({m: [(due[m], run)] for m, run in runs.items()}).items()
+            }
             due = {mutant: [evidence.variation for evidence in own] for mutant, own in found.items()}
         for mutant, own in found.items():
             for evidence in own:  # what only poison or guard bands show, no ordinary test detects
@@ -147,7 +175,7 @@ class WitnessSearch:
         mutant = result.mutant
         if mutant in self._unviable:
             return result.classified_as(Reason.CANNOT_RUN, self._unviable[mutant])
-        tried = len(self._runs.reaching(mutant, self._candidates.usable))
+        tried = len(self._runs.reaching(mutant, self._candidates.clean))
         if (witness := self._witnesses.get(mutant)) is None:
             if result.status is not Status.UNDECIDED or not tried:
                 return result
