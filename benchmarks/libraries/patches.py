@@ -14,8 +14,6 @@ from pathlib import Path
 
 import click
 
-SELECTION = ["-p", "small_cases"]
-
 
 def run(words: list[str], root: Path, file: dict[str, list[str]], log: Path) -> tuple[int, float]:
     folders = [str(root / "src"), os.environ.get("PYTHONPATH", ""), str(Path(__file__).parent.resolve())]
@@ -59,8 +57,9 @@ def main(
         log, root, name = folder / "log", libraries / file["library"], f"{number} {file['file']} on {device}"
         audit = ["mutkern", "audit", file["tests"], "--mutate", file["file"], "--device", device, f"-j{jobs}"]
         audit += [f"--sample={sample}"] if sample else []
+        selection = ["-p", "small_cases", *(f"--deselect={test}" for test in file.get("failing", ()))]
         if not only_time:
-            code, seconds = run([*audit, f"--out={folder}", "--", *SELECTION], root, file, log)
+            code, seconds = run([*audit, f"--out={folder}", "--", *selection], root, file, log)
             click.echo(f"{name}: {summary(folder) if code == 0 else f'exit {code}'}, {seconds:.0f} s")
         if not (patch := folder / "tests.patch").exists():
             continue
@@ -68,7 +67,7 @@ def main(
             copy = Path(shutil.copytree(root, Path(scratch, root.name), symlinks=True))
             subprocess.run(["git", "apply", patch], cwd=copy, check=True)
             if only_time:
-                pytest = ["pytest", file["tests"], "-q", "-p", "no:cacheprovider", *SELECTION]
+                pytest = ["pytest", file["tests"], "-q", "-p", "no:cacheprovider", *selection]
                 for turn in ("first", "second"):  # the first compiles the kernels
                     ends = [run(pytest, place, file, log) for place in (root, copy)]
                     click.echo(
@@ -82,7 +81,7 @@ def main(
                 "--no-explain",
                 f"--out={folder / 'patched'}",
                 "--",
-                *SELECTION,
+                *selection,
             ]
             code, _ = run(again, copy, file, log)
             click.echo(f"{name}, patched: {summary(folder / 'patched') if code == 0 else f'exit {code}'}")

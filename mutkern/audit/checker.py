@@ -64,6 +64,7 @@ class Trial:
     answers_as_original: bool = False  # an experiment needs only correct answers, which may be remembered
     # Other texts for some files of tests. Any test in those files can then be run, selected or not.
     edited_tests: Mapping[Path, str] = field(default_factory=dict)
+    most_operations: int | None = None  # of torch, in one test of a `Task.TRACE`. It is skipped after that
     other_draws: int = 0  # is added to the seeds that the tests set themselves
 
     @property

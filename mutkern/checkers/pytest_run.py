@@ -17,17 +17,19 @@ from triton import OutOfResources
 from mutkern.audit.checker import Task, Trial, never_returned
 from mutkern.audit.events import CannotJudge, LoadFailed, Outcome, TestEnded, TestsCollected
 from mutkern.checkers.process.base import ProcessChecker
-from mutkern.checkers.process.cases import describe_case
+from mutkern.checkers.process.cases import OperationCounter, describe_case
 from mutkern.checkers.process.events import (
     ErrorTraced,
     FixtureRan,
     GpuTooSmall,
     ModulesImported,
     ModuleSkipped,
+    OperationsCounted,
 )
 from mutkern.checkers.process.preload import installed_modules
 from mutkern.checkers.process.runtime import ProcessRuntime
 from mutkern.device.base import cannot_judge
+from mutkern.device.fresh_memory import beneath_other_modes
 from mutkern.errors import MutkernError, describe
 from mutkern.patching import package_of
 from mutkern.report.privacy import shown, without_paths
@@ -227,11 +229,19 @@ class _Plugin:
             item.session.shouldstop = "the verdict is in"
         return result
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
-        is_wanted = self._trial.task is Task.TRACE and not self._trial.edited_tests
-        if is_wanted and isinstance(item, pytest.Function) and (case := describe_case(item)):
-            self._events.add(case)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        if self._trial.task is not Task.TRACE:
+            return (yield)
+        if not self._trial.edited_tests:
+            if isinstance(item, pytest.Function) and (case := describe_case(item)):
+                self._events.add(case)
+            return (yield)
+        try:
+            with beneath_other_modes(counter := OperationCounter(self._trial.most_operations)):
+                return (yield)
+        finally:
+            self._events.add(OperationsCounted(counter.number))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

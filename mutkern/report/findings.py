@@ -12,7 +12,7 @@ from mutkern.model import OBSERVED, SEVERE, UNBOUNDED, Aspect, Cause
 from mutkern.report import false_kills, remedies
 from mutkern.report.schema import Entry, Finding, Head, Remedy, Report, Window
 from mutkern.report.tolerance import loosest_assertion
-from mutkern.report.variations import variation_findings
+from mutkern.report.variations import is_explained_by_variation, variation_findings
 from mutkern.report.weaknesses import FIXED, between, weakness
 
 # A tolerance for all inputs must also pass the audit's own controls, with this much room.
@@ -35,7 +35,7 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
     """Returns the findings with tried remedies first, and among those the one with the most severe faults."""
     by_problem, groups = {window.problem: window for window in windows}, collections.defaultdict(list)
     for fault in faults:
-        if fault.cause and fault.explanation and not fault.variation:
+        if fault.cause and fault.explanation and not is_explained_by_variation(fault):
             groups[_key(fault, fault.cause, head, by_problem.get(fault.problem))].append(fault)
 
     def rank(key: _Key) -> tuple[object, ...]:
@@ -45,14 +45,14 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
     found = [
         _finding(key, groups[key], head, by_problem.get(key.problem)) for key in sorted(groups, key=rank)
     ]
-    varied = variation_findings([fault for fault in faults if fault.cause], head)
+    varied = variation_findings(faults, head)
     return sorted([*varied, *found], key=lambda finding: not finding.tried)
 
 
 def advised_tolerance(report: Report, window: Window) -> float | None:
     """Returns the tolerance that the findings advise for the checker's own inputs of the window's problem."""
     if assertion := loosest_assertion(report, window.problem):
-        return max(assertion.tolerances.values()) * (assertion.tighter or 1)
+        return max(assertion.tolerances.values()) * (assertion.factor or 1)
     entries = {entry.id: entry for entry in report.entries if not entry.variation}
     for finding in report.findings:
         if (finding.cause, finding.aspect, finding.problem) == (Cause.TOLERANCE, Aspect.SIZE, window.problem):

@@ -5,11 +5,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mutkern.model import Status
+from mutkern.model import Discard, Status
 from mutkern.report import scores, summary
 from mutkern.report.earlier import PATCH, SUSPECTS
 from mutkern.report.schema import Counts, Patch, Report, Search, Suspect
 from mutkern.words import count, listed
+
+_DISCARDED = {
+    Discard.REFUSED: "that raised an error",
+    Discard.FAILED: "that the unchanged code failed",
+    Discard.NOT_RUN: "that ran none of the code",
+    Discard.TOO_SLOW: "that took too long",
+    Discard.OUT_OF_BOUNDS: "on which the unchanged code went out of bounds",
+    Discard.OTHER_SEED: "that failed with another seed",
+    Discard.CONTROL: "that a control failed",
+}
 
 
 def patch_of(report: Report) -> Patch | None:
@@ -60,9 +70,9 @@ def why_no_patch(search: Search) -> list[str]:
 
 def search_lines(search: Search) -> list[str]:
     """Says how far the search went, and which tests it could not use."""
-    lines = [
-        f"Of {count(search.tried, 'variation')} of the tests, the unchanged code passed {search.usable}."
-    ]
+    reasons = [f"{number} {_DISCARDED[why]}" for why, number in search.discarded.items()]
+    discarded = f", and discarded {listed(reasons)}" if reasons else ""
+    lines = [f"The search tried {count(search.tried, 'variation')} of the tests{discarded}."]
     if places := search.self_comparisons:
         lines.append(f"The kernel is compared with itself in {listed(places)}.")
     return lines + [f"{test} was not varied: {why}." for test, why in search.unvaried.items()]

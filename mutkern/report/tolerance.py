@@ -46,15 +46,15 @@ class Present(NamedTuple):
 def loosest_assertion(report: Report, problem: str) -> Assertion | None:
     """Returns the comparison in a library's tests that hides the most faults with its tolerance alone.
 
-    Its `tighter` is the factor that detects all of them.
+    Its `factor` is the factor that detects all of them.
     """
     groups = collections.defaultdict(list)
     for mutant in report.mutants:
         found = mutant.variation.assertion if mutant.variation and not mutant.variation.changes else None
-        if found and found.tighter and any(found.tolerances.values()) and mutant.problem == problem:
+        if found and (found.factor or 1) < 1 and any(found.tolerances.values()) and mutant.problem == problem:
             groups[found.file, found.line, *found.tolerances.values()].append(found)
     largest: list[Assertion] = max(groups.values(), key=len, default=[])
-    return min(largest, key=lambda found: found.tighter or 1, default=None)
+    return min(largest, key=lambda found: found.factor or 1, default=None)
 
 
 def present(report: Report, problem: str) -> Present | None:

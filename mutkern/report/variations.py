@@ -9,13 +9,14 @@ from mutkern.report.schema import Assertion, Entry, Finding, Head, Suspect, Test
 from mutkern.words import listed
 
 _MOST_LISTED = 5
+_NOT_OF_A_COMPARISON = (Cause.MEMORY, Cause.SCHEDULE, Cause.CHANCE, Cause.OTHER)
 
 
 def variation_findings(misses: Sequence[Entry], head: Head) -> list[Finding]:
     """Groups the misses that have a variation by the change that shows them."""
     groups = collections.defaultdict(list)
     for miss in misses:
-        if witness := miss.variation:
+        if (witness := miss.variation) and is_explained_by_variation(miss):
             groups[_key(witness)].append((miss, witness))
     ranked = sorted(
         groups.items(), key=lambda pair: (-sum((m.severity or 0) > SEVERE for m, _ in pair[1]), -len(pair[1]))
@@ -24,7 +25,13 @@ def variation_findings(misses: Sequence[Entry], head: Head) -> list[Finding]:
 
 
 def is_detected(witness: TestWitness) -> bool:
-    return witness.fails or bool(witness.assertion and witness.assertion.tighter)
+    return witness.fails or bool(witness.assertion and witness.assertion.factor)
+
+
+def is_explained_by_variation(miss: Entry) -> bool:
+    """If the variation passes too, a cause such as unused memory says more than the comparison does."""
+    witness = miss.variation
+    return bool(witness and miss.cause and (is_detected(witness) or miss.cause not in _NOT_OF_A_COMPARISON))
 
 
 def _key(witness: TestWitness) -> tuple[object, ...]:
@@ -33,7 +40,7 @@ def _key(witness: TestWitness) -> tuple[object, ...]:
     if not is_detected(witness):
         return function, bool(assertion), bool(assertion and assertion.compares_itself)
     place = (
-        (change.kind, change.name)
+        (change.kind, _gap(change))
         if change
         else (assertion and (assertion.line, *assertion.tolerances.values()),)
     )
@@ -43,6 +50,9 @@ def _key(witness: TestWitness) -> tuple[object, ...]:
 def _finding(misses: Sequence[Entry], witnesses: Sequence[TestWitness], head: Head) -> Finding:
     first, explanation = misses[0], misses[0].explanation or None
     text, remedy = (_detected if is_detected(witnesses[0]) else _undetected)(witnesses)
+    if lines := sorted(miss.line for miss in misses if miss.tests_run == 0 and miss.file == first.file):
+        place = f"line {lines[0]}" if lines[0] == lines[-1] else f"lines {lines[0]} to {lines[-1]}"
+        text += f" So no test reaches {place} of {first.file}."
     others = head.search.self_comparisons if head.search else []
     if others and any(miss.exposed for miss in misses) and "with itself" not in text and witnesses[0].changes:
         text += f" {listed(others)} would show some of them, but compares the kernel with itself."
@@ -61,31 +71,30 @@ def _finding(misses: Sequence[Entry], witnesses: Sequence[TestWitness], head: He
 
 def _detected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
     first = witnesses[0]
-    assertions = [w.assertion for w in witnesses if w.assertion and w.assertion.tighter]
-    tightest = min(assertions, key=lambda assertion: assertion.tighter or 0, default=None)
+    assertions = [w.assertion for w in witnesses if w.assertion and w.assertion.factor not in (None, 1)]
+    tightest = min(assertions, key=lambda assertion: assertion.factor or 0, default=None)
     if tightest and not first.changes:
         needed = f"Correct variants need {_tolerances(tightest, tightest.needed or 0)}."
-        return f"{uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.tighter or 1)}."
+        return f"{uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.factor or 1)}."
     if not first.changes:
         return f"{first.test} detects them only with some random numbers.", "Run it with more seeds."
     change = first.changes[-1]
     tried = [*dict.fromkeys(listed([*map(phrase, witness.changes)]) for witness in witnesses)]
     more = f", or {len(tried) - 2} other variations" if len(tried) > 3 else ""
     remedy = f"Run {_function(first)} with {', or with '.join(tried[: 2 if more else 3])}{more}."
-    if tightest:
+    if tightest and (tightest.factor or 1) > 1:
+        looser = _tolerances(tightest, tightest.factor or 1)
+        remedy += f" Correct variants may then need {looser} in line {tightest.line}."
+    elif tightest:
         some = "For some, also" if len(assertions) < len(witnesses) else "Also"
-        remedy += f" {some} use {_tolerances(tightest, tightest.tighter or 1)} in line {tightest.line}."
+        remedy += f" {some} use {_tolerances(tightest, tightest.factor or 1)} in line {tightest.line}."
     return f"{first.file}:{change.line}: {_gap(change)}.", remedy
 
 
 def _undetected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
     first = min(witnesses, key=lambda witness: len(witness.changes))
     where = f" with {listed([*map(phrase, first.changes)])}" if first.changes else ""
-    text = (
-        f"They are wrong in {_function(first)}, the first of them{where}"
-        if where
-        else f"They are wrong in {_function(first)}"
-    )
+    text = f"The answers are wrong in {_function(first)}{where}"
     if (assertion := first.assertion) is None:
         advice = "Compare that result with a reference, or run the test under compute-sanitizer."
         return f"{text}, but no comparison in {first.file} sees it.", advice
@@ -93,15 +102,20 @@ def _undetected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
         text = f"{text}, but {assertion.file}:{assertion.line} compares the kernel with itself."
         return text, "Compare with a reference that does not call the library."
     need = f" Correct variants need {_tolerances(assertion, assertion.needed)}." if assertion.needed else ""
-    text = f"{text}, but within the tolerance. {uses(assertion)}.{need}"
+    nearest = f"{assertion.file}:{assertion.line}, with {_given(assertion)}"
+    text = f"{text}, but pass its comparisons. The nearest is {nearest}."
     return (
-        text,
-        "No tighter tolerance is safe there. Compare with a reference in float64, or compare more outputs.",
+        text + need,
+        "No tighter tolerance is safe there. Compare every output with a reference in float64.",
     )
 
 
+def _given(assertion: Assertion) -> str:
+    return _tolerances(assertion, 1) or "the default tolerance"
+
+
 def uses(assertion: Assertion) -> str:
-    return f"{assertion.file}:{assertion.line} uses {_tolerances(assertion, 1) or 'the default tolerance'}"
+    return f"{assertion.file}:{assertion.line} uses {_given(assertion)}"
 
 
 def _tolerances(assertion: Assertion, factor: float) -> str:
@@ -118,7 +132,7 @@ def _function(variation: Variation) -> str:
 
 def _gap(change: TestChange) -> str:
     """What the test's own cases lack."""
-    name, seen = change.name, change.seen
+    name, seen = change.name, sorted(change.seen, key=lambda text: (len(text), text))
     sizes = [int(size) for size in seen if size.isdigit()]
     if name.startswith("the size"):
         return f"{name} never changes"
@@ -165,7 +179,11 @@ def phrase(change: TestChange) -> str:
 def shown_by(witness: TestWitness) -> str:
     """One sentence about the variation that shows a fault."""
     changes, assertion = [*map(phrase, witness.changes)], witness.assertion
-    changes += [_tolerances(assertion, assertion.tighter)] if assertion and assertion.tighter else []
+    changes += (
+        [_tolerances(assertion, assertion.factor)]
+        if assertion and assertion.factor and assertion.factor != 1
+        else []
+    )
     where = f"{witness.test} with {listed(changes)}" if changes else witness.test
     return f"{where} fails on it." if is_detected(witness) else f"It is wrong in {where}, which still passes."
 

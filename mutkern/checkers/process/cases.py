@@ -9,8 +9,23 @@ from typing import Any
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from mutkern.checkers.process.events import CaseSeen
+
+
+class OperationCounter(TorchFunctionMode):
+    """Ends a varied case whose Python loops have grown too long. Unlike seconds, this is repeatable."""
+
+    def __init__(self, limit: int | None) -> None:
+        super().__init__()
+        self.number, self._limit = 0, limit
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.number += 1
+        if self.number == self._limit:
+            pytest.skip("it takes too long")
+        return func(*args, **(kwargs or {}))
 
 
 def describe_case(item: pytest.Function) -> CaseSeen | None:

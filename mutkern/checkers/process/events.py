@@ -61,6 +61,12 @@ class CaseSeen(Event, frozen=True):
     marks: tuple[str, ...]  # the module's names for marks, other than `parametrize`
 
 
+class OperationsCounted(Event, frozen=True):
+    """A test made this many calls of torch."""
+
+    number: int
+
+
 class TuningChosen(Event, frozen=True):
     """Triton's autotuner chose a configuration for one kernel and key."""
 

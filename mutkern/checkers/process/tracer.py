@@ -118,7 +118,8 @@ class Tracer:
             self._listener.begin(dict(frame.f_locals), frame)
         # A lambda, such as a kernel's heuristic, would give the call a name that says nothing.
         if file and self._outermost is not None and (frame is self._outermost or code.co_name != "<lambda>"):
-            self._listener.reach(code.co_qualname, frame)
+            name = code.co_qualname.replace("<lambda>", f"the lambda in line {code.co_firstlineno}")
+            self._listener.reach(name, frame)
         frame.f_trace_lines = bool(file and self._on_line)
         return self._on_event if frame.f_trace_lines or frame is self._outermost else None
 

@@ -30,10 +30,9 @@ class Assertion(Struct, kw_only=True):
     file: str
     line: Count
     tolerances: dict[str, Number]
-    # These three are factors of those tolerances.
+    # These two are factors of those tolerances.
     needed: Number | None  # by the unchanged code and its controls
-    safe: Number | None  # the least that leaves them enough room
-    tighter: Number | None  # the largest safe one that detects the fault, if the test does not already
+    factor: Number | None  # one that detects the fault and leaves them room, if there is any
     compares_itself: bool  # both of its sides come from the library
 
 

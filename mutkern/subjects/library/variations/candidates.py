@@ -9,12 +9,13 @@ from mutkern.model import ChangeKind, Discard
 from mutkern.subjects.library.variations.limits import Limits
 from mutkern.subjects.library.variations.model import GUARD_BANDS, Case, Change, Variation
 from mutkern.subjects.library.variations.proposals import Hints, Proposal, Proposer
-from mutkern.subjects.library.variations.runs import VariationRuns
+from mutkern.subjects.library.variations.runs import ROOM, VariationRuns
 from mutkern.subjects.library.variations.starting_cases import Family
 
 # How much later the variations of a second test function come, and of one that has no reference.
 _NEXT_FUNCTION, _NO_REFERENCE = 1, 4
 _LOW_PRECISION_EPSILON = 1e-4
+_SLACKS, _LOOSEST = (100.0, 10.0), 1e-3
 
 
 class Candidates:
@@ -29,7 +30,7 @@ class Candidates:
         ranked = sorted(self._ranked(families), key=lambda pair: pair[0])
         chosen = [*dict.fromkeys(variation for _, variation in ranked)][:budget]
         runs.passing(chosen)
-        chosen = [self._or_unchecked(variation) for variation in chosen]
+        chosen = [self._or_unchecked(self._with_slack(variation)) for variation in chosen]
         self.chosen = chosen
         # Each size needs its own compilation, so the expensive ones are left to the mutants that need them.
         chosen.sort(key=lambda v: (v not in self.bases.values() and _is_about_size(v), v.is_guarded))
@@ -78,7 +79,7 @@ class Candidates:
             for start in (base, *low):
                 for priority, variation in self._proposed(start, is_first=start is base):
                     turns[start, priority] += 1
-                    yield (priority + later, turns[start, priority]), variation
+                    yield (priority and priority + later, turns[start, priority]), variation
 
     def _is_low_precision(self, variation: Variation) -> bool:
         comparisons = self._runs.measured[variation].comparisons
@@ -95,12 +96,24 @@ class Candidates:
             if variation := self._legal(base, changes):
                 yield priority, variation
 
+    def _with_slack(self, variation: Variation) -> Variation:
+        """Longer sums and larger values have more rounding, for which a tight tolerance has no room."""
+        measured = self._runs.measured[variation]
+        largest = max((value for found in measured.comparisons for _, value in found.tolerances), default=1.0)
+        slack = next((slack for slack in _SLACKS if largest * slack <= _LOOSEST * 1.001), 1.0)
+        is_rounding = ROOM < measured.needed <= ROOM * slack and measured.discard in (None, Discard.FAILED)
+        return (
+            replace(variation, slack=slack)
+            if is_rounding and variation not in self.bases.values()
+            else variation
+        )
+
     def _or_unchecked(self, variation: Variation) -> Variation:
         """If only the library's call takes a new keyword, the reference disagrees. The calls still count."""
         extra = variation.case.extra.get(variation.changes[-1].argument) if variation.changes else None
-        if self._runs.measured[variation].discard is Discard.FAILED and extra and extra.is_keyword:
-            return replace(variation, is_checked=False)
-        return variation
+        is_keyword = extra and extra.is_keyword and variation.slack == 1
+        has_failed = is_keyword and self._runs.measured[variation].discard is Discard.FAILED
+        return replace(variation, is_checked=False) if has_failed else variation
 
 
 def _is_about_size(variation: Variation) -> bool:

@@ -7,7 +7,7 @@ from msgspec import structs
 from mutkern.audit.blame import Diagnosis, blame_memory
 from mutkern.audit.events import Compared, Outcome
 from mutkern.audit.trials import Difference, Run
-from mutkern.model import UNBOUNDED, Aspect, Cause, ChangeKind, Symptom
+from mutkern.model import UNBOUNDED, Aspect, Cause, ChangeKind, Rejection, Symptom
 from mutkern.report import schema
 from mutkern.subjects.library.judge import judgement_of
 from mutkern.subjects.library.variations.model import Variation
@@ -42,7 +42,7 @@ class Evidence:
         return self.fails or self.tighter is not None
 
     def is_detected_at(self, factor: float) -> bool:
-        return self.fails or (self.tighter is not None and factor <= self.tighter)
+        return self.fails or (self.tighter is not None and factor <= self.tighter * 1.001)
 
     @property
     def rank(self) -> tuple[int, ...]:
@@ -68,13 +68,13 @@ class Evidence:
         variation, measured, assertion = self.variation.describe(), runs.measured[self.variation], None
         if nearest := self.nearest:
             own = [comparison for comparison in measured.comparisons if comparison.line == nearest.line]
+            slack, factor = self.variation.slack, 1.0 if self.fails else self.tighter
             assertion = schema.Assertion(
                 file=variation.file,
                 line=nearest.line,
-                tolerances=dict(nearest.tolerances),
-                needed=needed_by(own) if nearest.tolerances else None,
-                safe=runs.safe_factor(self.variation) if nearest.tolerances else None,
-                tighter=self.tighter,
+                tolerances={name: float(f"{value / slack:.6g}") for name, value in nearest.tolerances},
+                needed=needed_by(own) * slack if nearest.tolerances else None,
+                factor=factor and factor * slack,
                 compares_itself=measured.compares_itself,
             )
         fields = {"test": variation.test, "file": variation.file, "changes": variation.changes}
@@ -85,6 +85,8 @@ def evidence_of(variation: Variation, run: Run, runs: VariationRuns) -> Evidence
     """A test that fails within the noise of the correct variants proves nothing."""
     measured, case = runs.measured[variation], run.cases.get(variation.name)
     if case is None or measured.discard or case.outcome is Outcome.SKIPPED:
+        return None
+    if case.how is Rejection.EXCEPTION and case.message in runs.errors:
         return None
     fails, needed = case.outcome is Outcome.REJECTED, needed_by(case.comparisons)
     differences = sorted(differences_in(variation, run), key=lambda d: -d.severity)

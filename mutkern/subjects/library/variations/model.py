@@ -73,6 +73,7 @@ class Variation:
     case: Case
     changes: tuple[Change, ...] = ()
     is_checked: bool = True  # otherwise only its calls count, and are compared with the original's
+    slack: float = 1.0  # multiplies the tolerances, if its values or sizes need more than the test's own
 
     def plus(self, *changes: Change) -> "Variation":
         places = {(change.argument, change.leaf) for change in changes}
@@ -100,7 +101,7 @@ class Variation:
     @functools.cached_property
     def name(self) -> str:
         """The id of the test that runs it. It depends on nothing else, and so neither does its seed."""
-        digest = cache.digest(self.arguments, self.is_checked)[:8]
+        digest = cache.digest(self.arguments, self.is_checked, self.slack)[:8]
         return f"{self.case.name.partition('[')[0]}_{digest}"
 
     def label_of(self, change: Change) -> str:

@@ -25,10 +25,13 @@ _ROLES = {"randn": Role.NORMAL, "rand": Role.UNIFORM, "": Role.CONSTANT}
 
 
 class ParameterFinder:
-    """`events` are those of one case, which ran with a probe around each of the function's calls."""
+    """`events` are those of one case, which ran with a probe around each of the function's calls.
 
-    def __init__(self, function: TestFunction, events: Events, scope: str, has_backward: bool) -> None:
-        self._function, self._file, self._has_backward = function, function.file, has_backward
+    `sources` is the text of the mutated files. A keyword that it never names is left alone.
+    """
+
+    def __init__(self, function: TestFunction, events: Events, scope: str, sources: str) -> None:
+        self._function, self._file, self._sources = function, function.file, sources
         self._tensors = {function.calls[e.site]: e for e in reversed(events.of(TensorMade, [scope]))}
         self._modules = {function.calls[e.site]: e for e in events.of(ModuleMade, [scope])}
         self._keywords = {function.calls[e.site]: e for e in events.of(KeywordsSeen, [scope])}
@@ -97,7 +100,12 @@ class ParameterFinder:
             for name, default in seen.values if None not in given else ():
                 value = self._file.source(given[name]) if name in given else default
                 is_open = name not in given or value in ("True", "False", "None")
-                if is_open and not _NO_FLAG.search(name) and not is_tolerance(name):
+                if (
+                    is_open
+                    and re.search(rf"(?i)(\b|_){name}(\b|_)", self._sources)
+                    and not _NO_FLAG.search(name)
+                    and not is_tolerance(name)
+                ):
                     sites[name, value].append((call, given.get(name)))
         for (keyword, value), calls in sites.items():
             if not any(self._keywords[call].is_library for call, _ in calls):
@@ -212,7 +220,7 @@ class ParameterFinder:
         """A test that compares only outputs can compare their gradients with the same reference."""
         own = [c for c in self._function.comparisons if c.statement in self._function.node.body]
         if (
-            not self._has_backward
+            not re.search("(?i)backward|bwd", self._sources)
             or not own
             or re.search("backward|grad|inference_mode", self._function.body)
         ):

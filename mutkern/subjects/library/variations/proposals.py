@@ -21,10 +21,11 @@ _PADDED = "lambda x: torch.cat([x, x * torch.nan], -1)[..., : x.shape[-1]]"
 _SPACED = "lambda x: torch.stack([x, -x], -1)[..., 0]"
 # More rows than any GPU has multiprocessors, and rows that are longer than the usual tiles.
 _MANY, _LONG = 301, (1031, 4099)
+_VERY_MANY = 65539  # more than a grid may have in its second dimension
 _FEW, _USUAL_ELEMENTS = 5, 2**14
 _MOST_ELEMENTS, _THRESHOLDS = 2**18 + 2**10, range(256, 2**17 + 1)
 
-Proposal = tuple[int, tuple[Change, ...]]  # with its priority. The lowest is tried first
+Proposal = tuple[int, tuple[Change, ...]]  # with its priority. Those with 0 open other code, and come first
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Proposer:
         """Other flags, choices, numbers and dtypes."""
         for leaf in self._leaves:
             if leaf.text in ("True", "False"):
-                yield 1, (leaf.to(ChangeKind.ARGUMENT, leaf.text == "False"),)
+                yield 0, (leaf.to(ChangeKind.ARGUMENT, leaf.text == "False"),)
             elif leaf.text.startswith("torch.") and re.search("float|half", leaf.text):
                 others = (dtype for dtype in _DTYPES[1:] if dtype not in leaf.seen)
                 yield from ((4, (leaf.to(ChangeKind.DTYPE, dtype),)) for dtype in others)
@@ -128,7 +129,7 @@ class Proposer:
             for group in (group for group in self._hints.choices if leaf.text in group):
                 yield from ((2, (leaf.to(ChangeKind.ARGUMENT, x),)) for x in sorted(group - {*leaf.seen}))
         for parameter in self._extra(Role.OPTIONAL):
-            yield 1, (Change(ChangeKind.ARGUMENT, parameter.name, "True"),)
+            yield 0, (Change(ChangeKind.ARGUMENT, parameter.name, "True"),)
 
     def sizes(self, base: Variation) -> Iterator[Proposal]:
         now = {leaf: self._size_in(base, leaf) for leaf in self._sizes}
@@ -141,6 +142,7 @@ class Proposer:
             beyond = [n + 3 for n in self._hints.thresholds if n >= most][-2:]
             wanted = [(3 + later // 2, 1), (2 + later // 2, _MANY)]
             wanted += [(3 + 2 * later, size) for size in (*_LONG, *beyond)]
+            wanted += [(4, _VERY_MANY)] * (leaf is not longest or len(self._sizes) == 1)
             for priority, size in wanted:
                 changes, sizes = [leaf.to(ChangeKind.SIZE, size)], now | {leaf: size}
                 for other in sorted(

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mutkern.audit.checker import Task, Trial
-from mutkern.audit.events import NO_TEST, Compared, Events, KernelEnded, Outcome, TestEnded
+from mutkern.audit.events import NO_TEST, Compared, Events, KernelEnded, Outcome, TestEnded, VariantFailed
 from mutkern.audit.trials import CaseRun, Difference, Run, Trials, cases_of, launched_code
+from mutkern.checkers.process.events import OperationsCounted
 from mutkern.device.base import RunOptions
 from mutkern.device.runner import step_limit
 from mutkern.model import SEVERE, Discard, Rejection, Symptom
@@ -24,12 +25,13 @@ from mutkern.subjects.library.variations.writer import by_path, write_tests
 from mutkern.witness.judge import MARGIN
 
 SEEDS = 3
+ROOM = 0.3  # the share of its tolerance that a correct variant may need in a new case
 _STRAYS = (Symptom.STRAY_WRITE, Symptom.STRAY_READ)
 SANITIZED = RunOptions(sanitize=True)
 # A tolerance is never set below these, since another device has other roundings and other random numbers.
 _LEAST_EPSILONS, _LEAST_TOLERANCE, _LEAST_WITH_TF32 = 2, 1e-5, 2e-3
 _TIMEOUT_FACTOR = 4  # a run has more cases than the tests do, and compiles more
-_CHEAP_STEPS, _COST_FACTOR = 30_000_000, 4
+_CHEAP_STEPS, _FEW_OPERATIONS, _COST_FACTOR = 30_000_000, 20_000, 4
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Measured:
     first: CaseRun | None = None  # of the original. None if it gave no verdict
     discard: Discard | None = Discard.NOT_RUN  # None while all that have run it have passed
     comparisons: list[Compared] = field(default_factory=list)
+    operations: int = 0
     stray: Symptom | None = None
     compares_itself: bool = False
     reach: Reach | None = None
@@ -78,6 +81,7 @@ class VariationRuns:
         )
         self.measured: dict[Variation, Measured] = collections.defaultdict(Measured)
         self.convicted: dict[Mutant, Difference] = {}
+        self.errors: set[str] = set()  # that the unchanged code has raised, perhaps for its earlier calls
         self.code: dict[str, str] = {}
         self._limits, self._sanitized, self.vetted = dict[str, int](), set[Variation](), set[Variation]()
 
@@ -116,14 +120,20 @@ class VariationRuns:
         variations = list(dict.fromkeys(variations))
         if new := [variation for variation in variations if variation not in self.measured]:
             recording = StoreAnswers(self.maker.folder, False, self.maker.precision)
-            trial = self.trial(None, new, task=Task.TRACE, recording=recording)
+            # The cases as they are run first, and without a limit.
+            usual = [m.operations for v, m in self.measured.items() if not v.changes]
+            limit = max(_FEW_OPERATIONS, _COST_FACTOR * max(usual)) if usual else None
+            trial = self.trial(None, new, task=Task.TRACE, recording=recording, most_operations=limit)
             events = self.on_original("Trying variations", trial)
             cases, self.code = cases_of(events), self.code | launched_code(events)
+            self.errors |= {failure.message for failure in events.of(VariantFailed)}
             reach = Reach(events, [Test.of(name, events) for name in cases])
             for variation in new:
                 self.measured[variation] = self._first_run(
                     variation, events, cases.get(variation.name), reach
                 )
+                if limit and self.measured[variation].operations >= limit:
+                    self.measured[variation] = Measured(discard=Discard.TOO_SLOW)
         return [variation for variation in variations if not self.measured[variation].discard]
 
     def _first_run(self, variation: Variation, events: Events, run: CaseRun | None, reach: Reach) -> Measured:
@@ -138,9 +148,12 @@ class VariationRuns:
             discard = Discard.FAILED if has_failed or run.how is Rejection.CRASH else Discard.REFUSED
         elif run.outcome is Outcome.SKIPPED or not answers:
             discard = Discard.NOT_RUN
+        operations = sum(counted.number for counted in events.of(OperationsCounted, [variation.name]))
         is_exact = {comparison.distance for comparison in run.comparisons} == {0.0}
         twice = is_exact and min((n for digest, n in answers.items() if digest), default=0) > 1
-        return Measured(run, discard, list(run.comparisons), compares_itself=twice, reach=reach)
+        return Measured(
+            run, discard, list(run.comparisons), operations=operations, compares_itself=twice, reach=reach
+        )
 
     def in_bounds(self, variations: Iterable[Variation]) -> list[Variation]:
         """Those that the unchanged code also runs cleanly with poison and guard bands."""
@@ -211,7 +224,7 @@ class VariationRuns:
 
     def never_ran(self, mutant: Mutant, run: Run) -> bool:
         """Whether a variant that no test reaches turns out not to work at all."""
-        if self.maker.baseline.reaching(mutant):
+        if self.maker.baseline.reaching(mutant) or run.verdict.message in self.errors:
             return False
         is_same = mutant.language != "python" and run.code.items() <= self.code.items()
         return run.verdict.cannot_run or (is_same and run.verdict.how is Rejection.EXCEPTION)

@@ -54,7 +54,7 @@ class WitnessSearch:
         self._watched: set[Mutant] = set()
 
     def concluded(self, results: list[Result]) -> list[Result]:
-        survivors = [result.mutant for result in results if is_survivor(result)]
+        survivors = [result for result in results if is_survivor(result)]
         self._confirm({mutant: own[0] for mutant, own in self._search(survivors).items() if own})
         undecided = (r.mutant for r in results if r.status is Status.UNDECIDED and is_survivor(r))
         self._watch([m for m in undecided if m not in self._witnesses and m not in self._unviable])
@@ -85,10 +85,16 @@ class WitnessSearch:
             search.patch, search.no_patch = writer.proved(results)
         return search
 
-    def _search(self, survivors: Sequence[Mutant]) -> Found:
+    def _search(self, survivors: Sequence[Result]) -> Found:
         """A run stops at its first failing test. If that proves nothing, the next run goes on from there."""
-        left = {mutant: self._runs.reaching(mutant, self._candidates.clean) for mutant in survivors}
-        done: dict[Mutant, list[tuple[list[Variation], Run]]] = {mutant: [] for mutant in survivors}
+        exposing = {result.mutant: self._exposing(result) for result in survivors}
+        clean = self._runs.in_bounds(variation for own in exposing.values() for variation in own)
+        every = {
+            m: dict.fromkeys([*self._candidates.clean, *(v for v in own if v in clean)])
+            for m, own in exposing.items()
+        }
+        left = {mutant: self._runs.reaching(mutant, variations) for mutant, variations in every.items()}
+        done: dict[Mutant, list[tuple[list[Variation], Run]]] = {mutant: [] for mutant in left}
         found: Found = {}
         for _ in range(_PASSES):
             left = {m: own for m, own in left.items() if own and not any(e.fails for e in found.get(m, ()))}
@@ -101,6 +107,13 @@ class WitnessSearch:
                     left[mutant] = [v for v in own if v.name not in run.cases] if run.cases else []
             found = self._vetted(done)
         return found
+
+    def _exposing(self, result: Result) -> list[Variation]:
+        """The case in which a missed fault was most wrong, so that its comparison can be named."""
+        differences = result.run.differences if result.run and result.run.exposed else ()
+        worst = max(differences, key=lambda difference: difference.severity, default=None)
+        cases = (case for family in self._families for case in (*family.starts, *family.cases))
+        return [Variation(case) for case in cases if worst and case.name == worst.test][:1]
 
     def _vetted(self, done: Mapping[Mutant, Sequence[tuple[list[Variation], Run]]]) -> Found:
         """Each mutant's evidence, the best first. The controls run only on the best variations."""
@@ -201,12 +214,17 @@ def is_survivor(result: Result) -> bool:
     return is_open and not result.mutant.benign and not result.mutant.races_the_recorder
 
 
-def _is_undetected(evidence: Evidence) -> tuple[bool, bool, bool]:
-    return not evidence.is_detected, not evidence.variation.is_checked, not evidence.fails
+def _is_undetected(evidence: Evidence) -> tuple[bool, ...]:
+    return (
+        not evidence.is_detected,
+        not evidence.variation.is_checked,
+        evidence.variation.is_guarded,
+        not evidence.fails,
+    )
 
 
 def _parts_of(variation: Variation) -> list[Variation]:
     """The variation, each of its changes alone, and its case."""
-    alone = (replace(variation, changes=(change,)) for change in reversed(variation.changes))
+    alone = (replace(variation, changes=(change,), slack=1.0) for change in reversed(variation.changes))
     checked = (part for part in alone if variation.is_checked or part.changes[0] is variation.changes[-1])
     return [*dict.fromkeys([variation, *checked, Variation(variation.case)])]

@@ -9,7 +9,7 @@ from mutkern.model import ChangeKind
 from mutkern.mutate.mutants import Mutant
 from mutkern.subjects.library.variations.evidence import Evidence
 from mutkern.subjects.library.variations.model import Change, Variation
-from mutkern.subjects.library.variations.runs import VariationRuns, safe_factor
+from mutkern.subjects.library.variations.runs import ROOM, VariationRuns, safe_factor
 from mutkern.subjects.library.variations.starting_cases import Family
 from mutkern.subjects.library.variations.writer import Call, Plan, by_path, tolerance_cells, write
 
@@ -17,7 +17,6 @@ from mutkern.subjects.library.variations.writer import Call, Plan, by_path, tole
 _CALL, _ROW, _CASE, _PARAMETER, _FACTOR = 1.5, 1.0, 0.05, 1.0, 0.4
 _GUARD = 12.0
 _MOST_CASES_A_ROW = 6
-_ROOM = 0.3  # the share of its tolerance that a correct variant may need in a new case
 _GROUNDWORK = (ChangeKind.CONSTANT, ChangeKind.GRADIENT)
 
 
@@ -59,9 +58,9 @@ class FunctionChanges:
         )
         self._found: dict[Variation, dict[Mutant, Evidence]] = collections.defaultdict(dict)
         for mutant, own in evidence.items():
-            for found in (e for e in own if e.is_detected and e.variation.case in family.starts):
+            for found in (e for e in own if e.is_detected and e.variation.case.function is self.function):
                 self._found[found.variation][mutant] = found
-        own = [w for w in witnesses.values() if w.is_detected and w.variation.case in family.starts]
+        own = [w for w in witnesses.values() if w.is_detected and w.variation.case.function is self.function]
         self._wanted = {change.argument for witness in own for change in witness.variation.changes}
         self._comparisons: dict[bool, Mapping[str, Sequence[Compared]]] = {}
 
@@ -72,9 +71,11 @@ class FunctionChanges:
             p for p in extra if p.for_all_cases and p.name in self._wanted and self.allowed.all_cases
         ]
         plan = Plan(self.function, for_all_cases=permanent)
-        free = {v: found for v, found in self._found.items() if not self._rest(v, plan)}
+        free = {v: found for v, found in self._found.items() if not self._rest(v, plan) and v.slack == 1}
         plan.tightened = self._tightened(plan, free) if self.allowed.tolerance else None
         factors = {variation: self._factor_of(variation, plan) for variation in free}
+        # A case that fails as it is has only drawn luckier numbers.
+        free = {v: own for v, own in free.items() if factors[v] < 1 or (v.changes and permanent)}
         return plan, {
             m for v, own in free.items() for m, found in own.items() if found.is_detected_at(factors[v])
         }
@@ -123,10 +124,17 @@ class FunctionChanges:
                 replace(variation, changes=self._rest(variation, plan)),
                 self._factor_of(variation, plan),
             )
-            fits = self._runs.safe_factor(variation) <= given * 1.001
+            slack, fits = (
+                variation.slack,
+                self._runs.safe_factor(variation) * variation.slack <= given * 1.001,
+            )
             extra = len({change.argument for change in short.changes} & variation.case.extra.keys())
-            for factor in {given if fits else 1.0, *(e.tighter for e in found.values() if e.tighter)}:
-                faults = frozenset(m for m, evidence in found.items() if evidence.is_detected_at(factor))
+            for factor in sorted(
+                {given if fits else slack, *(e.tighter * slack for e in found.values() if e.tighter)}
+            ):
+                faults = frozenset(
+                    m for m, evidence in found.items() if evidence.is_detected_at(factor / slack)
+                )
                 cost = (
                     _CALL
                     + _PARAMETER * extra
@@ -140,7 +148,7 @@ class FunctionChanges:
 
     def _has_room(self, variation: Variation) -> bool:
         measured = self._runs.measured
-        return measured[variation].needed <= max(_ROOM, measured[Variation(variation.case)].needed)
+        return measured[variation].needed <= max(ROOM, measured[Variation(variation.case)].needed)
 
     def _tables(self, variation: Variation) -> Iterator[tuple[tuple[str, ...], int]]:
         """The `parametrize` that has all the changed arguments, and the cases that one more row would add."""

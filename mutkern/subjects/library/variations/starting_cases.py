@@ -93,11 +93,11 @@ def _inspected(found: Sequence[Family], runs: VariationRuns) -> list[Family]:
     trial = runs.edited_trial(None, texts, [family.starts[0].name for family in found])
     events = runs.on_original("Reading the tests", trial)
     ended, sources = cases_of(events), "\n".join(text for _, text in trial.original.sources)
-    has_backward, inspected = bool(re.search("backward|bwd", sources, re.IGNORECASE)), []
+    inspected = []
     for family in found:
         case = family.starts[0]
         is_read = case.name in ended and ended[case.name].outcome is Outcome.ACCEPTED
-        finder = ParameterFinder(case.function, events, case.name, has_backward)
+        finder = ParameterFinder(case.function, events, case.name, sources)
         extra = {parameter.name: parameter for parameter in finder.parameters()} if is_read else {}
         inspected.append(replace(family, starts=[replace(start, extra=extra) for start in family.starts]))
     return inspected

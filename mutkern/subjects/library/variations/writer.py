@@ -68,7 +68,7 @@ def write_tests(variations: Iterable[Variation], with_probes: bool = True) -> di
     plans: dict[TestFunction, Plan] = {}
     for variation in variations:
         plan = plans.setdefault(variation.case.function, Plan(variation.case.function))
-        plan.tests[variation.name.rpartition("::")[2]] = [Call(variation)]
+        plan.tests[variation.name.rpartition("::")[2]] = [Call(variation, variation.slack)]
     return write(plans.values(), with_probes)
 
 
