@@ -18,6 +18,7 @@ import click
 def run(words: list[str], root: Path, file: dict[str, list[str]], log: Path) -> tuple[int, float]:
     folders = [str(root / "src"), os.environ.get("PYTHONPATH", ""), str(Path(__file__).parent.resolve())]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "WORDS": " ".join(file["words"])}
+    environment["TRITON_CACHE_DIR"] = str(root / ".triton")  # plain pytest starts cold in each copy
     started = time.monotonic()
     with log.open("a") as output:
         command = [sys.executable, "-m", *words]
@@ -67,9 +68,10 @@ def main(
             copy = Path(shutil.copytree(root, Path(scratch, root.name), symlinks=True))
             subprocess.run(["git", "apply", patch], cwd=copy, check=True)
             if only_time:
+                unpatched = Path(shutil.copytree(root, Path(scratch, "unpatched"), symlinks=True))
                 pytest = ["pytest", file["tests"], "-q", "-p", "no:cacheprovider", *selection]
                 for turn in ("first", "second"):  # the first compiles the kernels
-                    ends = [run(pytest, place, file, log) for place in (root, copy)]
+                    ends = [run(pytest, place, file, log) for place in (unpatched, copy)]
                     click.echo(
                         f"{name}, {turn} run: "
                         + ", then ".join("exit {} in {:.1f} s".format(*e) for e in ends)

@@ -15,6 +15,7 @@ from smallest_cases import is_skipped, size_of
 LARGEST, MOST = 2**18, 24
 
 
+@pytest.hookimpl(tryfirst=True)  # before --deselect, which must not change the sample
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     words = "|".join(rf"\b{re.escape(word)}\b" for word in os.environ["WORDS"].split())
     by_function: dict[str, list[pytest.Function]] = {}
