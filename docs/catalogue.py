@@ -17,7 +17,8 @@ INTRODUCTION = """\
 
 This page lists every bundled problem and rule, with the number of its faults and controls.
 Duplicates are not counted. A few witnesses work only on a GPU or only in the simulator, so one audit
-finds slightly fewer faults. `python docs/catalogue.py` generates the page from the stored witnesses.
+finds slightly fewer faults. No bundled problem has an autotuner, so the rules for those have none.
+`python docs/catalogue.py` generates the page from the stored witnesses.
 """
 
 

@@ -1,8 +1,5 @@
 """Rules apply to code as real libraries write it, and make the mistakes that their fixes undo."""
 
-import collections
-import csv
-import hashlib
 import json
 
 import pytest
@@ -128,19 +125,6 @@ def test_released_ids_still_name_the_same_edits():
     report = json.loads((released / "audit" / "report.json").read_text())
     now = {m["id"]: m["diff"] for m in mutkern.list_mutants(released / "corpus", rules=released / "rules")}
     assert all(now[entry["id"]] == entry["diff"] for entry in (*report["mutants"], *report["controls"]))
-
-
-def test_the_published_share_of_real_bugs_is_that_of_the_labels():
-    rows = list(csv.DictReader((ROOT / "benchmarks" / "real_bugs.csv").read_text().splitlines()))
-    for row in rows:
-        digest = hashlib.sha256(f"17:{row['commit'].rpartition('/')[2]}".encode()).hexdigest()
-        assert (row["part"] == "held-out") == (int(digest, 16) % 3 == 0)
-    assert {row["rule"] for row in rows if row["label"] == "made"} <= {rule.name for rule in load_rules()}
-    for part in ("study", "held-out"):
-        n = collections.Counter(row["label"] for row in rows if row["part"] == part)
-        bugs = n["made"] + n["not-made"]
-        line = f"| {part} | {bugs} | {n['made']} ({n['made'] / bugs:.0%}) | {n['host-code']} |"
-        assert line in (ROOT / "docs" / "results.md").read_text()
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from mutkern import monkeypatches
 from mutkern.patching import patched
 
 _tuned = weakref.WeakKeyDictionary[Any, set[str]]()  # the keys for which each autotuner has had its trial run
+_kept = weakref.WeakKeyDictionary[Any, dict[str, Any]]()  # the configuration that it chose anew for each key
 
 # The chosen configuration, by kernel and then by the arguments that it was tuned for.
 Choices = Mapping[str, Mapping[str, str]]
@@ -23,6 +24,7 @@ def frozen(
     on_choice: Callable[[str, str, str], None] = lambda kernel, key, config: None,
     is_timed: Callable[[Any], bool] = lambda tuner: False,
     with_trial_run: bool = False,
+    chooses_anew: bool = False,
 ) -> Iterator[None]:
     """A context in which an autotuned kernel uses its configuration from `choices`.
 
@@ -31,6 +33,8 @@ def frozen(
 
     Tuning runs a kernel on the caller's tensors, which harms any that it accumulates into or updates unless
     they are reset. `with_trial_run` keeps that effect: the first call for each key launches twice.
+
+    With `chooses_anew`, `choices` is ignored, and the first choice for a key is kept as Triton keeps it.
     """
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +43,11 @@ def frozen(
         kernel, key = f"{tuner.base_fn.__module__}.{tuner.base_fn.__name__}", _key(tuner, args, kwargs)
         if is_timed(tuner):
             result = _run(tuner, *args, **kwargs)
+        elif chooses_anew:
+            tuner.nargs, kept = dict(zip(tuner.arg_names, args, strict=False)), _kept.setdefault(tuner, {})
+            configs = [kept[key]] if key in kept else tuner.prune_configs(kwargs)
+            result = _run_first_that_fits(tuner, configs, args, kwargs)
+            kept[key] = tuner.best_config
         else:
             tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
             configs = tuner.prune_configs(kwargs)

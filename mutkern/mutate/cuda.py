@@ -12,6 +12,7 @@ import tree_sitter_cuda
 
 from mutkern.mutate.cuda_macros import Macro, without_macros
 from mutkern.mutate.cuda_types import Types
+from mutkern.mutate.names import follows_its_counterpart
 from mutkern.mutate.tree import ATOMIC, Node, ParseError, indent_at, require_shallow
 
 _PUNCTUATION = set("(){}[],;")
@@ -150,6 +151,10 @@ class CudaSource:
         facts |= _FACTS_OF_KIND.get(node.kind, set())
         if node.kind == "identifier" and types.is_argument(node):
             facts.add("argument")
+        if types.is_wide(node):
+            facts.add("wide")
+        if follows_its_counterpart(node):
+            facts.add("paired")
         if any(inner.role == "operator" and inner.token in _COMPARISONS for inner in node.walk()):
             facts.add("comparison")
         if (parent := node.parent) is not None:

@@ -24,6 +24,7 @@ _ELSEWHERE = re.compile(
     r"|\b[A-Z_]*RESTRICT\w*(?=\s+\w)"
     r"|\btypename(?=\s+\w+\s*(?:::|<))"
     r"|(?<=\.)template\b"
+    r"|(?<=\] )__device__(?=\s*\()"  # on a lambda
 )
 
 

@@ -12,6 +12,7 @@ from mutkern.mutate.tree import Node
 
 _FLOAT_WORDS = ("float", "double", "half", "bfloat")
 _INT_WORDS = ("int", "long", "short", "unsigned", "size_t", "char")
+_WIDE_WORDS = {"long", "int64_t", "uint64_t", "size_t", "ptrdiff_t"}
 _BUILT_IN_INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize")
 _ARITHMETIC = ("+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^")
 _MATH = (
@@ -27,6 +28,7 @@ class _Type(NamedTuple):
     base: str  # "float", "int" or "other"
     depth: int = 0  # levels of pointer or array
     narrow: bool = False  # not a plain float: 16 bits wide, or several values
+    wide: bool = False  # an integer of 64 bits
 
 
 _OTHER = _Type("other")
@@ -58,6 +60,9 @@ class Types:
     def is_narrow(self, node: Node) -> bool:
         return self._infer(node).narrow
 
+    def is_wide(self, node: Node) -> bool:
+        return self._infer(node).wide and not self._infer(node).depth
+
     def _declare(self, declaration: Node, type_node: Node, declarator: Node) -> None:
         value = declarator.child("value")
         type = self._infer(value) if type_node.tokens() == ["auto"] and value else self._named(type_node)
@@ -72,11 +77,12 @@ class Types:
     def _named(self, type_node: Node) -> _Type:
         words = type_node.tokens()
         name, depth = " ".join(words), words.count("*")
+        wide = not _WIDE_WORDS.isdisjoint(words)
         if self._by_name and likely_type(name) == "int":  # such as `index_t` or `IdType`
-            return _Type("int", depth)
+            return _Type("int", depth, wide=wide)
         if any(word in name for word in _FLOAT_WORDS) or self._generic & set(words):
             return _Type("float", depth, not {"float", "double", *self._generic} & set(words))
-        return _Type("int" if any(word in name for word in _INT_WORDS) else "other", depth)
+        return _Type("int" if any(word in name for word in _INT_WORDS) else "other", depth, wide=wide)
 
     def _look_up(self, node: Node) -> _Type:
         name = node.token or ""
@@ -131,8 +137,8 @@ class Types:
 
     def _common(self, operands: list[Node]) -> _Type:
         """The type of an operation on these operands. A pointer wins, then a float, then an integer."""
-        types = map(self._infer, operands)
-        return max(types, key=lambda t: (t.depth, ("other", "int", "float").index(t.base)), default=_OTHER)
+        types, order = map(self._infer, operands), ("other", "int", "float")
+        return max(types, key=lambda t: (t.depth, order.index(t.base), t.wide), default=_OTHER)
 
 
 def _function(node: Node | None) -> Node | None:

@@ -20,7 +20,7 @@ __global__ void example(float* x, float* y, float a, float b, float c, int i, in
 """,
     "triton": """\
 @triton.jit
-def example(x, y, n, stride, BLOCK: tl.constexpr):
+def example(x, y, n, stride, BLOCK: tl.constexpr, pitch: tl.int64 = 1):
     i = tl.arange(0, BLOCK)
     inside = i < BLOCK
     a = tl.load(x)

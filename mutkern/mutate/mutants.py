@@ -25,7 +25,7 @@ from mutkern.mutate.cuda_parts import editable_bodies
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
-from mutkern.mutate.rule import SECOND_STREAM, Context, Rule, Site
+from mutkern.mutate.rule import SECOND_STREAM, TUNING, Context, Form, Rule, Site
 from mutkern.mutate.skip_comments import SkipComments
 from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile, ParseError, line_at
 
@@ -56,6 +56,7 @@ class Mutant:
     silenced: str = ""  # the reason that a comment gives for leaving it out
     function: str = ""
     cheat: str = ""  # code that wraps the kernel, instead of an edit
+    edition: int = 1  # of the form that made it
 
     @property
     def program(self) -> Program:
@@ -79,6 +80,11 @@ class Mutant:
         """Whether the edit can only show in the autotuner's trial runs, which are otherwise left out."""
         signs = [line[0] for line in self.diff.splitlines() for _ in _TUNING_RESETS.findall(line)]
         return signs.count("-") > signs.count("+")
+
+    @property
+    def edits_tuning(self) -> bool:
+        """Whether the edit can only show if the autotuner chooses again, whatever the original chose."""
+        return self.needs == TUNING
 
     @property
     def races_the_recorder(self) -> bool:
@@ -188,11 +194,14 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
         repeats, makers = collections.Counter[object](), collections.defaultdict[Edit, set[str]](set)
-        matched = collections.defaultdict[str, set[Node]](set)
-        for rule, ((source, whole, is_second), skips), loosely in _passes(rules, parts):
-            for language, site, site_key in _keyed_sites(rule, source, context, loosely, matched[rule.name]):
+        matched = collections.defaultdict[tuple[str, int], set[Node]](set)
+        for rule, edition, ((source, whole, is_second), skips), loosely in _passes(rules, parts):
+            forms = [form for form in rule.forms if form.edition == edition]
+            only_adds = loosely or rule.general or edition > 1
+            sites = _keyed_sites(forms, source, context, loosely, matched[rule.name, edition])
+            for language, site, site_key in sites:
                 edit = narrowest_edit(text, edited := whole(site.text))
-                if rule.name in makers[edit] or (makers[edit] and (loosely or rule.general)):
+                if rule.name in makers[edit] or (makers[edit] and only_adds):
                     continue
                 makers[edit].add(rule.name)
                 repeats[rule.name, site_key] += 1
@@ -202,11 +211,11 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
                 starts = (narrowest_edit(source.text, site.text)[0], site.node.start)
                 silenced = skips.reason(rule.name, [line_at(source.text, start) for start in starts])
                 place = {"problem": problem, "file": file, "line": line, "language": language}
-                change = {"diff": diff, "original": original, "edit": edit}
+                change = {"diff": diff, "original": original, "edit": edit, "edition": edition}
                 function = source.function_of(site.node)
                 mutant = _mutant(rule, id=name, **place, **change, silenced=silenced, function=function)
                 groups[rule.name, site.tuned].append(mutant)
-                reserves.update([name] * (is_second or loosely or rule.general))
+                reserves.update([name] * (is_second or only_adds))
     if missing := context.tunable.keys() - {tuned for _, tuned in groups}:
         raise MutkernError(
             f"{original.folder / PROBLEM_FILE}: {min(missing)} is tunable, but is not set to another number "
@@ -215,19 +224,22 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
     mutants = [
         m for (_, tuned), group in groups.items() for m in _choose_controls(group, bool(tuned), reserves)
     ]
-    return sorted(mutants, key=lambda m: (files.index(m.file), m.line, m.id in reserves, m.rule, m.diff))
+    return sorted(
+        mutants, key=lambda m: (files.index(m.file), m.line, m.edition, m.id in reserves, m.rule, m.diff)
+    )
 
 
-def _passes(rules: Sequence[Rule], parts: Sequence[T]) -> Iterator[tuple[Rule, T, bool]]:
+def _passes(rules: Sequence[Rule], parts: Sequence[T]) -> Iterator[tuple[Rule, int, T, bool]]:
     """Yields each rule with each part of a file, first to match it as it is written and then loosely.
 
-    A later pass only adds mutants, so a new spelling or a general rule changes no id. A control must be
+    A later pass only adds mutants, so a general rule or a new edition changes no id. A control must be
     correct, so it never rests on a guess.
     """
-    for is_general, loosely in itertools.product((False, True), repeat=2):
+    editions = sorted({form.edition for rule in rules for form in rule.forms})
+    for edition, is_general, loosely in itertools.product(editions, (False, True), (False, True)):
         for part, rule in itertools.product(parts, rules):
             if rule.general == is_general and not (loosely and rule.benign):
-                yield rule, part, loosely
+                yield rule, edition, part, loosely
 
 
 class _Part(NamedTuple):
@@ -260,14 +272,14 @@ def _choose_controls(group: list[Mutant], tuned: bool, reserves: set[str]) -> li
     """
     if not group[0].benign:
         return group
-    ranked = sorted(group, key=lambda control: (control.id in reserves, control.id))
+    ranked = sorted(group, key=lambda control: (control.edition, control.id in reserves, control.id))
     chosen = group if tuned else ranked[:_MAX_CONTROLS_PER_RULE]
     calibrating = chosen[::2] if tuned else chosen[:1]
     return [replace(control, calibrates=control.calibrates and control in calibrating) for control in chosen]
 
 
 def _keyed_sites(
-    rule: Rule, source: ParsedFile, context: Context, loosely: bool, matched: set[Node]
+    forms: Sequence[Form], source: ParsedFile, context: Context, loosely: bool, matched: set[Node]
 ) -> Iterator[tuple[str, Site, object]]:
     """Yields each site of a rule with its language and a key, from which the mutant's id is made.
 
@@ -278,7 +290,7 @@ def _keyed_sites(
     """
     seen = {source.text}
     bodies = editable_bodies(source) if isinstance(source, CudaSource) else None
-    for form in rule.forms:
+    for form in forms:
         is_joint = form.together is not None
         if is_joint and not loosely:
             continue
@@ -292,7 +304,7 @@ def _keyed_sites(
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
-            edit += ("together",) * is_joint
+            edit += ("together",) * is_joint + (form.move,) * bool(form.move)
             yield form.language, site, (source.function_of(site.node), tokens, head.index(site.node), edit)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import re
 
 from mutkern.mutate.tree import Node, ParsedFile, compact
@@ -29,6 +30,11 @@ _VERSION_WORDS = {
     "raw",
 }
 _PAIRED_AXES = [set(pair) for pair in ("kv", "mn", "hw", "qk", "xy")]
+_PAIRS = (
+    "row/col rows/cols height/width h/w x/y m/n k/v q/k q/kv qo/kv key/value query/key in/out input/output "
+    "src/dst min/max left/right lo/hi cos/sin a/b 1/2"
+)
+_COUNTERPARTS = [(a, b) for pair in _PAIRS.split() for a, b in itertools.permutations(pair.split("/"))]
 _GIVEN = ("Param", "parameter_declaration", "field_expression")
 _STRIDED = "strided"  # the group of the tensors whose strides launch code reads
 _FLAG_WORDS = {"is", "has", "use", "even", "store", "ptr", "ptrs"}
@@ -86,6 +92,47 @@ def similar_name(source: ParsedFile, node: Node) -> list[str]:
         if other is not own and (close := closeness(other)) and is_usable(other)
     ]
     return [min(ranked)[2]] if ranked else []
+
+
+def counterpart(source: ParsedFile, node: Node) -> list[str]:
+    """The variable that a copied line would have kept in this one's place, such as `row` for `col`.
+
+    It has the same type and is in scope. A string, such as a key of a tuned configuration, may have one too.
+    """
+    name = node.token or ""
+    if node.kind == "SimpleString":
+        strings = (other.token or "" for other in source.root.walk() if other.kind == node.kind)
+        return [other for other in strings if _are_counterparts(name, other)][:1]
+    group = _group(source, node)
+    if group is None or node.role == "declarator" or (node.parent and node.parent.kind == "Param"):
+        return []
+    statement = next(filter(source.is_statement, node.path_to_root()), node)
+    if any(other.token == name and other.start < node.start for other in statement.walk()):
+        return []  # one use in a statement stands for all
+    known = _variables(source)[source.enclosing_function(node), group]
+    return [
+        other
+        for other, first in known.items()
+        if _are_counterparts(name, other) and (group[0] == "." or source.is_in_scope(first, node))
+    ][:1]
+
+
+def follows_its_counterpart(argument: Node) -> bool:
+    if argument.parent is None or argument.parent.kind not in ("Call", "argument_list") or argument.render:
+        return False
+    before = argument.parent.children[: argument.parent.children.index(argument)]
+    is_tensor = (
+        len(argument.token or "") == 1 and (argument.token or "") not in "MNHWmnhw"
+    )  # every test sees that
+    return bool(before) and not is_tensor and _are_counterparts(before[-1].token or "", argument.token or "")
+
+
+@functools.lru_cache(maxsize=2**16)
+def _are_counterparts(name: str, other: str) -> bool:
+    if len(words(name)) != len(words(other)) or name.isupper() != other.isupper() or name[:1].isdigit():
+        return False
+    differing = [(a, b) for a, b in zip(words(name), words(other), strict=True) if a != b]
+    return len(differing) == 1 and differing[0] in _COUNTERPARTS
 
 
 def _group(source: ParsedFile, node: Node) -> str | None:

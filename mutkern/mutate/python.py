@@ -13,9 +13,11 @@ import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
 from mutkern.mutate.launches import Launches
+from mutkern.mutate.names import follows_its_counterpart
 from mutkern.mutate.optional_arguments import is_optional
 from mutkern.mutate.python_types import Types, assignment
 from mutkern.mutate.tree import ATOMIC, MANY, Node, ParseError, indent_at, require_shallow
+from mutkern.mutate.tuned_tiles import covers_whole_axis
 
 _PUNCTUATION = (
     cst.BaseParenthesizableWhitespace,
@@ -153,6 +155,10 @@ class PythonSource:
             facts.add("decorator")
         if node.role in ("keyword", "args") and is_optional(self.root, node):
             facts.add("optional")
+        if follows_its_counterpart(node):
+            facts.add("paired")
+        if covers_whole_axis(self.root, node):
+            facts.add("whole-axis")
         if facts & {"mask"} or any(inner.kind == "Comparison" for inner in node.walk()):
             facts.add("comparison")
         if self._launches.takes_options(node):

@@ -55,16 +55,20 @@ class Types:
             self._names.setdefault(_key(target), self.of(value))
 
         self._roles: dict[tuple[Node | None, str], str] = {}
+        self._wide: set[tuple[Node | None, str]] = set()
         for node in root.walk():
             if node.kind == "Param" and "constexpr" not in node.tokens():
                 self._roles[_key(node.children[0])] = "argument"
+                self._wide.update([_key(node.children[0])] * ("int64" in node.tokens()))
             elif node.kind == "Assign" and "shape" in node.children[-1].tokens():
                 self._roles |= {_key(name): "size" for name in node.children[0].walk() if name.kind == "Name"}
         # Every rule asks about every node. The answers can be cached now that all names have a type.
         self.of = functools.cache(self.of)  # type: ignore[method-assign]
 
     def roles(self, node: Node) -> set[str]:
-        return {self._roles[_key(node)]} if node.kind == "Name" and _key(node) in self._roles else set()
+        if node.kind != "Name" or _key(node) not in self._roles:
+            return set()
+        return {self._roles[_key(node)], *["wide"] * (_key(node) in self._wide and node.role != "keyword")}
 
     def of(self, node: Node) -> str:
         kind, children = node.kind, node.children

@@ -7,16 +7,20 @@ import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from mutkern.mutate.names import similar_name
+from mutkern.mutate.moves import moved
+from mutkern.mutate.names import counterpart, similar_name
 from mutkern.mutate.pattern import Match, Others, Pattern, same_code
 from mutkern.mutate.readings import readings_of
 from mutkern.mutate.rewrite import Edit, Rewriter, splice
 from mutkern.mutate.tree import SITE, Node, ParsedFile, all_hold, compact, definition
 
 # Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
-LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS = ("long-inputs", "large-offsets", "second-stream")
+NEEDS = ("tuning", "long-inputs", "large-offsets", "second-stream")
+TUNING, LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS
 SIMILAR = "SIMILAR"  # in a replacement, the variable whose name is most like $NAME
+COUNTERPART = "COUNTERPART"  # in a replacement, the variable that is to $NAME as `col` is to `row`
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME
+OTHER_NAMES = {SIMILAR: similar_name, COUNTERPART: counterpart}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Form:
     defined: Mapping[str, Pattern] = field(default_factory=dict)
     unlike: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     together: tuple[str, ...] | None = None  # sites of one function that agree in these are edited at once
+    move: str = ""  # where the matched statement goes, instead of being replaced
+    edition: int = 1  # a later edition only adds mutants
 
     def sites(
         self, source: ParsedFile, context: Context, loosely: bool = False, skip: Container[Node] = ()
@@ -66,10 +72,16 @@ class Form:
             return
         groups = collections.defaultdict[object, list[tuple[Node, list[Edit]]]](list)
         for node, match, given in self._accepted(source, context, loosely, skip):
+            if self.move:
+                if edits := moved(source, node, self.move):
+                    yield Site(node, splice(source.text, edits))
+                continue
             edits = Rewriter(source, match, self.replacement, given).edits(self.pattern)
             if self.together is not None:
                 shared = [compact(source, match.bound[name]) for name in self.together]
-                groups[source.enclosing_function(node), *shared, given.get(SIMILAR)].append((node, edits))
+                groups[source.enclosing_function(node), *shared, *map(given.get, OTHER_NAMES)].append(
+                    (node, edits)
+                )
             elif TUNED in given:
                 name = compact(source, match.bound["NAME"])
                 yield Site(node, splice(source.text, edits), name, int(given[TUNED]))
@@ -85,8 +97,11 @@ class Form:
         """Yields each match, with the text of the placeholders that are not copied from it."""
         readings = readings_of(source)
         nodes = readings.candidates(self.language, self.pattern)
-        if self.pattern.name in self.defined or (self.pattern.name and SIMILAR in self.replacement.names):
-            nodes = [node for node in nodes if node.token and node.token.isidentifier()]  # only to save time
+        other = min(self.replacement.names & OTHER_NAMES.keys(), default=None)
+        if self.pattern.name in self.defined or (self.pattern.name and other):
+            nodes = [
+                node for node in nodes if node.token and node.token.strip("'\"").isidentifier()
+            ]  # for speed
         for node in nodes:
             matches = (
                 () if node in skip else self._matches(source, node, readings.others if loosely else None)
@@ -99,9 +114,9 @@ class Form:
                 if TUNED in self.replacement.names:
                     values = context.tunable.get(compact(source, match.bound["NAME"]), ())
                     yield from ((node, match, given | {TUNED: str(value)}) for value in values)
-                elif SIMILAR in self.replacement.names:
-                    names = similar_name(source, match.bound["NAME"][0])
-                    yield from ((node, match, given | {SIMILAR: name}) for name in names)
+                elif other:
+                    names = OTHER_NAMES[other](source, match.bound["NAME"][0])
+                    yield from ((node, match, given | {other: name}) for name in names)
                 else:
                     yield node, match, given
 

@@ -13,18 +13,19 @@ from mutkern.errors import MutkernError
 from mutkern.files import bundled, read_text
 from mutkern.model import FAMILIES
 from mutkern.mutate import examples
+from mutkern.mutate.moves import DESTINATIONS
 from mutkern.mutate.pattern import Pattern, is_variadic
-from mutkern.mutate.rule import NEEDS, SIMILAR, TUNED, Form, Rule
+from mutkern.mutate.rule import NEEDS, OTHER_NAMES, TUNED, Form, Rule
 from mutkern.mutate.tree import FACTS, MAX_SOURCE_BYTES, SITE, ParseError
 from mutkern.words import require_known
 
 FORMAT = 1
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
-_RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", "general", *examples.SOURCES)
+_RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", "general", "edition", *examples.SOURCES)
 _CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
 _CONDITION_KEYS = ("policy", "when", "like", "unlike", "swap", "contains", "lacks", "defined")
-_FORM_KEYS = ("pattern", "replace", "example", "together", *_CONDITION_KEYS)
-_KIND_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a table"}
+_FORM_KEYS = ("pattern", "replace", "move", "example", "together", "edition", *_CONDITION_KEYS)
+_KIND_NAMES = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
 
 
 def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
@@ -88,7 +89,7 @@ def _parse_rule(path: Path, table: dict[str, Any], digest: str) -> Rule:
         raise ValueError("only a benign rule can calibrate")
 
     def read_forms() -> tuple[Form, ...]:
-        return tuple(_parse_form(*form) for form in forms)
+        return tuple(_parse_form(*form, _get(table, "edition", int, 1)) for form in forms)
 
     languages = sorted({language for language, _ in forms})
     general = _get(table, "general", bool, False)
@@ -108,7 +109,7 @@ def _parse_wrapper(table: dict[str, Any]) -> str:
     return code
 
 
-def _parse_form(language: str, table: Any) -> Form:
+def _parse_form(language: str, table: Any, edition: int = 1) -> Form:
     if not isinstance(table, dict):
         raise ValueError(f"write each form as a [[{language}]] table")
     require_known("key", table, _FORM_KEYS)
@@ -119,7 +120,13 @@ def _parse_form(language: str, table: Any) -> Form:
         except ParseError as error:
             raise ValueError(f"cannot parse `{code}`: {error}") from None
 
-    pattern, replacement = parse(_get(table, "pattern", str)), parse(_get(table, "replace", str))
+    pattern, move = parse(_get(table, "pattern", str)), _get(table, "move", str, "")
+    require_known("destination", [move] if move else [], DESTINATIONS)
+    if move and (
+        {"replace", "together"} & table.keys() or len(pattern.nodes) != 1 or not pattern.is_statements
+    ):
+        raise ValueError("`move` needs a pattern of one statement, and neither `replace` nor `together`")
+    replacement = pattern if move else parse(_get(table, "replace", str))
     if not pattern.nodes or any(map(is_variadic, pattern.nodes)):
         raise ValueError("the pattern must be an expression, or a fixed number of statements")
     if pattern.is_statements != replacement.is_statements:
@@ -127,7 +134,8 @@ def _parse_form(language: str, table: Any) -> Form:
     defined = {name: parse(_get(table["defined"], name, str)) for name in _get(table, "defined", dict, {})}
     require_known("placeholder", defined, pattern.names - {"_"})
     names = pattern.names.union(*(value.names for value in defined.values())) - {"_"}
-    require_known("placeholder", replacement.names, names | {TUNED, SIMILAR} if "NAME" in names else names)
+    copied = set() if move else replacement.names
+    require_known("placeholder", copied, names | {TUNED, *OTHER_NAMES} if "NAME" in names else names)
 
     def by_placeholder(key: str) -> dict[str, tuple[str, ...]]:
         require_known("placeholder", _get(table, key, dict, {}), {*names, SITE})
@@ -152,6 +160,7 @@ def _parse_form(language: str, table: Any) -> Form:
     if "together" in table:
         conditions["together"] = _strings("together", table["together"])
         require_known("placeholder", conditions["together"], names)
+    conditions |= {"move": move, "edition": _get(table, "edition", int, edition)}
     before, after = example
     return Form(language, pattern, replacement, (before, after), **conditions)
 

@@ -32,6 +32,9 @@ FACTS = {
     "loop": "inside a loop's body",
     "declaration": "part of a declared array's size",
     "optional": "an argument that the call can do without, or its keyword",
+    "wide": "an integer of 64 bits; in Triton, a parameter that is annotated as one",
+    "paired": "an argument that is the counterpart of the one before it, as `w` is of `h`",
+    "whole-axis": "in an autotuner's configuration, a tile size that no loop or grid steps by",
     "decorator": "a decorator",
     "launch": "the launch of a Triton function, and not of a kernel that was kept compiled",
 }

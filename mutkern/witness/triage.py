@@ -76,9 +76,12 @@ class Triage:
         return {mutant.id: code for code, group in groups if group[0] for mutant in group if mutant}
 
 
-def rank_among_duplicates(mutant: Mutant) -> tuple[bool, bool]:
-    """The lowest rank stands for a group of duplicates: code that a control compiles to is correct."""
-    return not mutant.calibrates, not mutant.benign
+def rank_among_duplicates(mutant: Mutant) -> tuple[bool, bool, int]:
+    """The lowest rank stands for a group of duplicates: code that a control compiles to is correct.
+
+    A newer rule comes last, so that stored witnesses keep their mutants.
+    """
+    return not mutant.calibrates, not mutant.benign, mutant.edition
 
 
 def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:

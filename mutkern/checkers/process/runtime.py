@@ -117,6 +117,7 @@ class ProcessRuntime(Runner):
                 lambda *c: self.events.add(TuningChosen(*c)),
                 self._is_timed,
                 bool(self.trial.mutant and self.trial.mutant.drops_tuning_reset),
+                bool(self.trial.mutant and self.trial.mutant.edits_tuning),
             ),
             monkeypatches.triton_launch(lambda *args, **kwargs: self._run_triton(run, *args, **kwargs)),
             overlaid(self.trial.edited_tests),

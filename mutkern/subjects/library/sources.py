@@ -46,7 +46,7 @@ def mutants_of(program: Program, rules: Sequence[Rule], precision: Precision | N
     for name, text in program.sources:
         made = mutate(Path(name).stem, Program(program.folder, ((name, text),)), policy, rules)
         spared = _lines_of_autotune(text) | lines_of_tests(text) if name.endswith(".py") else set()
-        mutants += [mutant for mutant in made if mutant.line not in spared or mutant.drops_tuning_reset]
+        mutants += [m for m in made if m.line not in spared or m.drops_tuning_reset or m.edits_tuning]
     return mutants
 
 
