@@ -74,7 +74,8 @@ def _detected(witnesses: Sequence[TestWitness]) -> tuple[str, str]:
     assertions = [w.assertion for w in witnesses if w.assertion and w.assertion.factor not in (None, 1)]
     tightest = min(assertions, key=lambda assertion: assertion.factor or 0, default=None)
     if tightest and not first.changes:
-        needed = f"Correct variants need {_tolerances(tightest, tightest.needed or 0)}."
+        need = f"need {_tolerances(tightest, tightest.needed)}" if tightest.needed else "are exact"
+        needed = f"Correct variants {need}."
         return f"{uses(tightest)}. {needed}", f"Use {_tolerances(tightest, tightest.factor or 1)}."
     if not first.changes:
         return f"{first.test} detects them only with some random numbers.", "Run it with more seeds."

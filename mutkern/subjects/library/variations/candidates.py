@@ -63,9 +63,7 @@ class Candidates:
     def _ranked(self, families: Sequence[Family]) -> Iterator[tuple[tuple[int, int], Variation]]:
         measured, turns = self._runs.measured, collections.Counter[tuple[Variation, int]]()
         starts = [own for family in families if (own := [c for c in family.starts if c in self.bases])]
-        has_none = {
-            own[0]: (m := measured[Variation(own[0])]).compares_itself or not m.comparisons for own in starts
-        }
+        has_none = {own[0]: not measured[Variation(own[0])].has_reference for own in starts}
         for number, own in enumerate(sorted(starts, key=lambda own: has_none[own[0]])):
             later = min(number, 2) * _NEXT_FUNCTION + has_none[own[0]] * _NO_REFERENCE
             yield from (((-1, 0), self.bases[case]) for case in own)

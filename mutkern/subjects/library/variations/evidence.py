@@ -90,6 +90,11 @@ def evidence_of(variation: Variation, run: Run, runs: VariationRuns) -> Evidence
         return None
     fails, needed = case.outcome is Outcome.REJECTED, needed_by(case.comparisons)
     differences = sorted(differences_in(variation, run), key=lambda d: -d.severity)
+    if measured.has_reference and not fails:
+        # The reference has the last word on what may be right in several ways, such as the order of indices.
+        differences = [
+            d for d in differences if d.symptom is not Symptom.WRONG_SHAPE and "int" not in d.dtype
+        ]
     safe, where = runs.safe_factor(variation), f"a variation of {variation.case.name}"
     # `needed` is known to a factor of three. The first factor that is certain to fail is the next below.
     factors = (10.0**-power for power in range(1, 7))

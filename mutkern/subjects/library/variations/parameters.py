@@ -49,6 +49,7 @@ class ParameterFinder:
         function, groups = self._function, collections.defaultdict[str, list[ast.expr]](list)
         fixed = {n for site in function.tolerance_sites for n in ast.walk(site)}
         fixed |= {n for n in self._within_texts() if not isinstance(n, ast.Name)}
+        fixed |= {n for test in function.nodes if isinstance(test, ast.Compare) for n in _dtypes_in(test)}
         labels = {value: name for value, (_, name) in self._assigned.items()}
         labels |= {k.value: k.arg for call in function.calls for k in call.keywords if k.arg}
         own = {n.id for n in function.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
@@ -242,6 +243,16 @@ def sides(comparison: ast.Call | ast.Compare) -> list[ast.expr]:
     """The two things that a call compares."""
     arguments = comparison.args if isinstance(comparison, ast.Call) else []
     return [x for x in arguments if not isinstance(x, ast.Constant | ast.JoinedStr | ast.Starred)][:2]
+
+
+def _dtypes_in(test: ast.Compare) -> list[ast.expr]:
+    """A dtype that is only compared with chooses a branch of the test, and is no input."""
+    return [
+        node
+        for side in (test.left, *test.comparators)
+        for node in _terms(side)
+        if isinstance(node, ast.Attribute)
+    ]
 
 
 def _name(call: ast.Call) -> str:

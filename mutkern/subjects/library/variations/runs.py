@@ -50,6 +50,10 @@ class Measured:
     )  # it gets its noise from the controls
 
     @property
+    def has_reference(self) -> bool:
+        return bool(self.comparisons) and not self.compares_itself
+
+    @property
     def needed(self) -> float:
         return needed_by(self.comparisons)
 

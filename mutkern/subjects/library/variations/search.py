@@ -28,7 +28,7 @@ from mutkern.subjects.library.variations.suspects import suspects
 from mutkern.words import count
 
 Found = dict[Mutant, list[Evidence]]
-_PASSES, _BATCHES = 3, (1, 4, None)
+_BATCHES = (1, 4, None)
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,12 @@ class WitnessSearch:
         left = {mutant: self._runs.reaching(mutant, variations) for mutant, variations in every.items()}
         done: dict[Mutant, list[tuple[list[Variation], Run]]] = {mutant: [] for mutant in left}
         found: Found = {}
-        for _ in range(_PASSES):
+        for stops_at_failure in (True, True, False):
             left = {m: own for m, own in left.items() if own and not any(e.fails for e in found.get(m, ()))}
-            trials = [self._runs.trial(mutant, own, stops_at_failure=True) for mutant, own in left.items()]
+            trials = [
+                self._runs.trial(mutant, own, stops_at_failure=stops_at_failure)
+                for mutant, own in left.items()
+            ]
             for (mutant, own), run in zip([*left.items()], self._cached(trials), strict=True):
                 if self._runs.never_ran(mutant, run):
                     self._unviable[mutant], left[mutant] = run.verdict.message, []

@@ -22,13 +22,13 @@ class GuardBands(torch.utils._python_dispatch.TorchDispatchMode):
         x = func(*args, **(kwargs or {}))
         if torch.is_tensor(x) and x.is_floating_point() and not func._schema.returns[0].alias_info:
             memory = x.new_full((x.untyped_storage().nbytes() // x.itemsize + 4096,), torch.nan)
-            self.bands.append(memory[-4096:])
+            self.bands.append((band := memory[-4096:].view(torch.uint8), band.clone()))
             x = memory.as_strided(x.shape, x.stride()).copy_(x)
         return x
 
     def __exit__(self, *error):
         super().__exit__(*error)
-        assert all(self.bands.pop().isnan().all() for _ in self.bands[:])
+        assert all(torch.equal(*self.bands.pop()) for _ in self.bands[:])
 """
 
 
