@@ -32,8 +32,8 @@ class Candidates:
         runs.passing(chosen)
         chosen = [self._or_unchecked(self._with_slack(variation)) for variation in chosen]
         self.chosen = chosen
-        # Each size needs its own compilation, so the expensive ones are left to the mutants that need them.
-        chosen.sort(key=lambda v: (v not in self.bases.values() and _is_about_size(v), v.is_guarded))
+        # Each size needs its own compilation, and guard bands need many lines in a patch. Both come late.
+        chosen.sort(key=lambda v: (v.is_guarded, v not in self.bases.values() and _is_about_size(v)))
         self.clean = runs.in_bounds([*chosen, *self.plain])
 
     def _legal(self, base: Variation, changes: Iterable[Change]) -> Variation | None:

@@ -119,18 +119,29 @@ class ParameterFinder:
             name, edits = self._function.new_name(f"with_{keyword}" if maker else keyword), []
             for call, node in calls:
                 text = f"{maker.format(ast.unparse(call.args[0]))} if {name} else None" if maker else name
-                edits.append(self._file.replace(node, text) if node else self._appended(call, keyword, text))
+                argument = f"{keyword}={text}"
+                if not self._has_fixed_callee(call):  # in other cases it may not take this keyword
+                    is_changed = name if maker else f"{name} != {value}"
+                    argument = f'**({{"{keyword}": {text}}} if {is_changed} else {{}})'
+                edits.append(self._file.replace(node, text) if node else self._appended(call, argument))
             role, default = (Role.OPTIONAL, "False") if maker else (Role.LITERAL, value)
             yield Parameter(name, role, default, keyword, calls[0][0].lineno, (*edits,), is_keyword=True)
 
-    def _appended(self, call: ast.Call, keyword: str, value: str) -> Edit:
+    def _has_fixed_callee(self, call: ast.Call) -> bool:
+        """Whether the callee, and the class of a module that is called, are the same in every case."""
+        names = _names_in(call.func)
+        values = (value for value, (_, name) in self._assigned.items() if name in names)
+        makers = [_names_in(value.func if isinstance(value, ast.Call) else value) for value in values]
+        return names.union(*makers).isdisjoint({*self._function.parameters, "getattr"})
+
+    def _appended(self, call: ast.Call, argument: str) -> Edit:
         end = self._file.span(call)[1] - 1
         last = max(
             (self._file.span(x)[1] for x in (*call.args, *(k.value for k in call.keywords))), default=end
         )
         has_comma = last == end and not (call.args or call.keywords)
         has_comma |= "," in re.sub("#.*", "", self._file.text[last:end])
-        return Edit(end, end, f"{keyword}={value}, " if has_comma else f", {keyword}={value}")
+        return Edit(end, end, f"{argument}, " if has_comma else f", {argument}")
 
     def _outermost_tensors(self) -> list[ast.Call]:
         def is_made_here(call: ast.Call) -> bool:
@@ -253,6 +264,10 @@ def _dtypes_in(test: ast.Compare) -> list[ast.expr]:
         for node in _terms(side)
         if isinstance(node, ast.Attribute)
     ]
+
+
+def _names_in(node: ast.expr) -> set[str]:
+    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
 def _name(call: ast.Call) -> str:

@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from mutkern.corpus.program import Program
 from mutkern.model import ChangeKind
 from mutkern.subjects.library.variations.function import is_tolerance
-from mutkern.subjects.library.variations.model import Case, Change, Parameter, Role, Variation, leaves
+from mutkern.subjects.library.variations.model import (
+    GUARD_BANDS,
+    Case,
+    Change,
+    Parameter,
+    Role,
+    Variation,
+    leaves,
+)
 
 _DTYPES = ("torch.float32", "torch.float16", "torch.bfloat16")
 _UNEVEN = "torch.arange(x.numel(), device=x.device).view(x.shape).cos().to(x.dtype)"
@@ -22,7 +30,7 @@ _SPACED = "lambda x: torch.stack([x, -x], -1)[..., 0]"
 # More rows than any GPU has multiprocessors, and rows that are longer than the usual tiles.
 _MANY, _LONG = 301, (1031, 4099)
 _VERY_MANY = 65539  # more than a grid may have in its second dimension
-_FEW, _USUAL_ELEMENTS = 5, 2**14
+_FEW, _USUAL_ELEMENTS, _LARGEST_STEP = 5, 2**14, 128
 _MOST_ELEMENTS, _THRESHOLDS = 2**18 + 2**10, range(256, 2**17 + 1)
 
 Proposal = tuple[int, tuple[Change, ...]]  # with its priority. Those with 0 open other code, and come first
@@ -144,18 +152,27 @@ class Proposer:
             wanted += [(3 + 2 * later, size) for size in (*_LONG, *beyond)]
             wanted += [(4, _VERY_MANY)] * (leaf is not longest or len(self._sizes) == 1)
             for priority, size in wanted:
-                changes, sizes = [leaf.to(ChangeKind.SIZE, size)], now | {leaf: size}
-                for other in sorted(
-                    now.keys() - {leaf},
-                    key=lambda other: (other is longest, -now[other], other.argument, other.index),
-                ):
-                    if math.prod(sizes.values()) > _MOST_ELEMENTS:
-                        sizes[other] = min(now[other], 2)
-                        changes.insert(0, other.to(ChangeKind.SIZE, sizes[other]))
-                if size != now[leaf] and math.prod(sizes.values()) <= max(
-                    _MOST_ELEMENTS, math.prod(now.values())
-                ):
-                    yield priority, tuple(changes)
+                if changes := self._resized(now, leaf, size, longest):
+                    yield priority, changes
+                    # Only with several tiles does a wrong mask let the last one run past the end.
+                    if leaf is longest and size == _LONG[0]:
+                        yield priority, (*changes, GUARD_BANDS)
+
+    def _resized(
+        self, now: dict[_Leaf, int], leaf: _Leaf, size: int, longest: _Leaf | None
+    ) -> tuple[Change, ...]:
+        """Shrinks the other sizes to make room. One that the groundwork left aligned stays aligned."""
+        steps = {other: min(n & -n, _LARGEST_STEP) if n % 16 == 0 else 1 for other, n in now.items()}
+        sizes = now | {leaf: -(-size // steps[leaf]) * steps[leaf]}
+        for other in sorted(now, key=lambda other: (other is longest, -now[other])):
+            if other is not leaf and math.prod(sizes.values()) > _MOST_ELEMENTS:
+                sizes[other] = min(now[other], max(2, steps[other]))
+        if sizes[leaf] == now[leaf] or math.prod(sizes.values()) > max(
+            _MOST_ELEMENTS, math.prod(now.values())
+        ):
+            return ()
+        changed = [other for other in now if other is not leaf and sizes[other] != now[other]]
+        return tuple(each.to(ChangeKind.SIZE, sizes[each]) for each in (*changed, leaf))
 
     def _size_in(self, base: Variation, leaf: _Leaf) -> int:
         own = (c.value for c in base.changes if (c.argument, c.leaf) == (leaf.argument, leaf.index))
