@@ -204,6 +204,34 @@ def test_limits_in_the_settings_bound_the_search_and_a_later_run_leaves_no_old_p
     assert not (out / "tests.patch").exists() and (out / "tests.patch.old").exists()
 
 
+def test_an_input_from_a_fixture_is_varied_and_a_probability_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_project(tmp_path)
+    (tmp_path / "ops.py").write_text(OPS.replace("/ n) * gains", "/ n + 1e-6) * gains"))
+    (tmp_path / "test_ops.py").write_text(
+        textwrap.dedent("""\
+        import pytest
+        import torch
+        from ops import norm
+
+        @pytest.fixture
+        def x():
+            return torch.randn(4, 64, device="cuda")
+
+        def gains():
+            return torch.randn(64, device="cuda").sigmoid()
+
+        def test_norm(x):
+            weight = gains()
+            torch.testing.assert_close(norm(x, weight), torch.rms_norm(x, [64], weight, 1e-6))
+        """)
+    )
+    report = audit("cpu", rule="drop-epsilon", variations=8)
+    assert report["search"]["patch"]["detects"] == [mutant["id"] for mutant in report["mutants"]]
+    assert "test_norm(x, vary_x=lambda x: x * 1e-3)" in report["search"]["patch"]["diff"]
+    assert [suspect["changes"][-1]["name"] for suspect in report["search"]["suspects"]] == ["x"]
+
+
 @pytest.mark.parametrize("limit", ["n=", "n=a..b", "n=1..8:0"])
 def test_a_limit_that_cannot_be_read_is_refused(limit, cli, tmp_path):
     write_project(tmp_path)

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Sequence
 
-from mutkern.model import SEVERE, Cause, ChangeKind
+from mutkern.model import OBSERVED, SEVERE, Cause, ChangeKind
 from mutkern.report.schema import Assertion, Entry, Finding, Head, Suspect, TestChange, TestWitness, Variation
 from mutkern.words import listed
 
@@ -31,7 +31,10 @@ def is_detected(witness: TestWitness) -> bool:
 def is_explained_by_variation(miss: Entry) -> bool:
     """If the variation passes too, a cause such as unused memory says more than the comparison does."""
     witness = miss.variation
-    return bool(witness and miss.cause and (is_detected(witness) or miss.cause not in _NOT_OF_A_COMPARISON))
+    is_known = miss.cause in _NOT_OF_A_COMPARISON or (
+        miss.explanation and miss.explanation.aspect in OBSERVED
+    )
+    return bool(witness and miss.cause and (is_detected(witness) or not is_known))
 
 
 def _key(witness: TestWitness) -> tuple[object, ...]:
@@ -149,7 +152,7 @@ def _gap(change: TestChange) -> str:
         return f"{name} is always {listed(values, 'or')}"
     return {
         ChangeKind.ARGUMENT: f"{name} is never passed",
-        ChangeKind.VALUES: f"{name} always has values near 1 in size",
+        ChangeKind.VALUES: f"{name} always has random values of one scale",
         ChangeKind.CONSTANT: f"all elements are equal in {name}",
         ChangeKind.GUARD_BANDS: "nothing notices a read or a write past the end of a tensor",
         ChangeKind.LAYOUT: f"{name} is always contiguous",

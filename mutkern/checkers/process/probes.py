@@ -20,6 +20,7 @@ from mutkern.private_api import without_torch_modes
 # The factors of a tolerance that a comparison is tried with.
 _FACTORS = [0.0, *(float(f"{digit}e{power}") for power in range(-6, 4) for digit in (1, 3))]
 _RANDOM = ("randn", "randn_like", "rand", "rand_like")
+_ENOUGH = 64  # elements, to tell a distribution
 _CONSTANTS = (type(None), bool, float)
 
 
@@ -46,6 +47,15 @@ class KeywordsSeen(Event, frozen=True):
     site: int
     is_library: bool
     values: tuple[tuple[str, str], ...]
+
+
+class NormalPassed(Event, frozen=True):
+    """A call in a test was given a variable whose values look like those of `randn`, at some scale."""
+
+    site: int
+    name: str
+    axes: int
+    requires_grad: bool
 
 
 class _State:
@@ -160,6 +170,29 @@ def result(site: int, call: Callable[[], Any]) -> Any:
                 digest = arrays.digest(value.detach())
                 _State.events.add(TensorMade(site, factory, digest, value.dim(), value.requires_grad))
     return value
+
+
+def argument(site: int, name: str, value: Any) -> Any:
+    """Notes an input that may come from a fixture or a helper, where its making cannot be seen."""
+    with without_torch_modes():
+        if type(value) is torch.Tensor and value.is_floating_point() and _looks_normal(value.detach()):
+            _State.events.add(NormalPassed(site, name, value.dim(), value.requires_grad))
+    return value
+
+
+def _looks_normal(tensor: torch.Tensor) -> bool:
+    """Probabilities, unit rows, triangles and gates do not, and scaling them might not be legal."""
+    if tensor.numel() < _ENOUGH or tensor.element_size() < 2:
+        return False
+    values, norms = arrays.sample(tensor).double(), tensor.float().norm(dim=-1)
+    scaled = values / values.square().mean().sqrt()
+    is_spread = norms.numel() == 1 or norms.std() > 0.005 * norms.mean()
+    return bool(
+        is_spread
+        and scaled.mean().abs() < 0.4
+        and 2 < scaled.pow(4).mean() < 4.5
+        and (scaled == 0).double().mean() < 0.01
+    )
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:

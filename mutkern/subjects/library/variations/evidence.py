@@ -90,7 +90,7 @@ def evidence_of(variation: Variation, run: Run, runs: VariationRuns) -> Evidence
         return None
     fails, needed = case.outcome is Outcome.REJECTED, needed_by(case.comparisons)
     differences = sorted(differences_in(variation, run), key=lambda d: -d.severity)
-    if measured.has_reference and not fails:
+    if measured.has_reference and variation.changes and not fails:
         # The reference has the last word on what may be right in several ways, such as the order of indices.
         differences = [
             d for d in differences if d.symptom is not Symptom.WRONG_SHAPE and "int" not in d.dtype

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mutkern.audit.events import Events
-from mutkern.checkers.process.probes import KeywordsSeen, ModuleMade, TensorMade
+from mutkern.checkers.process.probes import KeywordsSeen, ModuleMade, NormalPassed, TensorMade
 from mutkern.subjects.library.variations.function import TestFunction, is_tolerance
 from mutkern.subjects.library.variations.model import Parameter, Role
 from mutkern.subjects.library.variations.source import Edit
@@ -35,13 +35,15 @@ class ParameterFinder:
         self._tensors = {function.calls[e.site]: e for e in reversed(events.of(TensorMade, [scope]))}
         self._modules = {function.calls[e.site]: e for e in events.of(ModuleMade, [scope])}
         self._keywords = {function.calls[e.site]: e for e in events.of(KeywordsSeen, [scope])}
+        self._normal = events.of(NormalPassed, [scope])
         self._assigned = {value: (statement, name) for statement, name, value in function.assignments()}
         self._step = self._file.indent(function.node.body[0]).removeprefix(self._file.indent(function.node))
 
     def parameters(self) -> list[Parameter]:
         found = [*self._literals(), *self._keyword_arguments()]
         if re.search(r"^import torch\b(?!\S* as)", self._file.text, re.MULTILINE):
-            found += [*self._draws(), *self._weights(), *self._upstream(), *self._gradients()]
+            found += [*self._draws()] or [*self._passed()]
+            found += [*self._weights(), *self._upstream(), *self._gradients()]
         return found
 
     def _literals(self) -> Iterator[Parameter]:
@@ -173,6 +175,33 @@ class ParameterFinder:
             label = label or f"the tensor from {_name(calls[0])}"
             role, permanent = _ROLES[made.factory], tuple(drawn) if is_simple else ()
             yield Parameter(name, role, UNCHANGED, label, calls[0].lineno, edits, permanent, made.axes)
+
+    def _passed(self) -> Iterator[Parameter]:
+        """If the test draws nothing itself, the inputs of its calls into the library are varied instead."""
+        function, calls = self._function, self._function.calls
+        seen = (
+            e
+            for e in self._normal
+            if calls[e.site] in self._keywords and self._keywords[calls[e.site]].is_library
+        )
+        for passed in {event.name: event for event in reversed([*seen])}.values():
+            earlier = (s for s in function.node.body if (s.end_lineno or 0) < calls[passed.site].lineno)
+            makers = [
+                s for s in earlier if isinstance(s, ast.Assign) and passed.name in _names_in(s.targets[0])
+            ]
+            name, target = (
+                function.new_name(f"vary_{passed.name}"),
+                passed.name + ".data" * passed.requires_grad,
+            )
+            if makers:
+                edit = self._file.after(makers[-1], [f"{target} = {name}({target})"])
+            elif passed.name in function.parameters and not passed.requires_grad:  # a fixture may be shared
+                start, indent = self._file.span(first := function.node.body[0])[0], self._file.indent(first)
+                edit = Edit(start, start, f"{target} = {name}({target})\n{indent}", -(2**42))
+            else:
+                continue
+            line = makers[-1].lineno if makers else function.node.lineno
+            yield Parameter(name, Role.NORMAL, UNCHANGED, passed.name, line, (edit,), axes=passed.axes)
 
     def _label_of(self, call: ast.Call) -> str:
         return next((name for value, (_, name) in self._assigned.items() if call in ast.walk(value)), "")

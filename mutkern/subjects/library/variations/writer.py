@@ -84,10 +84,16 @@ def write_inspected(functions: Iterable[TestFunction]) -> dict[TestFile, str]:
             if call not in skipped:
                 keywords = "".join(f", {keyword.arg!r}" for keyword in call.keywords)
                 edits[file] += file.wrap(call, f"{_PROBES}.result({site}, lambda: ", ")")
+                for variable in variables_passed(call):
+                    edits[file] += file.wrap(variable, f"{_PROBES}.argument({site}, {variable.id!r}, ", ")")
                 if not any(isinstance(argument, ast.Starred) for argument in call.args):
                     rest = f", {len(call.args)}{keywords})"
                     edits[file] += file.wrap(call.func, f"{_PROBES}.callee({site}, ", rest, 1)
     return {file: _finished(file, own, True) for file, own in edits.items()}
+
+
+def variables_passed(call: ast.Call) -> list[ast.Name]:
+    return [x for x in (*call.args, *(k.value for k in call.keywords if k.arg)) if isinstance(x, ast.Name)]
 
 
 def by_path(texts: Mapping[TestFile, str]) -> dict[Path, str]:
