@@ -34,6 +34,7 @@ def merge(shards: Sequence[tuple[str, Report]]) -> Report:
     (first, _), *_ = in_order
     provenance = replace(first.provenance, command=whole_command(first))
     head = replace(first, settings=replace(first.settings, shard=None), provenance=provenance, shard=UNSET)
+    head.search = next((report.search for report, _ in in_order if report.search), UNSET)
     try:
         return scores.assemble(head, _mark_duplicates(entries, codes))
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -143,7 +143,7 @@ def _gap(change: TestChange) -> str:
     if change.kind is ChangeKind.SIZE and len(sizes) > 1 and change.value.isdigit():
         if int(change.value) > 4 * max(sizes) or int(change.value) > max(sizes) > 256:
             return f"{name} is at most {max(sizes):,}"
-        if all(size & (size - 1) == 0 for size in sizes):
+        if all(size.bit_count() == 1 for size in sizes) and int(change.value).bit_count() > 1:
             return f"{name} is always a power of two"
         if len(sizes) > _MOST_LISTED:
             return f"{name} is never {change.value}"

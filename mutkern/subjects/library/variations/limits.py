@@ -21,7 +21,6 @@ class Limits:
             if not name or not text or (".." in text and not _RANGE.fullmatch(text)):
                 forms = f"LOW..HIGH, LOW..HIGH:MULTIPLE, A,B,C or {_FIXED}"
                 raise MutkernError(f"--legal {name}={text}: write a name, and then {forms}")
-        self.used: set[str] = set()
 
     def applied(self, variation: Variation, change: Change) -> Change | None:
         """The change itself, the nearest legal one to a size, or None if there is none."""
@@ -29,7 +28,6 @@ class Limits:
         names = (label, label.partition("[")[0], *label.split(" and "))
         for pattern, text in self.limits.items():
             if pattern in (change.kind, label) or any(fnmatch.fnmatchcase(name, pattern) for name in names):
-                self.used.add(pattern)
                 if (value := _nearest(change.value, text)) is None:
                     return None
                 change = Change(change.kind, change.argument, value, change.leaf, change.seen)

@@ -90,7 +90,9 @@ class Proposer:
             for index, leaf in [*enumerate(own)][-1 if is_offsets else 0 :]:
                 seen = (row[index - len(own)] for row in rows if len(row) >= len(own) - index)
                 self._leaves.append(_Leaf(name, index, leaf, tuple(dict.fromkeys(seen))))
-        self._sizes = [leaf for leaf in self._leaves if leaf.text.isdigit() and leaf.text != "0"]
+        numbers = [leaf for leaf in self._leaves if leaf.text.isdigit() and leaf.text != "0"]
+        self._tiles = [leaf for leaf in numbers if _is_tile(leaf)]
+        self._sizes = [leaf for leaf in numbers if leaf not in self._tiles]
 
     def _extra(self, *roles: Role) -> list[Parameter]:
         return [parameter for parameter in self.case.extra.values() if parameter.role in roles]
@@ -136,6 +138,13 @@ class Proposer:
                 yield 3, (leaf.to(ChangeKind.ARGUMENT, 0.3),)
             for group in (group for group in self._hints.choices if leaf.text in group):
                 yield from ((2, (leaf.to(ChangeKind.ARGUMENT, x),)) for x in sorted(group - {*leaf.seen}))
+        for leaf in self._tiles:
+            sizes = (
+                size
+                for size in (int(leaf.text) // 2, int(leaf.text) * 2)
+                if size and str(size) not in leaf.seen
+            )
+            yield from ((2, (leaf.to(ChangeKind.SIZE, size),)) for size in sizes)
         for parameter in self._extra(Role.OPTIONAL):
             yield 0, (Change(ChangeKind.ARGUMENT, parameter.name, "True"),)
 
@@ -193,6 +202,12 @@ class Proposer:
             for priority, kind, value in wanted:
                 later = min(number, 1 if kind is ChangeKind.LAYOUT else 4) + 2 * is_low_precision
                 yield priority + later, (Change(kind, draw.name, value),)
+
+
+def _is_tile(leaf: _Leaf) -> bool:
+    """A library may accept a block size that is no power of two, without being meant for one."""
+    is_named = re.search(r"(block|chunk|tile|page)_?size|align|warps", leaf.argument.lower())
+    return bool(is_named) and all(size.isdigit() and int(size).bit_count() == 1 for size in leaf.seen)
 
 
 def _ragged(size: int) -> list[int]:

@@ -83,6 +83,8 @@ class WitnessSearch:
         if self._writes_patch:
             writer = PatchWriter(runs, self._families, self._evidence, self._witnesses)
             search.patch, search.no_patch = writer.proved(results)
+        else:
+            search.no_patch = "only an audit without --shard writes one"
         return search
 
     def _search(self, survivors: Sequence[Result]) -> Found:
