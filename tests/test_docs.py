@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 
 import pins
 import pytest
@@ -60,6 +61,20 @@ def test_a_tutorial_gives_the_output_that_it_shows(page, write, command, tmp_pat
         assert [line for line in shown if line not in ("...", *result.stdout.splitlines())] == [], (
             result.stdout
         )
+
+
+def test_the_walk_through_takes_a_library_from_audit_to_patch_to_gate(command, tmp_path):
+    shutil.copytree(ROOT / "examples" / "library", tmp_path, dirs_exist_ok=True)
+    part = (ROOT / "docs" / "walk-through.md").read_text().partition("## A library's tests")[2]
+    audit, apply, gate = (block.splitlines() for block in re.findall(r"```console\n\$ (.*?)```", part, re.S))
+    for call, *shown in (audit, apply, gate):
+        program, *words = shlex.split(call)
+        if program == "git":
+            subprocess.run([program, *words], cwd=tmp_path, check=True)
+            continue
+        result = command(*words)
+        assert result.returncode == 0, result.stderr
+        assert set(shown) - {"...", *result.stdout.splitlines()} == set(), result.stdout
 
 
 def test_the_catalogue_is_up_to_date():
