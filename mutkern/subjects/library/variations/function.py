@@ -45,7 +45,11 @@ class TestFunction:
             if not inner:
                 return None
             node = inner[-1]
-        return cls(file, node, seen) if isinstance(node, ast.FunctionDef) else None
+        return (
+            cls(file, node, seen)
+            if isinstance(node, ast.FunctionDef) and file.starts_line(node.body[0])
+            else None
+        )
 
     def new_name(self, wanted: str) -> str:
         """Reserves a name that the function does not use yet."""

@@ -40,7 +40,7 @@ def families(runs: VariationRuns) -> tuple[list[Family], dict[str, str]]:
         written = {t: dict(e.arguments) for t, e in seen.items() if None not in dict(e.arguments).values()}
         first = next(iter(seen.values()), None)
         if not first or not (function := TestFunction.find(read(first.path), first)):
-            unvaried[name] = "it is not written out in its file"
+            unvaried[name] = "its body is not written out below a `def` in its file"
         elif first.path in {path.resolve() for path in baseline.trial.original.library}:
             unvaried[name] = "it is in a mutated file"
         elif not written:
