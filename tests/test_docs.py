@@ -74,7 +74,8 @@ def test_the_walk_through_takes_a_library_from_audit_to_patch_to_gate(command, t
             continue
         result = command(*words)
         assert result.returncode == 0, result.stderr
-        assert set(shown) - {"...", *result.stdout.splitlines()} == set(), result.stdout
+        printed = " ".join(result.stdout.split())  # where a line wraps depends on the terminal
+        assert [line for line in shown if line != "..." and line.strip() not in printed] == [], result.stdout
 
 
 def test_the_catalogue_is_up_to_date():
