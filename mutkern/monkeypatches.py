@@ -80,6 +80,26 @@ def before_synchronize(action: Callable[[], None]) -> Patch:
     return patched(torch.cuda, synchronize=act_and_synchronize)
 
 
+def after_calls(owner: Any, actions: Mapping[str, Callable[..., None]]) -> Patch:
+    """Makes each named function of a class or module call an action afterwards, with the same arguments."""
+
+    def followed(function: Callable[..., Any], action: Callable[..., None]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            action(*args, **kwargs)
+            return result
+
+        return call
+
+    return patched(owner, **{name: followed(getattr(owner, name), act) for name, act in actions.items()})
+
+
+def after_device_wait(action: Callable[[], None]) -> Patch:
+    """Makes `torch.cuda.synchronize` call `action`, also for code that has imported that function by name."""
+    name = "_cuda_synchronize"  # a build for the CPU lacks it
+    return after_calls(torch_bindings, {name: action} if hasattr(torch_bindings, name) else {})
+
+
 @contextlib.contextmanager
 def torch_cuda_build(version: str) -> Iterator[None]:
     """Gives torch what only a build for CUDA has: CUDA's version, and the handle of the current stream."""

@@ -102,6 +102,8 @@ class RunOptions:
     step_limit: int = UNLIMITED
     poison: int = 0xFF
     any_order: bool = False  # the kernel has no races, so the device may use the fastest order of warps
+    tracks_streams: bool = False  # set `Trace.unjoined`
+    skips_kernels: bool = False  # launches are bound and counted, but not run
 
     @property
     def fill(self) -> int:
@@ -118,6 +120,7 @@ class Trace:
     cost: int = 0  # an upper bound on the steps of all warps together
     stray_write: bool = False  # into a tensor's guard band
     stray_access: bool = False  # any other access out of bounds; only the simulator sees these
+    unjoined: bool = False  # work on another stream or thread was not waited for; needs `tracks_streams`
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from mutkern.corpus.calling import as_tuple as as_tuple
 from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES
-from mutkern.device import choose, open_device
+from mutkern.device import choose, open_device, unjoined
 from mutkern.device.arguments import as_dim3, bind
 from mutkern.device.base import Device, Dim3, LoadedKernel, RunOptions, StepLimitReached, Trace
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
@@ -164,10 +164,15 @@ class Runner:
         try:
             with self.routing(run_options) as trace, self.busy_streams():
                 function = self.load()
-                with beneath_other_modes(FreshMemory(run_options.fill)):
+                with beneath_other_modes(FreshMemory(run_options.fill)), self._tracking(run_options, trace):
                     return form.call(function, inputs) if form else function(*inputs), trace
         except Exception as error:
             raise triton.compile_error(error) or error from None
+
+    def _tracking(self, run_options: RunOptions, trace: Trace) -> contextlib.AbstractContextManager[None]:
+        if not run_options.tracks_streams:
+            return contextlib.nullcontext()
+        return unjoined.tracking(self.program, self.device.is_simulated, trace)
 
     @contextlib.contextmanager
     def routing(self, run_options: RunOptions) -> Iterator[Trace]:
@@ -200,9 +205,11 @@ class Runner:
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
         call = _active_calls[-1]
-        with without_torch_modes():
+        with without_torch_modes(), unjoined.launching() as is_in_time:
             bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
             call.trace.launches += 1
+            if call.run_options.skips_kernels or not is_in_time:
+                return
             if kernel.ptx not in self._loaded:
                 self._loaded[kernel.ptx] = self.device.load(kernel)
             run, stream = self._loaded[kernel.ptx], current_stream()
@@ -222,6 +229,7 @@ class Runner:
         """
 
         def run_queued() -> None:
+            unjoined.note_device_wait()
             with without_torch_modes():
                 while self._queued:
                     self._queued.pop(0)()

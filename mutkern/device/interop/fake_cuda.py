@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from mutkern import monkeypatches
 from mutkern.device.base import SIMULATED_ARCH
 from mutkern.device.fresh_memory import FreshMemory
-from mutkern.device.interop import cuda_dispatch, fake_device
+from mutkern.device.interop import cuda_dispatch, fake_device, fake_streams
 from mutkern.device.interop.not_simulated import missing_on_cpu
 from mutkern.patching import choose_by_caller, is_external
 from mutkern.private_api import (
@@ -27,8 +27,8 @@ from mutkern.private_api import (
 )
 
 _Generator = torch.Generator
-_CLASSES = {name: type(name, (fake_device.NoOp,), {}) for name in ("device", "device_of", "Stream", "Event")}
-_CLASSES["CUDAGraph"] = fake_device.CUDAGraph
+_CLASSES = {name: type(name, (fake_device.NoOp,), {}) for name in ("device", "device_of")}
+_CLASSES |= fake_streams.CLASSES | {"CUDAGraph": fake_device.CUDAGraph}
 _DEFAULT_GENERATOR = fake_device.PhiloxGenerator()
 _FLOAT32_UNDER_AUTOCAST = (
     "__pow__ __rpow__ __rdiv__ __rtruediv__ acos asin cosh cosine_similarity cross_entropy cumprod cumsum "
@@ -44,7 +44,7 @@ def _storage(tensor: torch.Tensor) -> Any:
         return SimpleNamespace()
 
 
-def _on_host(tensor: torch.Tensor) -> bool:
+def is_on_host(tensor: torch.Tensor) -> bool:
     """Whether the external code takes this tensor to be in host memory.
 
     Host tensors carry the mark, and not GPU tensors, because gradients are created where no torch mode sees
@@ -86,7 +86,7 @@ class CudaOnCpu(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if func in _GETTERS:
             with without_torch_modes():
-                fakes = args[0].is_cpu and not _on_host(args[0]) and is_external(sys._getframe(1))
+                fakes = args[0].is_cpu and not is_on_host(args[0]) and is_external(sys._getframe(1))
             return _GETTERS[func] if fakes else func(*args)
         if func in (torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
@@ -94,7 +94,7 @@ class CudaOnCpu(TorchFunctionMode):
             return func(*args, **kwargs)
         func, args, device_type = _redirect_to_cpu(func, args, kwargs)
         inputs = _tensors((*args, *kwargs.values()))
-        has_gpu_input = not all(map(_on_host, inputs))
+        has_gpu_input = not all(map(is_on_host, inputs))
         is_on_gpu = has_gpu_input if device_type is None else device_type == "cuda"
         is_cast = has_gpu_input and torch.is_autocast_enabled("cuda")
         ours = [mode for mode in active_torch_modes() if isinstance(mode, FreshMemory)]
@@ -111,7 +111,7 @@ class CudaOnCpu(TorchFunctionMode):
                     _mark_as_host(tensor)
         elif isinstance(result, torch.Tensor) and device_type in ("cpu", "cuda"):
             is_alias = any(_storage(result) is _storage(x) for x in inputs)
-            if is_alias and _on_host(result) != (device_type == "cpu"):
+            if is_alias and is_on_host(result) != (device_type == "cpu"):
                 result = result.clone()
             return _mark_as_host(result) if device_type == "cpu" else result
         return result
@@ -136,7 +136,7 @@ def _redirect_to_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
         kwargs.clear()
         return torch.Tensor.cpu, args[:1], "cuda" if func is torch.Tensor.cuda else "cpu"
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], torch.Tensor):
-        return func, args, "cpu" if _on_host(args[1]) else "cuda"
+        return func, args, "cpu" if is_on_host(args[1]) else "cuda"
     if func is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | int | torch.device):
         device_type = _device_type(args[1])
         return func, (args[0], "cpu" if device_type == "cuda" else args[1], *args[2:]), device_type
@@ -161,10 +161,10 @@ class _GeneratorType(type(_Generator)):  # type: ignore[misc]
 @contextlib.contextmanager
 def fake_cuda(capability: int = SIMULATED_ARCH) -> Iterator[None]:
     """A context in which external code sees one GPU of this compute capability."""
-    functions = {
-        torch.cuda: fake_device.cuda_functions(capability),
+    functions: dict[ModuleType, fake_device.Functions] = {
+        torch.cuda: fake_device.cuda_functions(capability) | fake_streams.FUNCTIONS,
         torch.cuda.nvtx: fake_device.nvtx_functions(),
-        torch.accelerator: fake_device.accelerator_functions(),
+        torch.accelerator: fake_device.accelerator_functions() | fake_streams.ACCELERATOR_FUNCTIONS,
         torch.backends.cuda: {"is_built": lambda: True},
         triton_detection: {"has_triton": lambda: True},
     }

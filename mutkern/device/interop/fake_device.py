@@ -27,7 +27,7 @@ _CLOCK_MHZ, _MEMORY_CLOCK_MHZ = 1500, 5000
 
 
 class NoOp:
-    """A fake stream, event or device context, whose methods do nothing."""
+    """A fake device context, or a stream of CuPy, whose methods do nothing."""
 
     cuda_stream = ptr = stream_id = device_index = priority = 0
     device: Any = torch.device("cuda", 0)
@@ -116,8 +116,7 @@ def _common_answers() -> dict[str, Any]:
         "device_count": 1,
         **dict.fromkeys(("memory_allocated", "max_memory_allocated"), 0),
         **dict.fromkeys(("memory_reserved", "max_memory_reserved"), 0),
-        **dict.fromkeys(("synchronize", "empty_cache", "reset_peak_memory_stats", "set_stream")),
-        "current_stream": NoOp(),
+        **dict.fromkeys(("empty_cache", "reset_peak_memory_stats")),
     }
 
 
@@ -156,7 +155,6 @@ def cuda_functions(capability: int) -> Functions:
         "get_device_properties": properties,
         "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
         **dict.fromkeys(("init", "set_device", "ipc_collect", "reset_max_memory_allocated")),
-        **dict.fromkeys(("default_stream", "stream"), NoOp()),
     }
     seed = torch.default_generator.manual_seed
     return _constants(answers) | {

@@ -10,6 +10,7 @@ import torch
 
 from mutkern.device.base import NotSimulated
 from mutkern.device.interop.fake_device import NoOp, PhiloxGenerator, Properties
+from mutkern.device.interop.fake_streams import Event, Stream
 from mutkern.errors import describe
 from mutkern.patching import package_of
 from mutkern.private_api import is_cuda_binding, without_torch_modes
@@ -69,6 +70,6 @@ def explained(error: BaseException) -> BaseException:
 
 def _needs_real_gpu(error: BaseException) -> bool:
     if isinstance(error, AttributeError):
-        is_fake = isinstance(error.obj, NoOp | PhiloxGenerator | Properties)
+        is_fake = isinstance(error.obj, NoOp | Stream | Event | PhiloxGenerator | Properties)
         return is_fake or is_cuda_binding(error.obj, error.name or "")
     return isinstance(error, Exception) and bool(_NO_CUDA.search(str(error)[:4000]))
