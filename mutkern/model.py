@@ -128,6 +128,16 @@ class Symptom(StrEnum):
     EXCEPTION = "exception"
 
 
+class DefectKind(StrEnum):
+    """What the simulator saw at one line of a kernel."""
+
+    STRAY_READ = "stray-read"
+    STRAY_WRITE = "stray-write"
+    RACE = "race"
+    CRASH = "crash"
+    HANG = "hang"
+
+
 class Rejection(StrEnum):
     """How a checker came to reject a variant. Reports store it as `how`."""
 

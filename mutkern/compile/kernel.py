@@ -1,6 +1,6 @@
 """The compiled form of a kernel, which both compilers produce."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Dim3 = tuple[int, int, int]
 
@@ -16,6 +16,7 @@ class Parameter:
     kind: str  # float, bfloat, int, uint, bool, void, or other for a struct or vector type
     size: int
     pointer: bool = False
+    position: int = field(default=0, compare=False)  # in the source, for Triton, which drops constants
 
     def __str__(self) -> str:
         name = self.kind if self.kind in ("bool", "void") else f"{self.kind}{8 * self.size}"

@@ -18,8 +18,10 @@ from mutkern import cache, installation
 from mutkern.compile import prelude, standard_library
 from mutkern.compile.kernel import CompileError, Kernel, Parameter
 from mutkern.errors import MachineError
-from mutkern.ptx import syntax
+from mutkern.ptx import lines, syntax
 from mutkern.ptx.extract import extract
+
+WITH_LINES = "--generate-line-info"  # an option of a unit, which keeps its lines in the PTX
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,8 @@ def _compile_around_errors(units: list[Unit]) -> dict[Unit, Kernel | CompileErro
 
 
 def _directives(unit: Unit) -> list[str]:
-    lines = (line.strip() for line in unit.source.splitlines())
-    return [line[1:].strip() for line in lines if line.startswith("#")]
+    stripped = (line.strip() for line in unit.source.splitlines())
+    return [line[1:].strip() for line in stripped if line.startswith("#")]
 
 
 def _system_headers(unit: Unit) -> tuple[str, ...]:
@@ -155,7 +157,7 @@ def _compile_together(units: list[Unit]) -> list[Kernel]:
         definitions = (words for words in map(str.split, _directives(unit)) if words[:1] == ["define"])
         text += [f"#undef {words[1].partition('(')[0]}" for words in definitions if words[1:] and not alone]
     ptx, symbols = _run_nvrtc("\n".join(text), names, units[0])
-    module = syntax.parse(ptx)
+    module = syntax.parse(lines.as_pragmas(ptx) if WITH_LINES in units[0].options else ptx)
     variables = {variable.name: variable for variable in module.variables}
     return [
         Kernel(unit.name, extract(module, symbol), _parameters(variables[f"mutkern_signature{i}"]))

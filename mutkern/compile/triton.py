@@ -9,6 +9,7 @@ import operator
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,7 +26,7 @@ from mutkern.compile import triton_details
 from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
 from mutkern.patching import is_external
 from mutkern.private_api import CUDABackend, FileCacheManager, triton_key, without_torch_modes
-from mutkern.ptx import fp8, syntax
+from mutkern.ptx import fp8, lines, syntax
 from mutkern.ptx.extract import extract
 
 # Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
@@ -57,22 +58,26 @@ def _remembered_key() -> str:
 
 
 @contextlib.contextmanager
-def routed(arch: int, shared_limit: int, launcher: LaunchCallback, capability: int = 0) -> Iterator[None]:
+def routed(
+    arch: int, shared_limit: int, launcher: LaunchCallback, capability: int = 0, lines_of: str = ""
+) -> Iterator[None]:
     """A context in which Triton sends its launches to `launcher`.
 
     Outside it Triton is unchanged, because a checker may launch kernels of its own. Kernels are compiled
     for `arch`, but a library that asks for the target is told `capability`, if that is given.
+
+    With `lines_of`, the PTX keeps its line information. It must identify the files, as Triton's keys do not.
     """
     with knobs.cache.scope(), knobs.compilation.scope():
         knobs.cache.dir, knobs.cache.manager_class = str(cache.place("triton")), _CheckedCache
-        knobs.compilation.disable_line_info = True
+        knobs.compilation.disable_line_info = not lines_of
         knobs.compilation.store_binary_only = True
         with (
             monkeypatches.triton_backend(
-                _Driver(arch, capability or arch, shared_limit, launcher), _extract_ptx
+                _Driver(arch, capability or arch, shared_limit, launcher, lines_of), _extract_ptx
             ),
             monkeypatches.triton_compiled_kernel(triton_details.initialise),
-            monkeypatches.triton_installation_key(_remembered_key),
+            monkeypatches.triton_installation_key(lambda: _remembered_key() + lines_of),
         ):
             yield
 
@@ -92,6 +97,7 @@ def _root_cause(error: BaseException) -> str:
 
 def _extract_ptx(backend: Any, ptx: str, metadata: dict[str, Any], *_: Any) -> bytes:
     """Replaces Triton's assembler step, so that the "cubin" of a kernel is its PTX."""
+    ptx = ptx if knobs.compilation.disable_line_info else lines.as_pragmas(ptx)
     return extract(syntax.parse(ptx), metadata["name"]).encode()
 
 
@@ -117,9 +123,11 @@ class _CheckedCache(FileCacheManager):  # type: ignore[misc]
 class _Driver:
     """The part of Triton's driver interface that compiling and launching need."""
 
-    def __init__(self, arch: int, capability: int, shared_limit: int, launcher: LaunchCallback) -> None:
+    def __init__(
+        self, arch: int, capability: int, shared_limit: int, launcher: LaunchCallback, lines_of: str
+    ) -> None:
         self.arch, self.capability, self.launcher = arch, capability, launcher
-        self._key = f"mutkern-sm{arch}-{capability}-{shared_limit}"
+        self._key = f"mutkern-sm{arch}-{capability}-{shared_limit}{lines_of}"
         # Tests that ask for sm_90 commonly expect the same 8-bit floats as torch gives.
         convert = fp8.rounded_once if arch < 90 <= capability else str
         self.utils = SimpleNamespace(
@@ -162,7 +170,10 @@ def _launch(
     x, y, z = map(operator.index, (x, y, z))  # a size may be a tensor
     if x * y * z == 0:  # Triton's own launcher skips an empty grid
         return
-    typed = list(_flatten(signature, rest[4:]))  # after two kinds of metadata and two hooks
+    given = enumerate(zip(signature, rest[4:], strict=True), 1)  # after two kinds of metadata and two hooks
+    typed = [
+        (replace(p, position=n), v) for n, (name, value) in given for p, v in _flatten((name,), (value,))
+    ]
     typed += [(_ANY_POINTER, None)] * 2  # Triton appends pointers to two scratch areas
     kernel = Kernel(metadata.name, ptx, tuple(parameter for parameter, _ in typed))
     arguments = [_as_tensor(value) if parameter.pointer else value for parameter, value in typed]

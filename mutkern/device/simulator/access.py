@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from mutkern.device.simulator import layout
+from mutkern.device.simulator.access_log import log_accesses
 from mutkern.device.simulator.instruction import Instruction
 from mutkern.device.simulator.lanes import (
     S64,
@@ -116,19 +117,26 @@ def _access_region(
     def column(index: int) -> Lanes:
         return broadcast(builder, S64, builder.load(builder.gep(row, [U32.element(index)])))
 
-    def outside(low: int, high: int) -> Any:
-        return (lanes & ((offsets < column(low)) | (offsets > column(high) - width))).any()
+    def outside(low: int, high: int) -> Lanes:
+        return lanes & ((offsets < column(low)) | (offsets > column(high) - width))
 
     def flag(bits: int) -> None:
         flags = builder.gep(row, [U32.element(layout.FLAGS)])
         builder.store(builder.or_(builder.load(flags), U64.element(bits)), flags)
 
-    with builder.if_then(outside(layout.BEGIN, layout.END), likely=False):
-        op.fail_if(outside(layout.LOW, layout.HIGH), layout.ILLEGAL_ADDRESS)
+    with builder.if_then(outside(layout.BEGIN, layout.END).any(), likely=False):
+        if op.is_logged:
+            log_accesses(op, region, offsets, outside(layout.LOW, layout.HIGH), width, writes)
+        op.fail_if(outside(layout.LOW, layout.HIGH).any(), layout.ILLEGAL_ADDRESS)
         flag(layout.STRAY_WRITE if writes else layout.STRAY_READ)
     if writes:
         flag(layout.WRITTEN)
     host = column(layout.HOST) + offsets
     if not isinstance(region, ir.Constant) or region.constant == layout.LOCAL:
         host = host + op.lane.to(S64) * (column(layout.LANE_STRIDE) & 0xFFFFFFFF)
+    is_private = isinstance(region, ir.Constant) and region.constant != layout.SHARED
+    if op.is_logged and not is_private:
+        log_accesses(op, region, offsets, lanes, width, writes, (access, host) if writes else None)
+        if writes:
+            return
     access(lanes, host)

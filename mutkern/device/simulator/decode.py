@@ -16,6 +16,7 @@ from mutkern.device.simulator.lowering import lower
 from mutkern.device.simulator.symbols import Symbols, parse_number, place_symbols
 from mutkern.ptx import syntax
 from mutkern.ptx.inline import inline_calls
+from mutkern.ptx.lines import Frames, frames_of
 from mutkern.ptx.syntax import PtxError
 
 _OPERAND = re.compile(r"\{[^}]*\}|[^,\s][^,]*")
@@ -38,6 +39,7 @@ class Decoded:
 
     table: NDArray[np.int64]
     statements: list[str]  # the text of each row, for messages
+    frames: list[Frames]  # the source of each row, if the PTX has line information
     register_bytes: int
     symbols: Symbols
     names_barriers: bool  # it has a barrier other than a plain `bar.sync 0`
@@ -139,6 +141,8 @@ class _Decoder:
         self.names_barriers = False
         self.rows: list[list[int]] = []
         self.statements: list[str] = []
+        self.frames: list[Frames] = []
+        self.current_frames: Frames = ()
         self.forms: dict[int, handlers.InstructionForm] = {}
         self.branches: list[tuple[int, _Scope, str]] = []
 
@@ -152,7 +156,9 @@ class _Decoder:
                 self.scope.labels[label] = len(self.rows)
             elif statement.startswith(".reg"):
                 self.scope.declare(statement)
-            elif not statement.startswith((".shared", ".local", ".pragma")):
+            elif statement.startswith(".pragma"):
+                self.current_frames = frames_of(statement) or self.current_frames
+            elif not statement.startswith((".shared", ".local")):
                 self._add_instruction(statement)
         for row, scope, label in self.branches:
             self.rows[row][layout.EXTRA] = scope.find_label(label)
@@ -165,6 +171,7 @@ class _Decoder:
         return Decoded(
             table,
             self.statements,
+            self.frames,
             self.register_bytes,
             self.symbols,
             self.names_barriers,
@@ -247,6 +254,7 @@ class _Decoder:
         guard_offset = self._register(guard.lstrip("!")) if guard else layout.NO_REGISTER
         self.rows.append([kind, 0, guard_offset, -guard.startswith("!"), extra, *shuffle, *fields])
         self.statements.append(statement)
+        self.frames.append(self.current_frames)
 
     def _member_mask(self, text: str) -> int:
         """The offset of a register that holds the mask. A constant is moved into a new register."""

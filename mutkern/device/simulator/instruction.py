@@ -58,8 +58,9 @@ class Instruction:
         self.name, *suffixes = opcode.split(".")
         self.types = [suffix for suffix in suffixes if suffix in _ALL_TYPES]
         self.modifiers = [suffix for suffix in suffixes if suffix not in _ALL_TYPES]
+        self.is_logged = bool(self.take("logged"))  # see access_log
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self._registers, self._row, mask, self.regions = function.args
+        self.registers, self.row, mask, self.regions = function.args
         self.active = from_ballot(self.builder, mask)
         self.lane = Lanes(self.builder, U32, ir.Constant(U32.vector, list(range(WARP))))
         self._operands: list[list[tuple[str, int]]] = []
@@ -172,7 +173,7 @@ class Instruction:
         if operand >= self.operand_count or part >= self.part_count(operand):
             raise self.unsupported()
         operand_kind, column = self._operands[operand][part]
-        return operand_kind, self.builder.load(self.builder.gep(self._row, [U32.element(column)]))
+        return operand_kind, self.builder.load(self.builder.gep(self.row, [U32.element(column)]))
 
     def _load(self, offset: Any, type: Type) -> Lanes:
         return Lanes(self.builder, type, self.builder.load(self._register(offset, type.vector), align=64))
@@ -182,4 +183,4 @@ class Instruction:
         self.builder.store(merged.value, self._register(offset, value.type.vector), align=64)
 
     def _register(self, offset: Any, type: Any) -> Any:
-        return self.builder.bitcast(self.builder.gep(self._registers, [offset]), type.as_pointer())
+        return self.builder.bitcast(self.builder.gep(self.registers, [offset]), type.as_pointer())

@@ -48,6 +48,7 @@ MAX_REGIONS = 256
 # Columns of the region table. Offsets from LOW to HIGH can be reached; outside BEGIN to END they are stray.
 HOST, LOW, HIGH, BEGIN, END, LANE_STRIDE, FLAGS = range(7)
 REGION_COLUMNS = 8
+ACCESS_LOG = 7  # in region 0, the address of the log if there is one
 STRAY_READ, STRAY_WRITE, WRITTEN = 1, 2, 4
 # From sm_80 on, a block's shared memory starts with this much for the system.
 RESERVED_SHARED_BYTES = 1024

@@ -5,6 +5,7 @@ import functools
 import math
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -139,8 +140,8 @@ class Simulator:
         schedule, seed = scheduler.SCHEDULES[order], run_options.seed % 2**32
         is_original = run_options.step_limit >= UNLIMITED
         with _host_keeps_subnormals():
-            status, row, steps = scheduler.run_grid(
-                code.table,
+            status, row, steps = self._run_grid(
+                code,
                 registers,
                 regions,
                 scratch,
@@ -149,8 +150,7 @@ class Simulator:
                 schedule,
                 self.timing,
                 seed,
-                min(run_options.step_limit, MAX_STEPS // warps) if is_original else run_options.step_limit,
-                float(MAX_STEPS) if is_original else math.inf,
+                *self._limits(run_options, warps),
                 float(max_polls),
                 code.names_barriers,
                 layout.RESERVED_SHARED_BYTES // 4 if code.uses_reserved_shared else 0,
@@ -178,6 +178,16 @@ class Simulator:
                 copy.fill_(run_options.fill)
             self._clean[run_options.fill] = global_memory
         return True
+
+    def _limits(self, run_options: RunOptions, warps: int) -> tuple[int, float]:
+        """The most steps of one warp, and of all together."""
+        if run_options.step_limit < UNLIMITED:
+            return run_options.step_limit, math.inf
+        return min(run_options.step_limit, MAX_STEPS // warps), float(MAX_STEPS)
+
+    def _run_grid(self, code: Decoded, registers: Any, regions: Any, *rest: Any) -> tuple[int, int, int]:
+        ending: tuple[int, int, int] = scheduler.run_grid(code.table, registers, regions, *rest)
+        return ending
 
     def _map_scratch(
         self, regions: NDArray[np.int64], code: Decoded, dynamic: int, resident: int, warps: int

@@ -37,6 +37,7 @@ class Symbols:
         default_factory=lambda: {"param": 0, "local": 0, "shared": layout.RESERVED_SHARED_BYTES}
     )
     module: bytearray = field(default_factory=bytearray)
+    shared: list[tuple[str, int, int]] = field(default_factory=list)  # the name, start and end of each array
     static_shared_bytes: int = 0
     constant_bytes: int = 0
 
@@ -54,6 +55,8 @@ class Symbols:
             self.ends[variable.space] = start + variable.size
             if variable.space == "param":
                 self.parameters.append(slice(start, start + variable.size))
+            elif variable.space == "shared":
+                self.shared.append((variable.name, start, start + variable.size))
             return
         self.module += bytes(-len(self.module) % variable.align)
         self.addresses[variable.name] = (layout.MODULE << layout.REGION_BITS) + len(self.module)
