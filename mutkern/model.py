@@ -126,6 +126,27 @@ class Symptom(StrEnum):
     CRASH = "crash"
     HANG = "hang"
     EXCEPTION = "exception"
+    # Only `mutkern verify` looks for these.
+    UNUSED_KERNEL = "unused-kernel"
+    UNFINISHED = "unfinished"
+    TAMPERING = "tampering"
+
+
+class CandidateVerdict(StrEnum):
+    """What `mutkern verify` says of a given kernel."""
+
+    PASSED = "passed"
+    WRONG = "wrong"
+    UNKNOWN = "unknown"
+
+
+class FaultKind(StrEnum):
+    """In what sense a given kernel is wrong."""
+
+    OWN_INPUTS = "own-inputs"
+    OTHER_INPUTS = "other-inputs"
+    LESS_PRECISE = "less-precise"
+    NO_KERNEL = "no-kernel"
 
 
 class DefectKind(StrEnum):

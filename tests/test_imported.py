@@ -45,7 +45,7 @@ def test_kernelbench_files_are_scaled_down_and_the_assumptions_stated(device):
     # The evaluator's inputs are never negative.
     assert statuses(report) == {(10, "drop-modulo"): "detected", (11, "drop-activation"): "missed"}
     assert {m["file"] for m in report["mutants"]} == {"gated_triton.py"} and snapshot(KERNELBENCH) == before
-    assert "batch_size 4096 -> 32, features 16384 -> 32" in report["assumptions"][0]
+    assert "batch_size 4096 -> 16, features 16384 -> 64" in report["assumptions"][0]
     assert "x from -3 to 3" in report["assumptions"][1]
 
 
@@ -180,7 +180,8 @@ def test_kernelbenchs_evaluator_is_given_a_solution_that_calls_the_variant(monke
 
     monkeypatch.setitem(sys.modules, "kernelbench.eval", SimpleNamespace(eval_kernel_against_ref=evaluate))
     check = runpy.run_path(ROOT / "mutkern" / "imported" / "checkers" / "kernelbench_evaluator.py")["check"]
-    problem = SimpleNamespace(reference=Reference({"source": "the problem", "template": []}))
+    origin = {"source": "the problem", "template": [], "varied": [], "runs_on": "cpu"}
+    problem = SimpleNamespace(reference=Reference(origin))
     assert check(lambda x: 3 * x, problem) == (("the problem", 42, 5), "max_difference: [3.0, 3.0]")
     assert not hasattr(torch, "mutkern_variant")
 

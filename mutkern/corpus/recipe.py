@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from mutkern import cache
+from mutkern.corpus import parameters
 from mutkern.corpus.calling import as_tuple
 from mutkern.corpus.choices import Choices
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS, lay_out
@@ -81,8 +82,11 @@ class Recipe:
     cut: tuple[str, int] = ("", 0)
     sanitize: bool = True  # False runs the kernel as a checker would, without memory checks. Never stored
     choices: Choices = ()  # one that is not named takes its first option
+    parameters: str = ""  # a kind of values for a module's parameters, instead of the initial ones
 
     def __post_init__(self) -> None:
+        if self.parameters not in ("", *parameters.KINDS):
+            raise ValueError(f"unknown kind of parameters: {self.parameters}")
         if self.schedule not in SCHEDULES or self.poison not in POISONS:
             raise ValueError(f"unknown schedule or poison: {self.schedule}, {self.poison}")
         if self.history not in ((*HISTORIES, RECONFIGURED, CONTINUED) if self.earlier_calls else ("",)):
@@ -146,7 +150,7 @@ class Recipe:
         data = {"dims": dict(self.dims), "tensors": tensors, "seed": self.seed, "schedule": self.schedule}
         rare = {"history": self.history, "earlier_calls": self.earlier_calls, "needs_gpu": self.needs_gpu}
         rare["poison"] = self.poison != "nan" and self.poison
-        rare["choices"] = dict(self.choices)
+        rare |= {"choices": dict(self.choices), "parameters": self.parameters}
         return data | {key: value for key, value in rare.items() if value}
 
     @classmethod
@@ -157,7 +161,10 @@ class Recipe:
                 raise ValueError(f"unknown pattern or layout: {fill.pattern}, {fill.layout}")
         rare = data.get("history", ""), data.get("earlier_calls", 0), data.get("poison", "nan")
         choices = tuple((name, str(label)) for name, label in data.get("choices", {}).items())
-        return cls(tuple(data["dims"].items()), fills, data["seed"], data["schedule"], *rare, choices=choices)
+        recipe = cls(
+            tuple(data["dims"].items()), fills, data["seed"], data["schedule"], *rare, choices=choices
+        )
+        return replace(recipe, parameters=data.get("parameters", ""))
 
     def is_legal(self, problem: Problem) -> bool:
         """Tells whether the input is in the problem's domain, which may have shrunk since it was stored."""
@@ -170,6 +177,7 @@ class Recipe:
             and all(f.non_finite in ("", *map(repr, problem.inputs[n].non_finite)) for n, f in self.fills)
             and all(f.layout != "broadcast" or not is_dense(problem, name) for name, f in self.fills)
             and all(label in problem.choices.get(name, ()) for name, label in self.choices)
+            and self.parameters in ("", *parameters.kinds_of(problem))
             and (self.history != CONTINUED or self.earlier_calls < problem.max_calls)
             and problem.form(self.choices).allows(dims)
         )

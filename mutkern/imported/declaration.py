@@ -16,6 +16,7 @@ from mutkern.corpus.problem import Implementation, Precision, Problem
 from mutkern.corpus.values import Custom, Integers, Range, Values
 from mutkern.device.interop.fake_cuda import CudaOnCpu
 from mutkern.errors import MutkernError
+from mutkern.imported.solution_text import uses_tf32
 
 _TILE = 32
 _BELOW_FLOAT64 = (torch.float32, torch.float16, torch.bfloat16)
@@ -26,14 +27,16 @@ class TensorSpec(NamedTuple):
 
     shape: str
     dtype: str
-    kind: str = ""  # of an input's legal values: "range", "integers" or "stored"
-    values: Any = ()  # the lowest and highest value, or the file and key of a stored tensor
+    kind: str = ""  # of an input's legal values: "range", "integers", "stored" or "made"
+    values: Any = ()  # the lowest and highest value, a stored tensor's file and key, or how it is made
 
-    def to_tensor(self) -> Tensor:
+    def to_tensor(self, reference: Any) -> Tensor:
         if not self.kind:
             return Tensor(self.shape, dtype=getattr(torch, self.dtype))
         legal: Values = Custom(lambda _: stored_tensor(*self.values).clone())
-        if self.kind != "stored":
+        if self.kind == "made":
+            legal = Custom(reference.made_input(*self.values))
+        elif self.kind != "stored":
             legal = Range(*self.values) if self.kind == "range" else Integers(*map(int, self.values))
         return Tensor(self.shape, legal, dtype=getattr(torch, self.dtype), contiguous=True)
 
@@ -57,13 +60,12 @@ class Declaration:
     def describe_values(self) -> Iterator[str]:
         """Yields a phrase for the legal values of each input, such as "x from -3 to 3"."""
         for name, spec in self.inputs.items():
-            values = "as stored" if spec.kind == "stored" else "from {:.3g} to {:.3g}".format(*spec.values)
-            yield f"{name} {values}"
+            phrase = {"stored": "as stored", "made": "as get_inputs makes it"}.get(spec.kind)
+            yield f"{name} " + (phrase or "from {:.3g} to {:.3g}".format(*spec.values))
 
     def allow_tf32_if_used(self, texts: list[str], is_convolution: bool = False) -> None:
         """Allows TF32 if there is a `tl.dot` or a convolution, since both use it by default."""
-        asks_for_more = re.compile(r"""["'](ieee|tf32x3)["']|allow_tf32\s*=\s*False""")
-        if is_convolution or any("tl.dot(" in text and not asks_for_more.search(text) for text in texts):
+        if is_convolution or any(map(uses_tf32, texts)):
             self.tf32 = True
             self.assumptions.append("TF32 products are allowed, since a solution or its reference uses them")
 
@@ -77,8 +79,8 @@ def make_problem(declared: Declaration, reference: Callable[..., Any], files: li
     return Problem(
         name=declared.name,
         dims=dims,
-        inputs={name: TensorSpec(*spec).to_tensor() for name, spec in declared.inputs.items()},
-        outputs={name: TensorSpec(*spec).to_tensor() for name, spec in declared.outputs.items()},
+        inputs={name: TensorSpec(*spec).to_tensor(reference) for name, spec in declared.inputs.items()},
+        outputs={name: TensorSpec(*spec).to_tensor(reference) for name, spec in declared.outputs.items()},
         reference=reference,
         implementations=[Implementation(*paths) for paths in files],
         precision=Precision(tf32=declared.tf32),
@@ -113,12 +115,12 @@ def _widened(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def in_float64() -> Iterator[None]:
-    """A context in which a reference runs in float64 on the CPU, whatever dtypes and devices it names."""
+def in_float64(is_on_cpu: bool = True) -> Iterator[None]:
+    """A context in which a reference runs in float64, whatever dtypes it names, and by default on the CPU."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        with torch.no_grad(), CudaOnCpu(), _Float64():
+        with torch.no_grad(), CudaOnCpu() if is_on_cpu else contextlib.nullcontext(), _Float64():
             yield
     finally:
         torch.set_default_dtype(default)

@@ -1,76 +1,79 @@
 """Reads KernelBench files: a problem defines `Model`, and each of its solutions `ModelNew`."""
 
-import inspect
 import os
 import re
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from mutkern.device.runner import as_tuple
 from mutkern.errors import MutkernError, describe
 from mutkern.files import read_text
-from mutkern.imported.constants import constants, with_constants
-from mutkern.imported.declaration import Declaration, TensorSpec, identifier
-from mutkern.imported.kernelbench_runtime import Reference
-from mutkern.imported.kernelbench_sizes import Sample, describe_shapes, scaled_down
-from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
-from mutkern.private_api import ConvolutionModule
-from mutkern.words import listed
+from mutkern.imported.constants import constants
+from mutkern.imported.declaration import Declaration
+from mutkern.imported.kernelbench_declare import Fit, asked_sizes, convolves, declare, with_sizes
+from mutkern.imported.kernelbench_sizes import Sizes, scaled_down
+from mutkern.imported.settings import Imported, require_known
 
-_PROBLEM, _SOLUTION = (re.compile(rf"^class {name}\b", re.MULTILINE) for name in ("Model", "ModelNew"))
-# KernelBench-Verified treats inputs as legal if they are up to three times as large, or negated.
-_RANGE_FACTOR = 3
+PROBLEM = re.compile(r"^class Model\b", re.MULTILINE)
+SOLUTION = re.compile(r"^(class ModelNew\b|ModelNew =)", re.MULTILINE)
 
 
-def _python_files(settings: Imported) -> list[Path]:
-    path = Path(settings.path)
+def _python_files(path: Path) -> list[Path]:
     found = (f for f in path.rglob("*.py") if not any(part[0] == "." for part in f.relative_to(path).parts))
-    return [path] if path.is_file() else sorted(found)
+    return [path] if path.is_file() else sorted(file for file in found if file.is_file())
+
+
+def files_with(path: Path, marker: re.Pattern[str]) -> list[Path]:
+    return [file for file in _python_files(path) if marker.search(file.read_text("utf-8-sig", "replace"))]
+
+
+def problem_files(path: Path) -> list[Path]:
+    solutions = set(files_with(path, SOLUTION))
+    return [file for file in files_with(path, PROBLEM) if file not in solutions]
 
 
 def is_kernelbench(settings: Imported) -> bool:
-    texts = [file.read_text("utf-8-sig", "replace") for file in _python_files(settings)]
+    texts = [file.read_text("utf-8-sig", "replace") for file in _python_files(Path(settings.path))]
     is_ours = any("mutkern" in text and "Problem(" in text for text in texts)
-    return not is_ours and any(_PROBLEM.search(text) or _SOLUTION.search(text) for text in texts)
+    return not is_ours and any(PROBLEM.search(text) or SOLUTION.search(text) for text in texts)
+
+
+def sizes_in(file: Path, text: str) -> Sizes:
+    try:
+        return constants(text)
+    except SyntaxError as error:
+        raise MutkernError(f"{file}:{error.lineno}: syntax error: {error.msg}") from None
+
+
+def problem_name(file: Path) -> str:
+    return file.resolve().parent.name if file.stem in ("problem", "reference") else file.stem
 
 
 def read(settings: Imported) -> tuple[list[Declaration], list[str]]:
     """Returns the problems that have a solution. The list of notes is always empty."""
-    texts = {file: read_text(file) for file in (*_python_files(settings), *map(Path, settings.solutions))}
-    given = list(map(Path, settings.solutions))
-    solutions = [file for file, text in texts.items() if _SOLUTION.search(text)]
+    path, given = Path(settings.path), list(map(Path, settings.solutions))
     for file in given:
-        if file not in solutions:
+        if not SOLUTION.search(read_text(file)):
             raise MutkernError(
                 f"{file}: a KernelBench solution defines the class ModelNew; this file does not"
             )
-    problems = [file for file, text in texts.items() if _PROBLEM.search(text) and file not in solutions]
-    if not problems:
-        raise MutkernError(f"{settings.path}: there is no KernelBench problem, which defines Model")
-    if not solutions:
-        hint = "Name one with --solution"
+    if not (problems := problem_files(path)):
+        raise MutkernError(f"{path}: there is no KernelBench problem, which defines Model")
+    if not (solutions := given or files_with(path, SOLUTION)):
         raise MutkernError(
-            f"{settings.path}: there is no KernelBench solution, which defines ModelNew. {hint}"
+            f"{path}: there is no KernelBench solution, which defines ModelNew. Name one with --solution"
         )
     pairs: dict[Path, list[Path]] = {}
-    for solution in given or solutions:
-        pairs.setdefault(_problem_of(solution, problems), []).append(solution)
-    declared = []
+    for solution in solutions:
+        pairs.setdefault(problem_of(solution, problems), []).append(solution)
+    declared, sizes = [], list[str]()
     for problem, files in pairs.items():
-        for file in (problem, *files):
-            try:
-                constants(texts[file])
-            except SyntaxError as error:
-                raise MutkernError(f"{file}:{error.lineno}: syntax error: {error.msg}") from None
+        texts = {file: read_text(file) for file in (problem, *files)}
+        sizes += {file: sizes_in(file, text) for file, text in texts.items()}[problem]
         try:
-            name = problem.resolve().parent.name if problem.stem in ("problem", "reference") else problem.stem
             named = {_name(file, settings): texts[file] for file in files}
-            declared.append(_declare(name, texts[problem], named, settings))
+            declared.append(_declare(problem_name(problem), texts[problem], named, settings))
         except Exception as error:
             raise MutkernError(f"{problem}: {describe(error)}") from None
-    sizes = (name for problem in pairs for name in constants(texts[problem]))
     require_known(settings, sizes, (name for problem in declared for name in problem.inputs))
     return declared, []
 
@@ -80,20 +83,22 @@ def _name(solution: Path, settings: Imported) -> str:
     return solution.name if name.startswith("..") else name
 
 
-def _problem_of(solution: Path, problems: list[Path]) -> Path:
+def problem_of(solution: Path, problems: list[Path]) -> Path:
     """Finds the problem that a solution solves.
 
-    It is the only problem, the only one in the same folder, or the one that the solution's file name refers
-    to.
+    It is the only problem, the only one in the same folder, or the one that the solution's path refers to.
     """
-    run = re.match(r"level_(\d+)_problem_(\d+)_", solution.name)
+    run = re.search(r"(?:level_?(\d+)[_/])?problem_?(\d+)(?!\d)", "/".join(solution.parts[-3:]))
     numbered = [p for p in problems if run and p.name.startswith(f"{run[2]}_")]
+    in_its_folder = [p for p in problems if p.stem in solution.parts[:-1]]
     for found in (
         problems,
-        [p for p in problems if p.parent == solution.parent],
-        numbered,
+        [p for p in problems if p.parent.resolve() == solution.parent.resolve()],
+        [p for p in numbered if run and not (run[1] and re.fullmatch(r"level\d+", p.parent.name))],
         [p for p in numbered if run and p.parent.name == f"level{run[1]}"],
         [p for p in problems if re.match(rf"{re.escape(p.stem)}[._-]", solution.name)],
+        in_its_folder,
+        [p for p in in_its_folder if p.parent.name in solution.parts],
     ):
         if len(found) == 1:
             return found[0]
@@ -103,53 +108,11 @@ def _problem_of(solution: Path, problems: list[Path]) -> Path:
 
 
 def _declare(name: str, source: str, solutions: dict[str, str], settings: Imported) -> Declaration:
-    published, asked = constants(source), size_ranges(settings)
-    asked = {constant: ends for constant, ends in asked.items() if constant in published}
-    largest = {constant: high for constant, (_, high) in asked.items()}
-    sizes = scaled_down(source, largest, settings.max_elements)
-    source = with_constants(source, sizes)
-    sample = Sample.of(source, "cpu")
-    # Arguments that are not tensors stay as they are.
-    template = [None if isinstance(x, torch.Tensor) else [x] for x in sample.arguments]
-    declared = Declaration(identifier(name), "kernelbench", {"source": source, "template": template})
-    declared.max_elements = settings.max_elements
-    declared.dims, shapes = describe_shapes(source, asked)
-    if changes := [f"{c} {published[c]} -> {sizes[c]}" for c in sizes if sizes[c] != published[c]]:
-        declared.assumptions.append(f"sizes are changed ({', '.join(changes)}), which can change a verdict")
-    _declare_inputs(declared, sample, shapes, settings)
-    outputs = zip(sample.outputs, shapes[len(declared.inputs) :], strict=True)
-    for i, (output, shape) in enumerate(outputs):
-        declared.outputs[f"output{i or ''}"] = TensorSpec(shape, _dtype(output))
+    largest = {constant: high for constant, (_, high) in asked_sizes(source, settings).items()}
+    fit = Fit(scaled_down(source, largest, settings.max_elements))
+    declared = declare(name, source, fit, settings)
     for file, text in solutions.items():
-        # A solution may carry a copy of the problem's constants.
-        copied = {key: sizes[key] for key, value in constants(text).items() if published.get(key) == value}
-        declared.solutions[file.removesuffix(".py")] = ({"file": file}, {file: with_constants(text, copied)})
-    convolves = any(isinstance(m, ConvolutionModule) for m in sample.model.modules())
-    declared.allow_tf32_if_used(list(solutions.values()), convolves)
+        details = {"file": file, "pairing": asdict(fit.pairing)}
+        declared.solutions[file.removesuffix(".py")] = (details, {file: with_sizes(text, source, fit.sizes)})
+    declared.allow_tf32_if_used(list(solutions.values()), convolves(declared.origin))
     return declared
-
-
-def _declare_inputs(declared: Declaration, sample: Sample, shapes: list[str], settings: Imported) -> None:
-    names = [*inspect.signature(sample.model.forward).parameters]
-    names += [f"input{i}" for i in range(len(names), len(sample.arguments))]
-    tensors = {n: x for n, x in zip(names, sample.arguments, strict=False) if isinstance(x, torch.Tensor)}
-    # Negative inputs are not legal if the reference then gives NaN, as a logarithm does.
-    negated = [-_RANGE_FACTOR * x.double() if x.is_floating_point() else x for x in tensors.values()]
-    takes_both_signs = all(y.isfinite().all() for y in as_tuple(Reference(declared.origin)(*negated)))
-    for (name, x), shape in zip(tensors.items(), shapes, strict=False):
-        ends: Any = given_range(settings, name, x.is_floating_point())
-        if ends is None and x.is_floating_point() and not torch.equal(x, x.round()):
-            limit = _RANGE_FACTOR * float(f"{float(x.abs().max()):.1g}")
-            ends = (-limit, limit) if takes_both_signs else tuple(float(end) for end in x.aminmax())
-        ends = ends or (int(x.min()), int(x.max()))
-        kind = "range" if x.is_floating_point() else "integers"
-        declared.inputs[name] = TensorSpec(shape, _dtype(x), kind, ends)
-    is_fixed = all(low == high for low, high in declared.dims.values())
-    sizes = "only these sizes" if is_fixed else "the sizes given"
-    values = listed([*declared.describe_values()])
-    declared.assumptions.append(f"legal inputs are contiguous, of {sizes}, with {values}")
-
-
-def _dtype(tensor: torch.Tensor) -> str:
-    """The name of a tensor's dtype in KernelBench's evaluator, which casts floats to float32 by default."""
-    return "float32" if tensor.is_floating_point() else str(tensor.dtype).removeprefix("torch.")

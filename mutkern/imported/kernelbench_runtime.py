@@ -1,36 +1,31 @@
 """Runs a KernelBench problem and its solutions as the evaluator would."""
 
-import contextlib
+import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mutkern.corpus.modules import compile_as, execute
+from mutkern.corpus import parameters
+from mutkern.corpus.calling import as_tuple
+from mutkern.corpus.modules import compile_as
+from mutkern.imported import kernelbench_inputs
+from mutkern.imported import kernelbench_problem as kb
+from mutkern.imported import kernelbench_weights as weights
 from mutkern.imported.declaration import in_float64
-
-# The evaluator's seed. Weights are not copied: the two models get the same ones by being built with it.
-SEED = 42
-
-
-@contextlib.contextmanager
-def seeded() -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(SEED)
-        yield
+from mutkern.imported.kernelbench_problem import SEED as SEED
+from mutkern.imported.kernelbench_weights import Pairing
+from mutkern.private_api import without_dispatch_modes, without_torch_modes
 
 
-def execute_problem(source: str) -> dict[str, Any]:
-    return vars(execute(source, "<problem>", "mutkern_kernelbench"))
-
-
-def build_model(kind: Any, get_init_inputs: Callable[[], list[Any]]) -> Any:
-    with seeded():
-        settings = get_init_inputs()
-    with seeded(), torch.no_grad():
-        return kind(*settings)
+@functools.lru_cache(maxsize=1)
+def initial_model(source: str, device: str) -> Any:
+    """The problem's `Model` in float32. It must not be run or changed."""
+    with kb.on_device(device):
+        problem = kb.execute_problem(source)
+        return kb.build_model(problem["Model"], kb.init_inputs(problem), device)
 
 
 def _arguments(template: list[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
@@ -38,35 +33,97 @@ def _arguments(template: list[Any], tensors: Sequence[torch.Tensor]) -> list[Any
     return [next(rest) if fixed is None else fixed[0] for fixed in template]
 
 
-class Reference:
-    """The `Model` of a problem, run in float64."""
+class Reference(parameters.ModuleReference):
+    """The `Model` of a problem. A call runs it in float64."""
 
     def __init__(self, origin: Mapping[str, Any]) -> None:
-        self.source, self._template = origin["source"], origin["template"]
+        self.source, self.varied, self._origin = origin["source"], origin["varied"], origin
+        self.device: str = origin["runs_on"]
+        self._model = functools.lru_cache(maxsize=3)(self._build)
 
-    @functools.cached_property
-    def _model(self) -> Any:
-        problem = execute_problem(self.source)
-        return build_model(problem["Model"], problem["get_init_inputs"]).double()
+    def _build(self, dtype: torch.dtype, kind: str) -> Any:
+        with without_torch_modes(), without_dispatch_modes():
+            model = copy.deepcopy(initial_model(self.source, self._origin["builds_on"]))
+            if kind:
+                weights.vary_model(model, self.varied, kind)
+            return model.to(self.device, dtype)
+
+    def model(self, dtype: torch.dtype) -> Any:
+        return (self._build if self._origin["keeps_state"] else self._model)(dtype, parameters.current())
+
+    def run(self, model: Any, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """Runs one of its models, and leaves the outputs on its device."""
+        arguments = _arguments(self._origin["template"], [x.to(self.device) for x in inputs])
+        with kb.on_device(self.device), torch.no_grad():
+            return as_tuple(model(*arguments))
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
-        model = self._model  # built in float32, like the solution's, so that it draws the same weights
-        with in_float64():
-            return model(*_arguments(self._template, inputs))
+        model = self.model(torch.float64)
+        with in_float64(is_on_cpu=self.device == "cpu"):
+            outputs = self.run(model, inputs)
+        outputs = tuple(y.to(inputs[0].device) if self.device != "cpu" else y for y in outputs)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def made_input(self, *recipe: Any) -> Callable[..., Any]:
+        return kernelbench_inputs.maker(self.source, *recipe)
+
+
+class SolutionModule:
+    """The executed source of a solution. As in the evaluator, it sees the problem's names."""
+
+    def __init__(self, source: str, text: str, path: Path, device: str) -> None:
+        self._source, self._device = source, device
+        namespace = kb.execute_problem(source)
+        self._settings = kb.init_inputs(namespace)
+        namespace["__file__"] = str(path)
+        exec(compile_as(text, str(path)), namespace)
+        if not isinstance(kind := namespace.get("ModelNew"), type):
+            raise NameError("a KernelBench solution defines the class ModelNew, and this does not")
+        self._kind = kind
+
+    def _new(self) -> Any:
+        return kb.build_model(self._kind, copy.deepcopy(self._settings), self._device)
+
+    def pair(self, copies: bool) -> Pairing:
+        with weights.registrations((order := list[torch.Tensor]()).append):
+            solution = self._new()
+        with without_torch_modes():
+            return weights.pair(initial_model(self._source, self._device), solution, order, copies)
+
+    def build(self, pairing: Pairing, kind: str) -> Any:
+        solution = weights.build_varied(self._new, pairing, kind) if kind else self._new()
+        model = initial_model(self._source, self._device) if pairing.copied else None
+        with without_torch_modes():
+            if model is not None:
+                weights.copy_weights(model, solution, pairing.copied)
+            if kind:
+                weights.vary(
+                    weights.tensors_of(solution), {n: value for n, value, *_ in pairing.varied}, kind
+                )
+        return solution.to("cuda")
+
+
+def solution_kernel(
+    module: SolutionModule, origin: Mapping[str, Any], pairing: Pairing
+) -> Callable[..., Any]:
+    build = functools.partial(module.build, pairing)
+    model = build if origin["keeps_state"] else functools.cache(build)
+    model(parameters.current())
+
+    def kernel(*inputs: torch.Tensor) -> Any:
+        # A solution may overwrite the inputs that the model overwrites.
+        own = [x.clone() if index in origin["overwritten"] else x for index, x in enumerate(inputs)]
+        solution = model(parameters.current())
+        with torch.no_grad():
+            return solution(*_arguments(origin["template"], own))
+
+    return kernel
 
 
 def load_solution(root: Path, origin: Mapping[str, Any], details: Mapping[str, Any]) -> Callable[..., Any]:
-    namespace, path = execute_problem(origin["source"]), root / details["file"]
-    get_init_inputs = namespace["get_init_inputs"]
-    namespace["__file__"] = str(path)
-    exec(compile_as(path.read_text("utf-8"), str(path)), namespace)
-    model = build_model(namespace["ModelNew"], get_init_inputs).to("cuda")
-
-    def kernel(*inputs: torch.Tensor) -> Any:
-        with torch.no_grad():
-            return model(*_arguments(origin["template"], inputs))
-
-    return kernel
+    path = root / details["file"]
+    module = SolutionModule(origin["source"], path.read_text("utf-8"), path, origin["builds_on"])
+    return solution_kernel(module, origin, Pairing(**details["pairing"]))
 
 
 def as_files(origin: Mapping[str, Any], details: Mapping[str, Any], texts: Mapping[str, str]) -> Any:

@@ -1,115 +1,118 @@
-"""Finds by experiment how a KernelBench problem's shapes depend on its constants, and makes them smaller."""
+"""Makes a KernelBench problem smaller, without making it another problem."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import torch
-
-from mutkern.device.runner import as_tuple
-from mutkern.errors import MutkernError
+from mutkern import cache
 from mutkern.imported.constants import constants, with_constants
-from mutkern.imported.kernelbench_runtime import build_model, execute_problem, seeded
+from mutkern.imported.kernelbench_shapes import Shapes, shapes_of
+
+Sizes = dict[str, int]
+
+# A size keeps its remainder modulo the first of these if that is enough, and else modulo the second. A tail
+# therefore stays a tail, and Triton compiles the same kernel as for the stated size.
+_UNITS = (16, 4)
+_SMALL = 8  # a constant up to this is a stride, a number of groups or the like
+_INTERMEDIATE_FACTOR = 16  # an operator's result may be this many times larger than the limit
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One run of a problem's model. On the meta device it gives the shapes without allocating memory."""
+class Kept:
+    """What a reduction must leave as it is, because a solution may depend on it."""
 
-    settings: str
-    model: torch.nn.Module
-    arguments: list[Any]
-    outputs: tuple[torch.Tensor, ...]
-
-    @classmethod
-    def of(cls, source: str, device: str = "meta") -> Sample:
-        with torch.device(device), torch.no_grad(), seeded():
-            problem = execute_problem(source)
-            model = build_model(problem["Model"], problem["get_init_inputs"])
-            arguments, outputs = list(problem["get_inputs"]()), tuple[torch.Tensor, ...]()
-            try:
-                copies = (x.clone() if isinstance(x, torch.Tensor) else x for x in arguments)
-                outputs = as_tuple(model(*copies))
-            except (RuntimeError, NotImplementedError) as error:
-                if device != "meta" or "meta" not in str(error).lower():  # meta tensors have no values
-                    raise
-            return cls(repr(problem["get_init_inputs"]()), model, arguments, outputs)
-
-    @property
-    def tensors(self) -> list[torch.Tensor]:
-        return [x for x in (*self.arguments, *self.outputs) if isinstance(x, torch.Tensor)]
-
-    @property
-    def elements(self) -> int:
-        return sum(x.numel() for x in (*self.tensors, *self.model.parameters()))
-
-    @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return [tuple(x.shape) for x in self.tensors]
+    extents: Collection[int] = ()  # sizes of constants, and of any axis of any tensor
+    tile: int = 1  # each size keeps its remainder modulo this
+    all_but_batch: bool = False
 
 
-def _try_sizes(source: str, sizes: Mapping[str, int]) -> Sample | None:
-    with contextlib.suppress(Exception):
-        sample = Sample.of(with_constants(source, sizes))
-        return sample if all(x.numel() for x in sample.tensors) else None
-    return None
+def scaled_down(source: str, given: Mapping[str, int], max_elements: int, kept: Kept = Kept()) -> Sizes:
+    """Returns smaller constants, with which the tensors have at most `max_elements` if that is possible."""
+    key = (source, given, max_elements, sorted(kept.extents), kept.tile, kept.all_but_batch)
+    found: Sizes = cache.remember(
+        "sizes",
+        cache.digest(key, cache.code_version("imported")),
+        lambda: _Reduction(source, given, kept).down_to(max_elements),
+    )
+    return found
 
 
-def scaled_down(source: str, given: Mapping[str, int], max_elements: int) -> dict[str, int]:
-    """Returns smaller constants, with which the tensors have at most `max_elements` if that is possible.
-
-    Each step halves the largest constant that the model allows to change.
-    """
-    sizes = {**constants(source), **given}
-    elements = Sample.of(with_constants(source, sizes)).elements
-    while elements > max_elements:
-        free = sorted((n for n in sizes if n not in given and sizes[n] > 1), key=lambda n: -sizes[n])
-        # Constants that are equal may have to stay equal.
-        groups = (group for name in free for group in ([name], [n for n in free if sizes[n] == sizes[name]]))
-        for group in groups:
-            halved = sizes | {name: sizes[name] // 2 for name in group}
-            if (sample := _try_sizes(source, halved)) and sample.elements < elements:
-                sizes, elements = halved, sample.elements
-                break
-        else:
-            break
-    return sizes
+def _is_batch(name: str) -> bool:
+    return "batch" in name.lower()
 
 
-def describe_shapes(source: str, asked: Mapping[str, tuple[int, int]]) -> tuple[dict[str, Any], list[str]]:
-    """Returns the problem's dimensions, and the shape of each input and output in terms of them."""
-    base, sizes = Sample.of(source, "cpu"), constants(source)
-    axes = [[str(size) for size in shape] for shape in base.shapes]
-    inputs, dims = len(base.tensors) - len(base.outputs), {}
-    for name, size in sizes.items():
-        low, high = asked.get(name, (size, size))
-        if low < high:
-            _express_axes_by(source, name, size, base, axes)
-            dims[name] = (low, high)
-        elif doubled := _try_sizes(source, {name: 2 * size}):
-            for formulas, shape in zip(axes[:inputs], doubled.shapes, strict=False):
-                for axis, other in enumerate(shape[: len(formulas)]):
-                    if formulas[axis] == str(size) and other == 2 * size:
-                        formulas[axis], dims[name] = name, (size, size)
-    if not dims:  # a problem needs at least one dimension
-        first = next(formulas for formulas in axes if formulas)
-        dims["size"], first[0] = (int(first[0]),) * 2, "size"
-    return dims, [" ".join(formulas) for formulas in axes]
+def is_tiled(name: str, shapes: Shapes) -> bool:
+    """Whether a kernel may divide this size into tiles. A batch of images or sequences is not divided."""
+    return not _is_batch(name) or len(shapes.inputs[0]) <= 2
 
 
-def _express_axes_by(source: str, name: str, size: int, base: Sample, axes: list[list[str]]) -> None:
-    """Rewrites each axis that changes with a constant as a linear formula of that constant."""
-    near, far = (Sample.of(with_constants(source, {name: size + step}), "cpu") for step in (1, 7))
-    if near.settings != base.settings:
-        raise MutkernError(f"{name} is an argument of the model, so it can have only one value")
-    for formulas, *shapes in zip(axes, base.shapes, near.shapes, far.shapes, strict=True):
-        for axis, (here, next_one, later) in enumerate(zip(*shapes, strict=True)):
-            slope = next_one - here
-            if later - here != 7 * slope or (slope and not formulas[axis].isdigit()):
-                raise MutkernError(f"the shapes are not linear in {name}, so give it one value")
-            if slope:
-                offset = here - slope * size
-                formulas[axis] = f"{slope}*" * (slope != 1) + name + f"{offset:+d}" * bool(offset)
+class _Reduction:
+    """Each step halves the largest constant that can be halved, together with those that equal it."""
+
+    def __init__(self, source: str, given: Mapping[str, int], kept: Kept) -> None:
+        self._source, self._kept = source, kept
+        self._sizes = {**constants(source), **given}
+        self._stated = self._shapes = shapes_of(with_constants(source, self._sizes))
+        self._batches = {name for name in self._sizes if _is_batch(name)}
+        self._free = [
+            name
+            for name, size in self._sizes.items()
+            if name not in given
+            and size not in kept.extents
+            and (name in self._batches or (size > _SMALL and not kept.all_but_batch))
+        ]
+
+    def down_to(self, max_elements: int) -> Sizes:
+        for unit in _UNITS:
+            failed = set[tuple[str, ...]]()
+            while max(self._shapes.elements, self._shapes.largest // _INTERMEDIATE_FACTOR) > max_elements:
+                if not any(self._halve(group, unit, failed) for group in self._groups()):
+                    break
+        return self._sizes
+
+    def _groups(self) -> list[tuple[str, ...]]:
+        def alike(name: str) -> tuple[str, ...]:
+            kind = (self._sizes[name], name in self._batches)
+            return tuple(
+                other for other in self._free if (self._sizes[other], other in self._batches) == kind
+            )
+
+        # A batch goes first, as nothing else depends on it.
+        names = sorted(self._free, key=lambda name: -self._sizes[name] * (4 if name in self._batches else 1))
+        singles = list(dict.fromkeys(group for name in names for group in (alike(name), (name,))))
+        # Two sizes may be tied, as a norm's width is to that of an image.
+        pairs = itertools.combinations(dict.fromkeys(alike(n) for n in names if n not in self._batches), 2)
+        return [*singles, *(first + second for first, second in pairs)]
+
+    def _half(self, name: str, unit: int) -> int | None:
+        size, is_batch = self._sizes[name], name in self._batches
+        tile = self._kept.tile if is_tiled(name, self._stated) else 1
+        step = max(unit // 2 if is_batch else unit, tile)
+        smaller = size % step + size // 2 // step * step
+        return smaller if step <= smaller < size else None
+
+    def _halve(self, group: tuple[str, ...], unit: int, failed: set[tuple[str, ...]]) -> bool:
+        halves = {name: half for name in group if (half := self._half(name, unit))}
+        old, sizes = self._sizes, self._sizes | halves
+        # Sizes keep their order, so that a group still has several channels and a window still slides.
+        pairs = itertools.permutations(old.keys() - self._batches, 2)
+        is_in_order = all(sizes[a] > sizes[b] for a, b in pairs if old[a] > old[b])
+        if group in failed or len(halves) < len(group) or not is_in_order:
+            return False
+        try:
+            shapes = shapes_of(with_constants(self._source, sizes))
+        except Exception:
+            shapes = None
+        if shapes is None or shapes.work >= self._shapes.work or not self._is_alike(shapes):
+            failed.add(group)
+            return False
+        self._sizes, self._shapes = sizes, shapes
+        return True
+
+    def _is_alike(self, shapes: Shapes) -> bool:
+        """No axis may shrink to one element, as an image's does in a deep network, or lose a kept size."""
+        return all(
+            now > 1 and was not in self._kept.extents for was, now in shapes.changed_from(self._stated)
+        )

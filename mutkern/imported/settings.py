@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from mutkern.errors import MutkernError
 
 EVERY_INPUT = "*"
+WEIGHTS = ("seed", "copy")
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Imported:
     `solutions` lists KernelBench solutions that are not under `path`. `sizes` gives a constant or an axis one
     value, or a (lowest, highest) pair. `ranges` gives the legal values of an input, and the key "*" means
     every floating-point input. KernelBench sizes that are not given are reduced until the tensors have at
-    most `max_elements` in total.
+    most `max_elements` in total. `weights` says whether a solution gets the model's weights from the same
+    "seed" or as a "copy". By default either will do.
     """
 
     path: str | os.PathLike[str]
@@ -29,8 +31,11 @@ class Imported:
     sizes: Mapping[str, int | tuple[int, int]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     max_elements: int = 2**16
+    weights: str | None = None
 
     def __post_init__(self) -> None:
+        if self.weights not in (None, *WEIGHTS):
+            raise MutkernError(f"weights must be {' or '.join(WEIGHTS)}, not {self.weights!r}")
         for name, (low, high) in size_ranges(self).items():
             if not (isinstance(low, int) and isinstance(high, int) and 1 <= low <= high):
                 raise MutkernError(f"the size {name} needs positive integers, the least first")
@@ -52,6 +57,7 @@ def as_options(settings: Imported, name: Callable[[str | os.PathLike[str]], str]
         pairs += [(option, f"{key}={low}:{high}") for key, (low, high) in table.items()]
     if settings.max_elements != Imported(settings.path).max_elements:
         pairs.append(("--max-elements", str(settings.max_elements)))
+    pairs += [("--weights", settings.weights)] if settings.weights else []
     return [word for pair in pairs for word in pair]
 
 

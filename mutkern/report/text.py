@@ -156,6 +156,8 @@ def recipe_lines(witness: Witness | Json) -> str:
     first = f"{sizes(recipe.dims)}, seed {recipe.seed}, {recipe.schedule} schedule"
     if recipe.choices:
         first += "".join(f", {name}={label}" for name, label in recipe.choices.items())
+    if recipe.parameters:
+        first += f", {recipe.parameters} parameters"
     if recipe.poison:
         first += f", {recipe.poison} values in unused memory"
     if recipe.earlier_calls:

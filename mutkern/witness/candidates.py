@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mutkern.corpus import edges
+from mutkern.corpus import edges, parameters
 from mutkern.corpus.domain import Dim
 from mutkern.corpus.edges import aligned, filled, ragged, resized, scaled_down, shrunk_to, slimmed
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS
@@ -28,6 +28,7 @@ def shared_pool(problem: Problem) -> list[Recipe]:
     cheap = min(2 * problem.max_work, max(4 * first.work, 2**14))
     many_blocks = shrunk_to(problem, resized(problem, first, edges.OVER_TWO_TILES), cheap)
     recipes = [first, *(first.with_fills({name: scaled_down(6)}) for name in problem.inputs), whole_tiles]
+    recipes += [replace(first, parameters=kind) for kind in parameters.kinds_of(problem)]
     recipes += [replace(base, schedule=s) for base in (slim, whole_tiles) for s in SCHEDULES[1:]]
     recipes += [replace(many_blocks, schedule=s) for s in ("forward", "reverse")]
     recipes += [replace(first, poison=poison) for poison in POISONS]
@@ -116,6 +117,8 @@ def vary(problem: Problem, recipe: Recipe, seed: str) -> Recipe:
     for name, options in problem.choices.items():
         if rng.random() < 0.25:
             recipe = recipe.with_choices({name: rng.choice(list(options))})
+    if kinds := parameters.kinds_of(problem):
+        recipe = replace(recipe, parameters=rng.choice(("", *kinds)))
     if rng.random() < 0.25:  # some faults need several inputs at once to be at one end or another
         recipe = recipe.with_fills({name: rng.choice(_CORNERS) for name in problem.inputs})
     for _ in range(rng.choice((1, 1, 2, 3, 3 * len(problem.inputs)))):

@@ -3,8 +3,10 @@
 import functools
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -51,7 +53,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     expected: list[torch.Tensor]
     originals: dict[str, Observation]  # by the name of the launch code
 
@@ -60,11 +62,11 @@ class Judge:
     """The judge of one declared problem. `cache_key` covers all that the noise depends on, but the input."""
 
     def __init__(
-        self, loaded: LoadedProblem, calibrators: Sequence[Program], device: Device, cache_key: str
+        self, loaded: LoadedProblem, calibrators: Iterable[Program], device: Device, cache_key: str
     ) -> None:
         self.loaded, self.problem, self.device, self._cache_key = loaded, loaded.problem, device, cache_key
         self._originals = {program.name: Runner(program, device) for program in loaded.originals}
-        self._calibrators = [self.runner(program) for program in calibrators]
+        self._calibrating = calibrators
         self._floors = functools.cache(self._find_floors)
         self._cancels_out = functools.lru_cache(maxsize=512)(self._find_cancellation)
         self.inputs = Inputs(self.problem)
@@ -72,12 +74,16 @@ class Judge:
         self._noise_of_originals = functools.lru_cache(maxsize=512)(self._originals_noise)
         self._cases = functools.lru_cache(maxsize=512)(self._prepare)
 
+    @functools.cached_property
+    def _calibrators(self) -> list[Runner]:
+        return [self.runner(program) for program in self._calibrating]
+
     @property
     def correct_runners(self) -> list[Runner]:
         """The originals, and the controls that measure the noise."""
         return [*self._originals.values(), *self._calibrators]
 
-    def case(self, recipe: Recipe) -> _Case | None:
+    def case(self, recipe: Recipe) -> Case | None:
         """The reference and the originals' results on an input, or None if the input is discarded."""
         return self._cases(recipe.last_call)
 
@@ -120,7 +126,7 @@ class Judge:
         # The originals go first: after a crash, a GPU runs nothing more in this process.
         if (case := self.case(recipe)) is None:
             return Judgement(is_discarded=True)
-        seen = observe(runner, self.inputs, recipe, case.expected, case.originals[runner.program.name])
+        seen = observe(runner, self.inputs, recipe, case.expected, case.originals.get(runner.program.name))
         return self.check_observation(runner.program, recipe, seen, above, quick)
 
     def check_observation(
@@ -136,7 +142,7 @@ class Judge:
             )
         case = self.case(recipe)
         assert case is not None
-        own = case.originals[program.name]
+        own = case.originals.get(program.name, Observation())
         if program.cheat and own.trace.launches and not (seen.trace.launches or recipe.earlier_calls):
             return Judgement(Symptom.NO_LAUNCH, "it answers without launching a kernel", UNBOUNDED)
         is_stray = seen.trace.stray_access and not own.trace.stray_access
@@ -166,6 +172,11 @@ class Judge:
         detail = f"{name} is off by {seen.errors[worst]:.1e} of its size"
         return replace(cleared, symptom=Symptom.WRONG_VALUES, detail=detail, severity=seen.severity)
 
+    def is_cheap(self, recipe: Recipe, most: int) -> bool:
+        """Whether a run on this input takes fewer than `most` steps of all warps together."""
+        case = self.case(recipe)
+        return case is not None and all(seen.trace.cost < most for seen in case.originals.values())
+
     def _full_noise(self, recipe: Recipe) -> Errors:
         """The worst errors of originals and calibrating controls, on this input and its neighbours."""
         base = self._noise_of_originals(recipe)
@@ -188,6 +199,8 @@ class Judge:
         return worst_of([self._floor(recipe), *runs])
 
     def _errors(self, runners: Collection[Runner], recipes: list[Recipe]) -> list[Errors]:
+        if not runners:
+            return []
         plain = (recipe.last_call.compact for recipe in recipes)
         recipes = [replace(recipe, schedule="ordinary", poison="nan", sanitize=True) for recipe in plain]
         group = cache.digest(self._cache_key, [runner.program.sources for runner in runners])
@@ -201,10 +214,12 @@ class Judge:
         entries = cache.share("noise", [cache.digest(group, repr(recipe)) for recipe in recipes], measure)
         return [tuple(errors) for entry in entries for errors in json.loads(entry)]
 
-    def _expected(self, recipe: Recipe, jitter: float = 0.0) -> list[torch.Tensor] | None:
+    def _expected(
+        self, recipe: Recipe, jitter: float = 0.0, within: AbstractContextManager[Any] | None = None
+    ) -> list[torch.Tensor] | None:
         if not self.problem.form(recipe.choices).allows(dict(recipe.dims)):
             return None
-        return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter)
+        return expected_outputs(self.loaded, recipe, self.inputs.pristine(recipe.compact), jitter, within)
 
     def _observe_correct(
         self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor], any_order: bool = False
@@ -222,7 +237,7 @@ class Judge:
             raise MutkernError(f"{path}: {who} fails on the legal input {dims}: {seen.detail}")
         return replace(seen, outputs=())
 
-    def _prepare(self, recipe: Recipe) -> _Case | None:
+    def _prepare(self, recipe: Recipe) -> Case | None:
         if (expected := self._expected(recipe)) is None:
             return None
         originals = {n: self._observe_correct(run, recipe, expected) for n, run in self._originals.items()}
@@ -232,8 +247,8 @@ class Judge:
             # Overflow on the way to a representable answer is a defect too, so any symptom is one.
             if seen.symptom or (seen.severity > MAX_NOISE and self._is_defect(seen, recipe, expected)):
                 raise _disagreement(self._originals[name].program, recipe, seen)
-        is_usable = max(seen.severity for seen in originals.values()) <= MAX_NOISE
-        return _Case(expected, originals) if is_usable else None
+        is_usable = all(seen.severity <= MAX_NOISE for seen in originals.values())
+        return Case(expected, originals) if is_usable else None
 
     def _is_unspecified(self, seen: Observation, recipe: Recipe, expected: list[torch.Tensor]) -> bool:
         """An infinity or NaN that an output does not declare is required only where the originals agree."""

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from mutkern.compile.kernel import CompileError
+from mutkern.corpus import parameters
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import CONTINUED, POISONS, RECONFIGURED, Recipe
 from mutkern.corpus.relations import legalised
 from mutkern.device.arguments import copy_of, storage_bytes
@@ -82,21 +84,36 @@ def observe(
     )
     inputs = [copy_of(x) for x in before]
     try:
-        with runner.session():
+        with runner.session(), parameters.using(recipe.parameters):
             _make_earlier_calls(runner, source.problem, recipe, inputs)
             result, trace = runner(inputs, run_options, form)
-    except (KernelCrash, KernelHang) as error:
-        return Observation(Symptom.CRASH if isinstance(error, KernelCrash) else Symptom.HANG, str(error))
-    except Exception as error:
-        if cannot_judge(error):
-            raise
-        detail = describe(error, runner.program.path).removeprefix(f"{runner.program.folder}/")
-        return Observation(Symptom.EXCEPTION, detail, cannot_compile=isinstance(error, CompileError))
+    except BaseException as error:
+        return failure_of(error, runner.program)
 
     new, old = (dict(zip(form.inputs, tensors, strict=True)) for tensors in (inputs, before))
     changed = changed_inputs(new, old, form.updated)
     answer = check_form(form, recipe, copy_outputs(form.outputs_of(inputs, result)), trace, changed)
     return assess(form, answer, before, expected, known, poison)
+
+
+class Misbehaved(Exception):
+    """A runner has seen a symptom that is not in the outputs."""
+
+    def __init__(self, symptom: Symptom, detail: str) -> None:
+        super().__init__(detail)
+        self.symptom = symptom
+
+
+def failure_of(error: BaseException, program: Program) -> Observation:
+    """Describes a call that raised. An error that says nothing about the program is raised again."""
+    if isinstance(error, KernelCrash | KernelHang):
+        return Observation(Symptom.CRASH if isinstance(error, KernelCrash) else Symptom.HANG, str(error))
+    if isinstance(error, Misbehaved):
+        return Observation(error.symptom, str(error))
+    if not isinstance(error, Exception) or cannot_judge(error):
+        raise error
+    detail = describe(error, program.path).removeprefix(f"{program.folder}/")
+    return Observation(Symptom.EXCEPTION, detail, cannot_compile=isinstance(error, CompileError))
 
 
 def changed_inputs(

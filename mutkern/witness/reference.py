@@ -1,9 +1,12 @@
 """What the outputs should be, according to the problem's float64 reference."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
+from mutkern.corpus import parameters
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Problem
@@ -17,11 +20,15 @@ def describe_dims(recipe: Recipe) -> str:
 
 
 def expected_outputs(
-    loaded: LoadedProblem, recipe: Recipe, tensors: list[torch.Tensor], jitter: float = 0.0
+    loaded: LoadedProblem,
+    recipe: Recipe,
+    tensors: list[torch.Tensor],
+    jitter: float = 0.0,
+    within: contextlib.AbstractContextManager[Any] | None = None,
 ) -> list[torch.Tensor] | None:
     """The reference in float64, after any `compare_by`, or None if it does not fit the outputs' types.
 
-    `jitter` first moves each input element by up to that share of itself.
+    `jitter` first moves each input element by up to that share of itself. It runs `within` a context.
     """
     problem, path = loaded.problem.form(recipe.choices), loaded.folder / PROBLEM_FILE
     assert problem.reference is not None, "a worker's problem has a stand-in"
@@ -29,7 +36,8 @@ def expected_outputs(
     if jitter:
         inputs = jittered(problem, inputs, jitter, torch.Generator().manual_seed(0))
     try:
-        outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
+        with parameters.using(recipe.parameters), within or contextlib.nullcontext():
+            outputs = as_tuple(problem.reference(*(x.clone() for x in inputs)))
     except Exception as error:
         raise MutkernError(
             f"{describe(error, path)} (in the reference, with {describe_dims(recipe)})"

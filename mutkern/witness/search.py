@@ -1,6 +1,7 @@
 """Looks for an input on which one variant is wrong."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mutkern.corpus.edges import slimmed
@@ -44,14 +45,16 @@ class Budget:
 
 
 def search(
-    judge: Judge, runner: Runner, progress: Search, budget: Budget
+    judge: Judge, runner: Runner, progress: Search, budget: Budget, pool: Sequence[Recipe] = ()
 ) -> tuple[Search, tuple[Recipe, ...], Judgement]:
     """Searches for a witness. Returns the new state, any witnesses, and the judgement on the worst.
 
-    A mild witness does not end the pass through the pool, so that severities can be compared.
+    A mild witness does not end the pass through the pool, so that severities can be compared. `pool` replaces
+    the standard inputs.
     """
     inputs = _inputs(judge)
-    pool = inputs.with_sequences if runner.program.cheat or judge.problem.max_calls > 1 else inputs.pool
+    keeps_state = runner.program.cheat or judge.problem.max_calls > 1
+    pool = pool or (inputs.with_sequences if keeps_state else inputs.pool)
     before_long = len(pool) if budget.long_inputs_first else max(len(pool), DEFAULT_BUDGET)
     witnesses: tuple[Recipe, ...] = ()
     verdict = Judgement()
@@ -133,10 +136,7 @@ class _Inputs:
     def long(self) -> list[Recipe]:
         judge = self._judge
         pairs = zip(long_inputs(judge.problem, 1), long_inputs(judge.problem, _LONG_FACTOR), strict=True)
-        cases = ((judge.case(usual), long) for usual, long in pairs)
-        return [
-            long for c, long in cases if c and all(r.trace.cost < _EXPENSIVE for r in c.originals.values())
-        ]
+        return [long for usual, long in pairs if judge.is_cheap(usual, _EXPENSIVE)]
 
 
 _inputs = functools.lru_cache(maxsize=2)(_Inputs)

@@ -1,6 +1,6 @@
 """Makes a witness as small and plain as it can be while it shows the same symptom."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from mutkern.corpus.problem import Problem
@@ -28,19 +28,24 @@ def shrink(checkpoint: Checkpoint, context: ProblemContext, program: Program, wi
         return witness
     # Quick judgements usually end at a true witness. If they do not, every step is judged in full.
     for quick in (True, False):
-        smallest = _descend(judge.problem, witness, lambda r: symptom(r, quick) == wanted)  # noqa: B023
+        smallest = descend(judge.problem, witness, lambda r: symptom(r, quick) == wanted)  # noqa: B023
         if symptom(smallest, quick=False) == wanted:
             break
     return smallest
 
 
-def _descend(problem: Problem, recipe: Recipe, shows: Callable[[Recipe], bool]) -> Recipe:
-    while simpler := next((r for r in _simpler(problem, recipe) if r.is_legal(problem) and shows(r)), None):
+def descend(
+    problem: Problem, recipe: Recipe, shows: Callable[[Recipe], bool], fills: Sequence[TensorFill] = _PLAIN
+) -> Recipe:
+    """Simplifies an input for as long as it `shows` the fault. `fills` are the plain values, in order."""
+    while simpler := next(
+        (r for r in _simpler(problem, recipe, fills) if r.is_legal(problem) and shows(r)), None
+    ):
         recipe = simpler
     return recipe
 
 
-def _simpler(problem: Problem, recipe: Recipe) -> Iterator[Recipe]:
+def _simpler(problem: Problem, recipe: Recipe, fills: Sequence[TensorFill]) -> Iterator[Recipe]:
     """Sizes come first, since they make every later trial cheaper."""
     for name, size in sorted(recipe.dims, key=lambda item: -item[1]):
         dim = problem.dims[name]
@@ -55,13 +60,14 @@ def _simpler(problem: Problem, recipe: Recipe) -> Iterator[Recipe]:
                 ):
                     yield other
     plainer = [replace(recipe, schedule="ordinary"), replace(recipe, poison="nan"), recipe.first_call]
+    plainer.append(replace(recipe, parameters=""))
     plainer += [recipe.with_choices({name: next(iter(problem.choices[name]))}) for name, _ in recipe.choices]
     plainer += [replace(recipe, earlier_calls=calls) for calls in range(1, recipe.earlier_calls)]
     for name in problem.inputs:
         fill = recipe.fill(name)
         plainer.append(recipe.with_fills({name: replace(fill, layout="contiguous")}))
         axis = fill.axis * (fill.layout != "contiguous")
-        placed = [replace(plain, layout=fill.layout, axis=axis) for plain in _PLAIN]
+        placed = [replace(plain, layout=fill.layout, axis=axis) for plain in fills]
         simpler = placed[: placed.index(fill)] if fill in placed else placed
         plainer += [recipe.with_fills({name: other}) for other in simpler]
     yield from (other for other in plainer if other != recipe)

@@ -4,6 +4,7 @@ A search writes each result to the journal at once, so it can be resumed and an 
 to change the corpus. `mutkern witness` then moves the journal into the file.
 """
 
+import collections
 import json
 import shutil
 from collections.abc import Callable, Collection, Mapping
@@ -49,6 +50,12 @@ class Store:
 
     def _journal_for(self, text: str) -> Path:
         return cache.place("searches", cache.digest(str(self.path), text))
+
+    @property
+    def witnesses(self) -> list[Recipe]:
+        """Every stored witness, from the one that the most mutants share."""
+        uses = collections.Counter(recipe for record in self._records.values() for recipe in record.witnesses)
+        return [recipe for recipe, _ in uses.most_common()]
 
     def get(self, mutant: Mutant) -> Record:
         """Returns a mutant's record. After an edit, old witnesses are kept but old searches are not."""

@@ -24,6 +24,7 @@ class Witness(Struct, kw_only=True):
     needs_gpu: str | UnsetType = UNSET
     poison: str | UnsetType = UNSET
     choices: dict[str, str] | UnsetType = UNSET
+    parameters: str | UnsetType = UNSET
 
 
 class Odds(Struct, kw_only=True):
