@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mutkern.api.mutants import list_mutants, replay, show_mutant
     from mutkern.api.reports import check_gate, merge_shards, write_report
     from mutkern.api.suite import build_suite
+    from mutkern.api.verify import verify
     from mutkern.command import Command
     from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
@@ -53,6 +54,7 @@ __all__ = [
     "replay",
     "run_audit",
     "show_mutant",
+    "verify",
     "with_schedule",
     "write_report",
 ]
@@ -69,6 +71,7 @@ _HOMES = {
     **dict.fromkeys(("check_gate", "merge_shards", "write_report"), "api.reports"),
     **dict.fromkeys(("list_mutants", "replay", "show_mutant"), "api.mutants"),
     "build_suite": "api.suite",
+    "verify": "api.verify",
     "Command": "command",
     "Imported": "imported.settings",
     **dict.fromkeys(("launch", "with_schedule"), "device.runner"),

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +19,6 @@ from mutkern.report.schema import to_json
 
 _OUT = "mutkern.out"
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
-
-
-def _shard(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is not None and not re.fullmatch(r"\d{1,9}/\d{1,9}", text):
-        raise click.BadParameter(f"write K/N, such as 1/4; not {text!r}")
-    return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
 
 
 class _Audit(library_options.WithPytestArgs):
@@ -87,9 +80,7 @@ def _supersede(out: str) -> None:
 @outcome.options
 @option.device
 @option.jobs
-@click.option("--shard", metavar="K/N", callback=_shard, help="Only the Kth of N parts, for `mutkern merge`.")
-@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
-@click.option("--resume", is_flag=True, help="Keep the verdicts that an unfinished run left in --out.")
+@option.spreading
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),

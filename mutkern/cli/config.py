@@ -17,7 +17,17 @@ from mutkern.words import require_known
 _NOT_SETTINGS = ("shard", "resume")
 _PATHS = ("checker", "corpus", "mutate", "solution", "rules", "out", "baseline")
 _MAY_BE_BUNDLED = ("checker", "corpus")
-_ABOUT_THE_CORPUS = ("corpus", "solution", "size", "range", "max-elements", "rules", "device", "jobs")
+_ABOUT_THE_CORPUS = (
+    "corpus",
+    "solution",
+    "size",
+    "range",
+    "max-elements",
+    "weights",
+    "rules",
+    "device",
+    "jobs",
+)
 _ABOUT_THE_GATE = ("min-detection", "max-false-kills", "baseline", "allow-new-silences")
 _ABOUT_THE_OUTCOME = (*_ABOUT_THE_GATE, "format", "annotations", "verbose")
 _ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from mutkern.device.capabilities import SIMULATORS
 from mutkern.files import bundled
-from mutkern.imported.settings import EVERY_INPUT, Imported
+from mutkern.imported.settings import EVERY_INPUT, WEIGHTS, Imported
 from mutkern.model import FAMILIES
 
 Function = Callable[..., Any]
@@ -77,26 +78,65 @@ def _named_ends(kind: type, default_name: str = "") -> Function:
     return parse
 
 
+def corpus_folder(required: bool) -> Function:
+    return click.option(
+        "--corpus",
+        required=required,
+        shell_complete=completing(lambda: (path.name for path in bundled("corpora").iterdir()), True),
+        metavar="DIR",
+        help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
+        "or a bundled one: core, contest, kda, kda_bf16.",
+    )
+
+
+import_settings = stacked(
+    click.option(
+        "--size",
+        "sizes",
+        multiple=True,
+        metavar="NAME=N[:MOST]",
+        callback=_named_ends(int),
+        help="A size of an imported problem, or its legal range.",
+    ),
+    click.option(
+        "--range",
+        "ranges",
+        multiple=True,
+        metavar="[INPUT=]LOW:HIGH",
+        callback=_named_ends(float, EVERY_INPUT),
+        help="The legal values of an imported problem's inputs.",
+    ),
+    click.option(
+        "--max-elements",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Scale KernelBench problems down to this. Default: 65536.",
+    ),
+    click.option(
+        "--weights",
+        type=click.Choice(WEIGHTS),
+        help="How a KernelBench solution gets the model's weights. Default: either.",
+    ),
+)
+
+
+def take_import_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """Removes the options that are settings of `Imported`, and returns those that were given."""
+    named = {n: options.pop(n, None) for n in ("solutions", "sizes", "ranges", "max_elements", "weights")}
+    return {name: value for name, value in named.items() if value}
+
+
 def corpus(function: Function, required: bool = True) -> Function:
     """The function gets one argument, `corpus`, for all of these."""
 
     @functools.wraps(function)
     def with_corpus(corpus: str | None, **options: Any) -> Any:
-        named = {name: options.pop(name) for name in ("solutions", "sizes", "ranges", "max_elements")}
-        given = {name: value for name, value in named.items() if value}
-        if given and corpus is None:
+        if (given := take_import_settings(options)) and corpus is None:
             raise click.UsageError("--solution, --size, --range and --max-elements go with --corpus")
         return function(corpus=Imported(corpus, **given) if corpus and given else corpus, **options)
 
     decorated: Function = stacked(
-        click.option(
-            "--corpus",
-            required=required,
-            shell_complete=completing(lambda: (path.name for path in bundled("corpora").iterdir()), True),
-            metavar="DIR",
-            help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
-            "or a bundled one: core, contest, kda, kda_bf16.",
-        ),
+        corpus_folder(required),
         click.option(
             "--solution",
             "solutions",
@@ -105,30 +145,24 @@ def corpus(function: Function, required: bool = True) -> Function:
             metavar="FILE",
             help="A KernelBench solution that lies elsewhere.",
         ),
-        click.option(
-            "--size",
-            "sizes",
-            multiple=True,
-            metavar="NAME=N[:MOST]",
-            callback=_named_ends(int),
-            help="A size of an imported problem, or its legal range.",
-        ),
-        click.option(
-            "--range",
-            "ranges",
-            multiple=True,
-            metavar="[INPUT=]LOW:HIGH",
-            callback=_named_ends(float, EVERY_INPUT),
-            help="The legal values of an imported problem's inputs.",
-        ),
-        click.option(
-            "--max-elements",
-            type=click.IntRange(1),
-            metavar="N",
-            help="Scale KernelBench problems down to this. Default: 65536.",
-        ),
+        import_settings,
     )(with_corpus)
     return decorated
+
+
+def _shard(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is not None and not re.fullmatch(r"\d{1,9}/\d{1,9}", text):
+        raise click.BadParameter(f"write K/N, such as 1/4; not {text!r}")
+    return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
+
+
+spreading = stacked(
+    click.option(
+        "--shard", metavar="K/N", callback=_shard, help="Only the Kth of N parts, for `mutkern merge`."
+    ),
+    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster."),
+    click.option("--resume", is_flag=True, help="Keep the verdicts that an unfinished run left in --out."),
+)
 
 
 def selection(function: Function, needs_corpus: bool = True) -> Function:

@@ -179,6 +179,9 @@ class Device(Protocol):
 
     def load(self, kernel: Kernel) -> LoadedKernel: ...
 
+    def release(self) -> None:
+        """Frees the memory that it keeps for the next launch's copies."""
+
 
 def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit

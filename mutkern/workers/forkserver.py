@@ -7,10 +7,12 @@ fork instead of an import. Unlike multiprocessing's fork server, it does not run
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -24,6 +26,12 @@ from mutkern.workers.processes import kill_descendants
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 FORK, PREPARE = b"f", b"p"
 _MAX_GROWTH_BYTES = 2**30  # a worker that has grown by more since its first job is replaced
+_retired = threading.Event()
+
+
+def retire() -> None:
+    """Has this worker replaced after its current step."""
+    _retired.set()
 
 
 def main(descriptor: int) -> None:
@@ -91,7 +99,9 @@ def _work(controller: Connection, is_spent: Callable[[], bool]) -> None:
         size = process.memory_info().rss
         first_size = first_size or size
         has_leaked = size - first_size > _MAX_GROWTH_BYTES or _has_children()
-        controller.send((result, isinstance(result, Failure) or has_leaked or is_spent()))
+        controller.send(
+            (result, isinstance(result, Failure) or has_leaked or _retired.is_set() or is_spent())
+        )
 
 
 def _has_children() -> bool:
@@ -103,4 +113,6 @@ def _has_children() -> bool:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    importlib.import_module("mutkern.workers.forkserver").main(
+        int(sys.argv[1])
+    )  # the module that jobs import

@@ -89,6 +89,11 @@ class Gpu:
                 self._broken = True
         return self._broken
 
+    def release(self) -> None:
+        if "_arena" in vars(self):
+            self._activate()
+            self._arena.release()
+
     def _activate(self) -> None:
         if self._broken:
             raise KernelCrash("an earlier kernel left the GPU unusable")

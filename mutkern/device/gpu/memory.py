@@ -42,6 +42,10 @@ class Arena:
             self._slots.append(Slot(self._starts[number] + (window + 1) * WINDOW_BYTES))
         return self._slots[:count]
 
+    def release(self) -> None:
+        for slot in self._slots:
+            slot.unmap()
+
 
 def _reserve() -> int:
     return int(checked(cu.cuMemAddressReserve(WINDOWS * WINDOW_BYTES, 0, 0, 0)))
@@ -96,12 +100,15 @@ class Slot:
     def _guards(self) -> list[tuple[int, int]]:
         return [(self._end - self.size, self.address), (self.address + self._buffer_bytes, self._end)]
 
-    def _map(self, size: int) -> None:
-        if size == self.size:
-            return
+    def unmap(self) -> None:
         if self.size:
             checked(cu.cuMemUnmap(self._end - self.size, self.size))
             self.size = 0
+
+    def _map(self, size: int) -> None:
+        if size == self.size:
+            return
+        self.unmap()
         handle = checked(cu.cuMemCreate(size, self._properties, 0))
         checked(cu.cuMemMap(self._end - size, size, 0, handle, 0))
         checked(cu.cuMemRelease(handle))  # the memory stays until it is unmapped

@@ -34,15 +34,23 @@ def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
         yield
 
 
-def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
+def load_external(program: Program, launcher: Launcher, keeps_addresses: bool = False) -> Callable[..., Any]:
     """Loads an external program, and returns its `kernel` function.
 
     That function always receives copies of its inputs as CUDA tensors, which are fake in the simulator.
+    With `keeps_addresses`, it gets the same memory again if the caller passes the same memory again.
     """
     library = PrivateLibrary(program.library)
     with library.importable(), intercept_launches(program, launcher):
         function = program.load()
     place = "cpu" if launcher.device.is_simulated else "cuda"
+    earlier: dict[int, torch.Tensor] = {}
+
+    def placed(address: int, own: torch.Tensor) -> torch.Tensor:
+        if keeps_addresses and own.device.type == place:
+            return own
+        is_known = address in earlier and earlier[address].shape == own.shape
+        return earlier[address].copy_(own) if is_known else copy_of(own, place)
 
     @functools.wraps(function, updated=())
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -50,7 +58,9 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
         with without_torch_modes():
             # Views of one tensor share one copy, or copying back would undo a kernel's update of the other.
             memory = {storage_bytes(x).data_ptr(): storage_bytes(x) for x in inputs}
-            moved = {address: copy_of(own, place) for address, own in memory.items()}
+            moved = {address: placed(address, own) for address, own in memory.items()}
+            earlier.clear()
+            earlier.update(moved if keeps_addresses and not all(x.is_cuda for x in inputs) else {})
             copies = {id(x): _view_in(moved[storage_bytes(x).data_ptr()], x) for x in inputs}
         keywords = {name: copies.get(id(x), x) for name, x in kwargs.items()}
         with library.importable(), intercept_launches(program, launcher):
@@ -59,7 +69,8 @@ def load_external(program: Program, launcher: Launcher) -> Callable[..., Any]:
             _wait_for_device()  # a race with the copies below would be a false detection
         with without_torch_modes():
             for address, own in memory.items():
-                own.copy_(moved[address])
+                if moved[address] is not own:
+                    own.copy_(moved[address])
             given = {id(copies[id(x)]): x for x in inputs}
 
             def brought_back(y: torch.Tensor) -> torch.Tensor:

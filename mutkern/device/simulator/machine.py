@@ -79,6 +79,9 @@ class Simulator:
         # reused too, because touching new pages takes longer than the copying.
         self._large = _aligned(0)
 
+    def release(self) -> None:
+        self._large = _aligned(0)
+
     def is_broken(self) -> bool:
         return False
 

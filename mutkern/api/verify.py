@@ -1,0 +1,141 @@
+"""Judging given kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from mutkern import cache_size
+from mutkern.api.common import cluster, own_version, require_one_of, require_positive, workers
+from mutkern.audit.resume_log import CODE, ResumeLog
+from mutkern.device import Target
+from mutkern.errors import IncompleteError, MutkernError
+from mutkern.files import Json, PathLike, require_writable, write_atomically, write_json
+from mutkern.model import PRECISIONS, CandidateVerdict
+from mutkern.report.schema import Environment, to_json
+from mutkern.report.schema.verification import Verification, Verified
+from mutkern.workers.pool import Failure, Pool, Progress
+
+if TYPE_CHECKING:
+    from mutkern.imported.settings import Imported
+    from mutkern.selection import Corpus
+    from mutkern.verification.finding import Finding
+    from mutkern.verification.intake import Entry
+    from mutkern.verification.task import Rules
+
+FILE, REPRODUCERS = "verify.json", "reproducers"
+
+
+def verify(
+    candidates: PathLike | Iterable[PathLike],
+    corpus: Corpus | None = None,
+    *,
+    reference: PathLike | Imported | None = None,
+    problem: str | None = None,
+    out: PathLike | None = None,
+    require_kernel: bool = False,
+    precision: str | None = None,
+    budget: int | None = None,
+    timeout: float = 300.0,
+    device: str = "auto",
+    jobs: int | None = None,
+    shard: tuple[int, int] | None = None,
+    resume: bool = False,
+    ray: str | None = None,
+    progress: Progress | None = None,
+) -> Json:
+    """Searches the legal inputs of a problem for one on which each candidate is wrong.
+
+    The problem is one of a `corpus`, or the KernelBench file `reference`. A candidate is a file, a folder of
+    them, or source text, and `reference` may be source text too. Returns what `out` gets as verify.json.
+    """
+    require_positive(budget=budget, timeout=timeout)
+    require_one_of("precision", precision or "float32", PRECISIONS)
+    if shard and not 1 <= shard[0] <= shard[1]:
+        raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*shard))
+    if resume and out is None:
+        raise MutkernError("resume needs out, the folder of the run to go on with")
+    folder = None if out is None else Path(out)
+    if folder:
+        require_writable(folder)
+        (folder / FILE).unlink(missing_ok=True)  # a run that fails must not leave an earlier verdict current
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(cache_size.in_use())
+        # The workers start while this process imports torch.
+        opened = None if ray else stack.enter_context(workers(device, jobs, progress))
+        from mutkern.verification.intake import folders_of, read_entries
+        from mutkern.verification.task import Rules
+
+        entries = read_entries(candidates, corpus, reference, problem)
+        entries = entries[shard[0] - 1 :: shard[1]] if shard else entries
+        target, pool = opened or stack.enter_context(
+            cluster(str(ray), device, jobs, progress, folders_of(entries))
+        )
+        rules = Rules(require_kernel, budget, precision, timeout, keeps_files=folder is not None)
+        environment = environment_of(target, pool)
+        identity = {"an option": repr(rules), "the device": [environment.hardware], **environment.versions}
+        with ResumeLog(folder).open(identity | {CODE: own_version()}, resume) as log:
+            results = judge_entries(entries, rules, target, pool, log, folder)
+    data = to_json(Verification(environment=environment, results=results))
+    if folder:
+        write_json(folder / FILE, data)
+    return data
+
+
+def environment_of(target: Target, pool: Pool) -> Environment:
+    from mutkern.report.entries import environment
+    from mutkern.verification.jobs import warm_up
+    from mutkern.workers.local import LocalPool
+
+    if isinstance(pool, LocalPool):
+        pool.prepare(warm_up, is_harmless=True)
+    (found,) = pool.map("Starting workers", environment, [(target,)])
+    if isinstance(found, Failure):
+        raise IncompleteError(f"cannot start a worker: {found.reason}")
+    return found
+
+
+def judge_entries(
+    entries: Sequence[Entry], rules: Rules, target: Target, pool: Pool, log: ResumeLog, out: Path | None
+) -> list[Verified]:
+    from mutkern.report.verification import message
+    from mutkern.verification.batch import judge_all
+    from mutkern.verification.task import Task
+
+    results: dict[int, Verified] = {}
+    tasks: dict[int, Task] = {}
+    for index, entry in enumerate(entries):
+        if entry.program is None or entry.problem is None:
+            results[index] = Verified(
+                candidate=entry.name, verdict=CandidateVerdict.UNKNOWN, detail=entry.error
+            )
+        elif (earlier := log.get(entry.key)) is not None:
+            results[index] = msgspec.convert(earlier, Verified)
+        else:
+            tasks[index] = Task(entry.name, entry.program, entry.problem, rules, target)
+    indices = list(tasks)
+    for number, finding in judge_all(list(tasks.values()), pool):
+        results[indices[number]] = result = finding.result
+        result.seconds, result.build_seconds = round(result.seconds, 3), round(result.build_seconds, 3)
+        if out is not None and finding.files:
+            result.reproducer = _write_reproducer(out, entries[indices[number]], finding)
+        log.put(entries[indices[number]].key, to_json(result))
+    for result in results.values():
+        result.detail = result.detail.replace(f"{Path.cwd()}/", "")
+        result.message = message(result)
+    return [results[index] for index in range(len(entries))]
+
+
+def _write_reproducer(out: Path, entry: Entry, finding: Finding) -> str:
+    from mutkern.verification.reproducer import SCRIPT
+
+    stem = re.sub(r"[^\w-]", "", Path(entry.name).stem, flags=re.ASCII)[:80]
+    folder = Path(REPRODUCERS, f"{stem}-{entry.key[:6]}")
+    for name, data in finding.files.items():
+        write_atomically(out / folder / name, data)
+    return str(folder / SCRIPT)

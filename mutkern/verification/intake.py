@@ -1,0 +1,124 @@
+"""Reads candidates, and finds the problem of each. One that cannot be read is a row like any other."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mutkern import cache
+from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.program import Program
+from mutkern.errors import MutkernError
+from mutkern.files import PathLike, as_list, read_text
+from mutkern.imported import kernelbench
+from mutkern.imported.convert import as_corpus
+from mutkern.imported.settings import Imported, require_known
+from mutkern.verification.task import Benchmark, problem_of, read_candidate
+
+_DEFINES_KERNEL = re.compile(r"^(def kernel\(|kernel = )", re.MULTILINE)
+
+# Gives a candidate's problem, and a hash of it.
+Finder = Callable[[Program], tuple[Path | Benchmark, str]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    program: Program | None = None
+    problem: Path | Benchmark | None = None
+    key: str = ""  # of all that its verdict depends on, but the options
+    error: str = ""
+
+
+def is_source_text(given: object) -> bool:
+    return isinstance(given, str) and "\n" in given
+
+
+def read_entries(
+    candidates: PathLike | Iterable[PathLike],
+    corpus: PathLike | Imported | None,
+    reference: PathLike | Imported | None,
+    problem: str | None = None,
+) -> list[Entry]:
+    given = corpus if reference is None else reference
+    if given is None or (corpus is not None and reference is not None):
+        raise MutkernError("name either a corpus with --corpus, or a KernelBench problem with --reference")
+    settings = given if isinstance(given, Imported) else Imported(given)
+    is_benchmark = reference is not None or kernelbench.is_kernelbench(settings)
+    find = benchmark_finder(settings, problem) if is_benchmark else _corpus_finder(given, problem)
+    found = list(_expanded(as_list(candidates), kernelbench.SOLUTION if is_benchmark else _DEFINES_KERNEL))
+    if not found:
+        raise MutkernError("name at least one candidate")
+    return [read_entry(name, find, number) for number, name in enumerate(found, 1)]
+
+
+def read_entry(given: str, find: Finder, number: int = 1) -> Entry:
+    """`given` is a path or source text. `number` names the text."""
+    name = f"<candidate {number}>" if is_source_text(given) else given
+    try:
+        program = (
+            read_candidate(Path("candidate.py"), given)
+            if is_source_text(given)
+            else read_candidate(Path(given))
+        )
+        problem, digest = find(program)
+    except MutkernError as error:
+        return Entry(name, error=str(error))
+    return Entry(name, program, problem, cache.digest(name, program.sources, digest))
+
+
+def _expanded(names: Sequence[str], marker: re.Pattern[str]) -> Iterator[str]:
+    for name in names:
+        if is_source_text(name) or Path(name).is_file():
+            yield name
+        elif not Path(name).is_dir():
+            raise MutkernError(f"{name}: no such file")
+        elif files := kernelbench.files_with(Path(name), marker):
+            yield from map(str, files)
+        else:
+            wanted = "ModelNew" if marker is kernelbench.SOLUTION else "kernel"
+            raise MutkernError(f"{name}: no file in this folder defines {wanted}")
+
+
+def _corpus_finder(corpus: PathLike | Imported, name: str | None) -> Finder:
+    problems = load_corpus(as_corpus(corpus)[0])
+    if not (chosen := [loaded for loaded in problems if name in (None, loaded.problem.name)]):
+        raise MutkernError(
+            f"there is no problem {name}; there are: {', '.join(p.problem.name for p in problems)}"
+        )
+
+    def find(program: Program) -> tuple[Path, str]:
+        loaded = problem_of(program, chosen)
+        return loaded.folder, cache.digest(loaded.digest, [original.sources for original in loaded.originals])
+
+    return find
+
+
+def benchmark_finder(settings: Imported, name: str | None = None) -> Finder:
+    if is_source_text(settings.path):
+        texts = {Path("problem.py"): str(settings.path).removeprefix("\ufeff").replace("\r\n", "\n")}
+    elif not (path := Path(settings.path)).exists():
+        raise MutkernError(f"{path}: no such file")
+    else:
+        files = [path] if path.is_file() else kernelbench.problem_files(path)
+        texts = {file: read_text(file) for file in files if name in (None, file.stem)}
+    if not texts or not all(map(kernelbench.PROBLEM.search, texts.values())):
+        raise MutkernError(
+            f"{next(iter(texts), settings.path)}: there is no KernelBench problem, which defines Model"
+        )
+    require_known(
+        replace(settings, ranges={}), (n for f, t in texts.items() for n in kernelbench.sizes_in(f, t)), ()
+    )
+    options = replace(settings, path="", solutions=())
+
+    def find(program: Program) -> tuple[Benchmark, str]:
+        file = kernelbench.problem_of(program.path, list(texts))
+        benchmark = Benchmark(kernelbench.problem_name(file), file.absolute(), texts[file], options)
+        return benchmark, cache.digest(texts[file], repr(options))
+
+    return find
+
+
+def folders_of(entries: Sequence[Entry]) -> set[Path]:
+    """The folders that a worker on another machine needs. A candidate's own text travels with its job."""
+    return {entry.problem for entry in entries if isinstance(entry.problem, Path)}

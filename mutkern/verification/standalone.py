@@ -1,0 +1,160 @@
+"""Shows that a kernel is wrong, with nothing but its own packages. It exits with 1 if the failure is there.
+
+    python reproduce.py [FILE]
+
+FILE is another version of the kernel, to be run instead of candidate.py. Without a GPU, Triton interprets it.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+HERE = Path(__file__).parent
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def run_file(path: Path, names: dict[str, Any]) -> dict[str, Any]:
+    names |= {"__name__": path.stem, "__file__": str(path)}
+    exec(compile(path.read_text("utf-8-sig"), path, "exec"), names)
+    for value in names.values():
+        if type(value).__name__ == "Autotuner":  # timing could choose any configuration, so take the first
+            value.configs = value.configs[:1] * min(len(value.configs), 2 if DEVICE == "cuda" else 1)
+    return names
+
+
+def seeded(make: Callable[[], Any], seed: int = 42, device: str = "cpu") -> Any:
+    torch.manual_seed(seed)
+    with torch.device(device):
+        return make()
+
+
+def tensor_named(model: torch.nn.Module, name: str) -> Any:
+    owner, _, last = name.rpartition(".")
+    return getattr(model.get_submodule(owner), last).detach()
+
+
+def build_models(problem: dict[str, Any], path: Path, witness: dict[str, Any]) -> tuple[Any, Any]:
+    """Builds a KernelBench problem's model and its solution from one seed, and sets their weights."""
+    settings = seeded(problem.get("get_init_inputs", list)) or []
+    args, kwargs = ((), settings) if isinstance(settings, dict) else (settings, {})
+    kinds = problem["Model"], run_file(path, dict(problem))["ModelNew"]
+    model, solution = (seeded(lambda: kind(*args, **kwargs), 42, witness["builds_on"]) for kind in kinds)  # noqa: B023
+    for theirs, ours, is_swapped in witness["copied"]:
+        target, source = tensor_named(solution, theirs), tensor_named(model, ours)
+        target.copy_((source.transpose(0, 1) if is_swapped else source).reshape(target.shape))
+    for module, values in ((model, witness["in_model"]), (solution, witness["in_solution"])):
+        for name, x in values.items():
+            tensor_named(module, name).copy_(x.view_as(tensor_named(module, name)))
+    return model.to(DEVICE, witness["reference_dtype"]), solution.to(DEVICE)
+
+
+def draw(
+    problem: dict[str, Any], seed: int, device: str, ranges: dict[int, tuple[float, float]]
+) -> list[Any]:
+    drawn = [x for x in seeded(problem["get_inputs"], seed, device) if torch.is_tensor(x)]
+    drawn = [x.to(device, torch.float32 if x.is_floating_point() else x.dtype) for x in drawn]
+    torch.manual_seed(seed)
+    for index, (low, high) in ranges.items():
+        drawn[index].uniform_(low, high)
+    return drawn
+
+
+def on_device(x: Any, address: int | None, memory: dict[int, torch.Tensor]) -> Any:
+    """Copies a tensor with its strides. Tensors that had one address get the same memory again."""
+    if not torch.is_tensor(x):
+        return x
+    data = torch.zeros(0, dtype=torch.uint8, device=x.device).set_(x.untyped_storage()).to(DEVICE, copy=True)
+    if address is not None:
+        data = memory.setdefault(address, data).copy_(data)
+    return data.view(x.dtype).as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+def listed(result: Any) -> list[Any]:
+    return [y for y in (result if isinstance(result, tuple | list) else [result]) if y is not None]
+
+
+def compare(actual: Any, expected: torch.Tensor, slack: Any, limits: list[float], tests_bias: bool) -> str:
+    """Returns what is wrong with one output, if anything."""
+    wide = torch.float32 if expected.numel() > 2**26 else torch.float64
+    actual, expected = actual.to(wide), expected.to(actual.device, wide)
+    if count := int((actual.isfinite() != expected.isfinite()).sum()):
+        return f"{count} of {actual.numel()} elements are wrongly finite, NaN or infinite"
+    if not expected.numel():
+        return ""
+    difference, expected = (actual - expected).nan_to_num_(0.0, 0.0, 0.0), expected.nan_to_num(0.0, 0.0, 0.0)
+    size, norm = max(float(expected.abs().max()), 1e-24), max(float(expected.norm()), 1e-24)
+    bias = abs(float((difference * expected).sum())) / norm**2 if tests_bias else 0.0
+    excess = difference.abs_().sub_(torch.as_tensor(slack).to(difference)).clamp_(min=0)
+    errors = float(excess.norm()) / norm, float(excess.max()) / size, bias
+    worst = torch.unravel_index(excess.argmax(), excess.shape) if excess.ndim else ()
+    print(f"at {[*map(int, worst)]}: expected {float(expected[worst]):.9g}, got {float(actual[worst]):.9g}")
+    over = (
+        f"the error is {e:.1e} of the size, and the limit {m:.1e}"
+        for e, m in zip(errors, limits, strict=True)
+        if e > m
+    )
+    return next(over, "")
+
+
+def failure(path: Path) -> str:
+    witness = torch.load(HERE / "witness.pt")
+    sys.path.append(witness["folder"])
+    keywords, calls = witness.get("keywords", []), witness.get("calls")
+    if "template" in witness:
+        model, solution = build_models(problem := run_file(HERE / "problem.py", {}), path, witness)
+        calls = calls or [[(x, None) for x in draw(problem, *witness["drawn"])]]
+
+        def call(module: Any, *tensors: torch.Tensor) -> Any:
+            rest = iter(tensors)
+            return module(*(next(rest) if fixed is None else fixed[0] for fixed in witness["template"]))
+
+        def kernel(*tensors: torch.Tensor) -> Any:
+            return call(solution, *tensors)
+
+        wide = (
+            x.to(DEVICE, witness["reference_dtype"] if x.is_floating_point() else x.dtype, copy=True)
+            for x, _ in calls[-1]
+        )
+        torch.set_default_dtype(witness["reference_dtype"])
+        expected = listed(call(model, *wide))
+        torch.set_default_dtype(torch.float32)
+        dtypes = [torch.float32 if y.is_floating_point() else y.dtype for y in expected]
+    else:
+        kernel, expected, dtypes = run_file(path, {})["kernel"], witness["expected"], witness["dtypes"]
+    # This makes torch.empty return NaN, so that an element which is never written shows.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    memory: dict[int, torch.Tensor] = {}
+    for arguments in calls:
+        inputs = [on_device(x, address, memory) for x, address in arguments]
+        split = len(inputs) - len(keywords)
+        returned = listed(kernel(*inputs[:split], **dict(zip(keywords, inputs[split:], strict=True))))
+    torch.use_deterministic_algorithms(False)
+    updates = witness.get("updates", [None] * len(expected))
+    for index, (x, (before, _)) in enumerate(zip(inputs, calls[-1], strict=True)):
+        is_free = index in (*updates, *witness.get("overwritten", ())) or not torch.is_tensor(x)
+        if not (is_free or torch.equal(x.float().nan_to_num(), before.to(DEVICE).float().nan_to_num())):
+            return f"it writes to its argument {index + 1}"
+    new = (y for y in returned if not any(index is not None and y is inputs[index] for index in updates))
+    for i, (wanted, dtype) in enumerate(zip(expected, dtypes, strict=True)):
+        y = next(new, None) if updates[i] is None else inputs[updates[i]]
+        if type(y) is not torch.Tensor or (y.shape, y.dtype) != (wanted.shape, dtype):
+            return f"output {i + 1} is not a plain tensor of {dtype} and shape {tuple(wanted.shape)}"
+        slack = witness.get("slack", [0.0] * len(expected))[i]
+        limits = witness["limits"][i] if i < len(witness["limits"]) else [1e-2] * 3
+        if wrong := compare(y, wanted, slack, limits, any(witness["tests_bias"][i : i + 1])):
+            return f"in output {i + 1}, {wrong}"
+    return ""
+
+
+if __name__ == "__main__":
+    if DEVICE == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.no_grad():
+        found = failure(Path(sys.argv[1]) if sys.argv[1:] else HERE / "candidate.py")
+    print(f"WRONG: {found}" if found else "The kernel is right on this input.")
+    sys.exit(bool(found))
