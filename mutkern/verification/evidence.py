@@ -1,13 +1,19 @@
 """Repeats a candidate's failure in a new process, makes its input small, and shows what went wrong where."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 import torch
 
+from mutkern.corpus import parameters
+from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe, TensorFill
+from mutkern.device.base import RunOptions
+from mutkern.device.locate import locate
+from mutkern.device.runner import Runner
 from mutkern.model import SEVERE, UNBOUNDED, FaultKind
-from mutkern.report.schema.verification import CandidateWitness, InputSummary, WorstElement, as_number
+from mutkern.report.schema.verification import CandidateWitness, InputSummary, Place, WorstElement, as_number
 from mutkern.verification import benchmark, declared, reproducer
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge
@@ -29,6 +35,7 @@ def gather(checkpoint: Checkpoint, task: Task, finding: Finding, deadline: float
     judge = benchmark.judge_for(task, finding.fitted) if finding.fitted else declared.judge_for(task)
     if finding.witness is None:
         assert finding.stray is not None
+        _locate_on(judge, finding, finding.stray)
         return finding.note("It reads outside its tensors, although no output showed that.")
     witness = finding.witness
     if finding.result.kind is not FaultKind.NO_KERNEL:
@@ -89,6 +96,8 @@ def _show(judge: CandidateJudge, task: Task, finding: Finding, recipe: Recipe) -
             result.outputs.append(element)
     if task.rules.keeps_files:
         finding.files = reproducer.for_recipe(task, finding, judge, recipe, runner.calls or [], limits)
+    if result.kind is not FaultKind.NO_KERNEL:
+        _locate_on(judge, finding, recipe)
 
 
 def _on_own_input(checkpoint: Checkpoint, task: Task, finding: Finding, given: OwnInput) -> None:
@@ -114,3 +123,25 @@ def _on_own_input(checkpoint: Checkpoint, task: Task, finding: Finding, given: O
     )
     if task.rules.keeps_files:
         finding.files = reproducer.for_own_input(task, finding, own.solution(given), outcome)
+    if task.target.device == "cpu":
+        with parameters.using(given.parameters):
+            options = RunOptions(sanitize=True, step_limit=2**22)
+            _locate(finding, own.solution(given), lambda runner: runner(own.tensors(given), options))
+
+
+def _locate_on(judge: CandidateJudge, finding: Finding, recipe: Recipe) -> None:
+    if judge.device.is_simulated and (case := judge.case(recipe)):
+        _locate(
+            finding,
+            judge.setting.program,
+            lambda runner: observe(runner, judge.inputs, recipe, case.expected),
+        )
+
+
+def _locate(finding: Finding, program: Program, call: Callable[[Runner], object]) -> None:
+    finding.result.places = [
+        Place(
+            kind=d.kind, file=str(d.file), line=d.line, text=d.text, detail=d.detail, other_line=d.other_line
+        )
+        for d in locate(program, call)
+    ]
