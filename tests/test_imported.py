@@ -74,9 +74,11 @@ def test_a_bad_import_is_named(corpus, message):
         mutkern.list_mutants(corpus)
 
 
-def test_an_extension_says_what_it_needs():
-    with pytest.raises(mutkern.MutkernError, match="needs a GPU, nvcc and ninja, and this run lacks a GPU"):
-        mutkern.run_audit("kernelbench", gated("cuda"), sample=1, device="cpu")
+@pytest.mark.slow
+def test_an_extension_is_audited_in_the_simulator():
+    report = mutkern.run_audit("kernelbench", gated("cuda"), sample=6, device="cpu")
+    statuses = {entry["status"] for entry in report["mutants"]}
+    assert "detected" in statuses and "error" not in statuses
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from mutkern.compile.kernel import CompileError, Kernel, Parameter
 from mutkern.errors import MachineError
 from mutkern.ptx import lines, syntax
 from mutkern.ptx.extract import extract
+from mutkern.ptx.variables import as_parameters
 
 WITH_LINES = "--generate-line-info"  # an option of a unit, which keeps its lines in the PTX
 
@@ -34,6 +35,7 @@ class Unit:
     arch: int
     headers: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()  # `__device__` variables whose addresses follow the kernel's arguments
 
 
 @functools.cache
@@ -160,7 +162,12 @@ def _compile_together(units: list[Unit]) -> list[Kernel]:
     module = syntax.parse(lines.as_pragmas(ptx) if WITH_LINES in units[0].options else ptx)
     variables = {variable.name: variable for variable in module.variables}
     return [
-        Kernel(unit.name, extract(module, symbol), _parameters(variables[f"mutkern_signature{i}"]))
+        Kernel(
+            unit.name,
+            extract(as_parameters(module, symbol, unit.variables), symbol),
+            _parameters(variables[f"mutkern_signature{i}"])
+            + (Parameter("void", 1, True),) * len(unit.variables),
+        )
         for i, (unit, symbol) in enumerate(zip(units, symbols, strict=True))
     ]
 
@@ -180,7 +187,7 @@ def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str
     try:
         for name in names:
             _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        options = [f"--gpu-architecture=compute_{unit.arch}", "-w", *(f"-I{path}" for path in _search_path())]
+        options = [f"--gpu-architecture=compute_{unit.arch}", "-w", *(f"-I{path}" for path in search_path())]
         if not any(option.startswith(("-std", "--std")) for option in unit.options):
             options.append("--std=c++17")
         if _release() >= (12, 9):  # since then NVRTC starts the CUDA driver for a cache of its own
@@ -226,7 +233,7 @@ def _include_folder() -> Path:
 
 
 @functools.cache
-def _search_path() -> tuple[Path, ...]:
+def search_path() -> tuple[Path, ...]:
     """The runtime's headers, then those of CCCL (libcu++ and CUB) and of the compiler, which <mma.h> needs.
 
     The wheels of the last two are for CUDA 13, but also work with NVRTC 12. A toolkit can stand in for them.
@@ -244,13 +251,13 @@ def _search_path() -> tuple[Path, ...]:
 
 
 def has_header(name: str) -> bool:
-    return name in standard_library.HEADERS or any((folder / name).is_file() for folder in _search_path())
+    return name in standard_library.HEADERS or any((folder / name).is_file() for folder in search_path())
 
 
 @functools.cache
 def _header_versions() -> list[str]:
     files = ("cuda_fp16.h", "cuda/std/__cccl/version.h", "crt/mma.hpp")
-    paths = (folder / file for folder in _search_path() for file in files)
+    paths = (folder / file for folder in search_path() for file in files)
     return [cache.digest(path.read_text("latin-1")) for path in paths if path.is_file()]
 
 

@@ -102,7 +102,7 @@ def _type(text):
 
 
 def _declarations(header):
-    path = next(folder / header for folder in nvrtc._search_path() if (folder / header).is_file())
+    path = next(folder / header for folder in nvrtc.search_path() if (folder / header).is_file())
     text = re.sub(
         r"/\*.*?\*/|//[^\n]*|^\s*#(?:\\\n|[^\n])*", " ", path.read_text("latin-1"), flags=re.S | re.M
     )

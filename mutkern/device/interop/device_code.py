@@ -1,5 +1,6 @@
 """Makes a file that was written for nvcc, with its host code, into a unit that NVRTC can compile."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -30,8 +31,14 @@ _HOST_LIBRARIES = re.compile(
 _FOR_KERNELS = {"__device__", "__global__", "__constant__", "constexpr"}
 _HOST_NAMESPACES = ("torch", "at", "c10", "thrust")
 _DEFAULT_DEVICE = "--device-as-default-execution-space"  # nvcc lets a kernel call constexpr functions
+# What nvcc finds in torch's headers and in the toolkit, and kinds of kernel that NVRTC cannot be asked for.
+_ONLY_WITH_NVCC = re.compile(
+    r"\b(at|c10|torch|thrust)::|\b(C10|AT|TORCH|CUDA_KERNEL)_[A-Z]|gpuAtomic|curand|CUDART_|\{lambda"
+    r"|(cannot|could not) open source|instance of overloaded function \S+ is intended|name followed by \"::\""
+)
 
 
+@functools.lru_cache(maxsize=256)
 def device_unit(unit: nvrtc.Unit) -> nvrtc.Unit:
     """Removes the host's functions and headers. If that is not enough, it keeps only what the kernel names.
 
@@ -39,6 +46,10 @@ def device_unit(unit: nvrtc.Unit) -> nvrtc.Unit:
     """
     options = (*unit.options, *([] if _DEFAULT_DEVICE in unit.options else [_DEFAULT_DEVICE]))
     unit = replace(unit, options=options)
+    if unit.variables:  # a kernel gets their addresses, and constant memory has none that could be passed
+        unit = replace(
+            unit, source=re.sub(r"(__device__ +)?__constant__( +__device__)?", "__device__", unit.source)
+        )
     headers = tuple((name, device_part(text)) for name, text in unit.headers)
     first = _as_for_nvcc(replace(unit, source=device_part(unit.source), headers=headers))
     try:
@@ -46,6 +57,26 @@ def device_unit(unit: nvrtc.Unit) -> nvrtc.Unit:
     except CompileError:
         return _as_for_nvcc(_only_needed(unit))
     return first
+
+
+def lacks_support(unit: nvrtc.Unit, error: str) -> bool:
+    """Whether NVRTC's error may come from something that only a build with nvcc has."""
+    place, files = re.match(r"(.*?)\((\d+)\)", error), {unit.file: unit.source, **dict(unit.headers)}
+    if place is None or place[1] not in files:  # it is in one of NVIDIA's headers, or in mutkern's own text
+        return True
+    line = "".join(files[place[1]].split("\n")[int(place[2]) - 1 :][:1])
+    return bool(_ONLY_WITH_NVCC.search(f"{unit.name} {line} {error}"))
+
+
+def device_variables(text: str, spaces: tuple[str, ...] = ("__device__", "__constant__")) -> set[str]:
+    """The names of the variables that a file declares in these spaces, unless they are constants."""
+    names = set[str]()
+    for _, _, tokens in _declarations(text) if any(space in text for space in spaces) else ():
+        plain = re.sub(r"(__align__|alignas) \( \w+ \)", "", " ".join(tokens)).split()
+        is_constant = "constexpr" in plain or ("const" in plain and "*" not in plain)
+        if set(spaces) & set(_outermost(plain)) and not is_constant and not _is_function(plain):
+            names |= _declared(plain)
+    return names
 
 
 def _as_for_nvcc(unit: nvrtc.Unit) -> nvrtc.Unit:

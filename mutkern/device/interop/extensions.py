@@ -1,28 +1,42 @@
-"""Runs C++ extensions. nvcc builds the host code once, and NVRTC compiles each variant's kernels."""
+"""Runs C++ extensions. The host code is built once, and NVRTC compiles each variant's kernels."""
 
 import contextlib
-import ctypes
 import functools
+import inspect
 import os
+import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from mutkern import monkeypatches, private_api
+from mutkern import monkeypatches
 from mutkern.compile import nvrtc
-from mutkern.device.arguments import storage_bytes
-from mutkern.device.fresh_memory import UNINITIALISED, fill_fresh
-from mutkern.device.interop import host_build
-from mutkern.device.interop.device_code import device_unit
-from mutkern.device.interop.launcher import Launcher, as_argument, make_unit
-from mutkern.errors import MutkernError
-from mutkern.mutate.cuda_parts import base_name, kernels
+from mutkern.compile.kernel import CompileError
+from mutkern.device.interop import host_build, host_compiler, host_memory
+from mutkern.device.interop.device_code import device_unit, device_variables, lacks_support
+from mutkern.device.interop.launcher import Launcher, local_headers, make_unit
+from mutkern.device.interop.runtime_calls import Call, DeviceCode, Runtime
+from mutkern.device.interop.shared_object import SharedObject, Symbol, symbols_of
+from mutkern.errors import MachineError
+from mutkern.mutate.cuda_parts import base_name, functions_used, kernels
 
 _FLAGS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags", "extra_include_paths")
-_launchers: list[Launcher] = []
+_CUDA_SYMBOL = re.compile(r"cu(da|blas|dnn|fft|solver|sparse|rand)?[A-Z_]\w*$|(at|c10)::cuda::|nccl[A-Z]")
+
+
+@dataclass
+class _Route:
+    """An active `routed` context."""
+
+    launcher: Launcher
+    failures: list[BaseException] = field(default_factory=list)  # outside any call of a module's function
+
+
+_routes: list[_Route] = []
+_modules: dict[Path, tuple[Runtime, Any]] = {}  # those that all variants share
+_runtimes: list[Runtime] = []  # C++ holds their callbacks, and a shared object is never unloaded
 
 
 @contextlib.contextmanager
@@ -30,49 +44,110 @@ def routed(launcher: Launcher) -> Iterator[None]:
     """A context in which torch's `load` and `load_inline` give extensions that use the launcher."""
     from torch.utils import cpp_extension
 
-    load = functools.partial(_load, cpp_extension.load)
-    load_inline = functools.partial(_load_inline, cpp_extension.load_inline)
-    _launchers.append(launcher)
+    def replacing(real: Any, own: Callable[..., Any]) -> Callable[..., Any]:
+        real = getattr(real, "mutkern_real", real)
+
+        def load(*args: Any, **kwargs: Any) -> Any:
+            return own(real, inspect.signature(real).bind(*args, **kwargs).arguments)
+
+        vars(load)["mutkern_real"] = real
+        return load
+
+    loaders = replacing(cpp_extension.load, _load), replacing(cpp_extension.load_inline, _load_inline)
+    _routes.append(route := _Route(launcher))
     try:
-        with monkeypatches.torch_extension_loaders(load, load_inline):
+        with monkeypatches.torch_extension_loaders(*loaders):
             yield
     finally:
-        _launchers.pop()
+        _routes.pop()
+        if route.failures:
+            raise route.failures[0]
 
 
-def _build_settings(name: str, options: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Picks the compiler and linker flags from the options of a torch loader, and adds the hook's."""
+def _note_failure(error: BaseException) -> None:
+    if _routes:
+        _routes[-1].failures.append(error)
+
+
+def _build_settings(options: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Picks the compiler and linker flags from the options of a torch loader."""
     if not options.get("is_python_module", True):
-        raise MutkernError(
-            f"the extension {name} is not a Python module, and mutkern cannot follow calls "
+        raise MachineError(
+            f"the extension {options['name']} is not a Python module, and mutkern cannot follow calls "
             "through torch.ops. Export its functions with `functions=` or PYBIND11_MODULE"
         )
-    flags = {key: list(options.get(key) or ()) for key in _FLAGS}
-    flags["extra_ldflags"] += host_build.LINKER_FLAGS
-    return flags
+    return {key: [str(flag) for flag in options.get(key) or ()] for key in _FLAGS}
+
+
+def _words(flags: Sequence[str]) -> tuple[str, ...]:
+    """torch joins its flags into a command for the shell."""
+    return tuple(shlex.split(" ".join(flags)))
 
 
 def _joined(sources: str | Sequence[str] | None) -> str:
     return sources if isinstance(sources, str) else "\n".join(sources or ())
 
 
-def _load_inline(
-    real: Any, name: str, cpp_sources: Any, cuda_sources: Any = None, *rest: Any, **options: Any
-) -> Any:
-    if not cuda_sources:
-        return real(name, cpp_sources, cuda_sources, *rest, **options)
-    settings = _build_settings(name, options) | {"functions": options.get("functions")}
-    files = {"main.cpp": _joined(cpp_sources) + host_build.HOOK, "cuda.cu": _joined(cuda_sources)}
+def _module_definition(options: Mapping[str, Any]) -> str:
+    """What torch appends to main.cpp for `functions=`."""
+    if (functions := options.get("functions")) is None:
+        return ""
+    if not isinstance(functions, str | list | dict):
+        raise ValueError(f"Expected 'functions' to be a list or dict, but was {type(functions)}")
+    wrapper = "torch::wrap_pybind_function" if options.get("with_pytorch_error_handling", True) else ""
+    names = [functions] if isinstance(functions, str) else functions
+    definitions = "".join(f'm.def("{name}", {wrapper}({name}));\n' for name in names)
+    return f"\nPYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {{\n{definitions}}}\n"
+
+
+def _load_inline(real: Any, options: Mapping[str, Any]) -> Any:
+    if not options.get("cuda_sources") and (
+        options.get("sycl_sources") or not options.get("is_python_module", True)
+    ):
+        return real(**options)
+    settings, device = _build_settings(options), _routes[-1].launcher.device
+    # A source that declares the module itself may spell out its name.
+    own_name = re.compile(rf"(?<=PYBIND11_MODULE)\s*\(\s*{re.escape(options['name'])}\b")
+    cpp, cuda = (
+        own_name.sub("(TORCH_EXTENSION_NAME", _joined(options.get(key)))
+        for key in ("cpp_sources", "cuda_sources")
+    )
+    cpp += _module_definition(options)
+    cpp_flags, cuda_flags, linker_flags = (_words(settings[key]) for key in _FLAGS[:3])
+    given = re.findall(r"(?:^| )(?:-I ?|-isystem[ =]?)(\S+)", " ".join((*cpp_flags, *cuda_flags)))
+    folders = [
+        Path(path.strip()).absolute() for path in (*settings["extra_include_paths"], *given) if path.strip()
+    ]
+    own_folders = [folder for folder in folders if not (folder / "cuda_runtime.h").exists()]
+    headers = tuple(local_headers(f"{cpp}\n{cuda}", own_folders).items())
+    sources = host_compiler.Sources(
+        cpp, cuda, headers, cpp_flags, cuda_flags, linker_flags, (*map(str, folders),)
+    )
+    files = {"main.cpp": cpp, "cuda.cu": cuda}
+    try:
+        return _Extension(host_compiler.build(sources, device), files, settings, is_from_nvcc=False)
+    except host_compiler.NeedsNvcc as error:
+        if missing := host_build.missing_for_nvcc(device.is_simulated):
+            lacking = " and ".join(missing)
+            raise MachineError(
+                f"the extension's host code does not build without {lacking}: {str(error)[:300]}"
+            ) from None
+    hooked = _with_hook(settings) | {key: options[key] for key in ("no_implicit_headers",) if key in options}
 
     def builder(module_name: str, paths: list[str], folder: Path) -> None:
-        # A source that declares the module itself may spell out its name.
-        old, new = f"PYBIND11_MODULE({name},", "PYBIND11_MODULE(TORCH_EXTENSION_NAME,"
-        cpp, cuda = (Path(path).read_text("utf-8").replace(old, new) for path in paths)
+        texts = (Path(path).read_text("utf-8") for path in paths)
         # If torch imported its build, pybind11 would later return that copy instead of the cached one.
         with monkeypatches.without_importing_extensions():
-            real(module_name, cpp, cuda, build_directory=str(folder), **settings)
+            real(module_name, *texts, build_directory=str(folder), with_cuda=True, **hooked)
 
-    return _Extension(files, settings, builder, host_build.import_shared_object)
+    path = host_build.build_with_nvcc(
+        files | {"main.cpp": cpp + host_build.HOOK}, (hooked, headers), device, builder
+    )
+    return _Extension(path, files, settings)
+
+
+def _with_hook(settings: Mapping[str, list[str]]) -> dict[str, Any]:
+    return {**settings, "extra_ldflags": [*settings["extra_ldflags"], *host_build.LINKER_FLAGS]}
 
 
 def _read_project(sources: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
@@ -84,18 +159,18 @@ def _read_project(sources: Sequence[str | os.PathLike[str]]) -> dict[str, str]:
     return files | {"mutkern_hook.cpp": host_build.HOOK}
 
 
-def _load(real: Any, name: str, sources: Any, **options: Any) -> Any:
-    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
+def _load(real: Any, options: Mapping[str, Any]) -> Any:
+    sources = [given] if isinstance(given := options["sources"], str | os.PathLike) else given
     if not any(str(source).endswith(".cu") for source in sources):
-        return real(name, sources, **options)
-    settings = _build_settings(name, options)
+        return real(**options)
+    settings, files = _build_settings(options), _read_project(sources)
 
     def builder(module_name: str, paths: list[str], folder: Path) -> None:
         with monkeypatches.without_importing_extensions():
-            real(module_name, paths, build_directory=str(folder), **settings)
+            real(module_name, paths, build_directory=str(folder), **_with_hook(settings))
 
-    folders = list(dict.fromkeys(Path(source).parent for source in sources))
-    return _Extension(_read_project(sources), settings, builder, host_build.import_shared_object, folders)
+    path = host_build.build_with_nvcc(files, settings, _routes[-1].launcher.device, builder)
+    return _Extension(path, files, settings, list(dict.fromkeys(Path(source).parent for source in sources)))
 
 
 def load_tvm_ffi(sources: Sequence[Path]) -> Any:
@@ -112,34 +187,13 @@ def load_tvm_ffi(sources: Sequence[Path]) -> Any:
             build_directory=str(folder),
         )
 
-    folders = list(dict.fromkeys(source.parent for source in sources))
-    return _Extension(_read_project(sources), {"binding": tvm_ffi.__version__}, builder, _tvm_module, folders)
-
-
-@functools.cache
-def _tvm_module(path: Path) -> Any:
-    import tvm_ffi
-
-    return tvm_ffi.load_module(str(path))
-
-
-def _tensors_in(value: object) -> list[torch.Tensor]:
-    return [x for x in private_api.tree_leaves(value) if isinstance(x, torch.Tensor)]
-
-
-class _Allocations(private_api.DispatchMode):
-    """Records the tensors that C++ code creates, because a kernel's pointers may point into them."""
-
-    def __init__(self, fill: int, arguments: object) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.fill, self.tensors = fill, _tensors_in(arguments)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in UNINITIALISED:
-            fill_fresh(result, self.fill)
-        self.tensors += _tensors_in(result)
-        return result
+    files, folders = _read_project(sources), list(dict.fromkeys(source.parent for source in sources))
+    path = host_build.build_with_nvcc(
+        files, {"binding": tvm_ffi.__version__}, _routes[-1].launcher.device, builder
+    )
+    return _Extension(
+        path, files, {}, folders, open_module=lambda library: tvm_ffi.load_module(str(library.path))
+    )
 
 
 class _Extension:
@@ -147,61 +201,108 @@ class _Extension:
 
     def __init__(
         self,
+        path: Path,
         files: Mapping[str, str],
         settings: Mapping[str, Any],
-        builder: host_build.Builder,
-        open_shared_object: Callable[[Path], Any],
         folders: Sequence[Path] = (),
+        is_from_nvcc: bool = True,
+        open_module: Callable[[SharedObject], Any] = SharedObject.import_module,
     ) -> None:
-        self._launcher = _launchers[-1]
-        device = self._launcher.device
-        host_build.require_tools(device.is_simulated)
-        self._path = host_build.build(files, settings, device.arch, builder)
-        self._module, self._files = open_shared_object(self._path), files
-        self._options = [word for flag in settings.get("extra_cuda_cflags", ()) for word in flag.split()]
+        launcher, text = _routes[-1].launcher, "\n".join(files.values())
+        self._files, self._is_from_nvcc = files, is_from_nvcc
+        self._options = _words(settings.get("extra_cuda_cflags", ()))
         self._folders = [*folders, *map(Path, settings.get("extra_include_paths", ()))]
-        self._unit = functools.cache(self._find_unit)
+        if launcher.device.is_simulated and (
+            name := next(filter(_CUDA_SYMBOL.match, symbols_of(path).undefined), "")
+        ):
+            raise MachineError(f"the extension calls {name.partition('(')[0]}, which needs a GPU")
+        variables, has_state = ({}, False) if is_from_nvcc else _variables_of(path, text)
+        sets_shared_limit = "MaxDynamicSharedMemorySize" in text
+        self._code = DeviceCode(launcher, functools.cache(self._find_unit), variables, sets_shared_limit)
+        if path in _modules:
+            self._runtime, self._module = _modules[path]
+            return
+        self._runtime = Runtime(SharedObject(path, is_private=has_state), _note_failure)
+        _runtimes.append(self._runtime)
+        self._module = self._call(open_module, self._runtime.library)
+        if not has_state:
+            _modules[path] = self._runtime, self._module
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_module":
+            raise AttributeError(name)
         value = getattr(self._module, name)
-        return functools.partial(self._call, value) if callable(value) else value
+        return (
+            functools.partial(self._call, value) if callable(value) and not isinstance(value, type) else value
+        )
 
-    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        allocations, failures = _Allocations(self._launcher.fill, (args, kwargs)), list[BaseException]()
-
-        def launch(signature: bytes, shape: Any, arguments: Any, shared: int) -> bool:
-            try:
-                if failures or (unit := self._unit(signature.decode())) is None:
-                    return bool(failures)
-                with private_api.without_torch_modes(), private_api.without_dispatch_modes():
-                    memory = [storage_bytes(x) for x in allocations.tensors]
-                    values = [
-                        as_argument(p, ctypes.string_at(arguments[i], 8 if p.pointer else p.size), memory)
-                        for i, p in enumerate(nvrtc.compile_unit(unit).parameters)
-                    ]
-                    self._launcher.launch_cuda(unit, tuple(shape[:3]), tuple(shape[3:6]), shared, values)
-            except BaseException as error:  # an exception cannot pass through C++, so it is raised later
-                failures.append(error)
-            return True
-
-        callback = host_build.LAUNCH_CALLBACK(launch)
-        host_build.launcher_setter(self._path)(callback)
+    def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        launcher, call = self._code.launcher, Call(self._code)
+        host_memory.remember((args, kwargs))
+        self._runtime.calls.append(call)
         try:
-            with allocations:
+            with host_memory.Allocations(launcher.fill, launcher.device.is_simulated):
                 return function(*args, **kwargs)
+        except Exception:
+            call.is_refusal_pending = True  # the code has probably checked for it, and this says more
+            raise
         finally:
-            host_build.launcher_setter(self._path)(None)
-            if failures:
-                raise failures[0]
+            self._runtime.calls.pop()
+            # torch would report an error that the code has left unread, after its own next launch.
+            if failure := call.failure or (call.is_refusal_pending and call.refusal):
+                raise failure from None
 
     def _find_unit(self, signature: str) -> nvrtc.Unit | None:
-        name = _kernel_expression(signature)
+        name, arch = _kernel_expression(signature), self._code.launcher.device.arch
         for file, text in self._files.items():
             if file.endswith(".cu"):
-                unit = make_unit(text, name, self._launcher.device.arch, self._options, self._folders)
-                if any(base_name(name) in kernels(t) for t in (text, *dict(unit.headers).values())):
-                    return device_unit(replace(unit, file=file))
+                unit = make_unit(text, name, arch, self._options, self._folders)
+                texts = (text, *dict(unit.headers).values())
+                if not self._is_from_nvcc or any(base_name(name) in kernels(t) for t in texts):
+                    return self._compiled(replace(unit, file=file, variables=tuple(self._code.variables)))
         return None
+
+    def _compiled(self, whole: nvrtc.Unit) -> nvrtc.Unit:
+        unit = device_unit(whole)
+        try:
+            nvrtc.compile_unit(unit)
+        except CompileError as error:
+            if lacks_support(whole, str(error)):
+                raise MachineError(
+                    f"NVRTC cannot compile {unit.name}, although nvcc might: {error}"
+                ) from None
+            raise
+        if not unit.variables and self._is_from_nvcc and len(self._users(unit)) > 1:
+            raise MachineError("mutkern cannot share a device variable between the kernels of this extension")
+        return unit
+
+    def _users(self, unit: nvrtc.Unit) -> set[str]:
+        """The kernels in a unit's file that name a `__device__` variable which this kernel names too."""
+        text = self._files[unit.file]
+        names = device_variables(text, ("__device__",)) & functions_used(text, unit.name)
+        return {kernel for kernel in kernels(text) if names & functions_used(text, kernel)}
+
+
+@functools.lru_cache(maxsize=64)
+def _variables_of(path: Path, text: str) -> tuple[dict[str, Symbol], bool]:
+    """The device variables that can change, and whether the host code has such variables of its own."""
+    if "__managed__" in text:
+        raise MachineError("mutkern cannot follow the extension's `__managed__` variables")
+    on_device, words = device_variables(text), set(re.findall(r"\w+", text))
+    variables, has_state = {}, False
+    for symbol in symbols_of(path).variables:
+        scope, _, name = (
+            symbol.name.removeprefix("(anonymous namespace)::").partition("[abi")[0].rpartition("::")
+        )
+        if name in words and not re.search(
+            r"\b(at|c10|torch|caffe2|std|pybind11\w*|mutkern)\b", scope.partition("(")[0]
+        ):
+            if name in on_device and "(" not in scope.replace("(anonymous namespace)", ""):
+                variables[name] = symbol
+            else:
+                has_state = True
+    # pybind11 refuses to register a class twice.
+    return variables, has_state and not re.search(r"\b(class|enum)_\b|TORCH_LIBRARY", text)
 
 
 def _kernel_expression(signature: str) -> str:

@@ -27,7 +27,7 @@ def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if launcher.device.is_simulated:
             stack.enter_context(fake_cuda(launcher.device.capability))
-        if has_cuda:
+        if has_cuda or any("cpp_extension" in text for text in texts):
             stack.enter_context(extensions.routed(launcher))
         if has_cuda or any("cupy" in text for text in texts):
             stack.enter_context(cupy_kernels.routed(launcher))

@@ -38,11 +38,11 @@ def make_unit(
     given = flags.translate(options)
     includes = "".join(f'#include "{header}"\n' for header in given.first_headers)
     source = f"{includes}#line 1\n{source}" if includes else source
-    headers = _local_headers(source, [*folders, *given.folders, *([Path()] if includes else [])])
+    headers = local_headers(source, [*folders, *given.folders, *([Path()] if includes else [])])
     return Unit("kernel.cu", source, name, arch, tuple(headers.items()), given.options)
 
 
-def _local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
+def local_headers(source: str, folders: Sequence[Path]) -> dict[str, str]:
     headers, pending = dict[str, str](), [(source, list(folders))]
     first_names: dict[Path, str] = {}
     for text, places in pending:
