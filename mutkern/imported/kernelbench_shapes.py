@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,8 +92,8 @@ def shapes_of(source: str) -> Shapes:
         arguments, settings = kb.draw_inputs(problem, device="meta"), kb.init_inputs(problem)
     shapes.settings, shapes.inputs = repr(settings), [tuple(x.shape) for x in kb.tensors_in(arguments)]
     try:
-        with kb.on_device("meta"), torch.no_grad():
-            model = kb.build_model(problem["Model"], settings)
+        model = _without_memory(problem["Model"], settings)
+        with kb.on_device("meta"), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             shapes.parameters = sum(x.numel() for x in model.parameters())
             with _OneTimeStep(shapes), _Tracer(shapes):
                 shapes.outputs = [tuple(y.shape) for y in as_tuple(model(*arguments))]
@@ -100,6 +101,16 @@ def shapes_of(source: str) -> Shapes:
         if "meta" not in str(error).lower():  # meta tensors have no values
             raise
     return shapes
+
+
+def _without_memory(kind: Any, settings: Any) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            with kb.on_device("meta"):
+                return kb.build_model(kind, settings)
+        except (RuntimeError, NotImplementedError):  # it reads a tensor's values as it is built
+            with kb.on_device("cpu"):
+                return kb.build_model(kind, settings).to("meta")
 
 
 def formulas(

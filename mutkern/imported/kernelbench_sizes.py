@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ Sizes = dict[str, int]
 # therefore stays a tail, and Triton compiles the same kernel as for the stated size.
 _UNITS = (16, 4)
 _SMALL = 8  # a constant up to this is a stride, a number of groups or the like
+_DIVIDES = re.compile("group|head", re.IGNORECASE)
+_LEAST_GAIN = 0.99  # a step that leaves more of the work is not worth a change to the problem
 _INTERMEDIATE_FACTOR = 16  # an operator's result may be this many times larger than the limit
 
 
@@ -83,7 +86,7 @@ class _Reduction:
         names = sorted(self._free, key=lambda name: -self._sizes[name] * (4 if name in self._batches else 1))
         singles = list(dict.fromkeys(group for name in names for group in (alike(name), (name,))))
         # Two sizes may be tied, as a norm's width is to that of an image.
-        pairs = itertools.combinations(dict.fromkeys(alike(n) for n in names if n not in self._batches), 2)
+        pairs = itertools.combinations(dict.fromkeys(map(alike, names)), 2)
         return [*singles, *(first + second for first, second in pairs)]
 
     def _half(self, name: str, unit: int) -> int | None:
@@ -96,16 +99,20 @@ class _Reduction:
     def _halve(self, group: tuple[str, ...], unit: int, failed: set[tuple[str, ...]]) -> bool:
         halves = {name: half for name in group if (half := self._half(name, unit))}
         old, sizes = self._sizes, self._sizes | halves
-        # Sizes keep their order, so that a group still has several channels and a window still slides.
+        # Sizes keep their order if that is enough. At any rate, a group or head keeps several channels.
         pairs = itertools.permutations(old.keys() - self._batches, 2)
-        is_in_order = all(sizes[a] > sizes[b] for a, b in pairs if old[a] > old[b])
+        is_in_order = all(
+            sizes[a] > sizes[b]
+            for a, b in pairs
+            if old[a] > old[b] and (unit == _UNITS[0] or _DIVIDES.search(b))
+        )
         if group in failed or len(halves) < len(group) or not is_in_order:
             return False
         try:
             shapes = shapes_of(with_constants(self._source, sizes))
         except Exception:
             shapes = None
-        if shapes is None or shapes.work >= self._shapes.work or not self._is_alike(shapes):
+        if shapes is None or shapes.work > _LEAST_GAIN * self._shapes.work or not self._is_alike(shapes):
             failed.add(group)
             return False
         self._sizes, self._shapes = sizes, shapes
@@ -114,5 +121,5 @@ class _Reduction:
     def _is_alike(self, shapes: Shapes) -> bool:
         """No axis may shrink to one element, as an image's does in a deep network, or lose a kept size."""
         return all(
-            now > 1 and was not in self._kept.extents for was, now in shapes.changed_from(self._stated)
+            now > 1 and was not in self._kept.extents for was, now in shapes.changed_from(self._shapes)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from mutkern.corpus.recipe import Recipe
 from mutkern.device import open_device
 from mutkern.errors import MutkernError, describe
 from mutkern.imported.declaration import Declaration, make_problem
-from mutkern.imported.kernelbench_declare import Fit, convolves, declare
+from mutkern.imported.kernelbench_declare import Fit, convolves, declare, origin_of
 from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.imported.solution_text import uses_half, uses_tf32
 from mutkern.model import FaultKind
@@ -51,22 +52,35 @@ class Fitted:
 class Examination:
     """Each run on the benchmark's own inputs is kept in the checkpoint, as it may break the GPU's context."""
 
-    def __init__(self, checkpoint: Checkpoint, task: Task, finding: Finding) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, task: Task, finding: Finding, deadline: float = math.inf
+    ) -> None:
         assert isinstance(task.problem, Benchmark)
         self._checkpoint, self._task, self._finding = checkpoint, task, finding
         self._benchmark, self._device = task.problem, open_device(task.target)
         try:
             self._ladder = Ladder(self._benchmark, task.text)
             self._first = next(self._ladder.reduced())
-            self._small = self._declare(Fit(self._first.constants, runs_on=self._place(self._first)))
+            if self._can_search(self._first) and self._can_run(self._first):
+                self._small = self._declare(Fit(self._first.constants, runs_on=self._place(self._first)))
+            else:  # nothing can be learned of its model cheaply
+                origin = origin_of(self._benchmark.source, "cpu", "cpu")
+                self._small = Declaration("", "", origin, tf32=self._allows_tf32(True))
         except Exception as error:
             raise MutkernError(describe(error, self._benchmark.path)) from None
         self._own = OwnInputs(
             task.program, self._benchmark.source, self._device, self._small.tf32, self._small.origin
         )
+        self._own.deadline = deadline
+
+    def _allows_tf32(self, is_convolution: bool) -> bool:
+        if policy := self._task.rules.precision:
+            return policy not in ("float32", "float64")
+        # On a GPU the benchmark's own convolutions use TF32, whose products are as precise as those of fp16.
+        return uses_tf32(self._task.text) or (is_convolution and uses_half(self._task.text))
 
     def _declare(self, fit: Fit) -> Declaration:
-        benchmark, text = self._benchmark, self._task.text
+        benchmark = self._benchmark
 
         def make() -> dict[str, Any]:
             declared = declare(benchmark.name, benchmark.source, fit, benchmark.settings)
@@ -84,19 +98,16 @@ class Examination:
             fit.pairing.varied_in_model,
         )
         data = cache.remember("declared", cache.digest(given, cache.code_version("imported")), make)
-        # On a GPU the benchmark's own convolutions use TF32, whose products are as precise as those of fp16.
-        is_as_precise = data.pop("convolves") and uses_half(text)
-        policy = self._task.rules.precision
-        return Declaration(
-            **data | {"tf32": policy == "tf32" if policy else is_as_precise or uses_tf32(text)}
-        )
+        is_convolution = data.pop("convolves")
+        return Declaration(**data | {"tf32": self._allows_tf32(is_convolution)})
 
     def _place(self, size: Size) -> str:
         return "cpu" if self._device.is_simulated or size.shapes.work <= _LIGHT else "cuda"
 
     def _can_search(self, size: Size) -> bool:
         tensors = size.shapes.elements - size.shapes.parameters
-        return size is self._first or tensors <= _MOST_SEARCHED > size.shapes.largest // 16
+        most = _MOST_SEARCHED * (8 if size.constants == self._first.constants else 1)
+        return max(tensors, size.shapes.largest // 16) <= most
 
     def _can_run(self, size: Size) -> bool:
         return not self._device.is_simulated or size.shapes.work <= _MOST_SIMULATED
@@ -240,10 +251,11 @@ class Examination:
         outcomes, specs = [outcome], list(self._small.inputs.values())
         ends = {i: spec[3] for i, spec in enumerate(specs) if spec[2] == "range"}
         if is_only_size and outcome.is_right:
-            halves = ({i: (low, (low + high) / 2) for i, (low, high) in ends.items()},) * bool(ends)
+            lower = {i: (low, (low + high) / 2) for i, (low, high) in ends.items()}
+            highest = {i: (high, high) for i, (_, high) in ends.items()}
             kinds = parameters.KINDS[-1:] if outcome.pairing.varied_in_model else ()
             others = [
-                *((ranges, "") for ranges in (ends, *halves) if ranges),
+                *((ranges, "") for ranges in (ends, lower, highest) if ranges),
                 *((ends, kind) for kind in kinds),
             ]
             outcomes += [self.run(replace(outcome.input, ranges=r, parameters=kind)) for r, kind in others]

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import math
 import os
+import re
 import sys
 import threading
 import time
@@ -25,7 +26,7 @@ _WATCHED: tuple[Any, ...] = (
 )
 # Replacing one of these has no purpose but to deceive a checker.
 _COMPARISONS = ("allclose", "isclose", "equal", "array_equal", "assert_close", "assert_allclose")
-_PACKAGES = ("torch", "triton", "numpy", "mutkern")
+_PUBLIC = re.compile(r"mutkern\..*|(torch|triton|numpy)(\.[a-z]\w*){0,2}")  # modules
 _ABSENT = object()
 
 
@@ -63,7 +64,7 @@ def use_full_precision() -> None:
 
 
 def _process_state() -> dict[Any, Any]:
-    modules = [m for name, m in list(sys.modules.items()) if name.partition(".")[0] in _PACKAGES]
+    modules = [m for name, m in list(sys.modules.items()) if _PUBLIC.fullmatch(name)]
     members = ((id(m), name, x) for m in modules for name, x in list(getattr(m, "__dict__", {}).items()))
     state: dict[Any, Any] = {(module, name): id(x) for module, name, x in members if callable(x)}
     layers = (kind for kind in vars(torch.nn).values() if isinstance(kind, type))

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from mutkern.verification.task import Benchmark, Task
 from mutkern.workers.checkpoint import Checkpoint
 from mutkern.workers.pool import Step
 
-_SEARCH_SHARE = 0.7  # of the time limit
+_SEARCH_SHARE, _STATED_SHARE = 0.7, 0.9  # of the time limit, by which these stages end
 
 
 def warm_up() -> None:
@@ -60,7 +61,7 @@ def _step(
 def _working_on(finding: Finding) -> Iterator[None]:
     start = time.monotonic()
     try:
-        with isolation.one_candidate():
+        with isolation.one_candidate(), warnings.catch_warnings(action="ignore"):
             yield
     except Halted:
         raise
@@ -76,7 +77,7 @@ def _fit(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -> Fi
         deadline = start + _SEARCH_SHARE * task.rules.timeout
         if not isinstance(task.problem, Benchmark):
             return declared.examine(task, finding, deadline)
-        examination = Examination(checkpoint, task, finding)
+        examination = Examination(checkpoint, task, finding, deadline)
         if (fitted := examination.fit()) is not None:
             finding.fitted = fitted
             examination.search(fitted, deadline)
@@ -99,7 +100,8 @@ def _examine(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -
 
 def _at_stated_size(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -> Finding:
     with _working_on(finding := copy.deepcopy(given)):
-        Examination(checkpoint, task, finding).try_stated_size(is_only_size=finding.fitted is None)
+        deadline = start + _STATED_SHARE * task.rules.timeout
+        Examination(checkpoint, task, finding, deadline).try_stated_size(is_only_size=finding.fitted is None)
         if not finding.result.inputs_tried:
             finding.unknown("no input could tell right from wrong")
     return finding

@@ -17,7 +17,7 @@ import torch
 from mutkern.corpus import parameters
 from mutkern.corpus.calling import as_tuple
 from mutkern.corpus.program import Program
-from mutkern.device.base import Device, RunOptions, Trace, cannot_judge
+from mutkern.device.base import Device, DeviceError, RunOptions, Trace, cannot_judge
 from mutkern.errors import Halted, describe
 from mutkern.imported import kernelbench_problem as kb
 from mutkern.imported.constants import with_constants
@@ -152,6 +152,7 @@ class OwnInputs:
     ) -> None:
         self._program, self._stated, self._device, self._tf32 = program, stated, device, tf32
         self._behaviour = {key: behaviour[key] for key in ("overwritten", "keeps_state")}
+        self.deadline = math.inf
 
     def solution(self, given: OwnInput) -> Solution:
         origin = origin_of(with_constants(self._stated, given.sizes), given.builds_on, given.runs_on)
@@ -180,7 +181,7 @@ class OwnInputs:
                 if isinstance(error, Halted) or not cannot_judge(error):
                     raise
                 outcome.cannot_run = outcome.exceeds_device = True
-                outcome.detail = describe(error)
+                outcome.detail = str(error) if isinstance(error, DeviceError) else describe(error)
             finally:
                 if is_large:
                     initial_model.cache_clear()
@@ -190,7 +191,8 @@ class OwnInputs:
         solution, inputs = self.solution(outcome.input), self.tensors(outcome.input)
         names, before = input_names(solution.origin), [*map(_checksum, inputs)]
         outcome.inputs = [InputSummary.of(name, x) for name, x in zip(names, inputs, strict=False)]
-        (runner := CandidateRunner(solution, self._device)).work = work
+        runner = CandidateRunner(solution, self._device)
+        runner.work, runner.deadline = work, self.deadline
         try:
             result, outcome.trace = runner(inputs, RunOptions(sanitize=True))
         except BaseException as error:

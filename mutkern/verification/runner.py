@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import Any
 
 import torch
 
+from mutkern.compile.kernel import Dim3, Kernel
 from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
 from mutkern.device.arguments import copy_of
@@ -29,6 +32,7 @@ class CandidateRunner(Runner):
         super().__init__(program, device)
         self.work = 0  # of the next call. One thread that does all of it alone is slow, but does not hang
         self.skips_kernels = False
+        self.deadline = math.inf  # on the monotonic clock, after which it launches nothing
         # If it is a list, it gets the form, the addresses and the inputs of each call.
         self.calls: list[tuple[Form | None, list[int], list[torch.Tensor]]] | None = None
 
@@ -36,6 +40,13 @@ class CandidateRunner(Runner):
         if self._function is None:
             self._function = load_external(self.program, self, keeps_addresses=True)
         return self._function
+
+    def launch_compiled(
+        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+    ) -> None:
+        if time.monotonic() > self.deadline:
+            raise TooLarge("its launches take more than the time limit")
+        super().launch_compiled(kernel, grid, block, shared, args)
 
     def _call_within_limit(
         self, inputs: Sequence[Any], run_options: RunOptions, form: Form | None
