@@ -140,6 +140,13 @@ class CandidateVerdict(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Obstacle(StrEnum):
+    """What kept a given kernel from being judged."""
+
+    CANDIDATE = "candidate"  # it does not compile, run or end
+    MACHINE = "machine"  # or mutkern, or the problem. This says nothing about the candidate
+
+
 class FaultKind(StrEnum):
     """In what sense a given kernel is wrong."""
 

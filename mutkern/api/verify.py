@@ -16,7 +16,7 @@ from mutkern.audit.resume_log import CODE, ResumeLog
 from mutkern.device import Target
 from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import Json, PathLike, require_writable, write_atomically, write_json
-from mutkern.model import PRECISIONS, CandidateVerdict
+from mutkern.model import PRECISIONS, Obstacle
 from mutkern.report.schema import Environment, to_json
 from mutkern.report.schema.verification import Verification, Verified
 from mutkern.workers.pool import Failure, Pool, Progress
@@ -111,10 +111,8 @@ def judge_entries(
     tasks: dict[int, Task] = {}
     for index, entry in enumerate(entries):
         if entry.program is None or entry.problem is None:
-            results[index] = Verified(
-                candidate=entry.name, verdict=CandidateVerdict.UNKNOWN, detail=entry.error
-            )
-        elif (earlier := log.get(entry.key)) is not None:
+            results[index] = entry.rejected()
+        elif (earlier := log.get(entry.key)) is not None and _is_lasting(earlier, out):
             results[index] = msgspec.convert(earlier, Verified)
         else:
             tasks[index] = Task(entry.name, entry.program, entry.problem, rules, target)
@@ -129,6 +127,11 @@ def judge_entries(
         result.detail = result.detail.replace(f"{Path.cwd()}/", "")
         result.message = message(result)
     return [results[index] for index in range(len(entries))]
+
+
+def _is_lasting(earlier: Json, out: Path | None) -> bool:
+    is_lost = out and earlier["reproducer"] and not (out / earlier["reproducer"]).exists()
+    return earlier["obstacle"] != Obstacle.MACHINE and not is_lost
 
 
 def _write_reproducer(out: Path, entry: Entry, finding: Finding) -> str:

@@ -19,7 +19,7 @@ from mutkern.imported.declaration import Declaration, make_problem
 from mutkern.imported.kernelbench_declare import Fit, convolves, declare, origin_of
 from mutkern.imported.kernelbench_runtime import Reference
 from mutkern.imported.solution_text import uses_half, uses_tf32
-from mutkern.model import FaultKind
+from mutkern.model import FaultKind, Obstacle
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge, Setting
 from mutkern.verification.own_inputs import Outcome, OwnInput, OwnInputs, solution_at
@@ -165,7 +165,9 @@ class Examination:
             size, outcome = (alike := failures[-1:])[0]
             self._convict(outcome, is_own=size.keeps_tiles)
         else:
-            self._finding.unknown(self._why_unknown(failures, stated))
+            last = stated or next((outcome for _, outcome in failures[-1:]), None)
+            obstacle = Obstacle.CANDIDATE if last and not last.exceeds_device else Obstacle.MACHINE
+            self._finding.unknown(self._why_unknown(failures, stated), obstacle)
         return None if self._finding.is_settled or not alike else self._fitted(*alike[0], is_counted=True)
 
     def _why_unknown(self, failures: list[tuple[Size, Outcome]], stated: Outcome | None) -> str:
@@ -192,7 +194,8 @@ class Examination:
         assert outcome.symptom
         if outcome.pairing.is_guessed and outcome.outputs:
             self._finding.unknown(
-                "its answer differs, but its weights could not be matched with those of Model"
+                "its answer differs, but its weights could not be matched with those of Model",
+                Obstacle.CANDIDATE,
             )
             return
         is_own = is_own and not (outcome.input.ranges or outcome.input.parameters)

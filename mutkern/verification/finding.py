@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from mutkern.corpus.recipe import Recipe
-from mutkern.model import SEVERE, CandidateVerdict, FaultKind, Symptom
+from mutkern.model import SEVERE, CandidateVerdict, FaultKind, Obstacle, Symptom
 from mutkern.report.schema.verification import Verified
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class Finding:
         if sentence not in self.result.notes:
             self.result.notes.append(sentence)
 
-    def unknown(self, reason: str) -> Finding:
+    def unknown(self, reason: str, obstacle: Obstacle = Obstacle.MACHINE) -> Finding:
+        self.result.obstacle = obstacle
         self.result.verdict, self.result.detail = CandidateVerdict.UNKNOWN, reason
         self.result.symptom = self.result.kind = self.result.witness = self.witness = None
         return self

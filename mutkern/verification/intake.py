@@ -1,18 +1,21 @@
 """Reads candidates, and finds the problem of each. One that cannot be read is a row like any other."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mutkern import cache
-from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.loader import load_corpus, local_modules
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError
 from mutkern.files import PathLike, as_list, read_text
 from mutkern.imported import kernelbench
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported, require_known
+from mutkern.model import CandidateVerdict, Obstacle
+from mutkern.report.schema.verification import Verified
 from mutkern.verification.task import Benchmark, problem_of, read_candidate
 
 _DEFINES_KERNEL = re.compile(r"^(def kernel\(|kernel = )", re.MULTILINE)
@@ -28,6 +31,13 @@ class Entry:
     problem: Path | Benchmark | None = None
     key: str = ""  # of all that its verdict depends on, but the options
     error: str = ""
+
+    def rejected(self) -> Verified:
+        """The result of an entry with an `error`."""
+        obstacle = Obstacle.CANDIDATE if self.program is None else Obstacle.MACHINE
+        return Verified(
+            candidate=self.name, verdict=CandidateVerdict.UNKNOWN, obstacle=obstacle, detail=self.error
+        )
 
 
 def is_source_text(given: object) -> bool:
@@ -55,16 +65,25 @@ def read_entries(
 def read_entry(given: str, find: Finder, number: int = 1) -> Entry:
     """`given` is a path or source text. `number` names the text."""
     name = f"<candidate {number}>" if is_source_text(given) else given
+    program = None
     try:
-        program = (
-            read_candidate(Path("candidate.py"), given)
-            if is_source_text(given)
-            else read_candidate(Path(given))
-        )
+        is_text = is_source_text(given)
+        program = read_candidate(Path("candidate.py"), given) if is_text else _with_helpers(Path(given))
         problem, digest = find(program)
     except MutkernError as error:
-        return Entry(name, error=str(error))
+        return Entry(name, program, error=str(error))
     return Entry(name, program, problem, cache.digest(name, program.sources, digest))
+
+
+def _with_helpers(path: Path) -> Program:
+    """Reads a candidate with the modules that it imports from its folder, and their CUDA files."""
+    program = read_candidate(path)
+    sources = dict(program.sources)
+    for helper in local_modules([program.path], strict=False):
+        with contextlib.suppress(MutkernError):  # importing it will say what is wrong
+            place = helper.parent.relative_to(program.folder)
+            sources |= {(place / name).as_posix(): text for name, text in read_candidate(helper).sources}
+    return replace(program, sources=tuple(sources.items()))
 
 
 def _expanded(names: Sequence[str], marker: re.Pattern[str]) -> Iterator[str]:
@@ -120,5 +139,7 @@ def benchmark_finder(settings: Imported, name: str | None = None) -> Finder:
 
 
 def folders_of(entries: Sequence[Entry]) -> set[Path]:
-    """The folders that a worker on another machine needs. A candidate's own text travels with its job."""
-    return {entry.problem for entry in entries if isinstance(entry.problem, Path)}
+    """The folders that a worker on another machine needs. A lone file travels with its job."""
+    programs = (entry.program for entry in entries if entry.program and len(entry.program.sources) > 1)
+    problems = {entry.problem for entry in entries if isinstance(entry.problem, Path)}
+    return problems | {program.folder for program in programs}

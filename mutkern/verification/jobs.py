@@ -14,7 +14,7 @@ import torch
 from mutkern.device import any_broken
 from mutkern.device.base import cannot_judge
 from mutkern.errors import Halted, MutkernError, describe
-from mutkern.model import CandidateVerdict
+from mutkern.model import CandidateVerdict, Obstacle
 from mutkern.report.schema.verification import Verified
 from mutkern.verification import declared, evidence, isolation
 from mutkern.verification.benchmark import Examination
@@ -94,7 +94,9 @@ def _examine(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -
     unfinished = copy.deepcopy(finding)
     unfinished.note("At the stated size, it did not end within the time limit, or ended its process.")
     if not finding.result.inputs_tried:
-        unfinished.unknown("it works at no reduced size, and gave no answer at the stated one")
+        unfinished.unknown(
+            "it works at no reduced size, and gave no answer at the stated one", Obstacle.CANDIDATE
+        )
     return _step(checkpoint, _at_stated_size, task, finding, start, unfinished)
 
 

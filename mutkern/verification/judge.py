@@ -56,6 +56,7 @@ class CandidateJudge(Judge):
         self.setting, self.deadline = setting, float("inf")
         self.tried: dict[Recipe, Judgement] = {}
         self.not_run: dict[Recipe, str] = {}
+        self.exceeds_resources = False
         self.last, self._last_start = Observation(), time.monotonic()
         self._rounding = functools.lru_cache(maxsize=512)(self._rounding_errors)
         self._with_originals = functools.lru_cache(maxsize=512)(super()._prepare)
@@ -85,6 +86,7 @@ class CandidateJudge(Judge):
             return Judgement(is_discarded=True)
         if judgement.symptom is Symptom.EXCEPTION and OutOfResources.__name__ in judgement.detail:
             self.not_run[recipe] = judgement.detail  # another GPU may have the room
+            self.exceeds_resources = True
             return Judgement(is_discarded=True)
         self.tried[recipe] = judgement
         return judgement

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mutkern.corpus.edges import aligned, ragged
 from mutkern.corpus.recipe import Recipe
-from mutkern.model import UNBOUNDED, FaultKind, Symptom
+from mutkern.model import UNBOUNDED, FaultKind, Obstacle, Symptom
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge, OutOfTime
 from mutkern.verification.own_inputs import OwnInput
@@ -24,7 +24,8 @@ def require_it_runs(judge: CandidateJudge, finding: Finding) -> None:
         if recipe not in judge.not_run and judgement.symptom is not Symptom.EXCEPTION:
             return
         reasons.append(judge.not_run.get(recipe, judgement.detail))
-    finding.unknown(f"it cannot be run: {reasons[0]}")
+    is_own = bool(judge.tried) or judge.exceeds_resources
+    finding.unknown(f"it cannot be run: {reasons[0]}", Obstacle.CANDIDATE if is_own else Obstacle.MACHINE)
 
 
 def search_for_witness(judge: CandidateJudge, finding: Finding, pool: Sequence[Recipe], budget: int) -> None:

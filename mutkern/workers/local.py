@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -95,9 +96,10 @@ class LocalPool(Pool):
         variables = dict(environment) | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
         return _Worker(*self._server.fork(variables), gpu, environment)
 
-    def collect(self) -> list[tuple[int, Any]]:
+    def collect(self, until: Sequence[socket.socket] = ()) -> list[tuple[int, Any]]:
+        """It also returns when one of the sockets `until` can be read."""
         soonest = min(job.deadline for job in self._busy.values())
-        ready, ended = wait(list(self._busy), max(0.0, soonest - time.monotonic())), []
+        ready, ended = wait([*self._busy, *until], max(0.0, soonest - time.monotonic())), []
         for connection, job in list(self._busy.items()):
             if connection in ready:
                 try:
@@ -105,7 +107,7 @@ class LocalPool(Pool):
                 except (EOFError, OSError):
                     result, spent = Failure("the worker process died"), True
             elif time.monotonic() >= job.deadline and not connection.poll():
-                result, spent = Failure(f"no answer within {job.step.seconds:.0f} s"), True
+                result, spent = Failure(f"no answer within {job.step.seconds:.0f} s", is_timeout=True), True
             else:
                 continue
             del self._busy[connection]
@@ -117,7 +119,7 @@ class LocalPool(Pool):
                 step = replace(result, environment=job.step.environment, topic=job.step.topic)
                 self.start(job.index, step, job.disposable)
             elif isinstance(result, Failure):
-                ended.append((job.index, Failure(result.reason, job.step.fallback)))
+                ended.append((job.index, replace(result, fallback=job.step.fallback)))
             else:
                 ended.append((job.index, result))
         return ended

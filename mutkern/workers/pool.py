@@ -38,6 +38,7 @@ class Failure:
 
     reason: str
     fallback: Any = None
+    is_timeout: bool = False
 
 
 class Pool(abc.ABC):
@@ -46,7 +47,7 @@ class Pool(abc.ABC):
     size: int
 
     def __init__(self, progress: Progress | None) -> None:
-        self._progress = progress or (lambda stage, done, total: None)
+        self.progress = progress or (lambda stage, done, total: None)
         # Given a job's arguments, this returns the environment variables that its worker needs.
         self.environment_for: Callable[[Sequence[Any]], Environment] = lambda arguments: frozenset()
 
@@ -99,7 +100,7 @@ class Pool(abc.ABC):
         order = sorted(range(len(jobs)), key=lambda index: not needs[index])
         topics = [id(job[0]) if job else 0 for job in jobs]
         if jobs:
-            self._progress(stage, 0, len(jobs))
+            self.progress(stage, 0, len(jobs))
         for is_alone in (False, True):
             backlog = _Backlog(sorted(failed) if is_alone else order, topics)
             while not backlog.is_empty or backlog.running:
@@ -118,7 +119,7 @@ class Pool(abc.ABC):
                         continue
                     yield index, result.fallback or result if isinstance(result, Failure) else result
                     done += 1
-                    self._progress(stage, done, len(jobs))
+                    self.progress(stage, done, len(jobs))
 
 
 class _Backlog:

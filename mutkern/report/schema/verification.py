@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from mutkern.model import CandidateVerdict, FaultKind, Symptom
+from mutkern.model import CandidateVerdict, FaultKind, Obstacle, Symptom
 from mutkern.report.schema.base import Count, Number
 from mutkern.report.schema.entries import Witness
 from mutkern.report.schema.run import Environment
@@ -68,6 +68,7 @@ class Verified(Struct, kw_only=True):
     verdict: CandidateVerdict = CandidateVerdict.PASSED
     symptom: Symptom | None = None
     kind: FaultKind | None = None
+    obstacle: Obstacle | None = None
     detail: str = ""
     message: str = ""
     witness: CandidateWitness | None = None
