@@ -53,6 +53,11 @@ def set_active_torch_modes(modes: list[TorchFunctionMode]) -> None:
         torch._C._push_on_torch_function_stack(mode)
 
 
+def times_written(tensor: torch.Tensor) -> int:
+    """How often an operator has written to a tensor or to a view of it, even if no value changed."""
+    return tensor._version
+
+
 def is_in_backward_pass() -> bool:
     """Whether autograd is running the calling code as part of a backward pass."""
     return torch._C._current_graph_task_id() != -1

@@ -18,7 +18,7 @@ from mutkern.imported.kernelbench_shapes import formulas
 from mutkern.imported.kernelbench_sizes import Sizes
 from mutkern.imported.kernelbench_weights import Pairing
 from mutkern.imported.settings import Imported, given_range, size_ranges
-from mutkern.private_api import ConvolutionModule
+from mutkern.private_api import ConvolutionModule, times_written
 from mutkern.words import listed
 
 
@@ -63,9 +63,10 @@ def observe_model(origin: dict[str, Any], inputs: list[torch.Tensor]) -> tuple[t
 
     def run(model: Any, seed: int) -> tuple[torch.Tensor, ...]:
         own = [x.to(reference.device, copy=True) for x in inputs]
+        before = [*map(times_written, own)]
         with kb.seeded(seed, reference.device):
             outputs = reference.run(model, own)
-        origin["overwritten"] = [i for i, x in enumerate(own) if not torch.equal(x.cpu(), inputs[i].cpu())]
+        origin["overwritten"] = [i for i, x in enumerate(own) if times_written(x) != before[i]]
         return outputs
 
     def agree(first: tuple[torch.Tensor, ...], second: tuple[torch.Tensor, ...]) -> bool:
