@@ -21,7 +21,7 @@ def problem(forward, init="pass", takes="x", inputs="return [torch.rand(batch_si
     return f"""{module("Model", forward, init, takes)}
 
 batch_size = {rows}
-width = 4096
+width = 8192
 
 
 def get_inputs():
@@ -59,7 +59,7 @@ def softmax(x, y, n, BLOCK: tl.constexpr):
         values = tl.load(x + start + cells, mask=cells < n)
         tl.store(y + start + cells, tl.exp(values) / total, mask=cells < n)
 """
-LAUNCH = "softmax[(len(x),)](x, y := torch.empty_like(x), x.shape[1], BLOCK=1024)"
+LAUNCH = "softmax[(len(x),)](x, y := torch.empty_like(x), x.shape[1], BLOCK=128)"
 
 
 def softmax(old="", new="", forward=f"{LAUNCH}; return y"):
@@ -141,7 +141,7 @@ CASES = {
         ("wrong", "less-precise", "wrong-values"),
     ),
     "triton": (SOFTMAX, softmax(), PASSED),
-    "fixes_its_width": (SOFTMAX, solution("return x.exp() / (x.exp().mean(1, True) * 4096)"), PASSED),
+    "fixes_its_width": (SOFTMAX, solution("return x.exp() / (x.exp().mean(1, True) * 8192)"), PASSED),
     "asserts_its_batch": (SOFTMAX, solution("assert len(x) % 256 == 0; return x.softmax(1)"), PASSED),
     "wrong_only_with_a_tail": (SOFTMAX, softmax("other=-1e9", "other=0.0"), PASSED),
     "leaves_a_gap": (

@@ -26,7 +26,9 @@ def batch(tmp_path_factory, device):
         (root / name).mkdir()
         (root / name / "problem.py").write_text(source)
         (root / name / f"{name}.py").write_text(text)
-    data = mutkern.verify(root, reference=root, out=root / "out", device=device, budget=16)
+    data = mutkern.verify(
+        root, reference=Imported(root, max_elements=2**12), out=root / "out", device=device, budget=12
+    )
     assert data == json.loads((root / "out" / "verify.json").read_text()) and data["schema"] == 1
     return {result["candidate"].split("/")[-2]: result for result in data["results"]}, root
 
@@ -48,7 +50,7 @@ def test_results_say_why(batch, device):
     assert "weights were copied" in results["needs_a_copy"]["notes"][0]
     assert not any("copied" in note for note in results["stores_transposed"]["notes"])
     assert results["remembers"]["witness"]["earlier_calls"] == 1
-    assert "width=4096" in results["fixes_its_width"]["tried"][1]
+    assert "width=8192" in results["fixes_its_width"]["tried"][1]
     assert "may not be meant for" in results["wrong_only_with_a_tail"]["notes"][0]
     assert [results[name]["uses_kernel"] for name in ("triton", "discards", "same")] == [True, False, False]
     assert "lacks_a_package.py:4: ModuleNotFoundError" in results["lacks_a_package"]["detail"]
@@ -120,7 +122,7 @@ def test_the_user_says_how_weights_arrive_and_which_inputs_are_legal():
 @pytest.mark.gpu
 def test_a_fault_that_exists_only_at_the_stated_size_is_found():
     text = softmax(
-        forward="softmax[(min(len(x), 2**8),)](x, y := torch.zeros_like(x), x.shape[1], BLOCK=1024); return y"
+        forward="softmax[(min(len(x), 2**8),)](x, y := torch.zeros_like(x), x.shape[1], BLOCK=128); return y"
     )
     (result,) = mutkern.verify(text, reference=SOFTMAX, device="cuda", budget=4)["results"]
     assert (result["kind"], result["witness"]["sizes"]["batch_size"]) == ("own-inputs", 4096)
@@ -133,7 +135,7 @@ def test_a_reduced_network_keeps_its_images_and_its_tails():
     )
     sizes = scaled_down(source, {}, 2**10)
     assert shapes_of(with_constants(source, sizes)).outputs == [(2, 8, 2, 2)] and sizes["width"] % 16 == 0
-    assert scaled_down(SOFTMAX.replace("4096", "4099"), {}, 2**12)["width"] % 16 == 3
+    assert scaled_down(SOFTMAX.replace("8192", "8195"), {}, 2**12)["width"] % 16 == 3
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,9 @@ _LIGHT, _MOST_SIMULATED, _SEARCH_ON_GPU, _SEARCH_SIMULATED = 2**21, 2**29, 2**31
 _SIMULATED_STEPS = 2**29
 _MOST_SEARCHED = 2**22  # elements of the inputs and outputs
 _FEWEST_INPUTS, _MOST_INPUTS, _MOST_LAUNCHES = 8, 64, 400
+_ALIKE = 4  # errors within this factor of each other have one cause
+
+Run = tuple[Size, Outcome]
 
 
 @dataclass
@@ -138,39 +141,56 @@ class Examination:
 
     def fit(self) -> Fitted | None:
         """Finds the smallest size at which the solution works. Without one, the finding says why."""
-        failures: list[tuple[Size, Outcome]] = []
-        stated = None
-        for size in self._ladder.reduced():
-            if not (self._can_search(size) and self._can_run(size)):
-                continue
-            if (outcome := self._try(size)).is_right:
-                for smaller, failed in failures[:1]:
+        failures, works = self._reduced_runs()
+        stated = self._at_stated_size() if failures or not works else None
+        larger = works[1] if works else stated
+        if larger and larger.is_right:
+            # A larger size allows a larger error, so there the same imprecision may pass.
+            shown = [(s, o) for s, o in failures if o.is_mild and o.severity <= _ALIKE * larger.error]
+            if not shown:
+                for size, failed in failures[:1]:
                     self._finding.note(
-                        f"It may not be meant for {self._changes(smaller)}, where {failed.detail}."
+                        f"It may not be meant for {self._changes(size)}, where {failed.detail}."
                     )
-                return self._fitted(size, outcome)
-            failures.append((size, outcome))
-            if (stated := self._at_stated_size()) and not stated.is_right and not stated.exceeds_device:
-                break
-        if (stated := stated or self._at_stated_size()) and stated.is_right:
-            return None
-        if stated and stated.symptom:
+                return self._fitted(*works) if works else None
+            self._convict(shown[0][1])
+        elif stated and stated.symptom:
             # A failure that it also has at the stated size is not the reduction's doing.
-            alike = [
+            shown = [
                 (s, o) for s, o in failures if (o.symptom, o.is_mild) == (stated.symptom, stated.is_mild)
             ]
-            self._convict(next((o for s, o in alike if s.keeps_tiles and s.convicts(o)), stated))
+            self._convict(next((o for s, o in shown if s.keeps_tiles and s.convicts(o)), stated))
             self._finding.result.stated_size = True
-        elif failures and (not stated or stated.exceeds_device) and failures[-1][0].convicts(failures[-1][1]):
-            size, outcome = (alike := failures[-1:])[0]
+        elif shown := [
+            (s, o) for s, o in failures if s.convicts(o) and (not stated or stated.exceeds_device)
+        ]:
+            size, outcome = max(shown, key=lambda pair: pair[0].keeps_tiles)
             self._convict(outcome, is_own=size.keeps_tiles)
         else:
-            last = stated or next((outcome for _, outcome in failures[-1:]), None)
-            obstacle = Obstacle.CANDIDATE if last and not last.exceeds_device else Obstacle.MACHINE
-            self._finding.unknown(self._why_unknown(failures, stated), obstacle)
-        return None if self._finding.is_settled or not alike else self._fitted(*alike[0], is_counted=True)
+            self._finding.unknown(self._why_unknown(failures, stated))
+        # An imprecise solution may also be plainly wrong elsewhere.
+        is_open = shown and shown[0][1].is_mild and not self._finding.is_settled
+        return self._fitted(*shown[0], is_counted=True) if is_open else None
 
-    def _why_unknown(self, failures: list[tuple[Size, Outcome]], stated: Outcome | None) -> str:
+    def _reduced_runs(self) -> tuple[list[Run], Run | None]:
+        """Tries ever larger sizes. Returns those at which it fails, and the first at which it works."""
+        failures: list[Run] = []
+        for size in self._ladder.reduced():
+            is_proved = (
+                any(s.keeps_tiles and s.convicts(o) for s, o in failures) and not self._ladder.has_sizes
+            )
+            if not (self._can_search(size) and self._can_run(size)) or (
+                is_proved and size.shapes.work > _LIGHT
+            ):
+                continue
+            if (outcome := self._try(size)).is_right:
+                return failures, (size, outcome)
+            failures.append((size, outcome))
+            if (stated := self._at_stated_size()) and not (stated.is_right or stated.exceeds_device):
+                break
+        return failures, None
+
+    def _why_unknown(self, failures: list[Run], stated: Outcome | None) -> str:
         if stated is not None:
             return f"it cannot be run: {stated.detail}"
         if not failures:

@@ -13,6 +13,7 @@ import torch
 
 from mutkern.device import any_broken
 from mutkern.device.base import cannot_judge
+from mutkern.device.interop import host_build
 from mutkern.errors import Halted, MutkernError, describe
 from mutkern.model import CandidateVerdict, Obstacle
 from mutkern.report.schema.verification import Verified
@@ -59,7 +60,7 @@ def _step(
 
 @contextlib.contextmanager
 def _working_on(finding: Finding) -> Iterator[None]:
-    start = time.monotonic()
+    start, built = time.monotonic(), host_build.seconds_spent()
     try:
         with isolation.one_candidate(), warnings.catch_warnings(action="ignore"):
             yield
@@ -70,6 +71,7 @@ def _working_on(finding: Finding) -> Iterator[None]:
         finding.unknown(f"mutkern failed on it: {describe(error)}" if is_ours else describe(error))
     finally:
         finding.result.seconds += time.monotonic() - start
+        finding.result.build_seconds += host_build.seconds_spent() - built
 
 
 def _fit(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -> Finding:

@@ -88,6 +88,10 @@ class CandidateJudge(Judge):
             self.not_run[recipe] = judgement.detail  # another GPU may have the room
             self.exceeds_resources = True
             return Judgement(is_discarded=True)
+        if judgement.symptom is Symptom.WRONG_VALUES and all(
+            map(measure.is_exact, self._outputs(recipe).values())
+        ):
+            judgement = replace(judgement, detail="its integers differ from the reference's")
         self.tried[recipe] = judgement
         return judgement
 

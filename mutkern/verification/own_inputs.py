@@ -82,6 +82,7 @@ class Outcome:
     symptom: Symptom | None = None
     detail: str = ""
     severity: float = 0.0
+    error: float = 0.0  # the largest, even if it is allowed
     cannot_run: bool = False  # then `detail` says why
     exceeds_device: bool = False  # it needs more than the device or mutkern has
     is_blind: bool = False  # any answer would pass, since the reference itself is so uncertain
@@ -243,6 +244,7 @@ class OwnInputs:
                     del moved
             outcome.output_sizes.append(found.size if limits[1] < 1 else 0.0)
             outcome.limits.append(limits)
+            outcome.error = max(outcome.error, error := max(found.norm, found.largest))
             outcome.outputs.append(_worst_element(name, got, right, found, limits[1]))
             if found.broken:
                 is_poison = found.poisoned == found.broken
@@ -253,7 +255,8 @@ class OwnInputs:
             is_near = found.size < BENCHMARK_TOLERANCE > found.largest * max(found.size, 1e-24)
             is_noise = is_near and (limits[1] >= 1 or not found.size)
             if not is_noise and (found.norm > limits[0] or found.largest > limits[1]):
-                error = max(found.norm, found.largest)
+                if not right.is_floating_point():
+                    return _fails(outcome, Symptom.WRONG_VALUES, f"{name} differs from the reference")
                 return _fails(
                     outcome, Symptom.WRONG_VALUES, f"{name} is off by {error:.1e} of its size", error
                 )

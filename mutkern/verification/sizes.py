@@ -43,6 +43,8 @@ class Ladder:
         self._numbers = numbers_in(
             solution, {n for n, v in constants(solution).items() if published.get(n) == v}
         )
+        # Such a number may have been worked out from a size. A power of ten is rather an epsilon.
+        self.has_sizes = any(n >= 32 and str(n).rstrip("0") != "1" for n in self._numbers.fixed)
         self._stated = published | self._given
         self.stated = self._size(self._stated)
 
