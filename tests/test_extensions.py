@@ -21,6 +21,7 @@ from mutkern.corpus.program import Program
 from mutkern.device import choose, open_device
 from mutkern.device.base import InvalidLaunch, RunOptions, cannot_judge
 from mutkern.device.interop import extensions, host_build, host_source
+from mutkern.device.interop.runtime_calls import NotFollowed
 from mutkern.device.runner import Runner
 from mutkern.errors import MachineError
 
@@ -93,6 +94,10 @@ void run(std::string what, size_t from, size_t to) {
   if (what == "by address") {
     void* arguments[] = {&x, &y};
     cudaLaunchKernel((void*)copy, 1, 4, arguments, 0, 0);
+  }
+  if (what == "extended") {
+    cudaLaunchConfig_t configuration = {dim3(1), dim3(3)};
+    cudaLaunchKernelEx(&configuration, plus_two, x, y);
   }
   if (what == "malloc") {
     cudaMalloc(&scratch, 32);
@@ -213,6 +218,7 @@ def kernel(x):
         ("template", [-3, -6, -9, -12]),
         ("macro", [2, 3, 4, 5]),
         ("by address", [0, 1, 2, 3]),
+        ("extended", [2, 3, 4, 0]),
         ("malloc", [3, 4, 2, 2]),
         ("symbols", [122, 122, 122, 120]),
         ("opt in", [3, 2, 1, 0]),
@@ -240,12 +246,13 @@ def test_a_launch_that_cuda_would_refuse_is_the_codes_fault(device, what):
 
 
 def test_a_pointer_that_cannot_be_followed_is_no_verdict(device):
-    with pytest.raises(MachineError, match="argument 1 of copy points neither into a tensor"):
+    with pytest.raises(NotFollowed, match="argument 1 of copy points neither into a tensor") as caught:
         call(without_torch("stack", device))
+    assert cannot_judge(caught.value)
     if device == "cuda":
         assert call(without_torch("struct", device)) == [0, 1, 2, 3]
     else:
-        with pytest.raises(MachineError, match="paired gets a pointer in a struct"):
+        with pytest.raises(NotFollowed, match="paired gets a pointer in a struct"):
             call(without_torch("struct", device))
 
 
@@ -253,7 +260,7 @@ def test_a_pointer_that_cannot_be_followed_is_no_verdict(device):
     ("new", "error", "message"),
     [
         ("tile[15003 - lane]", CompileError, r'^cuda.cu\(29\): error: identifier "lane" is undefined$'),
-        ("at::Half(1)", MachineError, "^NVRTC cannot compile staged, although nvcc might: cuda.cu"),
+        ("at::Half(1)", NotFollowed, "^NVRTC cannot compile staged, although nvcc might: cuda.cu"),
     ],
 )
 def test_a_kernel_that_does_not_compile_is_blamed_only_if_nvcc_would_agree(new, error, message):

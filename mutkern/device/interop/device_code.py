@@ -31,10 +31,11 @@ _HOST_LIBRARIES = re.compile(
 _FOR_KERNELS = {"__device__", "__global__", "__constant__", "constexpr"}
 _HOST_NAMESPACES = ("torch", "at", "c10", "thrust")
 _DEFAULT_DEVICE = "--device-as-default-execution-space"  # nvcc lets a kernel call constexpr functions
-# What nvcc finds in torch's headers and in the toolkit, and kinds of kernel that NVRTC cannot be asked for.
+# Errors about what nvcc finds in torch's headers, the toolkit or the host's C++ library.
 _ONLY_WITH_NVCC = re.compile(
-    r"\b(at|c10|torch|thrust)::|\b(C10|AT|TORCH|CUDA_KERNEL)_[A-Z]|gpuAtomic|curand|CUDART_|\{lambda"
-    r"|(cannot|could not) open source|instance of overloaded function \S+ is intended|name followed by \"::\""
+    r'"(at|c10|torch|thrust|(C10|AT|TORCH|CUDA|CUDART)_\w+|gpuAtomic\w*|(cu|cuda)[A-Z]\w*|curand\w*|\w+Accessor\w*)"'
+    r'|name followed by "::"|namespace "\S+" has no member|(cannot|could not) open source'
+    r"|instance of overloaded function \S+ is intended"
 )
 
 
@@ -62,10 +63,17 @@ def device_unit(unit: nvrtc.Unit) -> nvrtc.Unit:
 def lacks_support(unit: nvrtc.Unit, error: str) -> bool:
     """Whether NVRTC's error may come from something that only a build with nvcc has."""
     place, files = re.match(r"(.*?)\((\d+)\)", error), {unit.file: unit.source, **dict(unit.headers)}
-    if place is None or place[1] not in files:  # it is in one of NVIDIA's headers, or in mutkern's own text
-        return True
-    line = "".join(files[place[1]].split("\n")[int(place[2]) - 1 :][:1])
-    return bool(_ONLY_WITH_NVCC.search(f"{unit.name} {line} {error}"))
+    if place is None or place[1] not in files or int(place[2]) > files[place[1]].count("\n") + 1:
+        return True  # it is in one of NVIDIA's headers, or where mutkern names the kernel
+    # The declaration of an undefined name may have been removed with the host's code.
+    name = re.search(r'identifier "(\w+)" is undefined', error)
+    declared = (
+        _declared(tokens)
+        for text in files.values()
+        for _, _, tokens in _declarations(text)
+        if not _is_function(tokens)
+    )
+    return bool(_ONLY_WITH_NVCC.search(error) or (name and any(name[1] in names for names in declared)))
 
 
 def device_variables(text: str, spaces: tuple[str, ...] = ("__device__", "__constant__")) -> set[str]:

@@ -17,13 +17,14 @@ from mutkern.compile.kernel import CompileError
 from mutkern.device.interop import host_build, host_compiler, host_memory
 from mutkern.device.interop.device_code import device_unit, device_variables, lacks_support
 from mutkern.device.interop.launcher import Launcher, local_headers, make_unit
-from mutkern.device.interop.runtime_calls import Call, DeviceCode, Runtime
+from mutkern.device.interop.runtime_calls import Call, DeviceCode, NotFollowed, Runtime
 from mutkern.device.interop.shared_object import SharedObject, Symbol, symbols_of
-from mutkern.errors import MachineError
+from mutkern.errors import MachineError, describe
 from mutkern.mutate.cuda_parts import base_name, functions_used, kernels
 
 _FLAGS = ("extra_cflags", "extra_cuda_cflags", "extra_ldflags", "extra_include_paths")
 _CUDA_SYMBOL = re.compile(r"cu(da|blas|dnn|fft|solver|sparse|rand)?[A-Z_]\w*$|(at|c10)::cuda::|nccl[A-Z]")
+_TEST_FOR_HOST = re.compile(r"\bis_cpu\b|[=!]= *[\w:]*::k?CPU\b")
 
 
 @dataclass
@@ -216,6 +217,9 @@ class _Extension:
             name := next(filter(_CUDA_SYMBOL.match, symbols_of(path).undefined), "")
         ):
             raise MachineError(f"the extension calls {name.partition('(')[0]}, which needs a GPU")
+        if graph := re.search(r"\b(cudaGraphLaunch|CUDAGraph)\b", text):
+            raise MachineError(f"mutkern cannot follow the launches of a CUDA graph ({graph[1]})")
+        self._tests_for_host = launcher.device.is_simulated and bool(_TEST_FOR_HOST.search(text))
         variables, has_state = ({}, False) if is_from_nvcc else _variables_of(path, text)
         sets_shared_limit = "MaxDynamicSharedMemorySize" in text
         self._code = DeviceCode(launcher, functools.cache(self._find_unit), variables, sets_shared_limit)
@@ -243,8 +247,12 @@ class _Extension:
         try:
             with host_memory.Allocations(launcher.fill, launcher.device.is_simulated):
                 return function(*args, **kwargs)
-        except Exception:
+        except Exception as error:
             call.is_refusal_pending = True  # the code has probably checked for it, and this says more
+            if self._tests_for_host and isinstance(error, RuntimeError):
+                raise NotFollowed(
+                    f"in the simulator, C++ takes every tensor to be on the GPU ({describe(error)})"
+                ) from None
             raise
         finally:
             self._runtime.calls.pop()
@@ -268,12 +276,10 @@ class _Extension:
             nvrtc.compile_unit(unit)
         except CompileError as error:
             if lacks_support(whole, str(error)):
-                raise MachineError(
-                    f"NVRTC cannot compile {unit.name}, although nvcc might: {error}"
-                ) from None
+                raise NotFollowed(f"NVRTC cannot compile {unit.name}, although nvcc might: {error}") from None
             raise
         if not unit.variables and self._is_from_nvcc and len(self._users(unit)) > 1:
-            raise MachineError("mutkern cannot share a device variable between the kernels of this extension")
+            raise NotFollowed("mutkern cannot share a device variable between the kernels of this extension")
         return unit
 
     def _users(self, unit: nvrtc.Unit) -> set[str]:

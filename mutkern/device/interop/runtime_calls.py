@@ -14,22 +14,23 @@ from mutkern import private_api
 from mutkern.compile import nvrtc
 from mutkern.compile.kernel import Kernel, Parameter
 from mutkern.device.arguments import Raw
-from mutkern.device.base import InvalidLaunch, KernelCrash
+from mutkern.device.base import DeviceError, InvalidLaunch, KernelCrash
 from mutkern.device.interop import host_memory
 from mutkern.device.interop.launcher import Launcher
 from mutkern.device.interop.not_simulated import stored_address
 from mutkern.device.interop.shared_object import SharedObject, Symbol
-from mutkern.errors import MachineError
 from mutkern.ptx import syntax
 
 # CUDA's statuses, and those of hook.cpp.
 _SUCCESS, _INVALID_VALUE, _INVALID_CONFIGURATION, _PASS_ON, _FAILED = 0, 1, 9, -1, -2
 _MAX_DYNAMIC_SHARED_SIZE = 8  # of cudaFuncAttribute
+_CLUSTER_DIMENSION, _LAUNCH_ATTRIBUTE_BYTES = 4, 72  # of cudaLaunchAttribute
 _DEFAULT_SHARED_LIMIT = 48 * 1024
 _INT = 2**32 - 1  # the rest of an int's register may hold anything
 
 # The method of `Runtime` for each function of CUDA. Each takes as many of the arguments as it needs.
 FORWARDED = {
+    "cudaLaunchKernelExC": "launch_with_attributes",
     "cudaMalloc": "allocate",
     "cudaMallocAsync": "allocate",
     "cudaMallocManaged": "allocate_managed",
@@ -52,6 +53,10 @@ FORWARDED = {
     "cudaOccupancyMaxActiveBlocksPerMultiprocessor": "occupancy",
     "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": "occupancy",
 }
+
+
+class NotFollowed(DeviceError):
+    """An extension does something that mutkern cannot follow, and that may well be right."""
 
 
 @dataclass
@@ -89,7 +94,7 @@ class Runtime:
         name = FORWARDED.get(function.decode(), function.decode())
         if not self.calls and name not in ("free", "take_error", "peek_at_error"):
             self._note_failure(
-                MachineError(
+                NotFollowed(
                     "the extension uses CUDA outside its module's functions, as in a class's method "
                     "or through torch.ops, and mutkern cannot follow that"
                 )
@@ -113,7 +118,7 @@ class Runtime:
         return self._code.launcher.device.is_simulated
 
     def unsupported(self, what: int) -> int:
-        raise MachineError(f"mutkern cannot follow {ctypes.string_at(what).decode()} in the extension")
+        raise NotFollowed(f"mutkern cannot follow {ctypes.string_at(what).decode()} in the extension")
 
     def _unit_at(self, stub: int, registered_name: str = "") -> nvrtc.Unit | None:
         symbol = self.library.symbols.at(stub - self.library.base)
@@ -121,7 +126,7 @@ class Runtime:
         return self._code.find_unit(name) if name else None
 
     def launch(self, stub: int, name: int, sizes: int, arguments: int, shared: int) -> int:
-        if (unit := self._unit_at(stub, ctypes.string_at(name).decode())) is None:
+        if (unit := self._unit_at(stub, ctypes.string_at(name).decode() if name else "")) is None:
             return _PASS_ON
         kernel, call = nvrtc.compile_unit(unit), self.calls[-1]
         own = kernel.parameters[: len(kernel.parameters) - len(unit.variables)]
@@ -136,12 +141,25 @@ class Runtime:
             call.refusal, call.is_refusal_pending = error, True
             return _INVALID_CONFIGURATION
         except KernelCrash as error:
-            if self._is_simulated and stored_address(kernel.name, _possible_addresses(own, values)):
-                raise MachineError(
+            if self._is_simulated and stored_address(
+                kernel.name, _possible_addresses(kernel.parameters, values)
+            ):
+                raise NotFollowed(
                     f"{kernel.name} gets a pointer in a struct, a table or an integer, which needs a GPU"
                 ) from None
             raise error
         return _SUCCESS
+
+    def launch_with_attributes(self, configuration: int, stub: int, arguments: int) -> int:
+        shared, _, attributes, count = (ctypes.c_size_t * 4).from_address(
+            configuration + 24
+        )  # after two dim3
+        places = (attributes + i * _LAUNCH_ATTRIBUTE_BYTES for i in range(count & _INT))
+        if self._unit_at(stub) and any(
+            ctypes.c_int.from_address(at).value == _CLUSTER_DIMENSION for at in places
+        ):
+            raise NotFollowed("mutkern cannot follow a launch in clusters")
+        return self.launch(stub, 0, configuration, arguments, shared)
 
     def _check_shared(self, kernel: Kernel, shared: int) -> None:
         if not shared:
@@ -174,7 +192,7 @@ class Runtime:
             static = _static_shared_bytes(nvrtc.compile_unit(unit).ptx)
             if static + (value & _INT) > self._code.launcher.device.shared_limit:
                 if self._is_simulated:  # the code may be right for the GPU that it was written for
-                    raise MachineError(f"{unit.name} asks for more shared memory than the simulated GPU has")
+                    raise NotFollowed(f"{unit.name} asks for more shared memory than the simulated GPU has")
                 return _INVALID_VALUE
             self._shared_limits[unit.name] = value & _INT
         return _SUCCESS
@@ -245,7 +263,7 @@ class Runtime:
         for name, symbol in self._code.variables.items():
             if symbol.offset == address - self.library.base:
                 return self._variable(name)
-        raise MachineError("mutkern cannot follow the device variable that the extension's host code uses")
+        raise NotFollowed("mutkern cannot follow the device variable that the extension's host code uses")
 
     def symbol_address(self, result: int, symbol: int) -> int:
         ctypes.c_size_t.from_address(result).value = self._variable_at(symbol).data_ptr()
@@ -300,7 +318,7 @@ def _bytes_at(address: int, size: int, function: str) -> torch.Tensor:
         if not size or _is_host_memory(address):
             return _host_bytes(address, size)
         if (memory := host_memory.memory_from(address, thoroughly=True)) is None:
-            raise MachineError(f"mutkern cannot follow a pointer that {function} was given")
+            raise NotFollowed(f"mutkern cannot follow a pointer that {function} was given")
     if size > len(memory):
         raise KernelCrash(f"{function} reaches {size - len(memory)} bytes past the end of a tensor")
     return memory[:size]
@@ -312,7 +330,7 @@ def _argument(kernel: Kernel, index: int, parameter: Parameter, place: int) -> R
     if not (address := ctypes.c_size_t.from_address(place).value):
         return None
     if (memory := host_memory.memory_from(address, thoroughly=True)) is None:
-        raise MachineError(
+        raise NotFollowed(
             f"argument {index + 1} of {kernel.name} points neither into a tensor nor into memory "
             "from cudaMalloc, so mutkern cannot follow it"
         )
