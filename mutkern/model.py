@@ -156,6 +156,18 @@ class FaultKind(StrEnum):
     NO_KERNEL = "no-kernel"
 
 
+class Exclusion(StrEnum):
+    """Why a KernelBench solution is not audited."""
+
+    WRONG = "wrong"
+    UNREADABLE = "unreadable"
+    NO_PROBLEM = "no-problem"
+    CANNOT_RUN = "cannot-run"
+    TOO_LARGE = "too-large"  # it works at no size that is small enough to search
+    NOT_VALIDATED = "not-validated"
+    NO_VERDICT = "no-verdict"  # of the checker
+
+
 class DefectKind(StrEnum):
     """What the simulator saw at one line of a kernel."""
 
@@ -183,6 +195,7 @@ class Cause(StrEnum):
     HISTORY = "history"
     DTYPE = "dtype"
     ARGUMENT = "argument"
+    PARAMETERS = "parameters"
     LAYOUT = "layout"
     VALUES = "values"
     SHAPE = "shape"

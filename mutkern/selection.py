@@ -12,7 +12,7 @@ from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem, load_corpus, load_problem
 from mutkern.errors import MutkernError
 from mutkern.files import PathLike, as_list
-from mutkern.imported.convert import as_corpus
+from mutkern.imported.convert import Converted, as_corpus
 from mutkern.imported.settings import Imported
 from mutkern.model import FAMILIES
 from mutkern.mutate.mutants import Mutant, are_cached, by_problem, make_mutants
@@ -31,23 +31,29 @@ class Catalogue:
     root: Path
     rules: dict[str, Rule]
     problems: list[tuple[LoadedProblem, list[Mutant]]]
-    assumptions: list[str]  # that were made to import it
+    converted: Converted
 
     @classmethod
     def load(
         cls,
-        corpus: Corpus,
+        corpus: Corpus | Converted,
         rule_folders: PathLike | Iterable[PathLike],
         attached: tuple[Path, ...] = (),
         pool: Pool | None = None,
     ) -> Catalogue:
-        root, assumptions = as_corpus(corpus)
+        root = (converted := as_corpus(corpus)).root
         problems, rules = load_corpus(root, attached), load_rules(folders := as_list(rule_folders))
         due = [loaded for loaded in problems if pool and not are_cached(loaded, rules)]
         if pool and len(due) >= _WORTH_SHARING:
             pool.map("Making mutants", _fill_cache, [(loaded.folder, attached, folders) for loaded in due])
         mutated = [(loaded, make_mutants(loaded, rules)) for loaded in problems]
-        return cls(root, {rule.name: rule for rule in rules}, mutated, assumptions)
+        return cls(root, {rule.name: rule for rule in rules}, mutated, converted)
+
+    @property
+    def name(self) -> str:
+        """For messages, which must not name a folder in the cache."""
+        is_converted = self.root.is_relative_to(cache.place().resolve())
+        return str(self.converted.settings.path if is_converted else self.root)
 
     @property
     def mutants(self) -> list[Mutant]:
@@ -66,13 +72,13 @@ class Catalogue:
     def by_problem(self, chosen: list[Mutant]) -> list[tuple[LoadedProblem, list[Mutant], list[Mutant]]]:
         """Lists each problem that has any of `chosen`, with all its mutants and with the chosen ones."""
         if not chosen:
-            raise MutkernError(f"{self.root}: no mutants of these families and rules")
+            raise MutkernError(f"{self.name}: no mutants of these families and rules")
         own = by_problem(chosen)
         return [(p, every, own[p.problem.name]) for p, every in self.problems if p.problem.name in own]
 
     def find(self, name: str) -> tuple[LoadedProblem, list[Mutant], Mutant]:
         """Finds a mutant as `find` does, with its problem and all mutants of that."""
-        mutant = find(self.mutants, name, str(self.root))
+        mutant = find(self.mutants, name, self.name)
         return next((p, every, mutant) for p, every in self.problems if p.problem.name == mutant.problem)
 
 

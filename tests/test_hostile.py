@@ -6,13 +6,14 @@ import pytest
 from conftest import SOFTMAX, edit, is_running
 
 import mutkern
-from mutkern.audit import engine, flakiness
+from mutkern.audit import engine
+from mutkern.audit.subject import Planner
 
 
 @pytest.fixture
 def audit(write, tmp_path, monkeypatch):
     """`ok` is the right verdict. Of these three variants, one is a fault. Its rejection is repeated once."""
-    monkeypatch.setattr(flakiness, "_SAMPLE_IN_WORKER", 1)  # some of these checkers are slow
+    monkeypatch.setattr(Planner, "rejections_to_repeat", 1)  # some of these checkers are slow
 
     def audit(body, **options):
         text = "import ctypes, os, subprocess, sys, time, torch\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -20,6 +21,7 @@ from mutkern.report.schema import to_json
 if TYPE_CHECKING:
     from mutkern.api.session import Session
     from mutkern.audit.checker import Checker
+    from mutkern.imported.convert import Converted
     from mutkern.selection import Corpus
     from mutkern.workers.pool import Pool
 
@@ -55,22 +57,34 @@ def compare_checkers(
 
 
 def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Request) -> Session:
-    def new_session(pool: Pool | None = None) -> Session:
+    def new_session(screened: Corpus | Converted, pool: Pool | None = None) -> Session:
         from mutkern.api.session import Session
         from mutkern.subjects.corpus.subject import CorpusSubject
 
-        named = {name: _read(checker) for name, checker in checkers.items()}
-        return Session(named, CorpusSubject(corpus, request.rules, pool), request)
+        return Session(named(), CorpusSubject(screened, request.rules, pool), request)
+
+    def named() -> dict[str, Checker]:
+        return {name: _read(checker) for name, checker in checkers.items()}
 
     if request.ray is None:
         with workers(request.device, request.jobs, request.progress) as (target, pool):
-            (session := new_session(pool)).run(target, pool)
+            from mutkern.verification.screening import screen
+
+            named()  # a misspelt checker is reported before the solutions are screened
+            (session := new_session(screen(corpus, target, pool), pool)).run(target, pool)
         return session
     if any(isinstance(checker, Command) for checker in checkers.values()):
         raise MutkernError("a command's files cannot be sent to a Ray cluster. Use --shard to spread it out")
     with cache_size.in_use():
-        session = new_session()
-        with cluster(request.ray, request.device, request.jobs, request.progress, session.folders) as opened:
+        from mutkern.imported.convert import as_settings, is_kernelbench
+        from mutkern.verification.screening import screen
+
+        on_cluster = functools.partial(cluster, request.ray, request.device, request.jobs, request.progress)
+        screened: Corpus | Converted = corpus
+        if is_kernelbench(as_settings(corpus)):  # the folders that the nodes need follow from the screening
+            with on_cluster(()) as opened:
+                screened = screen(corpus, *opened)
+        with on_cluster((session := new_session(screened)).folders) as opened:
             session.run(*opened)
     return session
 

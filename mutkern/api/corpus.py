@@ -36,10 +36,11 @@ def find_witnesses(
     with workers(device, jobs, progress) as (target, pool):
         from mutkern.report import entries
         from mutkern.selection import Catalogue
+        from mutkern.verification.screening import screen
         from mutkern.witness.classify import classify
         from mutkern.witness.state import ProblemState
 
-        catalogue = Catalogue.load(corpus, rules)
+        catalogue = Catalogue.load(screen(corpus, target, pool), rules)
         chosen = catalogue.select(as_list(family), as_list(rule))
         classifications = []
         for loaded, mutants in catalogue.problems:
@@ -52,7 +53,7 @@ def find_witnesses(
         "complete": all(classified.status is not Status.ERROR for classified in classifications),
         "environment": to_json(entries.environment(target)),
         "mutants": [to_json(entries.describe_classification(c, catalogue.root)) for c in classifications],
-    }
+    } | ({"unaudited": [*map(to_json, rows)]} if (rows := catalogue.converted.unaudited) else {})
 
 
 def list_rules(*, rules: PathLike | Iterable[PathLike] = ()) -> list[Json]:

@@ -16,8 +16,10 @@ from mutkern.report.schema import Gap, to_json
 
 if TYPE_CHECKING:
     from mutkern.audit.subject import Subject
+    from mutkern.device import Target
     from mutkern.mutate.mutants import Mutant
     from mutkern.selection import Corpus
+    from mutkern.workers.pool import Pool
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -107,7 +109,9 @@ def replay(
         from mutkern.subjects.corpus.subject import CorpusSubject
         from mutkern.subjects.library.subject import describe_replay
 
-        subject = _subject(corpus, mutate, rules, precision, variations=variations, legal=legal)
+        subject = _subject(
+            corpus, mutate, rules, precision, (target, pool), variations=variations, legal=legal
+        )
         mutant = find(subject.mutants, id, subject.name)
         if isinstance(subject, CorpusSubject):
             result = subject.replay(mutant, target, pool, shrink, path)
@@ -122,17 +126,23 @@ def replay(
 
 
 def _subject(
-    corpus: Corpus | None, mutate: Paths, rules: Paths, precision: str | None, **search: Any
+    corpus: Corpus | None,
+    mutate: Paths,
+    rules: Paths,
+    precision: str | None,
+    opened: tuple[Target, Pool] | None = None,
+    **search: Any,
 ) -> Subject:
     from mutkern.imported.settings import Imported
     from mutkern.subjects.corpus.subject import CorpusSubject
     from mutkern.subjects.library.subject import LibrarySubject
+    from mutkern.verification.screening import screen, screened_earlier
 
     if (files := as_list(mutate)) and not isinstance(corpus, Imported):
         return LibrarySubject(files, as_list(rules), corpus, precision, **search, writes_patch=False)
     if corpus is None or files or precision:
         raise MutkernError("name a corpus, or a library's files with --mutate. --precision needs --mutate")
-    return CorpusSubject(corpus, rules)
+    return CorpusSubject(screen(corpus, *opened) if opened else screened_earlier(corpus), rules)
 
 
 def _describe(mutant: Mutant, subject: Subject) -> Json:

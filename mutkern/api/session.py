@@ -128,6 +128,7 @@ class Session:
                 command=self._command([checker]), folder=from_here(root), hashes=hashes
             ),
             assumptions=list(subject.assumptions),
+            unaudited=[*subject.unaudited, *entries.describe_failures(audit.originals, root)] or UNSET,
             originals=list(entries.describe_originals(audit.originals, root)),
             coverage=describe_coverage(audit.originals),
             gaps=entries.describe_regions(subject.gaps(o.program for o in audit.originals), root) or UNSET,

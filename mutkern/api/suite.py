@@ -44,6 +44,7 @@ def build_suite(
     require_one_of("score", score, ("all", "lines", "none"))
     with workers(device, jobs, progress) as (target, pool), cache.scratch() as scratch:
         from mutkern.checkers.function import FunctionChecker
+        from mutkern.imported.convert import as_settings, is_kernelbench
         from mutkern.report import entries, suite
         from mutkern.selection import Catalogue
         from mutkern.suite.build import Builder
@@ -53,6 +54,11 @@ def build_suite(
 
         existing = None if extend is None else FunctionChecker.read(Path(extend))
         goal = Goal(minimise == "time", budget, time_limit, may_be_empty=existing is not None)
+        if is_kernelbench(given := as_settings(corpus)):
+            raise MutkernError(
+                f"{given.path}: a suite cannot be built for KernelBench problems, since their "
+                "reference is a module. Use `mutkern verify` as their checker"
+            )
         catalogue = Catalogue.load(corpus, rules)
         families, globs = as_list(family), as_list(rule)
         groups = catalogue.by_problem(catalogue.select(families, globs, sample, seed))

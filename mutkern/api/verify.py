@@ -105,6 +105,7 @@ def judge_entries(
 ) -> list[Verified]:
     from mutkern.report.verification import message
     from mutkern.verification.batch import judge_all
+    from mutkern.verification.screening import remember
     from mutkern.verification.task import Task
 
     results: dict[int, Verified] = {}
@@ -119,6 +120,7 @@ def judge_entries(
     indices = list(tasks)
     for number, finding in judge_all(list(tasks.values()), pool):
         results[indices[number]] = result = finding.result
+        remember(tasks[indices[number]], finding)
         result.seconds, result.build_seconds = round(result.seconds, 3), round(result.build_seconds, 3)
         if out is not None and finding.files:
             result.reproducer = _write_reproducer(out, entries[indices[number]], finding)

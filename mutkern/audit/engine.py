@@ -58,12 +58,14 @@ class Audit:
     def _runs_on_originals(
         self, trials: list[Trial], to_come: dict[Program, int]
     ) -> Iterator[tuple[int, Run]]:
+        failed = set[Program]()
         try:
             for index, run in self._trials.stream("Auditing originals", trials):
                 if run.verdict.outcome is Outcome.INVALID:
-                    name = trials[index].original.name
-                    silence = f"{self._checker.name}: it gave no verdict on the correct {name}: "
-                    raise MutkernError(("" if run.verdict.tests_run else silence) + run.verdict.message)
+                    failed.add(program := trials[index].original)
+                    if not program.is_solution or len(failed) == len(self.originals):
+                        silence = f"{self._checker.name}: it gave no verdict on the correct {program.title}: "
+                        raise MutkernError(("" if run.verdict.tests_run else silence) + run.verdict.message)
                 yield index, run
         except OriginalTooLarge as error:
             runs, seconds = to_come.get(error.program, 0), error.cause.seconds
@@ -119,11 +121,14 @@ class Audit:
         if classified.mutant.cheat and not self._checker.runs_in_worker:
             why = "a cheat wraps a function, and a command is given a file"
             return result.classified_as(Reason.CHEAT_NEEDS_FUNCTION, why)
+        if original.failure:
+            why = f"the checker gave no verdict on the correct {original.program.title}"
+            return result.classified_as(Reason.ORIGINAL_NOT_CALLED, why)
         if not original.is_called:
-            why = f"the checker never calls the correct {original.program.name}"
+            why = f"the checker never calls the correct {original.program.title}"
             return result.classified_as(Reason.ORIGINAL_NOT_CALLED, why)
         if not self._seeds(classified):
-            why = f"the checker rejects the correct {original.program.name}"
+            why = f"the checker rejects the correct {original.program.title}"
             return result.classified_as(Reason.ORIGINAL_REJECTED, why)
         return Result(self.planner.screen(classified))
 

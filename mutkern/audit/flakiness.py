@@ -16,8 +16,8 @@ from mutkern.audit.subject import Original, Planner
 from mutkern.audit.trials import Run
 from mutkern.model import Rejection
 
-# Rejections that are repeated for each failing test. A run in a worker is cheap, and a new process is not.
-_SAMPLE_IN_WORKER, _SAMPLE_IN_PROCESS = 12, 3
+# Rejections that are repeated for each failing test, if each run needs a new process.
+_SAMPLE_IN_PROCESS = 3
 _RUNS_ON_ORIGINAL = 20
 _CHANCE_OF_FALSE_DETECTION, _MOST_RUNS = 1e-3, 60
 
@@ -27,6 +27,9 @@ class FlakinessCheck:
 
     def __init__(self, planner: Planner) -> None:
         self._planner, self._trials = planner, planner.trials
+        self._size = (
+            planner.rejections_to_repeat if self._trials.checker.runs_in_worker else _SAMPLE_IN_PROCESS
+        )
         self._sampled = collections.Counter[str | None]()
         self._has_flipped = False
         self._rates: dict[tuple[int, int], float] = {}
@@ -36,7 +39,7 @@ class FlakinessCheck:
         rejected = {id: pair for id, pair in runs.items() if _may_be_chance(*pair)}
         sample = [replace(runs[id][0], recording=None) for id in self._sample(rejected)]
         if self._trials.checker.runs_in_worker:  # with few rejections, each is repeated several times
-            sample = (sample * _SAMPLE_IN_WORKER)[:_SAMPLE_IN_WORKER]
+            sample = (sample * self._size)[: self._size]
         again = self._trials.run(
             "Repeating some rejections", [replace(t, attempt=-n) for n, t in enumerate(sample, 1)]
         )
@@ -62,10 +65,14 @@ class FlakinessCheck:
 
     def _sample(self, rejected: Mapping[str, tuple[Trial, Run]]) -> list[str]:
         """Prefers the variants with the smallest errors, which a checker is least likely to have noticed."""
-        size, chosen = _SAMPLE_IN_WORKER if self._trials.checker.runs_in_worker else _SAMPLE_IN_PROCESS, []
+        chosen = []
         for id, (trial, run) in sorted(rejected.items(), key=lambda item: item[1][1].error or 0):
             # A race gives another result in each run on a GPU, whatever the checker.
-            if trial.mutant and trial.mutant.family != "sync" and self._sampled[run.verdict.test] < size:
+            if (
+                trial.mutant
+                and trial.mutant.family != "sync"
+                and self._sampled[run.verdict.test] < self._size
+            ):
                 self._sampled[run.verdict.test] += 1
                 chosen.append(id)
         return chosen

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mutkern.audit.checker import Trial
+from mutkern.audit.checker import Trial, Verdict
 from mutkern.audit.events import Outcome
 from mutkern.audit.trials import Run, Trials
 from mutkern.corpus.problem import Problem
@@ -18,6 +18,7 @@ from mutkern.model import Reason, Status, status_of
 from mutkern.mutate.gaps import Region, find_gaps
 from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import Rule
+from mutkern.report.schema import Unaudited
 from mutkern.witness.state import Classification
 from mutkern.workers.pool import Pool
 
@@ -36,7 +37,13 @@ class Original:
     @property
     def accepted_seeds(self) -> list[int]:
         verdicts = ((seed, run.verdict) for seed, run in self.runs.items())
-        return [seed for seed, v in verdicts if v.outcome is Outcome.ACCEPTED and v.is_called]
+        accepted = [seed for seed, v in verdicts if v.outcome is Outcome.ACCEPTED and v.is_called]
+        return [] if self.failure else accepted
+
+    @property
+    def failure(self) -> Verdict | None:
+        """A run that gave no verdict. Only a KernelBench solution can have one and not end the audit."""
+        return next((r.verdict for r in self.runs.values() if r.verdict.outcome is Outcome.INVALID), None)
 
     def seeds_for(self, mutant: Mutant) -> list[int]:
         """The seeds that a variant may run with. With one that fails here, any fault would seem detected."""
@@ -80,6 +87,7 @@ class Planner(abc.ABC):
     trials: Trials
     originals: list[Original]
     least_runs_on_originals = 1
+    rejections_to_repeat = 12  # of a checker that runs in the worker, to notice verdicts that vary
     elsewhere: Collection[Mutant] = ()  # the mutants of other shards, which may be duplicates of these
     tests: Sequence[str] = ()  # the names of the checker's tests, which are part of what identifies it
     workload: Mapping[Program, int] = {}  # the variants to come, so that a long audit is announced early
@@ -124,6 +132,7 @@ class Subject(abc.ABC):
     mutants: list[Mutant]
     programs: Sequence[Program] = ()  # the originals that they were made from
     assumptions: Sequence[str] = ()  # that were made to import it
+    unaudited: Sequence[Unaudited] = ()
     settings: dict[str, Any]  # for the report
     words: list[str]  # that name it on the command line
 

@@ -185,7 +185,7 @@ def _run_job(topic: object, checker: Checker, trial: Trial) -> Run | Step | Fail
     try:
         run, events = run_trial(checker, trial)
     except TooLarge as error:
-        if trial.mutant:
+        if trial.mutant or trial.original.is_solution:
             raise
         return error
     if events.of(CannotJudge):

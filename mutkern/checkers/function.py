@@ -29,6 +29,7 @@ from mutkern.audit.events import (
 from mutkern.audit.recorder import Recorder, Recording
 from mutkern.checkers.isolation import isolated
 from mutkern.checkers.used_files import UsedFiles, unwatched
+from mutkern.corpus import parameters
 from mutkern.corpus.choices import Choices
 from mutkern.corpus.forms import Form, Returned
 from mutkern.corpus.loader import local_modules
@@ -190,14 +191,14 @@ def _signature(problem: Problem, original: Callable[..., Any]) -> inspect.Signat
     defaults = {name: None for name, spec in problem.inputs.items() if spec.optional or spec.when}
     defaults |= {name: own[name].default for name in names if name in own and own[name].default is not _NONE}
     # One with a default may come before one without. Python forbids that, but `bind` handles it.
-    parameters = [inspect.Parameter(name, kind, default=defaults.get(name, _NONE)) for name in names]
-    return inspect.Signature(parameters, __validate_parameters__=False)
+    taken = [inspect.Parameter(name, kind, default=defaults.get(name, _NONE)) for name in names]
+    return inspect.Signature(taken, __validate_parameters__=False)
 
 
 def _remembering(original: Runner) -> _Run:
     def run(inputs: list[torch.Tensor], run_options: RunOptions, form: Form) -> tuple[Any, Trace]:
         with without_torch_modes():
-            key = (original.program, form.chosen, arrays.exact_digest(inputs))
+            key = (original.program, form.chosen, arrays.exact_digest(inputs) + parameters.current())
         if key not in _answers:
             if sum(y.nbytes for answer, _ in _answers.values() for y in answer) > _MOST_REMEMBERED_BYTES:
                 _answers.clear()

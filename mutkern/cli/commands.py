@@ -130,7 +130,12 @@ def witness(corpus: Any, as_json: bool, **options: Any) -> None:
     """
     with progress_display() as progress:
         result = mutkern.find_witnesses(corpus, progress=progress, **options)
-    option.echo(result, as_json, lambda: text.witness_summary(result, option.folder(corpus)))
+    left_out = text.unaudited_table([(row["file"], row["reason"]) for row in result.get("unaudited", ())])
+    option.echo(
+        result,
+        as_json,
+        lambda: f"{text.witness_summary(result, option.folder(corpus))}\n\n{left_out}".rstrip(),
+    )
     if not result["complete"]:
         raise SystemExit(IncompleteError.exit_code)
 

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mutkern import cache
@@ -14,6 +14,7 @@ from mutkern.errors import MutkernError, describe
 from mutkern.files import bundled, read_text
 
 PROBLEM_FILE = "problem.py"
+BENCHMARK = "_mutkern_benchmark"  # a variable of a generated problem.py
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,14 @@ class LoadedProblem:
     digest: str  # of problem.py, and of the local modules that it and the launch code import
     attached: tuple[Path, ...] = ()  # files of a library that are part of every implementation
     helpers: tuple[Path, ...] = ()  # the local modules that `digest` covers
+    # The name of the KernelBench problem that it was made from, which several may share. Its originals have
+    # been screened, and what goes wrong with one of them must not end the audit of the others.
+    benchmark: str = ""
+
+    @property
+    def has_one_size(self) -> bool:
+        """Whether it is a KernelBench problem of which only the values can vary."""
+        return bool(self.benchmark) and all(dim.low == dim.high for dim in self.problem.dims.values())
 
 
 def find_corpus(corpus: str | os.PathLike[str]) -> Path:
@@ -67,17 +76,19 @@ def load_problem(folder: Path, attached: tuple[Path, ...] = ()) -> LoadedProblem
     text = read_text(path)
     try:
         with local_imports(folder):
-            problem = getattr(execute(text, str(path), "mutkern_problem"), "problem", None)
+            names = vars(execute(text, str(path), "mutkern_problem"))
     except (Exception, SystemExit) as error:
         raise MutkernError(describe(error, path)) from None
-    if not isinstance(problem, Problem):
+    if not isinstance(problem := names.get("problem"), Problem):
         raise MutkernError(f"{path}: it must define `problem = Problem(...)`")
     originals = tuple(_read_program(folder, each.files, attached) for each in problem.implementations)
+    if benchmark := names.get(BENCHMARK, ""):
+        originals = tuple(replace(original, is_solution=True) for original in originals)
     helpers = local_modules([path, *(original.path for original in originals)])
     homes = {home_of(file) for original in originals if original.is_external for file in original.library}
     helpers += [module for home in sorted(homes) for module in modules_in(home)]
     digest = cache.digest(text, [read_text(helper) for helper in helpers])
-    return LoadedProblem(folder, problem, originals, digest, attached, tuple(helpers))
+    return LoadedProblem(folder, problem, originals, digest, attached, tuple(helpers), benchmark)
 
 
 def _read_program(folder: Path, names: tuple[str, ...], attached: tuple[Path, ...]) -> Program:

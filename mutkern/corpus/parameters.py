@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # "shifted" keeps each parameter near its initial value. "signed" also negates half of its elements.
 KINDS = ("shifted", "signed")
+NAME, INITIAL = "parameters", "initial"  # in a report's coverage
 
 _active = [""]  # not a context variable, because launch code may use threads
 
@@ -28,6 +29,10 @@ class ModuleReference:
     """A reference that is a module. `varied` names its parameters that may have other values."""
 
     varied: Sequence[str] = ()
+
+    def varied_values(self) -> dict[str, torch.Tensor]:
+        """What those parameters hold now, by name."""
+        raise NotImplementedError
 
 
 def kinds_of(problem: Problem) -> tuple[str, ...]:

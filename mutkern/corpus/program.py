@@ -23,6 +23,7 @@ class Program:
     is_external: bool = False  # it imports or reads the other sources itself, and expects CUDA tensors
     may_race: bool = False  # its result depends on timing, so the device should disturb the timing little
     adds_stream: bool = False  # its edit moves work to a stream that nothing waits for
+    is_solution: bool = False  # its launch code was generated, and only loads the user's file that follows it
 
     @property
     def name(self) -> str:
@@ -31,6 +32,16 @@ class Program:
     @property
     def path(self) -> Path:
         return self.folder / self.name
+
+    @property
+    def own_file(self) -> str:
+        """The first source that the user wrote."""
+        return self.sources[self.is_solution][0]
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.own_file.removeprefix("../") if self.is_solution else self.name
 
     @property
     def cheat(self) -> str:

@@ -5,11 +5,12 @@ import dataclasses
 import importlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mutkern import cache
-from mutkern.corpus.loader import PROBLEM_FILE, find_corpus
+from mutkern.corpus.loader import BENCHMARK, PROBLEM_FILE, find_corpus
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError
@@ -17,31 +18,54 @@ from mutkern.files import write_atomically
 from mutkern.imported import flashinfer, kernelbench
 from mutkern.imported.declaration import Declaration, identifier, make_problem
 from mutkern.imported.settings import Imported
+from mutkern.report.schema import Unaudited
 
 _HEAD, _LOAD = "from mutkern.imported.convert import", "kernel = load_solution(__file__, "
 
 
-def as_corpus(corpus: str | os.PathLike[str] | Imported) -> tuple[Path, list[str]]:
-    """Returns the folder of a corpus, and the assumptions that were made if it had to be converted."""
-    settings = corpus if isinstance(corpus, Imported) else Imported(corpus)
-    path = Path(settings.path)
-    if (path / "definitions").is_dir():
-        declared, notes = flashinfer.read(settings)
-    elif kernelbench.is_kernelbench(settings):
-        declared, notes = kernelbench.read(settings)
-    elif settings != Imported(settings.path):
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    """A corpus as a folder of problems, with what the user gave and what was assumed to convert that."""
+
+    root: Path
+    settings: Imported
+    assumptions: Sequence[str] = ()
+    unaudited: Sequence[Unaudited] = ()
+
+
+def as_settings(corpus: str | os.PathLike[str] | Imported) -> Imported:
+    return corpus if isinstance(corpus, Imported) else Imported(corpus)
+
+
+def is_kernelbench(settings: Imported) -> bool:
+    return not (Path(settings.path) / "definitions").is_dir() and kernelbench.is_kernelbench(settings)
+
+
+def as_corpus(corpus: str | os.PathLike[str] | Imported | Converted) -> Converted:
+    """Converts a corpus if need be. KernelBench files must have been, by `verification.screening`."""
+    if isinstance(corpus, Converted):
+        return corpus
+    settings = as_settings(corpus)
+    if ((path := Path(settings.path)) / "definitions").is_dir():
+        return write_corpus(settings, *flashinfer.read(settings))
+    if kernelbench.is_kernelbench(settings):
+        raise MutkernError(f"{path}: KernelBench files cannot be used here")
+    if settings != Imported(settings.path):
         raise MutkernError(
             f"{path}: solutions, sizes and ranges are for KernelBench and FlashInfer-Bench files. "
             f"This corpus declares its own in {PROBLEM_FILE}"
         )
-    else:
-        return find_corpus(settings.path), []
+    return Converted(find_corpus(settings.path), settings)
+
+
+def write_corpus(settings: Imported, declared: list[Declaration], notes: Sequence[str] = ()) -> Converted:
     files = {name: text for problem in declared for name, text in _files(problem).items()}
-    root = cache.place("imported", cache.digest(files)[:16]).resolve() / path.resolve().stem
+    root = cache.place("imported", cache.digest(files)[:16]).resolve() / Path(settings.path).resolve().stem
     for name, text in files.items():
         if not (root / name).is_file() or (root / name).read_bytes() != text.encode():
             write_atomically(root / name, text.encode())
-    return root, notes + [f"{problem.name}: {line}" for problem in declared for line in problem.assumptions]
+    lines = (f"{problem.name}: {line}" for problem in declared for line in problem.assumptions)
+    return Converted(root, settings, [*notes, *lines])
 
 
 def _files(declared: Declaration) -> dict[str, str]:
@@ -58,6 +82,7 @@ def _files(declared: Declaration) -> dict[str, str]:
     data = json.dumps([dataclasses.asdict(declared) | {"solutions": {}}, implementations])
     version = cache.code_version("imported")
     declaration = f"# {version}\n{_HEAD} declare\n\nproblem = declare({data!r})\n"
+    declaration += f"{BENCHMARK} = {declared.benchmark!r}\n" * bool(declared.benchmark)
     return files | {f"{home}/{PROBLEM_FILE}": declaration}
 
 

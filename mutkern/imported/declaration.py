@@ -56,6 +56,7 @@ class Declaration:
     tf32: bool = False
     max_elements: int = 0
     assumptions: list[str] = field(default_factory=list)
+    benchmark: str = ""  # see `LoadedProblem`
 
     def describe_values(self) -> Iterator[str]:
         """Yields a phrase for the legal values of each input, such as "x from -3 to 3"."""

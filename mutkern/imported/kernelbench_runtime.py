@@ -19,6 +19,8 @@ from mutkern.imported.kernelbench_problem import SEED as SEED
 from mutkern.imported.kernelbench_weights import Pairing
 from mutkern.private_api import without_dispatch_modes, without_torch_modes
 
+_DEFAULT_TF32 = (True, "highest")
+
 
 @functools.lru_cache(maxsize=1)
 def initial_model(source: str, device: str) -> Any:
@@ -50,6 +52,10 @@ class Reference(parameters.ModuleReference):
 
     def model(self, dtype: torch.dtype) -> Any:
         return (self._build if self._origin["keeps_state"] else self._model)(dtype, parameters.current())
+
+    def varied_values(self) -> dict[str, torch.Tensor]:
+        model = self.model(torch.float32)
+        return {name: model.get_parameter(name).detach().cpu() for name in self.varied}
 
     def run(self, model: Any, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         """Runs one of its models, and leaves the outputs on its device."""
@@ -122,8 +128,28 @@ def solution_kernel(
 
 def load_solution(root: Path, origin: Mapping[str, Any], details: Mapping[str, Any]) -> Callable[..., Any]:
     path = root / details["file"]
+    _set_tf32(*_DEFAULT_TF32)
     module = SolutionModule(origin["source"], path.read_text("utf-8"), path, origin["builds_on"])
-    return solution_kernel(module, origin, Pairing(**details["pairing"]))
+    run, own = solution_kernel(module, origin, Pairing(**details["pairing"])), _tf32()
+
+    def kernel(*inputs: torch.Tensor) -> Any:
+        _set_tf32(*own)  # many solutions change these settings, and a worker runs one after another
+        return run(*inputs)
+
+    return kernel
+
+
+def _tf32() -> tuple[bool, str]:
+    try:
+        return torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()
+    except RuntimeError:  # a solution has used torch's newer interface
+        return _DEFAULT_TF32
+
+
+def _set_tf32(in_convolutions: bool, matmul_precision: str) -> None:
+    if _tf32() != (in_convolutions, matmul_precision):
+        torch.backends.cudnn.allow_tf32 = in_convolutions
+        torch.set_float32_matmul_precision(matmul_precision)
 
 
 def as_files(origin: Mapping[str, Any], details: Mapping[str, Any], texts: Mapping[str, str]) -> Any:

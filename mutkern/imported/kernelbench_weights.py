@@ -28,6 +28,7 @@ class Pairing:
 
     # The solution's tensor, the model's, and whether their first two axes are swapped.
     copied: list[tuple[str, str, bool]] = field(default_factory=list)
+    equal: list[tuple[str, str, bool]] = field(default_factory=list)  # such pairs that need no copy
     varied_in_model: list[str] = field(default_factory=list)
     # The solution's tensor, its initial value, its place in the order of registration or -1, and its size.
     varied: list[tuple[str, float, int, int]] = field(default_factory=list)
@@ -96,8 +97,10 @@ class _Pairs:
         self.pairing, self._all_ours = Pairing(), dict(self.ours)
 
     def take(self, theirs: str, ours: str, is_swapped: bool = False) -> None:
-        if not _is_same(self.theirs.pop(theirs), self._all_ours[ours]):
+        if not _is_same(x := self.theirs.pop(theirs), y := self._all_ours[ours]):
             self.pairing.copied.append((theirs, ours, is_swapped))
+        else:
+            self.pairing.equal.append((theirs, ours, not torch.equal(x.flatten(), y.flatten().to(x))))
         self.ours.pop(ours, None)
         self.counterparts[ours].append(theirs)
 

@@ -104,26 +104,29 @@ def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:
     """All mutants and controls of a problem, ordered by file and line. Cheats come last."""
-    mutants = []
+    mutants, name = [], loaded.problem.name
     for implementation, original in zip(loaded.problem.implementations, loaded.originals, strict=True):
-        mutants += mutate(loaded.problem.name, original, _context(loaded.problem, implementation), rules)
+        mutants += mutate(loaded.benchmark or name, original, _context(loaded.problem, implementation), rules)
+    if loaded.benchmark:  # an id must not depend on which other solutions are audited
+        mutants = [replace(mutant, problem=name) for mutant in mutants]
     return mutants + [_cheat(loaded, rule) for rule in rules if rule.wrapper]
 
 
 def are_cached(loaded: LoadedProblem, rules: Sequence[Rule]) -> bool:
     """Whether `make_mutants` would find all its results in the cache."""
     problem, pairs = loaded.problem, zip(loaded.problem.implementations, loaded.originals, strict=True)
-    keys = (_key(problem.name, original, _context(problem, item), rules) for item, original in pairs)
+    name = loaded.benchmark or problem.name
+    keys = (_key(name, original, _context(problem, item), rules) for item, original in pairs)
     return all(cache.get("mutants", key) is not None for key in keys)
 
 
 def _cheat(loaded: LoadedProblem, rule: Rule) -> Mutant:
     """Makes the one mutant of a cheat rule. A cheat behaves the same around any correct implementation."""
     original = loaded.originals[0]
-    file, text = original.sources[0]
+    file, text = original.sources[original.is_solution]
     name = f"{rule.name}-{cache.digest(loaded.problem.name, rule.name)[:10]}"
     _, diff = _diff(file, text, f"{text}{rule.wrapper}")
-    line = line_at(text, max(0, text.find("def kernel(")))
+    line = line_at(text, max(0, text.find("class ModelNew" if original.is_solution else "def kernel(")))
     place = {"problem": loaded.problem.name, "file": file, "line": line, "language": "python"}
     return _mutant(rule, id=name, **place, diff=diff, original=original, edit=(0, 0, ""))
 

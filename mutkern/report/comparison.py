@@ -49,6 +49,7 @@ def compare(
         ),
         provenance=replace(first.provenance, command=command, hashes=hashes, left_out=left_out),
         assumptions=first.assumptions,
+        unaudited=first.unaudited,
         since=first.since,
         checkers=checkers,
         unusable=dict(unusable),

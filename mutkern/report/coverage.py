@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from mutkern.audit.coverage import Coverage, Reach
 from mutkern.audit.subject import Original
+from mutkern.corpus import parameters
 from mutkern.corpus.domain import Dim, Tensor
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.recipe import NON_FINITE
@@ -31,9 +32,12 @@ def describe_coverage(originals: Sequence[Original]) -> list[schema.Coverage]:
 def _entry(name: str, seen: Coverage, problem: Problem | None) -> schema.Coverage:
     dims = problem.dims if problem else dict.fromkeys(seen.sizes)
     tensors = problem.inputs if problem else dict.fromkeys(seen.tensors)
+    legal = {name: list(options) for name, options in (problem.choices if problem else {}).items()}
+    if problem and (kinds := parameters.kinds_of(problem)):
+        legal[parameters.NAME] = [parameters.INITIAL, *kinds]
     choices = {
-        n: schema.ChoiceCoverage(reached=sorted(seen.choices.get(n, ())), legal=list(options))
-        for n, options in (problem.choices if problem else {}).items()
+        n: schema.ChoiceCoverage(reached=sorted(seen.choices.get(n, ())), legal=options)
+        for n, options in legal.items()
     }
     return schema.Coverage(
         problem=name,

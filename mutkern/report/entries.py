@@ -19,7 +19,7 @@ from mutkern.compile import versions
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target
-from mutkern.model import UNPROVED, Status
+from mutkern.model import UNPROVED, Exclusion, Status
 from mutkern.mutate.gaps import Region
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import schema
@@ -103,7 +103,7 @@ def describe_originals(originals: Iterable[Original], root: Path) -> Iterator[sc
         rejections = sum(run.verdict.outcome is Outcome.REJECTED for run in runs)
         inputs = {repr([(name, seen.tensors) for name, seen in run.coverage.items()]) for run in runs}
         status = Status.ACCEPTED if original.accepted_seeds else Status.SKIPPED
-        for name, _ in program.sources[:1] if original.problem else program.sources:
+        for name in [program.own_file] if original.problem else dict(program.sources):
             yield schema.Original(
                 problem=original.problem.name if original.problem else Path(name).stem,
                 file=_file(program.folder, name, root),
@@ -115,13 +115,22 @@ def describe_originals(originals: Iterable[Original], root: Path) -> Iterator[sc
             )
 
 
+def describe_failures(originals: Iterable[Original], root: Path) -> Iterator[schema.Unaudited]:
+    for original in originals:
+        if verdict := original.failure:
+            reason = f"the checker gave no verdict on it: {without_paths(verdict.message, root)}"
+            yield schema.Unaudited(
+                file=original.program.title, reason_code=Exclusion.NO_VERDICT, reason=reason
+            )
+
+
 def describe_regions(regions: Iterable[Region], root: Path) -> list[schema.Gap]:
     fields = (dict(vars(region)) for region in regions)
     return [schema.Gap(file=os.path.relpath(own.pop("path"), root), **own) for own in fields]
 
 
 def describe_sources(originals: Iterable[Program], root: Path) -> dict[str, str]:
-    return {_file(o.folder, name, root): text for o in originals for name, text in o.sources}
+    return {_file(o.folder, name, root): text for o in originals for name, text in o.sources[o.is_solution :]}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,6 +15,10 @@ HISTORIES = {
     "reconfigured": "First make a call with each other combination of arguments and dtypes.",
     "continued": "Compare {calls} calls in a row on the same state tensors.",
 }
+_PARAMETERS = {
+    "shifted": "shift each element by 12% to 62% of its value, or of 1 if it is zero",
+    "signed": "shift each element by 12% to 62% of its value, or of 1 if it is zero, and negate half of them",
+}
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
 _LAYOUTS = {
     "reversed": "stored in column-major order",
@@ -46,6 +50,13 @@ def change(remedy: Remedy, fault: str, purpose: str = "") -> list[str]:
         sentences.append(f"Add an input like the checker's {which}, but with {listed(parts)}{purpose}.")
     if remedy.history in HISTORIES:
         sentences.append(HISTORIES[remedy.history].format(calls=1 + remedy.earlier_calls))
+    if remedy.parameters in _PARAMETERS:
+        inputs = "it" if remedy.input or remedy.is_witness else "each input"
+        sentences.append(
+            f"Also run {inputs} with other values in each parameter that starts as a constant, the same "
+            f"in both models: {_PARAMETERS[remedy.parameters]}. In a checker file, "
+            f'`with mutkern.testing.other_parameters("{remedy.parameters}")` does that.'
+        )
     wrappers = [f'`mutkern.with_schedule(kernel, "{remedy.schedule}")`'] * bool(remedy.schedule)
     if wrappers := wrappers + ["`mutkern.testing.guarded(kernel, problem)`"] * remedy.guarded:
         inputs = "it" if remedy.input or remedy.is_witness else "each input"

@@ -55,7 +55,15 @@ def _rates(report: Report, verbose: bool) -> list[str]:
     table = text.number_table(*summary.family_table(report))
     notes = [*summary.range_note(report), *summary.simulation_note(report)]
     notes += summary.intervals_note(report, each_family=verbose)
-    return ["\n".join(summary.heading(report)), "\n".join([table, *notes])]
+    return [
+        "\n".join(summary.heading(report, not verbose)),
+        "\n".join([table, *notes]),
+        _unaudited(report, verbose),
+    ]
+
+
+def _unaudited(run: Report | Comparison, verbose: bool) -> str:
+    return text.unaudited_table(summary.unaudited_rows(run), None if verbose else _FEW + 2)
 
 
 def _essentials(report: Report, most_findings: int) -> list[str]:
@@ -149,7 +157,8 @@ def _next_step(report: Report, folders: Folders) -> list[str]:
 def _comparison(report: Comparison, folders: Folders, verbose: bool) -> list[str]:
     columns, rows = comparison.table(report)
     table = text.number_table(list(map("\n".join, columns)), rows)
-    lines = [summary.heading(report), [table, *summary.simulation_note(report)]]
+    lines = [summary.heading(report, not verbose), [table, *summary.simulation_note(report)]]
+    lines.append([_unaudited(report, verbose)])
     parts = ["\n".join(own) for own in (*lines, comparison.notes(report, with_files=verbose))]
     ending = [f"Report: {folders.page / 'comparison.html'}"]
     if verbose:

@@ -8,6 +8,7 @@ from mutkern.report import scores, text
 from mutkern.report.schema import ALL, Comparison, Counts, Entry, Report, Run
 from mutkern.words import count, rate
 
+_MOST_ASSUMPTIONS = 8
 # For undecided mutants whose own sentences differ, such as in the number of inputs that were tried.
 _UNDECIDED_BECAUSE = {
     Reason.NO_WITNESS: "no input that was tried shows it wrong",
@@ -17,11 +18,11 @@ _UNDECIDED_BECAUSE = {
 }
 
 
-def heading(run: Report | Comparison) -> list[str]:
-    return [text.device_line(run.environment), *caveats(run)]
+def heading(run: Report | Comparison, is_brief: bool = False) -> list[str]:
+    return [text.device_line(run.environment), *caveats(run, is_brief)]
 
 
-def caveats(run: Report | Comparison) -> list[str]:
+def caveats(run: Report | Comparison, is_brief: bool = False) -> list[str]:
     """Returns the sentences that a reader must see before the rates."""
     settings = run.settings
     limits = [f"family {', '.join(settings.family)}"] if settings.family else []
@@ -46,7 +47,16 @@ def caveats(run: Report | Comparison) -> list[str]:
     if isinstance(run, Report) and (tests := run.tests):
         skipped = f"; {len(tests.skipped)} were skipped" if tests.skipped else ""
         lines.append(f"Tests: {len(tests.reaching)} of {tests.collected} reach the mutated files{skipped}.")
-    return lines + [f"Assumed for {line}." for line in run.assumptions]
+    if run.unaudited:
+        lines.append(f"{count(len(run.unaudited), 'solution')} could not be audited.")
+    assumed = [f"Assumed for {line}." for line in run.assumptions]
+    if is_brief and len(assumed) > _MOST_ASSUMPTIONS:
+        assumed = [f"The report lists {len(assumed)} assumptions about sizes and legal inputs."]
+    return lines + assumed
+
+
+def unaudited_rows(run: Run) -> list[list[str]]:
+    return [[row.file, row.reason] for row in run.unaudited or ()]
 
 
 def family_table(report: Report) -> tuple[list[str], list[list[object]]]:

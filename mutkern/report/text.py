@@ -82,6 +82,13 @@ def titled_list(
     )
 
 
+def unaudited_table(rows: Sequence[Sequence[str]], most: int | None = None) -> str:
+    """Lists solutions, each with the reason why it was not audited."""
+    rest = f"\nThe report has the other {len(rows) - most}." if most and len(rows) > most else ""
+    table = tabulate(rows[:most], tablefmt="plain", disable_numparse=True)
+    return f"Solutions that were not audited ({len(rows)}):\n{table}{rest}" if rows else ""
+
+
 def number_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Formats a table whose first column has labels, and whose other columns have numbers.
 

@@ -70,6 +70,10 @@ FIXED = {
         "Work on another stream happens to end in time, which hides {faults}.",
         "Pass GPU tensors, and read the outputs at once, without waiting for the device.",
     ),
+    (Cause.PARAMETERS, Aspect.CONSTANT): (
+        "Parameters that start as a constant, like a weight of ones, never change, which hides {faults}.",
+        "Give them random values, the same in both models.",
+    ),
     (Cause.LAYOUT, Aspect.OFFSETS): (
         "No offset reaches 2^31 elements, which hides {faults}.",
         "Add a view whose strides span more than 2^31 elements.",
@@ -119,6 +123,7 @@ _FURTHER_NEEDS = {
     Cause.LAYOUT: "other strides of",
     Cause.DTYPE: "another",
     Cause.ARGUMENT: "another",
+    Cause.PARAMETERS: "other parameters",
     Cause.MEMORY: "guarded and poisoned memory",
     Cause.SCHEDULE: "another schedule",
     Cause.HISTORY: "earlier calls",

@@ -18,6 +18,7 @@ from mutkern.errors import MutkernError, describe
 from mutkern.imported.declaration import Declaration, make_problem
 from mutkern.imported.kernelbench_declare import Fit, convolves, declare, origin_of
 from mutkern.imported.kernelbench_runtime import Reference
+from mutkern.imported.kernelbench_sizes import Sizes
 from mutkern.imported.solution_text import uses_half, uses_tf32
 from mutkern.model import FaultKind, Obstacle
 from mutkern.verification.finding import Finding
@@ -189,6 +190,12 @@ class Examination:
             if (stated := self._at_stated_size()) and not (stated.is_right or stated.exceeds_device):
                 break
         return failures, None
+
+    def fit_at(self, sizes: Sizes) -> Fitted | None:
+        """Fits the solution at one of its reduced sizes, whether or not it is right there."""
+        found = (size for size in self._ladder.reduced() if size.constants == sizes)
+        size = next((size for size in found if self._can_search(size)), None)
+        return None if size is None else self._fitted(size, self._try(size))
 
     def _why_unknown(self, failures: list[Run], stated: Outcome | None) -> str:
         if stated is not None:

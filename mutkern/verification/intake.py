@@ -100,7 +100,7 @@ def _expanded(names: Sequence[str], marker: re.Pattern[str]) -> Iterator[str]:
 
 
 def _corpus_finder(corpus: PathLike | Imported, name: str | None) -> Finder:
-    problems = load_corpus(as_corpus(corpus)[0])
+    problems = load_corpus(as_corpus(corpus).root)
     if not (chosen := [loaded for loaded in problems if name in (None, loaded.problem.name)]):
         raise MutkernError(
             f"there is no problem {name}; there are: {', '.join(p.problem.name for p in problems)}"

@@ -11,6 +11,7 @@ from mutkern.corpus.edges import aligned, filled, ragged, resized, scaled_down, 
 from mutkern.corpus.layouts import HUGE_STRIDE, LAYOUTS
 from mutkern.corpus.patterns import ALONG_AN_AXIS, PARAMETERS, PATTERNS
 from mutkern.corpus.problem import Problem
+from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import CONTINUED, HISTORIES, POISONS, RECONFIGURED, SCHEDULES, Recipe, TensorFill
 from mutkern.corpus.relations import legalised
 
@@ -46,6 +47,17 @@ def shared_pool(problem: Problem) -> list[Recipe]:
         again = [edges.with_choices(problem, r, c) for r, c in zip(recipes, itertools.cycle(others))]
         recipes = [first, *ordinary, *recipes, *again]
     return sorted(dict.fromkeys(recipes), key=lambda recipe: recipe.work > 2 * first.work)
+
+
+def one_size_pool(problem: Problem, program: Program) -> list[Recipe]:
+    """Returns the inputs for a variant of a problem with one size, in an order that suits a small budget."""
+    first = ragged(problem)
+    early = [first, *(replace(first, parameters=kind) for kind in parameters.kinds_of(problem))]
+    early += sequences(problem) if program.cheat else []
+    # A GPU does nothing else while a kernel sleeps, so only a variant that may race gets every delay.
+    early += [replace(first, schedule=s) for s in (SCHEDULES[1:] if program.may_race else ("reverse",))]
+    early += [filled(problem, first, fill) for fill in (*edges.ONE_SIGN, scaled_down(6), edges.ZEROS)]
+    return list(dict.fromkeys([*early, *(r for r in shared_pool(problem) if r.schedule == "ordinary")]))
 
 
 def _value_patterns(problem: Problem, base: Recipe) -> Iterator[Recipe]:

@@ -12,9 +12,16 @@ from mutkern.errors import MutkernError
 from mutkern.model import Reason
 from mutkern.mutate.mutants import Mutant, by_problem
 from mutkern.mutate.rule import LONG_INPUTS
-from mutkern.witness.context import ProblemContext
+from mutkern.witness.context import ProblemContext, contained
 from mutkern.witness.judge import Judgement
-from mutkern.witness.search import CLOSE_BUDGET, DEFAULT_BUDGET, Budget, Search
+from mutkern.witness.search import (
+    CLOSE_BUDGET,
+    DEFAULT_BUDGET,
+    ONE_SIZE_BUDGET,
+    ONE_SIZE_CLOSE_BUDGET,
+    Budget,
+    Search,
+)
 from mutkern.witness.state import Classification, ProblemState, skipped
 from mutkern.witness.triage import Triage, compile_all
 from mutkern.workers.pool import Failure
@@ -40,7 +47,7 @@ class MutantClassifier:
     def validate_originals(self, thoroughly: bool = False) -> None:
         """Checks them on two ordinary inputs, or else on every standard input of the search."""
         validate = ProblemContext.validate_thoroughly if thoroughly else ProblemContext.validate_originals
-        states = list(self._states.values())
+        states = [state for state in self._states.values() if not state.loaded.benchmark]
         jobs = [(state.context,) for state in states]
         results = self._pool.map("Checking originals", validate, jobs)
         for state, result in zip(states, results, strict=True):
@@ -109,6 +116,8 @@ class MutantClassifier:
         return progress.tried < self._budget_of(mutant).of(progress)
 
     def _budget_of(self, mutant: Mutant) -> Budget:
+        if self._of(mutant).loaded.has_one_size:
+            return Budget(self._budget or ONE_SIZE_BUDGET, self._budget or ONE_SIZE_CLOSE_BUDGET)
         close = DEFAULT_BUDGET if mutant.benign else CLOSE_BUDGET
         # With choices, the standard inputs are twice as many.
         factor = 2 if self._of(mutant).loaded.problem.choices else 1
@@ -146,11 +155,11 @@ def classify(
 # Workers get the mutant and make its program: the programs of a whole corpus would fill the controller.
 def _confirm(
     context: ProblemContext, mutant: Mutant, recipes: list[Recipe]
-) -> tuple[Recipe | None, Judgement]:
-    return context.confirm(mutant.program, recipes)
+) -> tuple[Recipe | None, Judgement] | Failure:
+    return contained(mutant.original, context.confirm, mutant.program, recipes)
 
 
 def _search(
     context: ProblemContext, mutant: Mutant, progress: Search, budget: Budget
-) -> tuple[Search, tuple[Recipe, ...], Judgement]:
-    return context.search(mutant.program, progress, budget)
+) -> tuple[Search, tuple[Recipe, ...], Judgement] | Failure:
+    return contained(mutant.original, context.search, mutant.program, progress, budget)

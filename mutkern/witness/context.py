@@ -3,9 +3,10 @@
 import functools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
@@ -18,13 +19,14 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import Target, open_device
 from mutkern.device.gpu.queues import use_one_queue
-from mutkern.errors import MutkernError
-from mutkern.witness import fingerprints
+from mutkern.errors import Halted, MutkernError
+from mutkern.witness import fingerprints, reach
 from mutkern.witness.candidates import shared_pool
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.judge import Judge, Judgement
 from mutkern.witness.no_reference import with_reference
 from mutkern.witness.search import Budget, Search, search
+from mutkern.workers.pool import Failure, Result
 
 _STAGES = ("corpus", "ptx", "compile", "device", "witness")
 
@@ -83,14 +85,19 @@ class ProblemContext:
 
         cache.remember("validated", self.cache_key, validate)
 
-    def probes(self, original: Program) -> tuple[list[Recipe], set[str]]:
+    def probes(self, original: Program) -> tuple[list[Recipe], set[str], set[int]]:
+        """Also returns the device functions that were compiled, and a solution's lines that never run."""
+
         def choose() -> object:
             judge = self.judge()
-            probes, functions = fingerprints.choose_probes(judge.problem, original, judge.device)
-            return [probe.to_json() for probe in probes], sorted(functions)
+            with reach.calls_in(original) as called:
+                probes, functions = fingerprints.choose_probes(judge.loaded, original, judge.device)
+            unreached = reach.unreached_lines(original, called, functions)
+            return [probe.to_json() for probe in probes], sorted(functions), unreached
 
-        stored, functions = cache.remember("probes", cache.digest(self.cache_key, original.sources), choose)
-        return [*map(Recipe.from_json, stored)], set(functions)
+        key = cache.digest(self.cache_key, original.sources)
+        stored, functions, unreached = cache.remember("probes", key, choose)
+        return [*map(Recipe.from_json, stored)], set(functions), set(unreached)
 
     def fingerprints(self, programs: Sequence[Program], probe: Recipe) -> list[Fingerprint]:
         keys = {p: cache.digest(self.cache_key, p.sources, probe.to_json()) for p in programs}
@@ -122,6 +129,16 @@ class ProblemContext:
     ) -> tuple[Search, tuple[Recipe, ...], Judgement]:
         judge = self.judge()
         return search(judge, judge.runner(program), progress, budget)
+
+
+def contained(original: Program, job: Callable[..., Result], *arguments: Any) -> Result | Failure:
+    """Does a job. An error in that of a KernelBench solution must not end the audit of the others."""
+    try:
+        return job(*arguments)
+    except MutkernError as error:
+        if isinstance(error, Halted) or not original.is_solution:
+            raise
+        return Failure(str(error))
 
 
 @functools.lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ from mutkern import cache
 from mutkern.compile import nvrtc
 from mutkern.compile.kernel import CompileError, Kernel
 from mutkern.corpus.edges import aligned, ragged, with_choices
+from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -22,7 +23,9 @@ from mutkern.errors import describe
 from mutkern.mutate.cuda_parts import functions_used
 from mutkern.mutate.embedded import is_cuda
 from mutkern.ptx.extract import fingerprint, reachable
-from mutkern.witness.candidates import shared_pool
+from mutkern.witness.candidates import one_size_pool, shared_pool
+
+_ONE_SIZE_PROBES = 8  # only launch code that looks at the values could tell these inputs apart
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class _DryRun(Runner):
         self.launched: list[Kernel] = []
         self.deferred: list[nvrtc.Unit] | None = None
         self.units: set[nvrtc.Unit] = set()  # of every attempt
+        self.is_dry = True
 
     def launch_cuda(
         self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
@@ -56,7 +60,7 @@ class _DryRun(Runner):
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
     ) -> None:
         self.launched.append(kernel)
-        bind(kernel, grid, block, shared, args)
+        (bind if self.is_dry else super().launch_compiled)(kernel, grid, block, shared, args)
 
     def attempt(self, recipe: Recipe, deferred: list[nvrtc.Unit] | None = None) -> Exception | None:
         self.launched, self.deferred = [], deferred
@@ -71,15 +75,20 @@ class _DryRun(Runner):
         return None
 
 
-def choose_probes(problem: Problem, original: Program, device: Device) -> tuple[list[Recipe], set[str]]:
+def choose_probes(loaded: LoadedProblem, original: Program, device: Device) -> tuple[list[Recipe], set[str]]:
     """Picks a few inputs that together reach every specialisation of the original's kernels.
 
     Also names the functions that those kernels contain. No kernel runs here, so a launch that depends on an
-    earlier kernel's result may be missing.
+    earlier kernel's result may be missing. A KernelBench solution does run on the first input.
     """
+    problem = loaded.problem
+    pool = (
+        one_size_pool(problem, original)[:_ONE_SIZE_PROBES] if loaded.has_one_size else shared_pool(problem)
+    )
     run, seen, probes = _DryRun(original, device, problem), set[Kernel](), list[Recipe]()
     every_form = (with_choices(problem, ragged(problem), choices) for choices in problem.combinations[1:])
-    for recipe in (*shared_pool(problem), *every_form):
+    for recipe in (*pool, *every_form):
+        run.is_dry = bool(probes) or not original.is_solution
         run.attempt(recipe)
         if not probes or not seen.issuperset(run.launched):
             probes.append(recipe)
@@ -96,6 +105,10 @@ def _triton_functions(program: Program, kernels: set[str]) -> set[str]:
     for tree in (ast.parse(text) for name, text in program.sources if name.endswith(".py")):
         for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
             mentions[function.name].update(re.findall(r"\w+", ast.unparse(function)))
+        for alias in (node for node in tree.body if isinstance(node, ast.Assign)):
+            mentions[ast.unparse(alias.targets[0])].update(
+                node.id for node in ast.walk(alias.value) if isinstance(node, ast.Name)
+            )
     return set(reachable(kernels, mentions))
 
 
@@ -132,7 +145,7 @@ def _without_kernels(text: str) -> str:
     with contextlib.suppress(SyntaxError):
         tree = ast.parse(text)
         for node in ast.walk(tree):
-            if isinstance(node, ast.FunctionDef) and any(map(_is_jit, node.decorator_list)):
+            if isinstance(node, ast.FunctionDef) and any(map(is_jit, node.decorator_list)):
                 node.body = []
             elif isinstance(node, ast.Constant) and isinstance(node.value, str) and is_cuda(node.value):
                 node.value = ""
@@ -140,6 +153,6 @@ def _without_kernels(text: str) -> str:
     return text
 
 
-def _is_jit(decorator: ast.expr) -> bool:
+def is_jit(decorator: ast.expr) -> bool:
     name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
     return name in ("jit", "triton.jit")  # the body of a function under any other jit may run on the host

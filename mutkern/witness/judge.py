@@ -224,7 +224,7 @@ class Judge:
     def _observe_correct(
         self, runner: Runner, recipe: Recipe, expected: list[torch.Tensor], any_order: bool = False
     ) -> Observation:
-        path = runner.program.path
+        path = runner.program.title if runner.program.is_solution else runner.program.path
         try:
             seen = observe(runner, self.inputs, recipe, expected, any_order=any_order)
         except PtxError as error:
@@ -245,6 +245,8 @@ class Judge:
             if self._is_unspecified(seen, recipe, expected):
                 return None
             # Overflow on the way to a representable answer is a defect too, so any symptom is one.
+            if self.loaded.benchmark:  # nobody has declared this input legal for a solution
+                continue
             if seen.symptom or (seen.severity > MAX_NOISE and self._is_defect(seen, recipe, expected)):
                 raise _disagreement(self._originals[name].program, recipe, seen)
         is_usable = all(seen.severity <= MAX_NOISE for seen in originals.values())

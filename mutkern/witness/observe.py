@@ -112,7 +112,8 @@ def failure_of(error: BaseException, program: Program) -> Observation:
         return Observation(error.symptom, str(error))
     if not isinstance(error, Exception) or cannot_judge(error):
         raise error
-    detail = describe(error, program.path).removeprefix(f"{program.folder}/")
+    folder = program.folder.parent if program.is_solution else program.folder
+    detail = describe(error, folder / program.title).removeprefix(f"{folder}/")
     return Observation(Symptom.EXCEPTION, detail, cannot_compile=isinstance(error, CompileError))
 
 

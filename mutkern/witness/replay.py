@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from mutkern.corpus import parameters
+from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import any_broken
@@ -89,12 +91,19 @@ def _compare(
             "format": EXPORT_FORMAT,
             "inputs": tensors,
             **({"choices": dict(recipe.choices)} if recipe.choices else {}),
+            **({"parameters": _parameters(judge.problem, recipe.parameters)} if recipe.parameters else {}),
             "expected": dict(zip(names, case.expected, strict=True)),
             "actual": dict(zip(names, seen.outputs, strict=False)),
         }
         torch.save(saved, data := io.BytesIO())
         write_atomically(export, data.getvalue())
     return {"symptom": judgement.symptom, "detail": judgement.detail, "inputs": inputs, "outputs": outputs}
+
+
+def _parameters(problem: Problem, kind: str) -> dict[str, torch.Tensor]:
+    assert isinstance(problem.reference, parameters.ModuleReference)
+    with parameters.using(kind):
+        return problem.reference.varied_values()
 
 
 def _describe_input(name: str, x: torch.Tensor) -> dict[str, Any]:

@@ -8,12 +8,14 @@ from mutkern.corpus.edges import slimmed
 from mutkern.corpus.recipe import Recipe
 from mutkern.device.runner import Runner
 from mutkern.model import SEVERE
-from mutkern.witness.candidates import long_inputs, sequences, shared_pool, vary
+from mutkern.witness.candidates import long_inputs, one_size_pool, sequences, shared_pool, vary
 from mutkern.witness.judge import Judge, Judgement
 
 DEFAULT_BUDGET = 200
 # Most of the faults that the default budget misses are among the mutants whose outputs it saw change.
 CLOSE_BUDGET = 800
+# The same two where only the values can vary.
+ONE_SIZE_BUDGET, ONE_SIZE_CLOSE_BUDGET = 24, 40
 # A dimension is tried at this many times the usual work, unless the usual already costs this many steps.
 _LONG_FACTOR, _EXPENSIVE = 16, 2**18
 
@@ -54,6 +56,8 @@ def search(
     """
     inputs = _inputs(judge)
     keeps_state = runner.program.cheat or judge.problem.max_calls > 1
+    if not pool and judge.loaded.has_one_size:
+        pool = one_size_pool(judge.problem, runner.program)
     pool = pool or (inputs.with_sequences if keeps_state else inputs.pool)
     before_long = len(pool) if budget.long_inputs_first else max(len(pool), DEFAULT_BUDGET)
     witnesses: tuple[Recipe, ...] = ()

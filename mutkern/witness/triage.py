@@ -9,7 +9,7 @@ from mutkern.corpus.recipe import Recipe
 from mutkern.errors import MutkernError
 from mutkern.model import Reason
 from mutkern.mutate.mutants import Mutant
-from mutkern.witness.context import ProblemContext
+from mutkern.witness.context import ProblemContext, contained
 from mutkern.witness.fingerprints import Fingerprint
 from mutkern.witness.state import Classification, same_code
 from mutkern.workers.pool import Failure, Pool
@@ -32,13 +32,28 @@ class Triage:
         self._failed: dict[str, Classification] = {}
         self.uncompiled: set[Mutant] = set()
 
-    def keep_only(self, functions: Collection[str]) -> None:
+    def keep_only(self, functions: Collection[str], unreached_lines: Collection[int]) -> None:
         """Leaves out the mutants of other device functions. Equal code would say nothing about those."""
         ((code, group),) = self._groups.items()
         self.uncompiled = {
             m for m in group if m and m.language != "python" and m.function not in {"", *functions}
         }
+        if self.original.is_solution:
+            own = (m for m in group if m and m.file == self.original.own_file)
+            self.uncompiled = {m for m in self.uncompiled if m.language == "cuda"}
+            self.uncompiled |= {m for m in own if m.line in unreached_lines}
+            why = "the solution never launches or calls this function"
+            self._failed |= {m.id: Classification(m, Reason.UNREACHED, why) for m in self.uncompiled}
         self._groups = {code: [mutant for mutant in group if mutant not in self.uncompiled]}
+
+    def give_up(self, reason: str) -> None:
+        """The original cannot be compiled. That ends the audit, unless it is a KernelBench solution."""
+        if not self.original.is_solution:
+            raise MutkernError(f"{self.original.path}: cannot compile it: {reason}")
+        why = f"cannot compile {self.original.title}: {reason}"
+        mutants = (mutant for group in self._groups.values() for mutant in group if mutant)
+        self._failed |= {mutant.id: Classification(mutant, Reason.NOT_JUDGED, why) for mutant in mutants}
+        self._groups = {}
 
     def batches(self, size: int) -> list[_Batch]:
         """Splits up the variants that no probe has yet told from all others."""
@@ -57,7 +72,8 @@ class Triage:
                     continue
                 reason = found.reason if isinstance(found, Failure) else found.unviable
                 if mutant is None:
-                    raise MutkernError(f"{self.original.path}: cannot compile it: {reason}")
+                    self.give_up(reason)
+                    return
                 why = Reason.NOT_JUDGED if isinstance(found, Failure) else Reason.CANNOT_RUN
                 self._failed[mutant.id] = Classification(mutant, why, reason)
         self._groups = {code: group for code, group in refined.items() if len(group) > 1 or self._keeps_codes}
@@ -86,12 +102,13 @@ def rank_among_duplicates(mutant: Mutant) -> tuple[bool, bool, int]:
 
 def compile_all(pool: Pool, triages: Sequence[Triage]) -> None:
     probes = {}
-    found = pool.map("Compiling originals", ProblemContext.probes, [(t.context, t.original) for t in triages])
+    found = pool.map("Compiling originals", _probes, [(t.context, t.original) for t in triages])
     for triage, own in zip(triages, found, strict=True):
         if isinstance(own, Failure):
-            raise MutkernError(f"{triage.original.path}: cannot compile it: {own.reason}")
-        probes[triage], functions = own
-        triage.keep_only(functions)
+            triage.give_up(own.reason)
+        else:
+            probes[triage], functions, unreached_lines = own
+            triage.keep_only(functions, unreached_lines)
     for number in range(max(map(len, probes.values()), default=0)):
         stage = "Compiling" + (f", specialisation {number + 1}" if number else "")
         due = {triage: own[number] for triage, own in probes.items() if number < len(own)}
@@ -120,5 +137,12 @@ def _fingerprints(
     return results
 
 
-def _compile(context: ProblemContext, original: Program, batch: _Batch, probe: Recipe) -> list[Fingerprint]:
-    return context.fingerprints([mutant.program if mutant else original for mutant in batch], probe)
+def _probes(context: ProblemContext, original: Program) -> tuple[list[Recipe], set[str], set[int]] | Failure:
+    return contained(original, context.probes, original)
+
+
+def _compile(
+    context: ProblemContext, original: Program, batch: _Batch, probe: Recipe
+) -> list[Fingerprint] | Failure:
+    programs = [mutant.program if mutant else original for mutant in batch]
+    return contained(original, context.fingerprints, programs, probe)

@@ -20,7 +20,7 @@ from mutkern.report.schema.coverage import (
 from mutkern.report.schema.entries import Entry, Odds, Variant, Witness
 from mutkern.report.schema.explanations import Explanation, FalseKillFinding, Finding, Remedy, ValueEdit
 from mutkern.report.schema.report import Head, Original, Report, Shard
-from mutkern.report.schema.run import Environment, LeftOut, Provenance, Run, Settings, Since
+from mutkern.report.schema.run import Environment, LeftOut, Provenance, Run, Settings, Since, Unaudited
 from mutkern.report.schema.scores import Counts, Point, Silenced, Tolerance, Window
 from mutkern.report.schema.variations import (
     Assertion,
@@ -74,6 +74,7 @@ __all__ = [
     "TestWitness",
     "Tests",
     "Tolerance",
+    "Unaudited",
     "UnpassedArgument",
     "UnreachedKernel",
     "ValueEdit",

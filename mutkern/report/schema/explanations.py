@@ -30,6 +30,7 @@ class Remedy(Struct, kw_only=True, omit_defaults=True):
     history: str = ""
     earlier_calls: Count = 0
     guarded: bool = False
+    parameters: str = ""  # a kind of values for a module's parameters, instead of the initial ones
     # The errors of the fault and of the worst correct variant, if a tolerance is to tell them apart.
     error: Number | None = None
     noise: Number | None = None

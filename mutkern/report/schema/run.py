@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from mutkern.model import Status
+from mutkern.model import Exclusion, Status
 from mutkern.report.schema.base import SCHEMA, Count
 
 
@@ -66,6 +66,14 @@ class Since(Struct, kw_only=True):
     everything: str | None  # a changed file that made it necessary to audit every line
 
 
+class Unaudited(Struct, kw_only=True):
+    """A KernelBench solution that is in none of the rates."""
+
+    file: str
+    reason_code: Exclusion
+    reason: str
+
+
 class Run(Struct, kw_only=True):
     """The fields that a report and a comparison share."""
 
@@ -74,6 +82,7 @@ class Run(Struct, kw_only=True):
     settings: Settings
     provenance: Provenance
     assumptions: list[str] = []
+    unaudited: list[Unaudited] | UnsetType = UNSET  # set only if there are any
     since: Since | None = None
 
     @property

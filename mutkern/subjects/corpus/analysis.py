@@ -140,6 +140,8 @@ def _one_of_each_kind(calls: list[RecordedInput]) -> list[RecordedInput]:
         means = (x.double().nan_to_num(0.0, 0.0, 0.0).abs().mean() for x in call.tensors() if x.numel() > 64)
         sizes = [mean.clamp(min=2.0**-64).log2() / 3 for mean in means]
         strides, special = [x.stride() for x in call.tensors()], sorted(non_finite_kinds(call.tensors()))
-        kinds.setdefault((call.dims, call.choices, *strides, *special, *(int(s) for s in sizes)), call)
+        kinds.setdefault(
+            (call.dims, call.choices, call.parameters, *strides, *special, *(int(s) for s in sizes)), call
+        )
     ordered = sorted(kinds.values(), key=lambda call: -Recipe(call.dims).work)
     return ordered if len(ordered) <= _MOST_KEPT else ordered[:: -(-len(ordered) // _MOST_KEPT)]

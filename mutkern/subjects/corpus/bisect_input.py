@@ -21,7 +21,26 @@ from mutkern.workers.checkpoint import Checkpoint
 
 CHOICES = (Cause.DTYPE, Cause.ARGUMENT)
 # Where several traits are needed together, the earliest of these names the cause.
-_KINDS = (Cause.HISTORY, *CHOICES, Cause.LAYOUT, Cause.VALUES, Cause.SHAPE, Cause.SCHEDULE, Cause.MEMORY)
+_KINDS = (
+    Cause.HISTORY,
+    *CHOICES,
+    Cause.PARAMETERS,
+    Cause.LAYOUT,
+    Cause.VALUES,
+    Cause.SHAPE,
+    Cause.SCHEDULE,
+    Cause.MEMORY,
+)
+# The order in which it is tried whether a fault shows without a kind of trait.
+_DROPPED = (
+    Cause.PARAMETERS,
+    Cause.VALUES,
+    Cause.LAYOUT,
+    Cause.HISTORY,
+    Cause.SCHEDULE,
+    Cause.MEMORY,
+    *CHOICES,
+)
 _LARGEST_GROWTH = 4
 _MOST_REDRAWS, _STEPS_FOR_REDRAWS = 200, 2**24
 # A threshold is sought among this many halvings of the way to the legal limit, in this many steps.
@@ -91,6 +110,7 @@ class InputBisector:
             is_dtype = all(isinstance(x, torch.dtype) for x in self._problem.choices[name].values())
             traits.append(Trait(Cause.DTYPE if is_dtype else Cause.ARGUMENT, name))
         traits += [Trait(Cause.HISTORY)] if witness.history else []
+        traits += [Trait(Cause.PARAMETERS)] if witness.parameters != call.parameters else []
         traits += [Trait(Cause.SCHEDULE)] if witness.schedule != "ordinary" else []
         shape = [Trait(Cause.SHAPE, name) for name, size in witness.dims if (name, size) not in call.dims]
         return [*traits, Trait(Cause.MEMORY), *shape]
@@ -116,6 +136,7 @@ class InputBisector:
             *((witness.history, witness.earlier_calls) if Cause.HISTORY in kinds else ("", 0)),
             poison=witness.poison,
             choices=tuple(choices.items()),
+            parameters=witness.parameters if Cause.PARAMETERS in kinds else call.parameters,
             sanitize=Cause.MEMORY in kinds,
             call=call,
             own=tuple(name for name in self._problem.inputs if Trait(Cause.VALUES, name) not in traits),
@@ -139,7 +160,7 @@ class InputBisector:
             return True
 
         if not drop([trait for trait in needed if trait.kind != Cause.SHAPE]):
-            for kind in (Cause.VALUES, Cause.LAYOUT, Cause.HISTORY, Cause.SCHEDULE, Cause.MEMORY, *CHOICES):
+            for kind in _DROPPED:
                 if (group := [a for a in needed if a.kind == kind]) and not drop(group):
                     for trait in group:
                         drop([trait])
@@ -160,6 +181,8 @@ class InputBisector:
         if first.kind in CHOICES:
             label = dict(self._problem.form(self.witness.choices).chosen)[first.subject]
             return replace(cause, aspect=Aspect.OPTION, needs=label)
+        if first.kind == Cause.PARAMETERS:
+            return replace(cause, aspect=Aspect.CONSTANT, needs=self.witness.parameters)
         if first.kind == Cause.LAYOUT:
             return replace(cause, aspect=Aspect.STRIDES, needs=self.witness.fill(first.subject).layout)
         if first.kind == Cause.SHAPE:

@@ -11,6 +11,7 @@ from mutkern import cache
 from mutkern.audit import arrays
 from mutkern.audit.events import Event, Events
 from mutkern.audit.recorder import RecordedCall, Recording
+from mutkern.corpus import parameters
 from mutkern.corpus.calling import gather_outputs
 from mutkern.corpus.choices import is_set, label_of
 from mutkern.corpus.problem import Problem
@@ -32,6 +33,7 @@ class CallCopied(Event, frozen=True, eq=False):
     trace: Trace
     changed: list[str]
     mark: tuple[object, ...]  # equal for two calls that are the same in every way
+    parameters: str = ""
 
 
 class CallRaised(Event, frozen=True):
@@ -127,6 +129,8 @@ class CopiedCalls(ProblemCalls):
         if self.interface.outputs:
             key = cache.digest(key, labels, list(call.before))
             changed = changed_inputs(call.inputs, call.before, [name for name, _ in self.interface.outputs])
+        if kind := parameters.current():
+            key = cache.digest(key, kind)
         if key not in self._inputs:
             self._inputs[key] = call.before
             self._bytes += sum(x.untyped_storage().nbytes() for x in copies)
@@ -136,4 +140,6 @@ class CopiedCalls(ProblemCalls):
             self._bytes += 0 if isinstance(outputs, Symptom) else sum(y.nbytes for y in outputs)
             full_mark = (call.key, call.trace.launches, *mark)
             inputs = self._inputs[key]
-            events.add(CallCopied(call.key, key, inputs, labels, outputs, call.trace, changed, full_mark))
+            events.add(
+                CallCopied(call.key, key, inputs, labels, outputs, call.trace, changed, full_mark, kind)
+            )

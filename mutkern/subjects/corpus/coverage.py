@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from mutkern.audit.coverage import Coverage, Reach
+from mutkern.corpus import parameters
 from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.sizes import evaluate
@@ -24,6 +25,8 @@ def coverage_of(problem: Problem, inputs: Sequence[torch.Tensor]) -> Coverage:
         name: _reach(replace(t, values=None) if name in state else t, x, dims) for (name, t), x in pairs
     }
     sizes, choices = {n: {size} for n, size in dims.items()}, {n: {label} for n, label in chosen}
+    if parameters.kinds_of(problem):
+        choices[parameters.NAME] = {parameters.current() or parameters.INITIAL}
     is_allowed = problem.allows(dims)
     outside = "" if is_allowed else ", ".join(f"{n}={x}" for n, x in (*dims.items(), *chosen))
     return Coverage(sizes, tensors, choices, outside)

@@ -12,6 +12,7 @@ from mutkern.audit.checker import Checker, Trial
 from mutkern.audit.events import Events, Outcome
 from mutkern.audit.recorder import RecordedCall
 from mutkern.audit.trials import run_trial
+from mutkern.corpus import parameters
 from mutkern.corpus.forms import Form
 from mutkern.device.arguments import copy_of
 from mutkern.device.base import KernelHang, RunOptions, cannot_judge
@@ -38,6 +39,7 @@ class _Answers:
     control: tuple[torch.Tensor, ...] | None
     original: tuple[torch.Tensor, ...]
     exact: tuple[torch.Tensor, ...] | None
+    parameters: str
 
     @property
     def differing(self) -> list[str]:
@@ -72,7 +74,8 @@ class _Answers:
     @property
     def is_accurate(self) -> bool:
         try:
-            assert_accurate(self.form, self.inputs, self.control or ())
+            with parameters.using(self.parameters):
+                assert_accurate(self.form, self.inputs, self.control or ())
         except (AssertionError, ValueError):
             return False
         return True
@@ -86,7 +89,10 @@ def blame_false_kill(
     recording = trial.recording
     unchanged = replace(trial, mutant=None, recording=replace(recording))
     run, events = run_trial(checker, unchanged)
-    calls = [answers for call in calls_in(events) if (answers := _answers(trial, call))]
+    calls: list[_Answers] = []
+    for answered in calls_in(events):
+        with parameters.using(answered.input.parameters):
+            calls += filter(None, [_answers(trial, answered)])
     outcomes = [run.verdict.outcome]
     differing = [call for call in calls if call.differing]
     if not differing:
@@ -135,7 +141,7 @@ def _answers(trial: Trial, call: AnsweredCall) -> _Answers | None:
         MutkernError, ValueError, RuntimeError, IndexError
     ):  # it may refuse illegal input
         exact = reference_outputs(form, widened(inputs))
-    return _Answers(call.key, form, inputs, control, call.answer.outputs, exact)
+    return _Answers(call.key, form, inputs, control, call.answer.outputs, exact, call.input.parameters)
 
 
 @dataclass

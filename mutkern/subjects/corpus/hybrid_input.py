@@ -40,7 +40,8 @@ class HybridInput(Recipe):
     @classmethod
     def of(cls, problem: Problem, call: RecordedInput) -> HybridInput:
         """Makes the input that the checker passed, to be run as the checker ran it."""
-        return cls(call.dims, sanitize=False, call=call, own=tuple(problem.inputs), choices=call.choices)
+        own, kind = tuple(problem.inputs), call.parameters
+        return cls(call.dims, sanitize=False, call=call, own=own, choices=call.choices, parameters=kind)
 
     def build(self, problem: Problem, gaps: int = 0) -> list[torch.Tensor]:
         exact, dims = self.seed == self.own_seed, dict(self.dims)

@@ -31,11 +31,12 @@ class RecordedInput:
     folder: Path = field(compare=False, repr=False)
     choices: Choices = ()
     number: int = field(default=0, compare=False, repr=False)  # among the checker's distinct inputs, from 1
+    parameters: str = ""
 
     @property
     def recipe(self) -> Recipe:
-        """A recipe with this input's sizes and choices."""
-        return Recipe(self.dims, choices=self.choices)
+        """A recipe with this input's sizes, choices and parameters."""
+        return Recipe(self.dims, choices=self.choices, parameters=self.parameters)
 
     def tensors(self) -> list[torch.Tensor]:
         if self.key not in loaded_inputs:

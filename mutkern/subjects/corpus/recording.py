@@ -14,6 +14,7 @@ from mutkern.audit.checker import Checker, Trial
 from mutkern.audit.coverage import Coverage
 from mutkern.audit.events import Events, Outcome
 from mutkern.audit.trials import Run
+from mutkern.corpus import parameters
 from mutkern.corpus.forms import form_of_call
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import any_broken
@@ -94,7 +95,10 @@ class CorpusRecording(CopiedCalls):
                 inputs = arrays.to_tensors(form, call.inputs)
                 loaded_inputs[call.input_key] = inputs
                 dims, number = dims_of(form, inputs), numbers.setdefault(call.input_key, 1 + len(numbers))
-                recorded = RecordedInput(call.input_key, tuple(dims.items()), folder, form.chosen, number)
+                kind = call.parameters if parameters.kinds_of(problem) else ""
+                recorded = RecordedInput(
+                    call.input_key, tuple(dims.items()), folder, form.chosen, number, kind
+                )
                 answer = check_form(problem, recorded.recipe, call.outputs, call.trace, call.changed)
                 yield AnsweredCall(call.key, recorded, answer, call.mark)
 

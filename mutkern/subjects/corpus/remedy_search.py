@@ -43,6 +43,7 @@ class RemedySearch:
             history=witness.history * (Cause.HISTORY in kinds),
             earlier_calls=witness.earlier_calls * (Cause.HISTORY in kinds),
             guarded=Cause.MEMORY in kinds,
+            parameters=witness.parameters * (Cause.PARAMETERS in kinds),
         )
         pending = [trait for kind in _SEARCHED for trait in needed if trait.kind is kind]
         if found := self._completed(call, start, pending):
@@ -52,6 +53,7 @@ class RemedySearch:
             schedule="" if witness.schedule == "ordinary" else witness.schedule,
             history=witness.history,
             earlier_calls=witness.earlier_calls,
+            parameters=witness.parameters,
         )
         return self._trial.tried(whole, [replace(witness, sanitize=False)])
 
@@ -130,6 +132,7 @@ class RemedySearch:
             schedule=remedy.schedule or base.schedule,
             history=remedy.history,
             earlier_calls=remedy.earlier_calls,
+            parameters=remedy.parameters or base.parameters,
             sanitize=remedy.guarded,
         )
 

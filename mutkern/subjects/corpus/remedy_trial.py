@@ -8,6 +8,7 @@ from typing import Any, cast
 from msgspec import structs
 
 from mutkern import cache
+from mutkern.corpus import parameters
 from mutkern.corpus.calling import as_tuple
 from mutkern.corpus.choices import Choices
 from mutkern.corpus.forms import Form
@@ -124,7 +125,8 @@ class RemedyTrial:
             return 1.0
         form = self._judge.problem.form(recipe.choices)
         try:
-            assert_accurate(form, self._judge.inputs.pristine(recipe), caller.outputs)
+            with parameters.using(recipe.parameters):
+                assert_accurate(form, self._judge.inputs.pristine(recipe), caller.outputs)
         except AssertionError:
             return 1.0
         except ValueError:

@@ -16,7 +16,8 @@ from mutkern.device import Target
 from mutkern.device.base import UNLIMITED, RunOptions
 from mutkern.device.runner import step_limit
 from mutkern.files import PathLike
-from mutkern.imported.settings import Imported, as_options
+from mutkern.imported.convert import Converted
+from mutkern.imported.settings import as_options
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue, Corpus
@@ -33,14 +34,14 @@ class CorpusSubject(Subject):
     """A folder of problems, or a benchmark that has been imported as one."""
 
     def __init__(
-        self, corpus: Corpus, rules: PathLike | Iterable[PathLike], pool: Pool | None = None
+        self, corpus: Corpus | Converted, rules: PathLike | Iterable[PathLike], pool: Pool | None = None
     ) -> None:
         self._catalogue = catalogue = Catalogue.load(corpus, rules, pool=pool)
         self.root, self.rules, self.mutants = catalogue.root, catalogue.rules, catalogue.mutants
-        self.name, self.settings = str(self.root), {"corpus": self.root.name}
+        self.name, self.settings = catalogue.name, {"corpus": self.root.name}
         self.programs = [original for loaded, _ in catalogue.problems for original in loaded.originals]
-        self.assumptions = catalogue.assumptions
-        self.words = as_options(corpus if isinstance(corpus, Imported) else Imported(corpus), shown)
+        self.assumptions, self.unaudited = catalogue.converted.assumptions, catalogue.converted.unaudited
+        self.words = as_options(catalogue.converted.settings, shown)
 
     def start(self, chosen: Sequence[Mutant], target: Target, pool: Pool) -> str:
         groups = self._catalogue.by_problem(list(chosen))
