@@ -67,6 +67,19 @@ def softmax(old="", new="", forward=f"{LAUNCH}; return y"):
     return solution(forward, head=SOFTMAX_KERNEL.replace(old, new))
 
 
+MAXIMUM = problem("return x.amax(1)")
+MAXIMUM_KERNEL = f"""{TRITON}
+
+@triton.jit
+def maximum(x, y, n, BLOCK: tl.constexpr):
+    largest = -1e9
+    for first in range(0, n, BLOCK):
+        cells = first + tl.arange(0, BLOCK)
+        largest = tl.maximum(largest, tl.max(tl.load(x + tl.program_id(0) * n + cells, cells < n, 0.0)))
+    tl.store(y + tl.program_id(0), largest)
+"""
+MAXIMUM_LAUNCH = "maximum[(len(x),)](x, y := x.new_empty(len(x)), x.shape[1], BLOCK=512); return y"
+
 TRIANGULAR = problem(
     "return a @ b", takes="a, b", inputs="return [torch.rand(width, width).triu() for _ in 'ab']"
 )
@@ -143,7 +156,25 @@ CASES = {
     "triton": (SOFTMAX, softmax(), PASSED),
     "fixes_its_width": (SOFTMAX, solution("return x.exp() / (x.exp().mean(1, True) * 8192)"), PASSED),
     "asserts_its_batch": (SOFTMAX, solution("assert len(x) % 256 == 0; return x.softmax(1)"), PASSED),
-    "wrong_only_with_a_tail": (SOFTMAX, softmax("other=-1e9", "other=0.0"), PASSED),
+    "wrong_only_with_a_tail": (
+        SOFTMAX,
+        softmax("other=-1e9", "other=0.0", f"{LAUNCH.replace('128', '512')}; return y"),
+        PASSED,
+    ),
+    "wrong_only_with_a_tail_and_other_values": (
+        MAXIMUM,
+        solution(MAXIMUM_LAUNCH, head=MAXIMUM_KERNEL),
+        PASSED,
+    ),
+    "leaves_other_sizes_to_pytorch": (
+        SOFTMAX,
+        softmax(
+            "tl.exp(values)",
+            "tl.exp(tl.abs(values))",
+            f"if x.shape[1] != 8192: return x.softmax(1)\n        {LAUNCH}; return y",
+        ),
+        ("wrong", "other-inputs", "wrong-values"),
+    ),
     "leaves_a_gap": (
         SOFTMAX,
         softmax("total, mask=cells < n", "total, mask=cells < n - 1"),

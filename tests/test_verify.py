@@ -52,6 +52,7 @@ def test_results_say_why(batch, device):
     assert results["remembers"]["witness"]["earlier_calls"] == 1
     assert "width=8192" in results["fixes_its_width"]["tried"][1]
     assert "may not be meant for" in results["wrong_only_with_a_tail"]["notes"][0]
+    assert "on other inputs" in results["wrong_only_with_a_tail_and_other_values"]["notes"][0]
     assert [results[name]["uses_kernel"] for name in ("triton", "discards", "same")] == [True, False, False]
     assert "lacks_a_package.py:4: ModuleNotFoundError" in results["lacks_a_package"]["detail"]
     assert "is_not_python.py:12: syntax error" in results["is_not_python"]["detail"]

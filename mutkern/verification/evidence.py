@@ -15,6 +15,7 @@ from mutkern.device.runner import Runner
 from mutkern.model import SEVERE, UNBOUNDED, FaultKind
 from mutkern.report.schema.verification import CandidateWitness, InputSummary, Place, WorstElement, as_number
 from mutkern.verification import benchmark, declared, reproducer
+from mutkern.verification.benchmark_runs import BenchmarkRuns
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge
 from mutkern.verification.own_inputs import OwnInput
@@ -101,8 +102,7 @@ def _show(judge: CandidateJudge, task: Task, finding: Finding, recipe: Recipe) -
 
 
 def _on_own_input(checkpoint: Checkpoint, task: Task, finding: Finding, given: OwnInput) -> None:
-    examination, result = benchmark.Examination(checkpoint, task, finding), finding.result
-    own = examination.own_inputs
+    own, result = BenchmarkRuns(checkpoint, task).own_inputs, finding.result
     attempts = (checkpoint.get_or_run(attempt, lambda: own.run(given)) for attempt in range(_ATTEMPTS))
     is_due = result.kind is FaultKind.NO_KERNEL
     if (outcome := next((outcome for outcome in attempts if outcome.symptom or is_due), None)) is None:

@@ -24,6 +24,10 @@ class Finding:
     stray: Recipe | None = None  # an input on which it reads out of bounds
     files: dict[str, bytes] = field(default_factory=dict)  # of the reproducer
     severity: float = 0.0
+    counted: list[OwnInput] = field(default_factory=list)  # in `inputs_tried`
+
+    def become(self, other: Finding) -> None:
+        vars(self).update(vars(other))
 
     def note(self, sentence: str) -> None:
         if sentence not in self.result.notes:
@@ -38,8 +42,9 @@ class Finding:
     def wrong(
         self, witness: Recipe | OwnInput, symptom: Symptom, detail: str, severity: float, kind: FaultKind
     ) -> Finding:
-        """Keeps the first witness that is severe, or else the worst."""
-        if self.witness is None or (self.severity < severity and self.severity <= SEVERE):
+        """Keeps the first witness that is severe, or else the worst. The benchmark's own input says more."""
+        says_more = kind is FaultKind.OWN_INPUTS is not self.result.kind and severity > SEVERE
+        if self.witness is None or says_more or (self.severity < severity and self.severity <= SEVERE):
             self.witness, self.severity = witness, severity
             self.result.verdict, self.result.symptom, self.result.detail = (
                 CandidateVerdict.WRONG,

@@ -79,10 +79,7 @@ def _fit(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -> Fi
         deadline = start + _SEARCH_SHARE * task.rules.timeout
         if not isinstance(task.problem, Benchmark):
             return declared.examine(task, finding, deadline)
-        examination = Examination(checkpoint, task, finding, deadline)
-        if (fitted := examination.fit()) is not None:
-            finding.fitted = fitted
-            examination.search(fitted, deadline)
+        Examination(checkpoint, task, finding, deadline).search_reduced()
     return finding
 
 
@@ -105,8 +102,8 @@ def _examine(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -
 def _at_stated_size(checkpoint: Checkpoint, task: Task, given: Finding, start: float) -> Finding:
     with _working_on(finding := copy.deepcopy(given)):
         deadline = start + _STATED_SHARE * task.rules.timeout
-        Examination(checkpoint, task, finding, deadline).try_stated_size(is_only_size=finding.fitted is None)
-        if not finding.result.inputs_tried:
+        Examination(checkpoint, task, finding, deadline).try_stated_size()
+        if not (finding.result.inputs_tried or finding.is_settled):
             finding.unknown("no input could tell right from wrong")
     return finding
 

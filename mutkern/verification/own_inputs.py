@@ -87,6 +87,7 @@ class Outcome:
     exceeds_device: bool = False  # it needs more than the device or mutkern has
     is_blind: bool = False  # any answer would pass, since the reference itself is so uncertain
     trace: Trace = field(default_factory=Trace)
+    kernels: frozenset[str] = frozenset()
     pairing: Pairing = field(default_factory=Pairing)
     inputs: list[InputSummary] = field(default_factory=list)
     outputs: list[WorstElement] = field(default_factory=list)
@@ -203,6 +204,7 @@ class OwnInputs:
             outcome.severity = UNBOUNDED
             return
         finally:
+            outcome.kernels = frozenset(runner.kernels)
             outcome.pairing = next(iter(solution.found), outcome.pairing)
         del runner
         self._device.release()

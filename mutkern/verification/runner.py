@@ -32,6 +32,7 @@ class CandidateRunner(Runner):
         super().__init__(program, device)
         self.work = 0  # of the next call. One thread that does all of it alone is slow, but does not hang
         self.skips_kernels = False
+        self.kernels: set[str] = set()  # that it has launched
         self.deadline = math.inf  # on the monotonic clock, after which it launches nothing
         # If it is a list, it gets the form, the addresses and the inputs of each call.
         self.calls: list[tuple[Form | None, list[int], list[torch.Tensor]]] | None = None
@@ -46,6 +47,7 @@ class CandidateRunner(Runner):
     ) -> None:
         if time.monotonic() > self.deadline:
             raise TooLarge("its launches take more than the time limit")
+        self.kernels.add(kernel.name)
         super().launch_compiled(kernel, grid, block, shared, args)
 
     def _call_within_limit(

@@ -25,6 +25,10 @@ class Size:
     keeps_tiles: bool  # each size has the same remainder as before, modulo the solution's tiles
     needs_whole_tiles: bool
 
+    @property
+    def is_like_stated(self) -> bool:
+        return self.keeps_numbers and self.keeps_tiles
+
     def convicts(self, outcome: Outcome) -> bool:
         """Whether a failure at this size is the solution's own, as far as its source tells."""
         is_tail = self.needs_whole_tiles or outcome.symptom in _OF_A_TAIL or outcome.trace.stray_access
