@@ -68,7 +68,7 @@ class Examination:
     def search_reduced(self) -> None:
         """Finds the smallest size at which the solution works, and searches the inputs of that size."""
         finding = self._finding
-        if (fitted := self._fit()) is None:
+        if (fitted := self.fit()) is None:
             return
         before, finding.fitted = copy.deepcopy(finding), fitted
         self._search(fitted)
@@ -93,7 +93,7 @@ class Examination:
         )
         return None if size is None else self._fitted(size, self._runs.at(size))
 
-    def _fit(self) -> Fitted | None:
+    def fit(self) -> Fitted | None:
         """Without a size at which the solution works, the finding says what is known."""
         failures, works = self._reduced_runs()
         stated = self._runs.at_stated_size() if failures or not works else None
