@@ -154,6 +154,33 @@ def test_cuda_in_a_python_string_has_the_line_of_the_python_file(tmp_path):
     assert (found.file, found.line, found.text) == (str(tmp_path / "k.py"), 6, "return x[i + {STEP}];")
 
 
+@pytest.mark.slow
+def test_cuda_for_load_inline_has_the_lines_of_the_python_file(tmp_path):
+    text = '''
+        import torch
+        from torch.utils.cpp_extension import load_inline
+        source = """
+        void report() {
+            std::string("host code, which the kernel is compiled without");
+        }
+        template <typename T> __global__ void reverse(const T* x, T* y) {
+            __shared__ T tile[64];
+            tile[threadIdx.x] = x[threadIdx.x];
+            y[threadIdx.x] = tile[63 - threadIdx.x];
+        }
+        void run(size_t x, size_t y) { reverse<<<1, 64>>>((const float*)x, (float*)y); }
+        """
+        binding = 'void run(size_t x, size_t y); PYBIND11_MODULE(reversing, m) { m.def("run", run); }'
+        extension = load_inline("reversing", binding, source)
+        def kernel(x):
+            y = torch.empty_like(x)
+            extension.run(x.data_ptr(), y.data_ptr())
+            return y
+    '''
+    (found,) = defects(Program(tmp_path, (("k.py", textwrap.dedent(text)),), is_external=True))
+    assert (found.kind, found.file, found.line, found.other_line) == ("race", str(tmp_path / "k.py"), 11, 10)
+
+
 def test_a_line_is_found_although_strings_are_joined_in_another_order():
     first, second = "void a() {\n  y[i] = 0;\n}", "void b() {\n  f();\n  y[i] = 0;\n  g();\n}"
     files = {Path("k.py"): f'B = """\n{second}\n"""\nA = """\n{first}\n"""'}

@@ -16,7 +16,8 @@ from mutkern.device.simulator.machine import Simulator
 from mutkern.model import DefectKind
 from mutkern.ptx.lines import Frames
 
-_MAX_RECORDS = 2**27  # of all launches together
+# The records of all launches together. Past the first limit, they go on only so that a hang can be placed.
+_MAX_ANALYSED, _MAX_RECORDS = 2**26, 2**29
 # The limits of one launch. A buffer that needs more cells is not checked for races.
 _MAX_STEPS, _MAX_CELLS, _MAX_RACES = 2**28, 2**22, 64
 _FAR_BYTES = 2**32  # from a buffer, where an address says nothing about which one was meant
@@ -81,7 +82,8 @@ class DetectingSimulator(Simulator):
         def flush() -> bool:
             try:
                 count, header[access_log.COUNT] = int(header[access_log.COUNT]), 0
-                races.analyse(state, log, count, self._records + 1)
+                if self._records < _MAX_ANALYSED:
+                    races.analyse(state, log, count, self._records + 1)
                 self._records += count
             except BaseException as error:  # an interrupt cannot pass through machine code
                 errors.append(error)
