@@ -115,6 +115,40 @@ def test_a_run_ends_only_if_no_solution_is_left(report, folder):
         mutkern.list_mutants(corpus)
 
 
+def test_show_has_the_witness_that_the_audit_found(report, folder):
+    (missed,) = [mutant for mutant in of(report, "affine_seeded.py") if mutant["status"] == "missed"]
+    assert mutkern.show_mutant(missed["id"], folder / "runs")["witnesses"] == [missed["witness"]]
+
+
+@pytest.mark.slow
+def test_a_solution_on_which_the_checker_dies_is_a_row(tmp_path, write):
+    write("runs/affine.py", PROBLEM)
+    write("runs/a.py", SOLUTION)
+    write("runs/b.py", SOLUTION + "torch.backends.cuda.matmul.allow_tf32 = True\n")
+    checker = """
+        import os
+        def check(kernel, problem):
+            kernel(*problem.sample())
+            if problem.precision.tf32:
+                os._exit(1)
+        """
+    options = {"rule": "drop-factor", "device": "cpu", "jobs": 1, "explain": False}
+    report = mutkern.run_audit(write("checker.py", checker), tmp_path / "runs", **options)
+    assert [(row["file"], row["reason_code"]) for row in report["unaudited"]] == [("b.py", "no-verdict")]
+    assert {m["file"] for m in report["mutants"] if m["status"] == "missed"} == {"a.py"}
+
+
+@pytest.mark.slow
+def test_an_input_on_which_a_solution_turns_out_wrong_is_discarded(tmp_path, write):
+    write("runs/affine.py", PROBLEM)
+    # Screening runs the user's own file, and the audit a copy of it.
+    fails = f"        return y + (x.max() < 0 and not __file__.startswith('{tmp_path}'))\n"
+    write("runs/a.py", SOLUTION.replace("        return y\n", fails))
+    found = mutkern.find_witnesses(tmp_path / "runs", rule="cleared-output", device="cpu", jobs=1)
+    (control,) = found["mutants"]
+    assert control["status"] == "control" and control["inputs_discarded"] >= 2
+
+
 def test_code_that_never_runs_is_not_searched(report):
     dead = [mutant for mutant in of(report, "affine_seeded.py") if 10 < mutant["line"] < 16]
     assert dead and {(m["reason_code"], m["inputs_tried"]) for m in dead} == {("unreached", 0)}

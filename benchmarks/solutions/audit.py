@@ -137,6 +137,7 @@ class Study:
             {
                 "rule": mutant.rule,
                 "family": mutant.family,
+                "in_constructor": "__init__" in mutant.function,
                 "exposed_by": None if isinstance(names, Failure) else names,
                 "status": {
                     name: report.verdicts[mutant.id].status for name, report in session.reports.items()
@@ -153,6 +154,7 @@ class Study:
             row["unaudited"] = "too-large" if found is None else "cannot-run"
             return
         screened, row["exposed_by"] = found
+        row["at_witness_sizes"] = screened.fit.sizes == job[1]
         (loaded,) = load_corpus(corpus_of(settings, [(solution, screened)], []).root)
         context = ProblemState(loaded, (), self._target, lane).context
         trial, row["rejected"] = Trial(loaded.originals[0], self._target, 0, context=context), {}

@@ -79,7 +79,12 @@ def on_mutants(passed: Sequence[Row], checkers: Sequence[str]) -> Iterator[Table
     yield "Mutants", [*headers, "missed in Triton", "missed in CUDA"], table
     families = [family for family in FAMILIES if family != "cheat"]
     table = [[c, *(shares(accepting(audited, c), c, family)[0] for family in families)] for c in checkers]
-    yield "Missed faults by family", ["checker", *families], table
+    faults = [fault["in_constructor"] for row in audited for fault in row.get("faults", ())]
+    yield (
+        f"Missed faults by family. Of {len(faults)} faults, {sum(faults)} are in `__init__`",
+        ["checker", *families],
+        table,
+    )
     table = [
         [c, *(sum(total(r, c, key) for r in accepting(audited, c)) for key in _OUTSIDE)] for c in checkers
     ]
@@ -94,7 +99,9 @@ def on_real_bugs(wrong: Sequence[Row], checkers: Sequence[str]) -> Table:
         return rate([(verdict, 1) for verdict in verdicts if verdict is not None])
 
     table = [[checker, *(share(checker, kind) for kind in ("", *kinds))] for checker in checkers]
-    return "Wrong solutions that a checker rejects", ["checker", "all", *kinds], table
+    smaller = sum(not row["at_witness_sizes"] for row in wrong)
+    title = f"Wrong solutions that a checker rejects. {smaller} ran at other sizes than their witness"
+    return title, ["checker", "all", *kinds], table
 
 
 def rank_agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -156,7 +163,7 @@ def suites(passed: Sequence[Row], wrong: Sequence[Row]) -> Table:
         for name, suite, groups in (
             ("the ordinary input alone", lambda _: [ORDINARY], (wrong, paired)),
             ("fitted to the problem's mutants", lambda r: fitted_suite(by_problem[problem(r)]), ([], paired)),
-            (f"fitted to all mutants, {len(general)} inputs", lambda _: general, (wrong, paired)),
+            ("fitted to all mutants", lambda _: general, (wrong, paired)),
             ("every input that a suite could have", lambda row: row["exposed_by"], (wrong, paired)),
         )
     ]

@@ -142,7 +142,9 @@ def _subject(
         return LibrarySubject(files, as_list(rules), corpus, precision, **search, writes_patch=False)
     if corpus is None or files or precision:
         raise MutkernError("name a corpus, or a library's files with --mutate. --precision needs --mutate")
-    return CorpusSubject(screen(corpus, *opened) if opened else screened_earlier(corpus), rules)
+    return CorpusSubject(
+        screen(corpus, *opened, retries=False) if opened else screened_earlier(corpus), rules
+    )
 
 
 def _describe(mutant: Mutant, subject: Subject) -> Json:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +97,16 @@ class SolutionModule:
         with without_torch_modes():
             return weights.pair(initial_model(self._source, self._device), solution, order, copies)
 
+    def _placed(self, pairing: Pairing) -> Pairing:
+        """A mutant may register more or fewer tensors than the solution that was paired."""
+        with weights.registrations((order := list[torch.Tensor]()).append):
+            named = weights.tensors_of(self._new())
+        places = {id(x): place for place, x in enumerate(order)}
+        varied = [(n, value, places.get(id(named.get(n)), -1), size) for n, value, _, size in pairing.varied]
+        return replace(pairing, varied=varied)
+
     def build(self, pairing: Pairing, kind: str) -> Any:
-        solution = weights.build_varied(self._new, pairing, kind) if kind else self._new()
+        solution = weights.build_varied(self._new, self._placed(pairing), kind) if kind else self._new()
         model = initial_model(self._source, self._device) if pairing.copied else None
         with without_torch_modes():
             if model is not None:

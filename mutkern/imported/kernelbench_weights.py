@@ -175,7 +175,9 @@ def copy_weights(model: torch.nn.Module, solution: torch.nn.Module, copied: Sequ
     ours, theirs = tensors_of(model), tensors_of(solution)
     for their_name, our_name, is_swapped in copied:
         if (x := theirs.get(their_name)) is not None and x.numel() == ours[our_name].numel():
-            x.detach().copy_(_arranged(ours[our_name], is_swapped).view(x.shape))
+            values = _arranged(ours[our_name], is_swapped).view(x.shape).to(x)
+            if not torch.equal(x, values):  # one that is expanded cannot be written to
+                x.detach().copy_(values)
 
 
 def vary(named: Named, initial: Mapping[str, float], kind: str) -> None:

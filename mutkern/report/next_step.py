@@ -11,7 +11,16 @@ from mutkern.report.schema import Comparison, Entry, Report
 
 # The options of `mutkern audit` that `mutkern replay` needs too. Each takes one value.
 _PATHS = ("--corpus", "--solution", "--rules", "--mutate")
-_OTHERS = ("--variations", "--legal", "--size", "--range", "--max-elements", "--precision", "--device")
+_OTHERS = (
+    "--variations",
+    "--legal",
+    "--size",
+    "--range",
+    "--max-elements",
+    "--weights",
+    "--precision",
+    "--device",
+)
 _CHECKER = ("--command", "--accept", "--reject")
 
 

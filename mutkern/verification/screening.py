@@ -1,6 +1,7 @@
 """Makes a corpus of the KernelBench solutions that pass `verify`, each at the sizes where it works."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from mutkern.imported.kernelbench_declare import Fit, convolves
 from mutkern.imported.kernelbench_weights import Pairing
 from mutkern.imported.settings import Imported, require_known
 from mutkern.model import CandidateVerdict, Exclusion
+from mutkern.mutate.mutants import make_mutants
 from mutkern.report.schema import Unaudited
 from mutkern.verification import jobs
 from mutkern.verification.batch import judge_all
@@ -47,13 +49,16 @@ class Screened:
     is_validated: bool = False
 
 
-def screen(corpus: PathLike | Imported, target: Target, pool: Pool) -> Converted:
-    """Returns any corpus as a folder of problems. Only KernelBench files need the workers for that."""
+def screen(corpus: PathLike | Imported, target: Target, pool: Pool, retries: bool = True) -> Converted:
+    """Returns any corpus as a folder of problems. Only KernelBench files need the workers for that.
+
+    With `retries`, a solution that could not be run earlier is tried again, as the machine may have changed.
+    """
     if not is_kernelbench(settings := as_settings(corpus)):
         return as_corpus(corpus)
     solutions, rows = kernelbench.read(settings)
     tasks = [task_for(solution, settings, target) for solution in solutions]
-    return corpus_of(settings, list(zip(solutions, screen_each(tasks, pool), strict=True)), rows)
+    return corpus_of(settings, list(zip(solutions, screen_each(tasks, pool, retries), strict=True)), rows)
 
 
 def screened_earlier(corpus: PathLike | Imported) -> Converted:
@@ -81,8 +86,11 @@ def task_for(solution: Solution, settings: Imported, target: Target) -> Task:
     return Task(str(solution.path), read_candidate(solution.path, solution.text), benchmark, _RULES, target)
 
 
-def screen_each(tasks: Sequence[Task], pool: Pool) -> list[Screened]:
+def screen_each(tasks: Sequence[Task], pool: Pool, retries: bool = True) -> list[Screened]:
     results = [_recalled(_key(task)) for task in tasks]
+    results = [
+        None if retries and found and found.why is Exclusion.CANNOT_RUN else found for found in results
+    ]
     if due := [index for index, found in enumerate(results) if found is None]:
         if isinstance(pool, LocalPool):
             pool.prepare(jobs.warm_up, is_harmless=True)
@@ -94,19 +102,18 @@ def screen_each(tasks: Sequence[Task], pool: Pool) -> list[Screened]:
     work = [(tasks[index], screened[index]) for index in due]
     for number, found in pool.stream("Checking originals", _validate, work, _RULES.timeout):
         if isinstance(found, Failure):
-            found = Screened(Exclusion.NOT_VALIDATED, f"it passed, but cannot be audited: {found.reason}")
-        else:
-            _store(tasks[due[number]], found)
+            found = Screened(Exclusion.CANNOT_RUN, f"it passed, but cannot be audited: {found.reason}")
+        _store(tasks[due[number]], found)
         screened[due[number]] = found
     return screened
 
 
 def remember(task: Task, finding: Finding) -> Screened:
-    """Keeps a result of `verify` for a later audit, unless it is `unknown`: the machine may be to blame."""
+    """Keeps a result of `verify` for a later audit."""
     result, fitted = finding.result, finding.fitted
     if result.verdict is CandidateVerdict.UNKNOWN:
-        return Screened(Exclusion.CANNOT_RUN, result.detail)
-    if result.verdict is CandidateVerdict.WRONG:
+        found = Screened(Exclusion.CANNOT_RUN, result.detail)
+    elif result.verdict is CandidateVerdict.WRONG:
         found = Screened(Exclusion.WRONG, f"it is wrong: {result.detail}")
     elif fitted is None:
         found = Screened(
@@ -115,6 +122,7 @@ def remember(task: Task, finding: Finding) -> Screened:
     else:
         found = Screened(fit=fitted.fit, declared=fitted.declared)
     is_usual = replace(task.rules, timeout=_RULES.timeout, keeps_files=False) == _RULES
+    is_usual &= found.why is not Exclusion.CANNOT_RUN or task.rules.timeout >= _RULES.timeout
     if isinstance(task.problem, Benchmark) and is_usual:
         _store(task, found)
     return found
@@ -149,9 +157,10 @@ def _validate(task: Task, found: Screened) -> Screened | Failure:
     assert isinstance(benchmark, Benchmark)
     found = with_default_precision(found)
     solution = Solution(task.program.path, task.program.name, task.text, benchmark.path, benchmark.source)
+    root = corpus_of(replace(benchmark.settings, path=benchmark.path), [(solution, found)], []).root
     try:
-        root = corpus_of(replace(benchmark.settings, path=benchmark.path), [(solution, found)], []).root
         (loaded,) = load_corpus(root)
+        make_mutants(loaded, ())  # it may be too large or too deeply nested for that
         judge = ProblemContext(loaded.folder, cache.digest(str(root)), (), task.target).judge()
         inputs = one_size_pool(judge.problem, loaded.originals[0])[:_VALIDATING_INPUTS]
         if any(map(judge.case, inputs)):
@@ -159,7 +168,7 @@ def _validate(task: Task, found: Screened) -> Screened | Failure:
     except MutkernError as error:
         if isinstance(error, Halted):
             raise
-        return Failure(str(error))
+        return Failure(re.sub(rf"{re.escape(str(root))}/(_[\w-]+/\.\./)?", "", str(error)))
     return Screened(Exclusion.NOT_VALIDATED, "it passed, but no input could tell its mutants from it")
 
 
@@ -180,7 +189,7 @@ def corpus_of(
     if not fitted:
         lines = [f"{row.file}: {row.reason}" for row in rows[:_MOST_LISTED]]
         lines += [f"and {len(rows) - len(lines)} more"] * (len(rows) > len(lines))
-        is_unjudged = all(row.reason_code is Exclusion.NOT_VALIDATED for row in rows)
+        is_unjudged = all(row.reason_code in (Exclusion.NOT_VALIDATED, Exclusion.TOO_LARGE) for row in rows)
         raise (IncompleteError if is_unjudged else MutkernError)(
             "\n".join(["no solution can be audited.", *lines])
         )
