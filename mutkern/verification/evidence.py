@@ -11,7 +11,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.device.base import RunOptions
 from mutkern.device.locate import locate
-from mutkern.device.runner import Runner
+from mutkern.device.runner import MIN_STEP_LIMIT, Runner
 from mutkern.model import SEVERE, UNBOUNDED, FaultKind
 from mutkern.report.schema.verification import CandidateWitness, InputSummary, Place, WorstElement, as_number
 from mutkern.verification import benchmark, declared, reproducer
@@ -125,7 +125,7 @@ def _on_own_input(checkpoint: Checkpoint, task: Task, finding: Finding, given: O
         finding.files = reproducer.for_own_input(task, finding, own.solution(given), outcome)
     if task.target.device == "cpu":
         with parameters.using(given.parameters):
-            options = RunOptions(sanitize=True, step_limit=2**22)
+            options = RunOptions(sanitize=True, step_limit=MIN_STEP_LIMIT)
             _locate(finding, own.solution(given), lambda runner: runner(own.tensors(given), options))
 
 
@@ -134,7 +134,7 @@ def _locate_on(judge: CandidateJudge, finding: Finding, recipe: Recipe) -> None:
         _locate(
             finding,
             judge.setting.program,
-            lambda runner: observe(runner, judge.inputs, recipe, case.expected),
+            lambda runner: observe(runner, judge.inputs, recipe, case.expected, step_limit=MIN_STEP_LIMIT),
         )
 
 

@@ -16,7 +16,7 @@ from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import CONTINUED, POISONS, RECONFIGURED, Recipe
 from mutkern.corpus.relations import legalised
 from mutkern.device.arguments import copy_of, storage_bytes
-from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
+from mutkern.device.base import UNLIMITED, KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner, as_tuple
 from mutkern.errors import describe
 from mutkern.model import UNBOUNDED, Symptom
@@ -75,13 +75,12 @@ def observe(
     expected: list[torch.Tensor],
     known: Observation | None = None,
     any_order: bool = False,
+    step_limit: int = UNLIMITED,
 ) -> Observation:
     """Runs one call and measures it. Outputs with the same bits as `known` are not measured again."""
     form, before = source.problem.form(recipe.choices), source.pristine(recipe)
     poison = POISONS[recipe.poison]
-    run_options = RunOptions(
-        recipe.sanitize, recipe.schedule, recipe.seed, poison=poison, any_order=any_order
-    )
+    run_options = RunOptions(recipe.sanitize, recipe.schedule, recipe.seed, step_limit, poison, any_order)
     inputs = [copy_of(x) for x in before]
     try:
         with runner.session(), parameters.using(recipe.parameters):
