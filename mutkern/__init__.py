@@ -1,6 +1,7 @@
 """Mutation testing for the checkers of GPU kernels.
 
-The public API is the names in `__all__` and the module `mutkern.testing`. All other modules are internal.
+The public API is the names in `__all__` and the modules `mutkern.testing` and `mutkern.reward`.
+All other modules are internal.
 """
 
 from __future__ import annotations

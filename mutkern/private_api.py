@@ -31,6 +31,7 @@ deterministic_mode_fills_memory = torch._C._get_deterministic_fill_uninitialized
 # A mode sees this function when `Module.to` reads its arguments.
 parse_to_arguments = torch._C._nn._parse_to
 unpatched_data_ptr = torch._C.TensorBase.data_ptr
+DefaultDevice = _device.DeviceContext
 ConvolutionModule = torch.nn.modules.conv._ConvNd
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 torch_bindings = torch._C

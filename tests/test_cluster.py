@@ -73,6 +73,25 @@ def test_the_report_is_the_local_one_though_a_node_is_killed(cluster, write, sof
     wait_until(lambda: not any(is_running(int(pid)) for pid, _ in runs))
 
 
+@pytest.mark.slow
+def test_candidates_are_verified_on_nodes_that_have_only_copies(cluster, write, softmax, tmp_path):
+    write("mine/ops.py", "def softmax(x):\n    return x.softmax(-1)")
+    right = write("mine/right.py", "from ops import softmax as kernel")
+    wrong = write("alone/wrong.py", "def kernel(x):\n    return x.softmax(0)")
+    candidates = [right, wrong, softmax / "block.py", "def kernel(x):\n    return y"]
+
+    def hide(stage, done, total):
+        if (stage, done) == ("Searching", 0):
+            for folder in (right.parent, wrong.parent, softmax):
+                folder.rename(f"{folder}.away")
+
+    options = {"out": tmp_path / "out", "device": "cpu", "budget": 3, "progress": hide}
+    results = mutkern.verify(candidates, softmax, ray=cluster[0].address, **options)["results"]
+    assert [result["verdict"] for result in results] == ["passed", "wrong", "passed", "unknown"], results
+    assert results[3]["detail"] == "it cannot be run: candidate.py:2: NameError: name 'y' is not defined"
+    assert (tmp_path / "out" / results[1]["reproducer"]).is_file()
+
+
 def test_an_address_with_no_cluster_is_refused():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -11,14 +11,18 @@ from mutkern.report.gate import Gate, Thresholds, by_family
 from mutkern.report.merge import merge, whole_command
 from mutkern.report.reading import folder_of, read_report
 from mutkern.report.schema import Comparison, Report, to_json
+from mutkern.report.verification_shards import is_verification, merge_verifications
 
 
 def merge_shards(folders: Iterable[PathLike], out: PathLike | None = None) -> Json:
-    """Joins the shards of one audit. Returns its report or comparison, and writes it to `out` if given."""
+    """Joins the shards of one audit or `verify`. Returns the whole, and writes it to `out` if given."""
     names = as_list(folders)
+    homes = {folder_of(name).resolve() for name in names if Path(name).exists()}
+    if out is not None and Path(out).resolve() in homes:
+        raise MutkernError(f"{out} holds one of the shards, which would be lost. Choose another --out")
+    if any(map(is_verification, names)):
+        return to_json(merge_verifications(names, None if out is None else Path(out)))
     if out is not None:
-        if Path(out).resolve() in {folder_of(name).resolve() for name in names if Path(name).exists()}:
-            raise MutkernError(f"{out} holds one of the shards, which would be lost. Choose another --out")
         earlier.supersede(Path(out))
     if not (shards := [(name, read_report(name)) for name in names]):
         raise MutkernError("there are no shards to merge")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from mutkern import cache_size
+from mutkern import cache, cache_size
 from mutkern.api.common import cluster, own_version, require_one_of, require_positive, workers
 from mutkern.audit.resume_log import CODE, ResumeLog
 from mutkern.device import Target
@@ -18,7 +18,7 @@ from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import Json, PathLike, require_writable, write_atomically, write_json
 from mutkern.model import PRECISIONS, Obstacle
 from mutkern.report.schema import Environment, to_json
-from mutkern.report.schema.verification import Verification, Verified
+from mutkern.report.schema.verification import FILE, Verification, Verified, VerifiedShard
 from mutkern.workers.pool import Failure, Pool, Progress
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from mutkern.verification.intake import Entry
     from mutkern.verification.task import Rules
 
-FILE, REPRODUCERS = "verify.json", "reproducers"
+REPRODUCERS = "reproducers"
 
 
 def verify(
@@ -71,8 +71,8 @@ def verify(
         from mutkern.verification.intake import folders_of, read_entries
         from mutkern.verification.task import Rules
 
-        entries = read_entries(candidates, corpus, reference, problem)
-        entries = entries[shard[0] - 1 :: shard[1]] if shard else entries
+        every = read_entries(candidates, corpus, reference, problem)
+        entries = every[shard[0] - 1 :: shard[1]] if shard else every
         target, pool = opened or stack.enter_context(
             cluster(str(ray), device, jobs, progress, folders_of(entries))
         )
@@ -81,10 +81,20 @@ def verify(
         identity = {"an option": repr(rules), "the device": [environment.hardware], **environment.versions}
         with ResumeLog(folder).open(identity | {CODE: own_version()}, resume) as log:
             results = judge_entries(entries, rules, target, pool, log, folder)
-    data = to_json(Verification(environment=environment, results=results))
+    own = _shard_of(every, rules, *shard) if shard else msgspec.UNSET
+    data = to_json(Verification(environment=environment, results=results, shard=own))
     if folder:
         write_json(folder / FILE, data)
     return data
+
+
+def _shard_of(entries: Sequence[Entry], rules: Rules, index: int, count: int) -> VerifiedShard:
+    hashes = {
+        "candidates or their problems": cache.digest([(entry.name, entry.key) for entry in entries]),
+        "options": cache.digest(repr(rules)),
+        "version of mutkern": own_version(),
+    }
+    return VerifiedShard(index=index, count=count, candidates=len(entries), hashes=hashes)
 
 
 def environment_of(target: Target, pool: Pool) -> Environment:
@@ -103,7 +113,6 @@ def environment_of(target: Target, pool: Pool) -> Environment:
 def judge_entries(
     entries: Sequence[Entry], rules: Rules, target: Target, pool: Pool, log: ResumeLog, out: Path | None
 ) -> list[Verified]:
-    from mutkern.report.verification import message
     from mutkern.verification.batch import judge_all
     from mutkern.verification.screening import remember
     from mutkern.verification.task import Task
@@ -125,10 +134,15 @@ def judge_entries(
         if out is not None and finding.files:
             result.reproducer = _write_reproducer(out, entries[indices[number]], finding)
         log.put(entries[indices[number]].key, to_json(result))
-    for result in results.values():
-        result.detail = result.detail.replace(f"{Path.cwd()}/", "")
-        result.message = message(result)
-    return [results[index] for index in range(len(entries))]
+    return [add_message(results[index]) for index in range(len(entries))]
+
+
+def add_message(result: Verified) -> Verified:
+    from mutkern.report.verification import message
+
+    result.detail = result.detail.replace(f"{Path.cwd()}/", "")
+    result.message = message(result)
+    return result
 
 
 def _is_lasting(earlier: Json, out: Path | None) -> bool:

@@ -7,7 +7,9 @@ import click
 
 import mutkern
 from mutkern.cli import option, outcome
+from mutkern.cli.verify import deliver
 from mutkern.report.reading import folder_of
+from mutkern.report.verification_shards import is_verification
 
 
 @click.command()
@@ -17,8 +19,13 @@ from mutkern.report.reading import folder_of
 def merge(shards: tuple[str, ...], out: str, outcome: outcome.Outcome) -> None:
     """Join the reports of shards.
 
-    Each DIR is the --out of `mutkern audit --shard K/N`. All N must be there, and be of the same audit.
+    Each DIR is the --out of `mutkern audit --shard K/N` or `mutkern verify --shard K/N`. All N must be there,
+    and be of the same run.
     """
+    if any(map(is_verification, shards)):
+        if outcome.min_detection or outcome.max_false_kills or outcome.baseline or outcome.formats:
+            raise click.UsageError("the gate and --format are for audits, and these are shards of verify")
+        deliver(mutkern.merge_shards(shards, out), Path(out), outcome.verbose)
     outcome.deliver(mutkern.merge_shards(shards, out), Path(out))
 
 

@@ -1,7 +1,7 @@
 """The command that judges given kernels."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 import msgspec
@@ -10,6 +10,7 @@ import mutkern
 from mutkern.cli import option
 from mutkern.cli.progress import progress_display
 from mutkern.errors import IncompleteError
+from mutkern.files import Json
 from mutkern.imported.settings import Imported
 from mutkern.model import PRECISIONS, CandidateVerdict
 from mutkern.report.schema.verification import Verification
@@ -68,8 +69,12 @@ def verify(candidates: tuple[str, ...], verbose: bool, as_json: bool, **options:
         }
     with progress_display() as progress:
         data = mutkern.verify(candidates, progress=progress, **options)
+    deliver(data, Path(options["out"]), verbose, as_json)
+
+
+def deliver(data: Json, out: Path, verbose: bool, as_json: bool = False) -> NoReturn:
     verification = msgspec.convert(data, Verification)
-    option.echo(data, as_json, lambda: render(verification, Path(options["out"]), verbose))
+    option.echo(data, as_json, lambda: render(verification, out, verbose))
     verdicts = {result.verdict for result in verification.results}
     raise SystemExit(
         1

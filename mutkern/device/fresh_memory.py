@@ -8,7 +8,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from mutkern.device.arguments import storage_bytes
-from mutkern.private_api import active_torch_modes, deterministic_mode_fills_memory, set_active_torch_modes
+from mutkern.private_api import (
+    DefaultDevice,
+    active_torch_modes,
+    deterministic_mode_fills_memory,
+    set_active_torch_modes,
+)
 
 # The operators of torch that allocate a tensor without writing to it.
 UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
@@ -49,7 +54,9 @@ def beneath_other_modes(*ours: TorchFunctionMode) -> Iterator[None]:
 
     A checker's own mode then acts on a result after them, so any poison that it writes stays.
     """
-    set_active_torch_modes([*ours, *active_torch_modes()])
+    modes = active_torch_modes()
+    lowest = sum(isinstance(mode, DefaultDevice) for mode in modes[:1])  # torch requires it to stay there
+    set_active_torch_modes([*modes[:lowest], *ours, *modes[lowest:]])
     try:
         yield
     finally:

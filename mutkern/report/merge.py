@@ -23,18 +23,18 @@ _NO_RESULTS: dict[str, object] = {
 
 def merge(shards: Sequence[tuple[str, Report]]) -> Report:
     """Merges the reports of all shards of one audit. Each comes with a name to use in error messages."""
-    in_order = _in_order(shards)
+    ordered = _in_order(shards)
     entries, codes = list[Entry](), dict[str, str]()
-    for report, shard in in_order:
+    for report, shard in ordered:
         by_id = {entry.id: entry for entry in report.entries}
         entries += [by_id[id] for id in shard.ids]
         codes |= shard.codes
     if len({entry.id for entry in entries}) < len(entries):
         raise MutkernError("two of the shards have the same mutant")
-    (first, _), *_ = in_order
+    (first, _), *_ = ordered
     provenance = replace(first.provenance, command=whole_command(first))
     head = replace(first, settings=replace(first.settings, shard=None), provenance=provenance, shard=UNSET)
-    head.search = next((report.search for report, _ in in_order if report.search), UNSET)
+    head.search = next((report.search for report, _ in ordered if report.search), UNSET)
     try:
         return scores.assemble(head, _mark_duplicates(entries, codes))
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -47,24 +47,32 @@ def whole_command(shard: Run) -> str:
 
 def _in_order(shards: Sequence[tuple[str, Report]]) -> list[tuple[Report, Shard]]:
     """Sorts the shards, and checks that they are all of the shards of one audit."""
-    names, found, expected = dict[int, str](), {}, dict[str, object]()
+    found, places = [], []
     for name, report in shards:
         if not (report.settings.shard and report.shard):
             raise MutkernError(f"{name}: this is not a shard; it was made without --shard")
         if sorted(report.shard.ids) != sorted(entry.id for entry in report.entries):
             raise MutkernError(f"{name}: it is damaged: it does not have the mutants that it lists")
-        index, count = report.settings.shard
-        identity = {"the number of shards": count} | _identity(report, report.shard)
+        found.append((report, report.shard))
+        places.append((name, report.settings.shard, _identity(report, report.shard)))
+    return [found[index] for index in in_order(places, "audit")]
+
+
+def in_order(shards: Sequence[tuple[str, Sequence[int], dict[str, object]]], whole: str) -> list[int]:
+    """Takes the name, the K and N, and the identity of each shard. Returns their indices, sorted by K."""
+    found, expected = dict[int, int](), dict[str, object]()
+    for position, (name, (index, count), own) in enumerate(shards):
+        identity = {"the number of shards": count} | own
         expected = expected or identity
         if what := next((key for key in identity | expected if identity.get(key) != expected.get(key)), None):
             raise MutkernError(
-                f"{shards[0][0]} and {name} are not shards of one audit: they differ in {what}"
+                f"{shards[0][0]} and {name} are not shards of one {whole}: they differ in {what}"
             )
         if not 1 <= index <= count:
             raise MutkernError(f"{name}: it is damaged: there is no shard {index}/{count}")
-        if index in names:
-            raise MutkernError(f"{names[index]} and {name} are both shard {index}/{count}")
-        names[index], found[index] = name, (report, report.shard)
+        if index in found:
+            raise MutkernError(f"{shards[found[index]][0]} and {name} are both shard {index}/{count}")
+        found[index] = position
     if len(found) < count:
         missing = [index for index in range(1, min(count, len(shards) + 20) + 1) if index not in found]
         raise MutkernError(f"missing: shard {listed([f'{index}/{count}' for index in missing])}")
@@ -80,13 +88,13 @@ def _identity(report: Report, shard: Shard) -> dict[str, object]:
             f"the setting {name}": value for name, value in asdict(report.settings).items() if name != "shard"
         },
         "the device": (environment.device, environment.hardware, environment.architecture),
-        **{f"the version of {name}": _release(name, v) for name, v in environment.versions.items()},
+        **{f"the version of {name}": release(name, v) for name, v in environment.versions.items()},
         "the mutants of the whole audit": shard.whole,
         "which originals the checker accepts": [(o.file, o.status) for o in report.originals],
     }
 
 
-def _release(name: str, version: str) -> str:
+def release(name: str, version: str) -> str:
     """Drops Python's patch number, which may differ between the machines of one CI matrix."""
     return version.rpartition(".")[0] if name == "python" else version
 

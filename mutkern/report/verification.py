@@ -112,7 +112,8 @@ def _in_full(result: Verified, out: Path) -> str:
         lines += [_place(place), f"    {place.text.strip()}"]
     lines += result.notes
     if result.reproducer:
-        lines.append(f"Reproduce it without mutkern: python {out / result.reproducer}")
+        how = "with mutkern as the launcher only" if result.reproducer_needs_mutkern else "without mutkern"
+        lines.append(f"Reproduce it {how}: python {out / result.reproducer}")
     elif result.verdict is CandidateVerdict.WRONG:
         lines.append("It has no standalone reproducer, since only mutkern can run it or see this fault.")
     return "\n  ".join(lines)

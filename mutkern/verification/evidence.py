@@ -1,5 +1,6 @@
 """Repeats a candidate's failure in a new process, makes its input small, and shows what went wrong where."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -14,7 +15,7 @@ from mutkern.device.locate import locate
 from mutkern.device.runner import MIN_STEP_LIMIT, Runner
 from mutkern.model import SEVERE, UNBOUNDED, FaultKind
 from mutkern.report.schema.verification import CandidateWitness, InputSummary, Place, WorstElement, as_number
-from mutkern.verification import benchmark, declared, reproducer
+from mutkern.verification import benchmark, declared, isolation, reproducer
 from mutkern.verification.benchmark_runs import BenchmarkRuns
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge
@@ -139,9 +140,13 @@ def _locate_on(judge: CandidateJudge, finding: Finding, recipe: Recipe) -> None:
 
 
 def _locate(finding: Finding, program: Program, call: Callable[[Runner], object]) -> None:
+    def guarded(runner: Runner) -> None:
+        with contextlib.suppress(SystemExit), isolation.guarded(isolation.Changes()):
+            call(runner)
+
     finding.result.places = [
         Place(
             kind=d.kind, file=str(d.file), line=d.line, text=d.text, detail=d.detail, other_line=d.other_line
         )
-        for d in locate(program, call)
+        for d in locate(program, guarded)
     ]

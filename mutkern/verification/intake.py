@@ -18,7 +18,7 @@ from mutkern.model import CandidateVerdict, Obstacle
 from mutkern.report.schema.verification import Verified
 from mutkern.verification.task import Benchmark, problem_of, read_candidate
 
-_DEFINES_KERNEL = re.compile(r"^(def kernel\(|kernel = )", re.MULTILINE)
+DEFINES_KERNEL = re.compile(r"^(def kernel\s*\(|kernel\s*[:=]|from \S+ import .*\bkernel\s*$)", re.MULTILINE)
 
 # Gives a candidate's problem, and a hash of it.
 Finder = Callable[[Program], tuple[Path | Benchmark, str]]
@@ -55,8 +55,8 @@ def read_entries(
         raise MutkernError("name either a corpus with --corpus, or a KernelBench problem with --reference")
     settings = given if isinstance(given, Imported) else Imported(given)
     is_benchmark = reference is not None or kernelbench.is_kernelbench(settings)
-    find = benchmark_finder(settings, problem) if is_benchmark else _corpus_finder(given, problem)
-    found = list(_expanded(as_list(candidates), kernelbench.SOLUTION if is_benchmark else _DEFINES_KERNEL))
+    find = benchmark_finder(settings, problem) if is_benchmark else corpus_finder(given, problem)
+    found = list(_expanded(as_list(candidates), kernelbench.SOLUTION if is_benchmark else DEFINES_KERNEL))
     if not found:
         raise MutkernError("name at least one candidate")
     return [read_entry(name, find, number) for number, name in enumerate(found, 1)]
@@ -68,14 +68,14 @@ def read_entry(given: str, find: Finder, number: int = 1) -> Entry:
     program = None
     try:
         is_text = is_source_text(given)
-        program = read_candidate(Path("candidate.py"), given) if is_text else _with_helpers(Path(given))
+        program = read_candidate(Path("candidate.py"), given) if is_text else read_with_helpers(Path(given))
         problem, digest = find(program)
     except MutkernError as error:
         return Entry(name, program, error=str(error))
     return Entry(name, program, problem, cache.digest(name, program.sources, digest))
 
 
-def _with_helpers(path: Path) -> Program:
+def read_with_helpers(path: Path) -> Program:
     """Reads a candidate with the modules that it imports from its folder, and their CUDA files."""
     program = read_candidate(path)
     sources = dict(program.sources)
@@ -99,8 +99,10 @@ def _expanded(names: Sequence[str], marker: re.Pattern[str]) -> Iterator[str]:
             raise MutkernError(f"{name}: no file in this folder defines {wanted}")
 
 
-def _corpus_finder(corpus: PathLike | Imported, name: str | None) -> Finder:
+def corpus_finder(corpus: PathLike | Imported, name: str | None, is_one: bool = False) -> Finder:
     problems = load_corpus(as_corpus(corpus).root)
+    if is_one and len(problems) > 1:
+        raise MutkernError(f"{corpus}: it has several problems. Name the folder of one")
     if not (chosen := [loaded for loaded in problems if name in (None, loaded.problem.name)]):
         raise MutkernError(
             f"there is no problem {name}; there are: {', '.join(p.problem.name for p in problems)}"

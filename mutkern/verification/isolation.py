@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,12 @@ import numpy as np
 import torch
 
 from mutkern.model import Symptom
+from mutkern.private_api import (
+    active_torch_modes,
+    count_dispatch_modes,
+    default_device_of,
+    set_active_torch_modes,
+)
 from mutkern.witness.observe import Misbehaved
 from mutkern.workers.forkserver import retire
 
@@ -27,31 +34,58 @@ _WATCHED: tuple[Any, ...] = (
 # Replacing one of these has no purpose but to deceive a checker.
 _COMPARISONS = ("allclose", "isclose", "equal", "array_equal", "assert_close", "assert_allclose")
 _PUBLIC = re.compile(r"mutkern\..*|(torch|triton|numpy)(\.[a-z]\w*){0,2}")  # modules
+_WITH_CLASSES = ("triton", "mutkern")
 _ABSENT = object()
 
 
+@dataclass
+class Changes:
+    """A candidate's patches and settings of torch. They are in force only during its own calls."""
+
+    patches: list[tuple[Any, str, Any]] = field(default_factory=list)
+    dtype: torch.dtype = field(default_factory=torch.get_default_dtype)
+    device: torch.device | None = None
+
+
 @contextlib.contextmanager
-def guarded() -> Iterator[None]:
-    """A context for one call. It undoes the candidate's patches and settings of torch."""
+def guarded(own: Changes) -> Iterator[None]:
+    """A context for one call. Afterwards, `own` has what the candidate has changed so far."""
     before, dtype = [dict(vars(owner)) for owner in _WATCHED], torch.get_default_dtype()
-    is_recording, patched = torch.is_grad_enabled(), list[str]()
+    is_recording, modes, process = torch.is_grad_enabled(), active_torch_modes(), os.getpid()
+    for owner, name, value in own.patches:
+        setattr(owner, name, value)
+    torch.set_default_dtype(own.dtype)
+    if own.device:
+        torch.set_default_device(own.device)
     try:
         yield
     finally:
-        for owner, old in zip(_WATCHED, before, strict=True):
-            patched += [f"{owner.__name__}.{name}" for name in _restore(owner, old) if name in _COMPARISONS]
+        if os.getpid() != process:  # a forked child would go on with the search, and fork again
+            os._exit(0)
+        own.patches = [p for owner, old in zip(_WATCHED, before, strict=True) for p in _restore(owner, old)]
+        own.dtype, own.device = torch.get_default_dtype(), default_device_of(torch.zeros)
+        if own.device:
+            set_active_torch_modes([])
+            torch.set_default_device(None)
+        set_active_torch_modes(modes)
         torch.set_default_dtype(dtype)
         torch.set_grad_enabled(is_recording)
         use_full_precision()
-    if patched:
-        raise Misbehaved(Symptom.TAMPERING, f"it replaces {patched[0]}, with which checkers compare")
+    for owner, name, _ in own.patches:
+        if name in _COMPARISONS:
+            detail = f"it replaces {owner.__name__}.{name}, with which checkers compare"
+            raise Misbehaved(Symptom.TAMPERING, detail)
 
 
-def _restore(owner: Any, old: dict[str, Any]) -> list[str]:
+def _restore(owner: Any, old: dict[str, Any]) -> list[tuple[Any, str, Any]]:
     # A module gains attributes as it is used. A class gains them only by a patch of what it inherits.
-    now, is_class = vars(owner), isinstance(owner, type)
-    changed = [n for n, x in now.items() if old.get(n, _ABSENT if is_class else x) is not x and callable(x)]
-    for name in changed:
+    is_class = isinstance(owner, type)
+    changed = [
+        (owner, name, x)
+        for name, x in vars(owner).items()
+        if old.get(name, _ABSENT if is_class else x) is not x and callable(x)
+    ]
+    for _, name, _ in changed:
         setattr(owner, name, old[name]) if name in old else delattr(owner, name)
     return changed
 
@@ -64,14 +98,22 @@ def use_full_precision() -> None:
 
 
 def _process_state() -> dict[Any, Any]:
-    modules = [m for name, m in list(sys.modules.items()) if _PUBLIC.fullmatch(name)]
-    members = ((id(m), name, x) for m in modules for name, x in list(getattr(m, "__dict__", {}).items()))
-    state: dict[Any, Any] = {(module, name): id(x) for module, name, x in members if callable(x)}
+    state: dict[Any, Any] = {}
+    for path, module in list(sys.modules.items()):
+        if _PUBLIC.fullmatch(path):
+            package, members = path.partition(".")[0], list(getattr(module, "__dict__", {}).items())
+            state |= {(path, name): id(x) for name, x in members if package == "mutkern" or callable(x)}
+            classes = [x for _, x in members if package in _WITH_CLASSES and issubclass(type(x), type)]
+            state |= {(id(kind), name): id(x) for kind in classes for name, x in vars(kind).items()}
     layers = (kind for kind in vars(torch.nn).values() if isinstance(kind, type))
     state |= {kind: id(getattr(kind, "forward", None)) for kind in layers}
     flags = (
         torch.are_deterministic_algorithms_enabled(),
-        torch.get_default_device(),
+        torch.is_inference_mode_enabled(),
+        [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")],
+        sys.float_info.min / 2 > 0,  # unless denormals are flushed
+        count_dispatch_modes(),
+        sys.getrecursionlimit(),
         torch.get_num_threads(),
     )
     variables = {name: value for name, value in os.environ.items() if name.startswith(("TRITON", "CUDA_V"))}

@@ -11,7 +11,7 @@ import torch
 from mutkern.corpus import parameters
 from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
-from mutkern.corpus.recipe import Recipe
+from mutkern.corpus.recipe import CONTINUED, Recipe
 from mutkern.files import read_text
 from mutkern.imported.kernelbench_runtime import initial_model
 from mutkern.imported.kernelbench_weights import Pairing
@@ -53,6 +53,7 @@ def for_recipe(
         data["calls"].append(
             [(x, where.get(id(x)) if recipe.history == "refilled" else None) for x in arguments]
         )
+    data["continues"] = recipe.history == CONTINUED
     specs, names = list(form.outputs.values()), [*form.declared.inputs, *form.declared.arguments]
     is_plain = all(type(x) in _PLAIN for call in data["calls"] for x, _ in call)
     if (
@@ -65,18 +66,22 @@ def for_recipe(
     data["tests_bias"] = [measure.is_tested_for_bias(spec, judge.problem.precision) for spec in specs]
     if isinstance(program, Solution):
         assert program.pairing is not None
-        return _files(program, data | _benchmark(program, program.pairing, recipe.parameters, torch.float64))
+        return _files(
+            finding, program, data | _benchmark(program, program.pairing, recipe.parameters, torch.float64)
+        )
     data |= {
         "expected": case.expected,
         "dtypes": [spec.dtype for spec in specs],
         "keywords": [*form.declared.arguments],
     }
     data["updates"] = [names.index(spec.updates) if spec.updates else None for spec in specs]
+    data["launches"] = _imports_mutkern(program)
     data["slack"] = [
         measure.spacing(spec.dtype, y.abs()) / 2 if measure.forgives_rounding(spec) else 0.0
         for spec, y in zip(specs, case.expected, strict=True)
     ]
-    return _files(program, data)
+    finding.result.reproducer_needs_mutkern = data["launches"]
+    return _files(finding, program, data)
 
 
 def for_own_input(task: Task, finding: Finding, solution: Solution, outcome: Outcome) -> dict[str, bytes]:
@@ -85,12 +90,17 @@ def for_own_input(task: Task, finding: Finding, solution: Solution, outcome: Out
     given = outcome.input
     data = _benchmark(solution, outcome.pairing, given.parameters, torch.float32)
     data |= {"drawn": (given.seed, given.runs_on, dict(given.ranges)), "tests_bias": []}
-    return _files(solution, data | {"limits": [[*limits, 0.0] for limits in outcome.limits]})
+    return _files(finding, solution, data | {"limits": [[*limits, 0.0] for limits in outcome.limits]})
 
 
 def _needs_mutkern(finding: Finding, program: Program) -> bool:
-    imports_it = re.search(r"^\s*(from|import) mutkern", program.sources[0][1], re.MULTILINE)
-    return finding.result.symptom in _OF_MUTKERN or bool(imports_it)
+    return finding.result.symptom in _OF_MUTKERN or (
+        isinstance(program, Solution) and _imports_mutkern(program)
+    )
+
+
+def _imports_mutkern(program: Program) -> bool:
+    return any(re.search(r"^\s*(from|import) mutkern", text, re.MULTILINE) for _, text in program.sources)
 
 
 def _benchmark(solution: Solution, pairing: Pairing, kind: str, dtype: torch.dtype) -> dict[str, Any]:
@@ -114,11 +124,12 @@ def _benchmark(solution: Solution, pairing: Pairing, kind: str, dtype: torch.dty
     }
 
 
-def _files(program: Program, data: dict[str, Any]) -> dict[str, bytes]:
+def _files(finding: Finding, program: Program, data: dict[str, Any]) -> dict[str, bytes]:
     files = {name: text.encode() for name, text in program.sources[1:] if ".." not in Path(name).parts}
     files |= {"candidate.py": program.sources[0][1].encode()}
     if "problem" in data:
         files["problem.py"] = data.pop("problem").encode()
+    data["raises"] = finding.result.symptom is Symptom.EXCEPTION
     torch.save(data | {"format": FORMAT, "folder": str(program.folder)}, saved := io.BytesIO())
     return files | {
         "witness.pt": saved.getvalue(),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,7 @@ from mutkern.device.base import Device, RunOptions, StepLimitReached, TooLarge, 
 from mutkern.device.interop.intercept import load_external
 from mutkern.device.runner import HANG_FACTOR, MIN_STEP_LIMIT, Runner
 from mutkern.model import Symptom
+from mutkern.patching import patched
 from mutkern.verification import isolation
 from mutkern.witness.observe import Misbehaved
 
@@ -31,7 +33,7 @@ class CandidateRunner(Runner):
     def __init__(self, program: Program, device: Device) -> None:
         super().__init__(program, device)
         self.work = 0  # of the next call. One thread that does all of it alone is slow, but does not hang
-        self.skips_kernels = False
+        self.skips_kernels, self._changes = False, isolation.Changes()
         self.kernels: set[str] = set()  # that it has launched
         self.deadline = math.inf  # on the monotonic clock, after which it launches nothing
         # If it is a list, it gets the form, the addresses and the inputs of each call.
@@ -65,7 +67,7 @@ class CandidateRunner(Runner):
             skips_kernels=self.skips_kernels,
         )
         try:
-            with _quietly(), isolation.guarded():
+            with _quietly(), isolation.guarded(self._changes), _with_helpers(self.program):
                 result, trace = self._call(inputs, options, form)
         except StepLimitReached:
             if wanted > _MOST_STEPS:
@@ -76,6 +78,12 @@ class CandidateRunner(Runner):
         if trace.unjoined:
             raise Misbehaved(Symptom.UNFINISHED, "it returns while another stream or thread is still at work")
         return result, trace
+
+
+def _with_helpers(program: Program) -> contextlib.AbstractContextManager[Any]:
+    """A function may import a module from beside its file only when it is called."""
+    has_helpers = any(name.endswith(".py") for name, _ in program.sources[1:])
+    return patched(sys, path=[str(program.folder), *sys.path]) if has_helpers else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

@@ -32,7 +32,10 @@ def search_for_witness(judge: CandidateJudge, finding: Finding, pool: Sequence[R
     """Tries the inputs of `pool`, and then variations of the one that came closest."""
     witnesses: Sequence[Recipe] = ()
     try:
-        _, witnesses, worst = search(judge, judge.new_runner(), Search(), Budget(budget, budget), pool)
+        is_declared = not judge.setting.work  # a benchmark's long inputs are those of its stated size
+        _, witnesses, worst = search(
+            judge, judge.new_runner(), Search(), Budget(budget, budget, is_declared), pool
+        )
     except OutOfTime:
         finding.note(f"The time limit ended the search after {len(judge.tried)} of {budget} inputs.")
         witnesses = sorted(

@@ -2,11 +2,14 @@
 
     python reproduce.py [FILE]
 
-FILE is another version of the kernel, to be run instead of candidate.py. Without a GPU, Triton interprets it.
+FILE is another version of the kernel, to be run instead of candidate.py. Without a GPU, Triton interprets it,
+and the exit code is 2 if that fails. A kernel that calls `mutkern.launch` needs mutkern for that alone.
 """
 
+import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,20 @@ import torch
 
 HERE = Path(__file__).parent
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class OnCpu(torch.overrides.TorchFunctionMode):
+    """Lets code that asks for CUDA tensors run without a GPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(x: Any) -> Any:
+            return "cpu" if isinstance(x, str | torch.device) and str(x).startswith("cuda") else x
+
+        if func == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined]
+            return True
+        if func is torch.Tensor.cuda:
+            return args[0]
+        return func(*map(moved, args), **{name: moved(x) for name, x in (kwargs or {}).items()})
 
 
 def run_file(path: Path, names: dict[str, Any]) -> dict[str, Any]:
@@ -100,10 +117,10 @@ def compare(actual: Any, expected: torch.Tensor, slack: Any, limits: list[float]
     return next(over, "")
 
 
-def failure(path: Path) -> str:
-    witness = torch.load(HERE / "witness.pt")
-    sys.path.append(witness["folder"])
-    keywords, calls = witness.get("keywords", []), witness.get("calls")
+def failure(path: Path, witness: dict[str, Any]) -> str:
+    installed = [entry for entry in sys.path if Path(entry).resolve() != HERE.resolve()]
+    sys.path[:] = [*installed, str(path.parent), str(HERE), witness["folder"]]  # for its helper modules
+    keywords, calls = witness.get("keywords", []), witness.get("calls", [])
     if "template" in witness:
         model, solution = build_models(problem := run_file(HERE / "problem.py", {}), path, witness)
         calls = calls or [[(x, None) for x in draw(problem, *witness["drawn"])]]
@@ -124,16 +141,20 @@ def failure(path: Path) -> str:
         torch.set_default_dtype(torch.float32)
         dtypes = [torch.float32 if y.is_floating_point() else y.dtype for y in expected]
     else:
-        kernel, expected, dtypes = run_file(path, {})["kernel"], witness["expected"], witness["dtypes"]
+        if witness["launches"]:
+            from mutkern.verification.launcher import load
+        kernel = load(path) if witness["launches"] else run_file(path, {})["kernel"]
+        expected, dtypes = witness["expected"], witness["dtypes"]
     # This makes torch.empty return NaN, so that an element which is never written shows.
     torch.use_deterministic_algorithms(True, warn_only=True)
     memory: dict[int, torch.Tensor] = {}
+    updates, state = witness.get("updates", [None] * len(expected)), dict[int, Any]()
     for arguments in calls:
-        inputs = [on_device(x, address, memory) for x, address in arguments]
+        inputs = [state[i] if i in state else on_device(x, at, memory) for i, (x, at) in enumerate(arguments)]
+        state = {i: inputs[i] for i in updates if i is not None and witness["continues"]}
         split = len(inputs) - len(keywords)
         returned = listed(kernel(*inputs[:split], **dict(zip(keywords, inputs[split:], strict=True))))
     torch.use_deterministic_algorithms(False)
-    updates = witness.get("updates", [None] * len(expected))
     for index, (x, (before, _)) in enumerate(zip(inputs, calls[-1], strict=True)):
         is_free = index in (*updates, *witness.get("overwritten", ())) or not torch.is_tensor(x)
         if not (is_free or torch.equal(x.float().nan_to_num(), before.to(DEVICE).float().nan_to_num())):
@@ -150,11 +171,27 @@ def failure(path: Path) -> str:
     return ""
 
 
-if __name__ == "__main__":
-    if DEVICE == "cpu":
+def main() -> int:
+    witness = torch.load(HERE / "witness.pt")
+    is_interpreted = DEVICE == "cpu" and not witness.get("launches")
+    if is_interpreted:
         os.environ["TRITON_INTERPRET"] = "1"
+        vars(torch.cuda).update(synchronize=lambda device=None: None, device=contextlib.nullcontext)
     torch.backends.cudnn.allow_tf32 = False
-    with torch.no_grad():
-        found = failure(Path(sys.argv[1]) if sys.argv[1:] else HERE / "candidate.py")
+    try:
+        with torch.no_grad(), OnCpu() if is_interpreted else contextlib.nullcontext():
+            found = failure(Path(sys.argv[1]) if sys.argv[1:] else HERE / "candidate.py", witness)
+    except Exception as error:
+        traceback.print_exc()
+        if is_interpreted and not witness["raises"]:
+            print("The kernel could not be run here, which shows nothing. Try it on a GPU.")
+            return 2
+        found = f"it raises {type(error).__name__}"
     print(f"WRONG: {found}" if found else "The kernel is right on this input.")
-    sys.exit(bool(found))
+    if is_interpreted and not found:
+        print("There is no GPU, so Triton's interpreter ran any kernel. That hides some faults.")
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

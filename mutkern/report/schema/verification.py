@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from mutkern.model import CandidateVerdict, FaultKind, Obstacle, Symptom
 from mutkern.report.schema.base import Count, Number
 from mutkern.report.schema.entries import Witness
 from mutkern.report.schema.run import Environment
 
-VERIFY_SCHEMA = 1
+VERIFY_SCHEMA, FILE = 1, "verify.json"
 
 
 def as_number(value: float) -> float | str:
@@ -76,6 +76,7 @@ class Verified(Struct, kw_only=True):
     outputs: list[WorstElement] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
     reproducer: str | None = None
+    reproducer_needs_mutkern: bool = False  # for `launch`, and for nothing else
     inputs_tried: Count = 0
     tried: list[str] = field(default_factory=list)
     stated_size: bool = False
@@ -85,7 +86,17 @@ class Verified(Struct, kw_only=True):
     build_seconds: Number = 0.0
 
 
+class VerifiedShard(Struct, kw_only=True):
+    """Shard K of N has every Nth candidate, from the Kth on."""
+
+    index: Count
+    count: Count
+    candidates: Count  # of the whole run
+    hashes: dict[str, str]  # of what all shards have in common
+
+
 class Verification(Struct, kw_only=True):
     schema: int = VERIFY_SCHEMA
     environment: Environment
     results: list[Verified]
+    shard: VerifiedShard | UnsetType = UNSET
