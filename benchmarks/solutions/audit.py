@@ -40,6 +40,7 @@ from mutkern.model import CONTROLS, FAMILIES, FAULTS, Status
 from mutkern.mutate.gaps import Region
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import Entry, to_json
+from mutkern.selection import select
 from mutkern.subjects.corpus.subject import CorpusPlanner, CorpusSubject
 from mutkern.verification.screening import corpus_of, screen_each, task_for
 from mutkern.witness.state import ProblemState
@@ -120,10 +121,10 @@ class Study:
             row["unaudited"] = "no-mutants"
             return
         families = [family for family in FAMILIES if family != "cheat"]
-        sampling = {"sample": self._arguments.sample_size, "seed": self._arguments.seed}
-        session = Session(
-            self._checkers, subject, Request.of({"family": families, "explain": False, **sampling})
-        )
+        session = Session(self._checkers, subject, Request.of({"explain": False}))
+        # With `sample`, each report would compute intervals, and all lanes would wait for that.
+        sampling = (self._arguments.sample_size, self._arguments.seed)
+        session.chosen = select(subject.mutants, subject.rules, families, [], *sampling)
         session.run(self._target, lane)
         row["checkers"] = {name: {"unaudited": "rejects-original"} for name in session.unusable}
         row["checkers"] |= {name: {"families": _counts(r.entries)} for name, r in session.reports.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import threading
 import time
@@ -81,7 +82,7 @@ class FunctionChecker(Checker):
         checker.words = [shown(given)]
         return checker
 
-    @property
+    @functools.cached_property
     def files(self) -> list[Path]:
         return [self.path, *local_modules([self.path], strict=False)]
 

@@ -15,7 +15,7 @@ from mutkern.imported.kernelbench_declare import Fit, asked_sizes, declare, with
 from mutkern.imported.kernelbench_sizes import Sizes, scaled_down
 from mutkern.imported.settings import Imported, require_known
 from mutkern.model import Exclusion
-from mutkern.report.privacy import shown, without_paths
+from mutkern.report.privacy import from_here, without_paths
 from mutkern.report.schema import Unaudited
 
 PROBLEM = re.compile(r"^class Model\b", re.MULTILINE)
@@ -98,16 +98,16 @@ def read(settings: Imported) -> tuple[list[Solution], list[Unaudited]]:
             sizes_in(problem, source := read_text(problem))
             solutions.append(Solution(file, names[file], text, problem, source))
         except MutkernError as error:
-            rows.append(row_for(file, why, str(error)))
+            rows.append(row_for(file, names[file], why, str(error)))
     if solutions:
         require_known(replace(settings, ranges={}), (n for s in solutions for n in constants(s.source)), ())
     return solutions, rows
 
 
-def row_for(file: Path, why: Exclusion, reason: str) -> Unaudited:
+def row_for(file: Path, name: str, why: Exclusion, reason: str) -> Unaudited:
     for form in (file.absolute(), file, file.name):
         reason = re.sub(rf"^{re.escape(str(form))}:(\d+:)? ", lambda m: f"line {m[1]} " * bool(m[1]), reason)
-    return Unaudited(file=shown(file), reason_code=why, reason=without_paths(reason))
+    return Unaudited(file=from_here(file) or name, reason_code=why, reason=without_paths(reason))
 
 
 def _names(files: list[Path], corpus: Path) -> dict[Path, str]:

@@ -182,7 +182,7 @@ def with_default_precision(found: Screened) -> Screened:
 def corpus_of(
     settings: Imported, results: Sequence[tuple[Solution, Screened]], rows: Sequence[Unaudited]
 ) -> Converted:
-    rows = [*rows, *(row_for(s.path, found.why, found.reason) for s, found in results if found.why)]
+    rows = [*rows, *(row_for(s.path, s.name, found.why, found.reason) for s, found in results if found.why)]
     fitted = [
         (_with_others(s), found.fit, found.declared) for s, found in results if found.fit and found.declared
     ]
