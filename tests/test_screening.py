@@ -149,6 +149,11 @@ def test_an_input_on_which_a_solution_turns_out_wrong_is_discarded(tmp_path, wri
     assert control["status"] == "control" and control["inputs_discarded"] >= 2
 
 
+def test_a_suite_is_refused(folder, tmp_path):
+    with pytest.raises(mutkern.MutkernError, match="a suite cannot be built for KernelBench problems"):
+        mutkern.build_suite(folder / "runs", tmp_path, device="cpu", jobs=1)
+
+
 def test_code_that_never_runs_is_not_searched(report):
     dead = [mutant for mutant in of(report, "affine_seeded.py") if 10 < mutant["line"] < 16]
     assert dead and {(m["reason_code"], m["inputs_tried"]) for m in dead} == {("unreached", 0)}

@@ -115,7 +115,7 @@ def _names(files: list[Path], corpus: Path) -> dict[Path, str]:
     inside = {file: os.path.relpath(file, corpus) for file in files}
     names = {file: name for file, name in inside.items() if not name.startswith("..")}
     for file in reversed([file for file in files if file not in names]):
-        parts, taken = file.resolve().parts[1:], set(names.values())
+        parts, taken = Path(os.path.normpath(file.absolute())).parts[1:], set(names.values())
         tails = ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
         names[file] = next((tail for tail in tails if tail not in taken), tails[-1])
     return names
