@@ -103,3 +103,13 @@ def test_an_address_with_no_cluster_is_refused():
 def test_what_cannot_be_sent_is_refused():
     with pytest.raises(mutkern.MutkernError, match="cannot be sent to a Ray cluster"):
         mutkern.run_audit(mutkern.Command("true {solution}"), SOFTMAX, ray="auto")
+
+
+@pytest.mark.slow
+def test_kernelbench_solutions_are_screened_on_the_nodes(cluster, tmp_path):
+    folder = shutil.copytree(SOFTMAX.parent / "kernelbench", tmp_path / "solutions")
+    (folder / "gated_cuda.py").write_text("class ModelNew(")
+    corpus, options = mutkern.Imported(folder, max_elements=2**12), {"device": "cpu", "explain": False}
+    report = mutkern.run_audit("kernelbench", corpus, rule="drop-modulo", ray=cluster[0].address, **options)
+    assert [mutant["status"] for mutant in report["mutants"]] == ["detected"]
+    assert [row["reason_code"] for row in report["unaudited"]] == ["unreadable"]
