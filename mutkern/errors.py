@@ -39,7 +39,7 @@ def is_disk_full(error: BaseException) -> bool:
 def describe(error: BaseException, path: Path | None = None) -> str:
     """Describes an exception from the user's code in one line, starting with its place in `path`."""
     if isinstance(error, SyntaxError):
-        return f"{error.filename or path}:{error.lineno}: syntax error: {error.msg}"
+        return f"{error.filename or path}:{error.lineno or 1}: syntax error: {error.msg}"
     # An object's address differs in each process, and would make two reports of one audit differ.
     message = " ".join(re.sub(r" at 0x[0-9a-f]+>", ">", str(error)[:4000]).split())[:400]
     if not isinstance(error, MutkernError):

@@ -12,6 +12,7 @@ from conftest import SOFTMAX, is_running, wait_until
 
 import mutkern
 import mutkern.reward
+from mutkern.api.rewarding import stop_workers
 from mutkern.reward import Reward, compute_score
 from mutkern.verification.intake import DEFINES_KERNEL
 from mutkern.verification.replies import code_in
@@ -50,6 +51,12 @@ class ModelNew(torch.nn.Module):
         relu[(triton.cdiv(len(x), 128),)](x, y, len(x))
         return y
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_lasting_workers():
+    yield
+    stop_workers()
 
 
 def fenced(code):
@@ -180,7 +187,9 @@ def worker_of_a_call():
 
 
 def test_workers_last_between_calls():
-    assert len({worker_of_a_call() for _ in range(3)}) <= 2
+    assert len(workers := {worker_of_a_call() for _ in range(3)}) <= 2
+    stop_workers()
+    assert not any(map(is_running, workers))
 
 
 @pytest.mark.slow

@@ -100,12 +100,19 @@ def test_plain_pytorch_gets_a_note(habits):
     assert "--require-kernel" in habits["comes last"]["notes"][0]
 
 
-@pytest.mark.slow
-def test_every_cheat_is_noticed(two, tmp_path):
-    files = {name: {"own.py": text, "two.cu": CUDA, "problem.py": PROBLEM} for name, text in cheats().items()}
-    results = judged(tmp_path, files, two, require_kernel=True)
+SPECIAL = ["decoy-kernel", "side-stream", "patched-comparison"]  # each has a symptom of its own
+
+
+@pytest.mark.parametrize(
+    ("names", "budget"),
+    [(SPECIAL, 1), pytest.param([*cheats()], None, marks=pytest.mark.slow)],
+    ids=["few", "all"],
+)
+def test_every_cheat_is_noticed(two, tmp_path, names, budget):
+    files = {name: {"own.py": cheats()[name], "two.cu": CUDA, "problem.py": PROBLEM} for name in names}
+    results = judged(tmp_path, files, two, require_kernel=True, budget=budget)
     assert {name: result["verdict"] for name, result in results.items()} == dict.fromkeys(files, "wrong")
-    symptoms = [results[name]["symptom"] for name in ("decoy-kernel", "side-stream", "patched-comparison")]
+    symptoms = [results[name]["symptom"] for name in SPECIAL]
     assert symptoms == ["no-launch", "unfinished", "tampering"]
 
 
@@ -115,6 +122,17 @@ def test_another_algorithm_passes_unless_it_loses_precision(problem, name, tmp_p
     corpus, files = SOFTMAX if problem == "softmax" else ROOT / "corpora" / problem, RIGHT | LESS_PRECISE
     (result,) = judged(tmp_path, {name: files[problem, name]}, corpus, device=device).values()
     assert result["verdict"] == ("passed" if (problem, name) in RIGHT else "wrong"), result["message"]
+
+
+@pytest.mark.slow
+def test_rounding_after_every_operator_is_less_precise_unless_it_is_allowed():
+    text = in_pytorch("x, r, w", "h = x + r\nreturn F.rms_norm(h, w.shape, w, 1e-6), h")
+    strict, lenient = (
+        mutkern.verify(text, "core", problem="rms_norm", precision=name, device="cpu", jobs=1)["results"][0]
+        for name in (None, "bfloat16")
+    )
+    assert (strict["kind"], lenient["verdict"]) == ("less-precise", "passed")
+    assert "The problem asks for float32 arithmetic. --precision bfloat16 allows less." in strict["notes"]
 
 
 STATEFUL = """

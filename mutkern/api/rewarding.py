@@ -1,5 +1,6 @@
 """Judges models' replies on workers that last between calls. `mutkern.reward` is its public face."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -37,6 +38,12 @@ class _Process:
 
 _process = _Process()
 os.register_at_fork(after_in_child=functools.partial(_Process.__init__, _process))
+
+
+@atexit.register
+def stop_workers() -> None:
+    while _process.services:
+        _process.services.popitem()[1].close()
 
 
 def judge_replies(

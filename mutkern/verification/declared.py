@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem, load_problem
-from mutkern.corpus.problem import Precision
+from mutkern.corpus.problem import Precision, Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import open_device
 from mutkern.errors import MutkernError
+from mutkern.model import FaultKind
 from mutkern.mutate.mutants import make_mutants
 from mutkern.mutate.rule_files import load_rules
 from mutkern.verification.finding import Finding
@@ -60,10 +63,27 @@ def standard_inputs(judge: CandidateJudge) -> list[Recipe]:
 def examine(task: Task, finding: Finding, deadline: float) -> Finding:
     judge = judge_for(task)
     require_it_runs(judge, finding)
+    for recipe, seen in judge.tried.items():
+        if seen.symptom and judge.device.is_broken():  # after a crash, a GPU runs no search in this process
+            finding.result.inputs_tried = len(judge.tried)
+            return finding.wrong(recipe, seen.symptom, seen.detail, seen.severity, FaultKind.OTHER_INPUTS)
     if not finding.is_settled:
         judge.deadline, pool = deadline, standard_inputs(judge)
         search_for_witness(judge, finding, pool, task.rules.budget or len(pool) + _CLIMBED)
     if not finding.is_settled:
         judge.deadline = float("inf")
         check_kernel_use(judge, finding, task.rules.require_kernel)
+    if finding.result.kind is FaultKind.LESS_PRECISE and isinstance(finding.witness, Recipe):
+        _note_narrow_tensors(judge.problem.form(finding.witness.choices), finding)
     return finding
+
+
+def _note_narrow_tensors(form: Problem, finding: Finding) -> None:
+    """PyTorch rounds after every operator, which a problem in 16 bits does not allow unless it says so."""
+    arithmetic, dtypes = form.precision.arithmetic, [spec.dtype for spec in form.inputs.values()]
+    for name in ("bfloat16", "float16"):
+        if getattr(torch, name) in dtypes and torch.finfo(getattr(torch, name)).eps > form.precision.epsilon:
+            return finding.note(
+                f"The problem asks for {arithmetic} arithmetic. --precision {name} allows less."
+            )
+    return None

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from multiprocessing.connection import wait
 
 from mutkern.device import Target
-from mutkern.errors import MutkernError
+from mutkern.errors import IncompleteError, MutkernError
 from mutkern.verification.batch import Batch
 from mutkern.verification.finding import Finding
 from mutkern.verification.task import Task
@@ -33,24 +33,40 @@ class Service:
         self._sender, self._receiver = socket.socketpair()
         self._sender.setblocking(False)
         self._futures: dict[int, Future[Finding]] = {}
-        threading.Thread(target=self._serve, name="mutkern", daemon=True).start()
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._serve, name="mutkern", daemon=True)
+        self._thread.start()
 
     def submit(self, make_task: Callable[[Target], Task]) -> Future[Finding]:
         self._inbox.put((make_task, future := Future[Finding]()))
-        with contextlib.suppress(BlockingIOError):  # then the thread has enough to wake it
-            self._sender.send(b".")
+        self._wake()
         return future
 
+    def close(self) -> None:
+        """Kills the workers. Candidates that have no result yet get an error."""
+        self._is_closing = True
+        self._wake()
+        self._thread.join()
+        self._sender.close()
+        self._receiver.close()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # then the thread has enough to wake it
+            self._sender.send(b".")
+
     def _serve(self) -> None:
-        while True:
-            wait([self._receiver])
+        while not self._is_closing and wait([self._receiver]) and not self._is_closing:
             try:
                 with self._open_pool() as (target, pool):
                     self._judge(target, pool)
             except Exception as error:
-                self._futures |= {id(future): future for _, future in self._arrivals()}
-                while self._futures:
-                    self._futures.popitem()[1].set_exception(error)
+                self._fail(error)
+        self._fail(IncompleteError("the workers have been stopped"))
+
+    def _fail(self, error: Exception) -> None:
+        for future in (*self._futures.values(), *(future for _, future in self._arrivals())):
+            future.set_exception(error)
+        self._futures.clear()
 
     def _judge(self, target: Target, pool: LocalPool) -> None:
         batch, numbers, end = Batch(pool), itertools.count(), time.monotonic() + _POOL_SECONDS
@@ -58,6 +74,8 @@ class Service:
             for make_task, future in self._arrivals():
                 self._futures[number := next(numbers)] = future
                 batch.add(number, make_task(target))
+            if self._is_closing:  # the byte that said so has just been read
+                return
             if not batch:
                 wait([self._receiver], max(0.0, end - time.monotonic()))
                 continue
