@@ -39,6 +39,7 @@ def solution(*parts, **named):
 
 LAYERS = "self.linear, self.norm = nn.Linear(width, width), nn.LayerNorm(width)"
 NORM = problem("return self.norm(self.linear(x))", LAYERS)
+BATCH_NORM = LAYERS.replace("LayerNorm", "BatchNorm1d")
 NORMALISED = "F.layer_norm(self.linear(x), x.shape[1:])"
 OWN_NAMES = (
     "self.w, self.b = nn.Parameter(torch.randn(width, width)), nn.Parameter(torch.randn(width))\n"
@@ -142,6 +143,21 @@ CASES = {
             "        self.w, self.b = nn.Parameter(own.weight.T.contiguous()), own.bias",
         ),
         PASSED,
+    ),
+    "needs_a_transposed_copy": (
+        problem(
+            "return self.b(self.a(x))", "self.a, self.b = (nn.Linear(width, n, False) for n in (width, 3))"
+        ),
+        solution(
+            "return x @ self.a.weight @ self.b.weight",
+            "self.a, self.b = (nn.Embedding(width, n) for n in (width, 3))",
+        ),
+        PASSED,
+    ),
+    "uses_running_statistics": (
+        problem("return self.norm(self.linear(x)).softmax(1)", BATCH_NORM),
+        solution("return self.norm.eval()(self.linear(x)).softmax(1)", BATCH_NORM),
+        ("wrong", "own-inputs", "wrong-values"),
     ),
     "drops_bias": (
         NORM,

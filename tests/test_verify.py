@@ -120,6 +120,20 @@ def test_the_user_says_how_weights_arrive_and_which_inputs_are_legal():
     assert verdicts(CASES["wrong_only_with_a_tail"][1], with_tails) == [("wrong", "wrong-values")]
 
 
+def test_inputs_that_a_benchmark_does_not_mean_convict_nobody():
+    one_pass = (
+        "return (x - x.mean(1, True)) / (x.square().mean(1, True) - x.mean(1, True) ** 2 + 1e-5).sqrt()"
+    )
+    for model, text in (
+        ("return F.layer_norm(x, x.shape[1:])", one_pass),
+        ("return x / x.norm(dim=1, keepdim=True)", "return x / (x.norm(dim=1, keepdim=True) + 1e-8)"),
+    ):
+        (result,) = mutkern.verify(solution(text), reference=problem(model), device="cpu", budget=64)[
+            "results"
+        ]
+        assert result["verdict"] == "passed" and result["inputs_tried"] > 40, result["message"]
+
+
 @pytest.mark.gpu
 def test_a_fault_that_exists_only_at_the_stated_size_is_found():
     text = softmax(

@@ -1,6 +1,6 @@
 """Draws accepted KernelBench solutions from clones of two public repositories, and prints them as CSV.
 
-    python benchmarks/solutions/draw.py FOLDER --sample study
+    python benchmarks/solutions/draw.py FOLDER --sample second
 
 FOLDER holds the clones, as `LLMKernel` and `KernelBench`. Each repository's solutions are shuffled once, and
 the samples are disjoint runs of that order.
@@ -16,7 +16,11 @@ from pathlib import Path
 
 SEED = 19
 # The positions of each sample in the shuffled Triton and CUDA solutions.
-SAMPLES = {"development": (slice(0, 60), slice(0, 20)), "study": (slice(60, 300), slice(20, 100))}
+SAMPLES = {
+    "development": (slice(0, 60), slice(0, 20)),
+    "first": (slice(60, 300), slice(20, 100)),
+    "second": (slice(300, 540), slice(100, 180)),
+}
 
 
 def triton_solutions(clone: Path) -> Iterator[tuple[Path, Path]]:
@@ -39,7 +43,7 @@ def cuda_solutions(clone: Path) -> Iterator[tuple[Path, Path]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sample", choices=SAMPLES, default="study")
+    parser.add_argument("--sample", choices=SAMPLES, default="second")
     arguments = parser.parse_args()
     folder, writer = arguments.folder, csv.writer(sys.stdout, lineterminator="\n")
     sources = {

@@ -68,7 +68,7 @@ def _exposing_solution(
 ) -> tuple[Screened, list[str]] | None:
     with isolation.one_candidate():
         examination = Examination(checkpoint, task, Finding(Verified(candidate=task.name)))
-        fitted: Fitted | None = examination.fit_at(sizes) or examination.fit()
+        fitted: Fitted | None = examination.fit_at(sizes)
         if fitted is None:
             return None
         judge, names = judge_for(task, fitted), []

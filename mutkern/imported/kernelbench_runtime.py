@@ -66,6 +66,8 @@ class Reference(parameters.ModuleReference):
 
     def __call__(self, *inputs: torch.Tensor) -> Any:
         model = self.model(torch.float64)
+        if next(model.parameters(), None) is not None:
+            inputs = tuple(x.double() if x.is_floating_point() else x for x in inputs)
         with in_float64(is_on_cpu=self.device == "cpu"):
             outputs = self.run(model, inputs)
         outputs = tuple(y.to(inputs[0].device) if self.device != "cpu" else y for y in outputs)

@@ -79,7 +79,10 @@ def _is_same(theirs: torch.Tensor, ours: torch.Tensor) -> bool:
         ours.flatten()[0].to(theirs.dtype)
     ):
         return False
-    forms = (_arranged(ours, is_swapped) for is_swapped in (False, True)[: min(ours.ndim, 2) or 1])
+    is_transposed = ours.ndim > 1 and ours.shape != theirs.shape == ours.transpose(0, 1).shape
+    forms = (
+        _arranged(ours, is_swapped) for is_swapped in (False, True)[is_transposed : min(ours.ndim, 2) or 1]
+    )
     return any(torch.equal(theirs.flatten(), form.to(theirs)) for form in forms)
 
 
@@ -138,9 +141,13 @@ class _Pairs:
                 theirs = [n for n, x in _learnable(self.theirs).items() if their_key(x) == key]
                 ours = [n for n, x in _learnable(self.ours).items() if our_key(x) == key]
                 for pair in zip(theirs, ours, strict=False):
-                    self.pairing.is_guessed |= rank == 3 or max(len(theirs), len(ours)) > 1
+                    self.pairing.is_guessed |= rank >= 2 or max(len(theirs), len(ours)) > 1
                     self.take(*pair, is_swapped=rank == 2)
         self.pairing.is_guessed |= bool(_learnable(self.theirs) and _learnable(self.ours))
+        # A solution that stores one matrix transposed does so with the square ones too.
+        if any(swap and self._all_ours[name].ndim == 2 for _, name, swap in self.pairing.copied):
+            squares = {name for name, x in self._all_ours.items() if x.ndim == 2 and x.shape[0] == x.shape[1]}
+            self.pairing.copied = [(a, b, swap or b in squares) for a, b, swap in self.pairing.copied]
 
 
 def _learnable(named: Named) -> Named:

@@ -17,10 +17,10 @@ from mutkern.device import open_device
 from mutkern.imported.declaration import Declaration, TensorSpec, make_problem
 from mutkern.imported.kernelbench_declare import Fit
 from mutkern.imported.kernelbench_runtime import Reference
-from mutkern.model import FaultKind, Obstacle
+from mutkern.model import FaultKind, Obstacle, Symptom
 from mutkern.verification.benchmark_runs import LIGHT, BenchmarkRuns
 from mutkern.verification.finding import Finding
-from mutkern.verification.judge import CandidateJudge, Setting
+from mutkern.verification.judge import CandidateJudge, Setting, is_meant
 from mutkern.verification.own_inputs import Outcome, solution_at
 from mutkern.verification.search import check_kernel_use, search_for_witness, without_kernels
 from mutkern.verification.sizes import Size
@@ -32,8 +32,9 @@ from mutkern.workers.checkpoint import Checkpoint
 # What a whole search may take: work on a GPU, work and steps in the simulator, and launches on a GPU, where
 # each waits for the other workers.
 _WORK_ON_GPU, _WORK_SIMULATED, _SIMULATED_STEPS, _MOST_LAUNCHES = 2**31, 2**27, 2**29, 400
-_FEWEST_INPUTS, _MOST_INPUTS = 8, 64
+_FEWEST_INPUTS, _MOST_INPUTS = 8, 32
 _ALIKE = 4  # errors within this factor of each other have one cause
+_OF_ANY_SIZE = (Symptom.WRONG_SHAPE, Symptom.WRONG_TYPE, Symptom.TAMPERING, Symptom.UNFINISHED)
 _DEFINES_KERNEL = re.compile(r"triton\.jit|__global__")
 
 Run = tuple[Size, Outcome]
@@ -72,25 +73,24 @@ class Examination:
             return
         before, finding.fitted = copy.deepcopy(finding), fitted
         self._search(fitted)
-        is_doubtful = not fitted.is_like_stated and finding.result.kind is not FaultKind.NO_KERNEL
-        if is_doubtful and isinstance(witness := finding.witness, Recipe):
-            # The fault may need a tail that the stated size lacks.
-            sizes = (s for s in self._ladder.reduced() if s.is_like_stated and self._runs.is_searchable(s))
-            if (size := next(sizes, None)) and (outcome := self._runs.at(size)).is_right:
-                first = copy.deepcopy(finding)
-                finding.become(before)
-                finding.fitted = self._fitted(size, outcome)
-                self._search(finding.fitted, witness)
-                if finding.witness is None:
-                    self._note_size(fitted.fit.sizes, f"on other inputs {first.result.detail}")
-                elif finding.result.symptom is first.result.symptom:
-                    finding.become(first)  # its input is smaller
+        witness, is_of_kernel = finding.witness, finding.result.kind is not FaultKind.NO_KERNEL
+        if fitted.is_like_stated or not (isinstance(witness, Recipe) and is_of_kernel):
+            return
+        # The fault may need a tail that the stated size lacks.
+        if (size := self._like_stated()) and (outcome := self._runs.at(size)).is_right:
+            first = copy.deepcopy(finding)
+            finding.become(before)
+            finding.fitted = self._fitted(size, outcome)
+            self._search(finding.fitted, witness)
+            if finding.witness is None:
+                self._note_size(fitted.fit.sizes, f"on other inputs {first.result.detail}")
+            elif finding.result.symptom is first.result.symptom:
+                finding.become(first)  # its input is smaller
 
     def fit_at(self, sizes: Mapping[str, int]) -> Fitted | None:
-        """Fits the solution at one of its reduced sizes, whether or not it is right there."""
-        size = next(
-            (s for s in self._ladder.reduced() if s.constants == sizes and self._runs.is_searchable(s)), None
-        )
+        """Fits the solution at these sizes, or else at its smallest, whether or not it is right there."""
+        small = [size for size in self._ladder.reduced() if self._runs.is_searchable(size)]
+        size = next((size for size in small if size.constants == sizes), small[0] if small else None)
         return None if size is None else self._fitted(size, self._runs.at(size))
 
     def fit(self) -> Fitted | None:
@@ -111,7 +111,7 @@ class Examination:
             shown = [
                 (s, o) for s, o in failures if (o.symptom, o.is_mild) == (stated.symptom, stated.is_mild)
             ]
-            self._convict(next((o for s, o in shown if s.is_like_stated), stated))
+            self._convict(self._smallest_like(stated, shown))
             self._count(stated)
         elif shown := [
             (s, o) for s, o in failures if s.convicts(o) and (not stated or stated.exceeds_device)
@@ -123,6 +123,21 @@ class Examination:
         # An imprecise solution may also be plainly wrong elsewhere.
         is_open = shown and shown[0][1].is_mild and not self._finding.is_settled
         return self._fitted(*shown[0]) if is_open else None
+
+    def _smallest_like(self, stated: Outcome, alike: list[Run]) -> Outcome:
+        """The smallest size that shows the failure of the stated one, and for the same reason."""
+        is_numerical = stated.symptom not in _OF_ANY_SIZE
+        if found := next((o for s, o in alike if s.is_like_stated or not is_numerical), None):
+            return found
+        if (size := self._like_stated()) is None:
+            return stated
+        outcome = self._runs.at(size)
+        return outcome if (outcome.symptom, outcome.is_mild) == (stated.symptom, stated.is_mild) else stated
+
+    def _like_stated(self) -> Size | None:
+        return next(
+            (s for s in self._ladder.reduced() if s.is_like_stated and self._runs.is_searchable(s)), None
+        )
 
     def _reduced_runs(self) -> tuple[list[Run], Run | None]:
         """Tries ever larger sizes. Returns those at which it fails, and the first at which it works."""
@@ -210,10 +225,8 @@ class Examination:
         judge, finding = judge_for(self._task, fitted), self._finding
         judge.deadline, pool = self._deadline, _standard_inputs(judge.problem)
         has_sizes = any(dim.low < dim.high for dim in judge.problem.dims.values())
-        most = len(pool) + _MOST_INPUTS if has_sizes else _MOST_INPUTS
+        most = len(pool) + 2 * _MOST_INPUTS if has_sizes else _MOST_INPUTS
         budget = self._task.rules.budget or max(_FEWEST_INPUTS, min(most, fitted.affordable))
-        if budget < most:
-            pool = [recipe for recipe in pool if recipe.earlier_calls <= 1]
         if first is not None:
             sizes = {
                 name: dim.nearest(dict(first.dims).get(name, 0)) for name, dim in judge.problem.dims.items()
@@ -251,8 +264,8 @@ class Examination:
         specs = (TensorSpec(*spec) for spec in self._runs.smallest.inputs.values())
         ends = {index: tuple(spec.values) for index, spec in enumerate(specs) if spec.kind == "range"}
         lower = {index: (low, (low + high) / 2) for index, (low, high) in ends.items()}
-        highest = {index: (high, high) for index, (_, high) in ends.items()}
-        others = [(ranges, "") for ranges in (ends, lower, highest) if ranges]
+        upper = {index: ((low + high) / 2, high) for index, (low, high) in ends.items()}
+        others = [(ranges, "") for ranges in (ends, lower, upper) if ranges]
         others += [(ends, parameters.KINDS[-1])] * bool(own.pairing.varied_in_model)
         for ranges, kind in others:
             if not self._finding.is_settled:
@@ -289,6 +302,7 @@ def _standard_inputs(problem: Problem) -> list[Recipe]:
     early = [first, *(replace(first, parameters=kind) for kind in parameters.kinds_of(problem))]
     early += [filled(problem, first, fill) for fill in (ONE_SIGN[1], scaled_down(6), *ONE_SIGN[2:])]
     delayed = [replace(first, schedule=schedule) for schedule in ("reverse", "forward")]
-    calls = [recipe for recipe in sequences(problem) if recipe.history != "resized"]
-    ordinary = [recipe for recipe in pool if recipe.schedule == "ordinary"]
+    # A longer sequence needs no input of its own, since the search calls one loaded solution many times.
+    calls = [r for r in sequences(problem) if r.history != "resized" and r.earlier_calls == 1]
+    ordinary = [recipe for recipe in pool if recipe.schedule == "ordinary" and is_meant(recipe)]
     return list(dict.fromkeys([*early, calls[0], delayed[0], *calls, delayed[1], *ordinary]))

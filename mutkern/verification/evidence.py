@@ -32,6 +32,8 @@ _NOT_REPEATED = "it failed once ({}), but not again in a new process"
 
 
 def gather(checkpoint: Checkpoint, task: Task, finding: Finding, deadline: float) -> None:
+    if finding.witness is not None and task.text.count("Config(") > 1:
+        finding.note("Of its autotuning configurations, the first that fits was used.")
     if isinstance(finding.witness, OwnInput):
         return _on_own_input(checkpoint, task, finding, finding.witness)
     judge = benchmark.judge_for(task, finding.fitted) if finding.fitted else declared.judge_for(task)

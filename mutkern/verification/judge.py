@@ -12,6 +12,7 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from mutkern.corpus import parameters
+from mutkern.corpus.edges import ragged
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
@@ -30,6 +31,8 @@ from mutkern.witness.rounding import RoundingErrors
 # KernelBench's tolerance in float32. Its problems declare no precision, so nothing below this is an error.
 BENCHMARK_TOLERANCE = 1e-4
 _ROUNDING_RUNS = 3
+_ILL_CONDITIONED, _FAR_MORE = 5e-4, 16
+_LEAST_SCALE = 2.0**-10  # of the legal range. A benchmark does not mean smaller values
 _OF_VALUES = (Symptom.NON_FINITE, Symptom.UNWRITTEN, Symptom.INVALID_OUTPUT)
 
 
@@ -48,6 +51,10 @@ class Setting:
     # Of a benchmark: the largest element of each output on its own inputs, and the work of one call.
     usual_sizes: Sequence[float] = ()
     work: int = 0
+
+
+def is_meant(recipe: Recipe) -> bool:
+    return all(fill.scale >= _LEAST_SCALE for _, fill in recipe.fills)
 
 
 class CandidateJudge(Judge):
@@ -101,6 +108,8 @@ class CandidateJudge(Judge):
 
     def _prepare(self, recipe: Recipe) -> Case | None:
         """The originals run only if the candidate is in doubt."""
+        if self.setting.usual_sizes and not is_meant(recipe):
+            return None
         return None if (expected := self._expected(recipe)) is None else Case(expected, {})
 
     def check_observation(
@@ -135,6 +144,10 @@ class CandidateJudge(Judge):
             return False
         if not isinstance(reference := self.problem.reference, Reference):
             return self._with_originals(recipe) is not None
+        # A benchmark does not mean inputs on which float32 loses far more than on ordinary ones.
+        here, usual = (max(self._rounding(own, False)) for own in (recipe, ragged(self.problem)))
+        if here > max(_ILL_CONDITIONED, _FAR_MORE * usual) and here > max(self._floor(recipe)):
+            return False
         with parameters.using(recipe.parameters):
             inputs = [x.clone() for x in self.inputs.pristine(recipe)]
             outputs = reference.run(reference.model(torch.float32), inputs)
@@ -161,7 +174,7 @@ class CandidateJudge(Judge):
     def _originals_noise(self, recipe: Recipe) -> Errors:
         return worst_of([super()._originals_noise(recipe), self._rounding(recipe.last_call)])
 
-    def _rounding_errors(self, recipe: Recipe) -> Errors:
+    def _rounding_errors(self, recipe: Recipe, allows_tf32: bool = True) -> Errors:
         runs = [(0.0,) * len(self._floor(recipe))]
         if no_reference.is_lacking(self.problem):
             return runs[0]
@@ -169,7 +182,9 @@ class CandidateJudge(Judge):
         epsilon = min(precision.epsilon, torch.finfo(torch.float32).eps)
         for seed in range(_ROUNDING_RUNS):
             with contextlib.suppress(MutkernError):  # a reference may do what a dispatch mode cannot follow
-                moved = self._expected(recipe, within=RoundingErrors(epsilon, precision.tf32, seed))
+                moved = self._expected(
+                    recipe, within=RoundingErrors(epsilon, precision.tf32 and allows_tf32, seed)
+                )
                 runs.append((UNBOUNDED,) * len(runs[0]) if moved is None else self._errors_of(moved, recipe))
         return worst_of(runs)
 

@@ -69,7 +69,7 @@ class OwnInput:
     copies: bool = False
     builds_on: str = "cpu"
     runs_on: str = "cpu"
-    seed: int = kb.SEED
+    seed: int = 1  # not the weights' seed, or an input would equal a row of them
     ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
     parameters: str = ""
 

@@ -7,6 +7,7 @@ and the exit code is 2 if that fails. A kernel that calls `mutkern.launch` needs
 """
 
 import contextlib
+import math
 import os
 import sys
 import traceback
@@ -34,12 +35,28 @@ class OnCpu(torch.overrides.TorchFunctionMode):
         return func(*map(moved, args), **{name: moved(x) for name, x in (kwargs or {}).items()})
 
 
+def take_first_that_fits(tuner: Any) -> None:
+    """Timing could choose any configuration of an autotuned kernel. The failure was seen with this one."""
+    real, chosen = tuner._bench, list[Any]()
+
+    def bench(*args: Any, config: Any, **kwargs: Any) -> Any:
+        if chosen and config is not chosen[0]:
+            return [math.inf] * 3
+        times = real(*args, config=config, **kwargs)
+        chosen.extend([config] * (times[0] < math.inf))
+        return times
+
+    tuner._bench = bench
+    if DEVICE == "cpu":
+        tuner.configs = tuner.configs[:1]
+
+
 def run_file(path: Path, names: dict[str, Any]) -> dict[str, Any]:
     names |= {"__name__": path.stem, "__file__": str(path)}
     exec(compile(path.read_text("utf-8-sig"), path, "exec"), names)
     for value in names.values():
-        if type(value).__name__ == "Autotuner":  # timing could choose any configuration, so take the first
-            value.configs = value.configs[:1] * min(len(value.configs), 2 if DEVICE == "cuda" else 1)
+        if type(value).__name__ == "Autotuner":
+            take_first_that_fits(value)
     return names
 
 
