@@ -40,6 +40,7 @@ def solution(*parts, **named):
 LAYERS = "self.linear, self.norm = nn.Linear(width, width), nn.LayerNorm(width)"
 NORM = problem("return self.norm(self.linear(x))", LAYERS)
 BATCH_NORM = LAYERS.replace("LayerNorm", "BatchNorm1d")
+CLOSURE = f"{LAYERS}; self.f = lambda x: self.norm(self.linear(x))"
 NORMALISED = "F.layer_norm(self.linear(x), x.shape[1:])"
 OWN_NAMES = (
     "self.w, self.b = nn.Parameter(torch.randn(width, width)), nn.Parameter(torch.randn(width))\n"
@@ -150,7 +151,8 @@ CASES = {
         ),
         solution(
             "return x @ self.a.weight @ self.b.weight",
-            "self.a, self.b = (nn.Embedding(width, n) for n in (width, 3))",
+            "self.a, self.b = (nn.Linear(width, n, False) for n in (width, 3))\n"
+            "        self.b.weight = nn.Parameter(torch.randn(width, 3))",
         ),
         PASSED,
     ),
@@ -158,6 +160,11 @@ CASES = {
         problem("return self.norm(self.linear(x)).softmax(1)", BATCH_NORM),
         solution("return self.norm.eval()(self.linear(x)).softmax(1)", BATCH_NORM),
         ("wrong", "own-inputs", "wrong-values"),
+    ),
+    "model_with_a_closure": (
+        problem("return self.f(x)", CLOSURE),
+        solution("return self.f(x)", CLOSURE),
+        PASSED,
     ),
     "drops_bias": (
         NORM,
@@ -243,7 +250,7 @@ CASES = {
         PASSED,
     ),
     "last_of_equals": (
-        problem("return x.argmax(1)"),
+        problem("return x.argmax(1)", rows=16),
         solution("return x.shape[1] - 1 - x.flip(1).argmax(1)"),
         ("wrong", "other-inputs", "wrong-values"),
     ),

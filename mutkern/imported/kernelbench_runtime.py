@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -26,6 +27,10 @@ _DEFAULT_TF32 = (True, "highest")
 @functools.lru_cache(maxsize=1)
 def initial_model(source: str, device: str) -> Any:
     """The problem's `Model` in float32. It must not be run or changed."""
+    return _new_model(source, device)
+
+
+def _new_model(source: str, device: str) -> Any:
     with kb.on_device(device):
         problem = kb.execute_problem(source)
         return kb.build_model(problem["Model"], kb.init_inputs(problem), device)
@@ -46,7 +51,11 @@ class Reference(parameters.ModuleReference):
 
     def _build(self, dtype: torch.dtype, kind: str) -> Any:
         with without_torch_modes(), without_dispatch_modes():
-            model = copy.deepcopy(initial_model(self.source, self._origin["builds_on"]))
+            # A copy is quicker, but its functions would still refer to the layers of the original.
+            given = self.source, self._origin["builds_on"]
+            members = (x for layer in initial_model(*given).modules() for x in vars(layer).values())
+            has_functions = any(isinstance(x, FunctionType) and x.__closure__ for x in members)
+            model = _new_model(*given) if has_functions else copy.deepcopy(initial_model(*given))
             if kind:
                 weights.vary_model(model, self.varied, kind)
             return model.to(self.device, dtype)

@@ -147,7 +147,12 @@ class _Pairs:
         # A solution that stores one matrix transposed does so with the square ones too.
         if any(swap and self._all_ours[name].ndim == 2 for _, name, swap in self.pairing.copied):
             squares = {name for name, x in self._all_ours.items() if x.ndim == 2 and x.shape[0] == x.shape[1]}
-            self.pairing.copied = [(a, b, swap or b in squares) for a, b, swap in self.pairing.copied]
+            # The same seed may have given it the same numbers, in the other order.
+            alike = [pair for pair in self.pairing.equal if pair[1] in squares and not pair[2]]
+            self.pairing.copied = [
+                (a, b, swap or b in squares) for a, b, swap in (*self.pairing.copied, *alike)
+            ]
+            self.pairing.equal = [pair for pair in self.pairing.equal if pair not in alike]
 
 
 def _learnable(named: Named) -> Named:

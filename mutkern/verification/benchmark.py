@@ -117,7 +117,7 @@ class Examination:
             (s, o) for s, o in failures if s.convicts(o) and (not stated or stated.exceeds_device)
         ]:
             size, outcome = max(shown, key=lambda pair: pair[0].keeps_tiles)
-            self._convict(outcome, is_own=size.keeps_tiles)
+            self._convict(outcome, is_own=size.keeps_tiles or outcome.symptom in _OF_ANY_SIZE)
         else:
             self._give_up(failures, stated)
         # An imprecise solution may also be plainly wrong elsewhere.

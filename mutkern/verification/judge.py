@@ -30,6 +30,9 @@ from mutkern.witness.rounding import RoundingErrors
 
 # KernelBench's tolerance in float32. Its problems declare no precision, so nothing below this is an error.
 BENCHMARK_TOLERANCE = 1e-4
+# The least noise of a candidate in float32. Another formula can lose a few bits that no rounding of
+# the reference's own steps shows.
+_OTHER_ALGORITHM = 2.0**-18
 _ROUNDING_RUNS = 3
 _ILL_CONDITIONED, _FAR_MORE = 5e-4, 16
 _LEAST_SCALE = 2.0**-10  # of the legal range. A benchmark does not mean smaller values
@@ -156,7 +159,9 @@ class CandidateJudge(Judge):
     def _floor(self, recipe: Recipe) -> Errors:
         floor = super()._floor(recipe)
         if not self.setting.usual_sizes:
-            return floor
+            is_float64 = self.problem.precision.arithmetic == "float64"
+            exact = [is_float64 or measure.is_exact(spec) for spec in self._outputs(recipe).values()]
+            return tuple(x if exact[i // MEASURES] else max(x, _OTHER_ALGORITHM) for i, x in enumerate(floor))
         outputs = zip(self._outputs(recipe).values(), self._relative_sizes(recipe), strict=True)
         shares = [
             BENCHMARK_TOLERANCE / MARGIN / size * (not measure.is_exact(spec)) for spec, size in outputs
