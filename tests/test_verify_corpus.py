@@ -135,6 +135,14 @@ def test_rounding_after_every_operator_is_less_precise_unless_it_is_allowed():
     assert "The problem asks for float32 arithmetic. --precision bfloat16 allows less." in strict["notes"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("problem", ["core/attention_backward", "contest/fp8_moe"])
+def test_products_may_round_their_operands_where_the_problem_allows_16_bits(problem):
+    folder = ROOT / "corpora" / problem
+    (result,) = mutkern.verify(folder / "with_triton.py", folder, device="cpu", jobs=1)["results"]
+    assert result["verdict"] == "passed", result["message"]
+
+
 STATEFUL = """
 import torch
 from mutkern import Dim, Implementation, Problem, Range, Tensor

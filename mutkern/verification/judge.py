@@ -185,10 +185,11 @@ class CandidateJudge(Judge):
             return runs[0]
         precision = self.problem.precision
         epsilon = min(precision.epsilon, torch.finfo(torch.float32).eps)
+        narrow = precision.epsilon * (precision.arithmetic in ("float16", "bfloat16"))
         for seed in range(_ROUNDING_RUNS):
             with contextlib.suppress(MutkernError):  # a reference may do what a dispatch mode cannot follow
                 moved = self._expected(
-                    recipe, within=RoundingErrors(epsilon, precision.tf32 and allows_tf32, seed)
+                    recipe, within=RoundingErrors(epsilon, precision.tf32 and allows_tf32, seed, narrow)
                 )
                 runs.append((UNBOUNDED,) * len(runs[0]) if moved is None else self._errors_of(moved, recipe))
         return worst_of(runs)

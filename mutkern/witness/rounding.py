@@ -115,11 +115,16 @@ def product_length(operator: Any, args: Any) -> int:
 
 
 class RoundingErrors(DispatchMode):
-    """`epsilon` is that of the arithmetic. With `tf32`, the operands of products are also truncated."""
+    """`epsilon` is that of the arithmetic. With `tf32`, the operands of products are also truncated.
 
-    def __init__(self, epsilon: float, tf32: bool, seed: int) -> None:
+    `of_operands` is the epsilon of a 16-bit type to which they may be rounded, as for tensor cores. Such
+    arithmetic also flushes what would be a denormal in float32.
+    """
+
+    def __init__(self, epsilon: float, tf32: bool, seed: int, of_operands: float = 0.0) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._epsilon, self._tf32, self._seed = epsilon, tf32, seed
+        self._of_operands = of_operands
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -135,10 +140,26 @@ class RoundingErrors(DispatchMode):
             del result
         error = self._error(terms)
         if not (is_in_place or "out" in kwargs):
+            if products and self._of_operands:
+                args = tree_map_only(torch.Tensor, self._narrowed, args)
             own = self._error(1) if name in _OF_DIFFERENCES else error
             cut = _TF32_EPSILON * (self._tf32 and (products > 0 or "rnn" in name))
             args = tree_map_only(torch.Tensor, lambda x: self._moved(x.clone(), own, cut), args)
         return tree_map_only(torch.Tensor, lambda y: self._moved(y, error), func(*args, **kwargs))
+
+    def _narrowed(self, x: torch.Tensor) -> torch.Tensor:
+        """Equal values round alike, which random errors would not show. A kernel may scale them first."""
+
+        def rounded(y: torch.Tensor) -> torch.Tensor:
+            fraction, exponent = torch.frexp(y)
+            return torch.ldexp(
+                (fraction * (2 / self._of_operands)).round() * (self._of_operands / 2), exponent
+            )
+
+        if not x.is_floating_point():
+            return x
+        scale = 1.3**self._seed
+        return torch.where(rounded(x) == x, x, rounded(x * scale) / scale)
 
     def _error(self, terms: int) -> float:
         # Random terms err by the square root of their number. Equal ones all round the same way.
@@ -157,6 +178,8 @@ class RoundingErrors(DispatchMode):
             )
             shifts = (draws + draws.sign()) * (share / 2) - (draws.abs() * cut if cut else 0)
             part.add_((part * shifts).nan_to_num_(0.0, 0.0, 0.0))
+            if self._of_operands:
+                part.masked_fill_(part.abs() < torch.finfo(torch.float32).tiny, 0.0)
         return x
 
 
