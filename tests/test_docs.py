@@ -6,6 +6,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pins
 import pytest
@@ -155,3 +156,25 @@ def test_every_link_in_the_manual_has_a_target():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
+
+
+def test_the_readme_shows_what_verify_prints(command, tmp_path):
+    line, shown = re.search(r"```sh\nmutkern (verify .*)\n```\n\n```text\n([^`]*)```", README).groups()
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    result = command(*line.split(), "--device", "cpu")
+    last_digits = re.compile(r"(?<=\.\d{4})\d+")  # of a random weight, which differ between processors
+    assert result.returncode == 1 and last_digits.sub("", result.stdout).endswith(last_digits.sub("", shown))
+
+
+def test_the_study_quotes_its_stored_counts():
+    folder, scripts = ROOT / "reports" / "solutions", ROOT / "benchmarks" / "solutions"
+    page = (folder / "README.md").read_text()
+
+    def printed(script, *arguments):
+        return subprocess.check_output([sys.executable, scripts / script, *arguments], text=True)
+
+    assert printed("verdicts.py", "count", folder / "verdicts.csv") in page
+    tables = printed("tables.py", folder / "audit.jsonl")
+    shares = re.findall(r"[\d.]+% \(\d+ to \d+\)", page)
+    assert len(shares) == 15 and all(share in tables for share in shares)
+    assert "12.7%" in README and "finds 19 wrong" in README and "**19 of 320" in page

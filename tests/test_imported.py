@@ -86,7 +86,7 @@ def test_an_extension_is_audited_in_the_simulator():
 )
 def test_an_extension_comes_apart_into_device_code_and_host_code(problem, kernel):
     text = (
-        ROOT / "benchmarks" / "kernelbench_solutions" / f"level_1_problem_{problem}_sample_0_kernel.py"
+        ROOT / "tests" / "kernelbench_solutions" / f"level_1_problem_{problem}_sample_0_kernel.py"
     ).read_text()
     ((source,),) = [[string.code for string in embedded_cuda(PythonSource(text))]]
     unit = nvrtc.Unit("cuda.cu", prelude.standard_library(source) + device_part(source), kernel, 89)
