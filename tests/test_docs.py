@@ -120,7 +120,7 @@ def test_the_readme_shows_the_pinned_demo():
         f"{n['controls']} {n['false_kills']} {rate(n['false_kills'], n['controls'])}".split()
         for name, n in families.items()
     }
-    rows = map(str.split, re.search(r"```text\n(.*?)```", README, re.S)[1].splitlines()[2:])
+    rows = map(str.split, re.search(r"```text\n(family.*?)```", README, re.S)[1].splitlines()[2:])
     assert {name.removesuffix("*"): cells for name, *cells in rows} == expected
     replayed = re.search(r"mutkern replay (\S+)", README)[1]
     (verdict,) = (line for name, line in demo["verdicts"].items() if replayed in name)
