@@ -81,6 +81,7 @@ def test_the_command_prints_the_witness_and_exits_by_the_worst_verdict(command, 
     right = (EXAMPLES / "gated_triton.py").read_text()
     write("right.py", right), write("wrong.py", right.replace("tl.maximum(values, 0.0)", "values"))
     (tmp_path / "saved.py").write_bytes(b"\xef\xbb\xbf" + right.replace("\n", "\r\n").encode())
+    write("pyproject.toml", "[tool.mutkern]\ncorpus = 'kda'\n")  # --reference comes before it
     (tmp_path / "binary.py").write_bytes(b"\xff\xfe\x00")
 
     def run(*files):

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import click
 import msgspec
+from click.core import ParameterSource
 
 import mutkern
 from mutkern.cli import option
@@ -63,6 +64,11 @@ def verify(candidates: tuple[str, ...], verbose: bool, as_json: bool, **options:
     mutkern verify my_softmax.py --corpus examples/softmax
     mutkern verify runs/level1 --reference KernelBench/level1
     """
+    is_from_settings = (
+        click.get_current_context().get_parameter_source("corpus") is ParameterSource.DEFAULT_MAP
+    )
+    if options["reference"] and is_from_settings:
+        options["corpus"] = None
     if settings := option.take_import_settings(options):
         options |= {
             key: Imported(options[key], **settings) for key in ("corpus", "reference") if options[key]

@@ -92,10 +92,3 @@ def judge_all(tasks: Sequence[Task], pool: Pool) -> Iterator[tuple[int, Finding]
                 raise found
             yield index, found
             pool.progress("Searching", len(tasks) - len(batch), len(tasks))
-
-
-def as_finding(task: Task, found: Any) -> Finding:
-    if isinstance(found, Failure):
-        return Finding(Verified(candidate=task.name)).unknown(f"it could not be judged: {found.reason}")
-    assert isinstance(found, Finding)
-    return found
