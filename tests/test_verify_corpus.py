@@ -283,3 +283,11 @@ def test_a_confirmation_does_not_wait_for_a_slow_search(two, tmp_path):
     waits = after(f"import os, time\nwhile not os.path.exists({str(reproducers)!r}): time.sleep(0.1)")
     results = judged(tmp_path, {"waits": waits, "wrong": WRONG}, two, budget=1, jobs=2, timeout=60)
     assert [result["verdict"] for result in results.values()] == ["passed", "wrong"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["kda/chunked.py", "kda_bf16/with_triton.py"])
+def test_a_chunked_kernel_passes_although_no_other_chunked_one_measures_its_noise(file):
+    path = ROOT / "corpora" / file
+    (result,) = mutkern.verify(path, path.parent, device="cpu")["results"]
+    assert result["verdict"] == "passed" and result["inputs_tried"] > 200, result["message"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ BENCHMARK_TOLERANCE = 1e-4
 # the reference's own steps shows.
 _OTHER_ALGORITHM = 2.0**-18
 _ROUNDING_RUNS = 3
+_NARROW = ("float16", "bfloat16")
+_RANDOM, _MANY_ROWS = ("uniform", "bell", "positive", "negative"), 32
 _ILL_CONDITIONED, _FAR_MORE = 5e-4, 16
 _LEAST_SCALE = 2.0**-10  # of the legal range. A benchmark does not mean smaller values
 _OF_VALUES = (Symptom.NON_FINITE, Symptom.UNWRITTEN, Symptom.INVALID_OUTPUT)
@@ -131,7 +134,7 @@ class CandidateJudge(Judge):
         noise = worst_of([self._floor(recipe), self._rounding(call)])
         if (ratio := ratio_to(seen.errors, noise)) <= MARGIN:
             return replace(cleared, score=ratio, is_discarded=max(noise) > MAX_NOISE)
-        if not self._is_usable(call):
+        if not self._is_usable(call) or self._cancels_in_16_bits(call, seen):
             return replace(cleared, is_discarded=True)
         return super().check_observation(program, recipe, seen, above, quick)
 
@@ -156,9 +159,20 @@ class CandidateJudge(Judge):
             outputs = reference.run(reference.model(torch.float32), inputs)
         return max(self._errors_of([y.cpu() for y in outputs], recipe)) <= MAX_NOISE
 
+    def _cancels_in_16_bits(self, recipe: Recipe, seen: Observation) -> bool:
+        """Where the problem allows 16-bit arithmetic, an input may be too ill-conditioned for that."""
+        precision = self.problem.precision
+        if precision.arithmetic not in _NARROW or no_reference.is_lacking(self.problem):
+            return False
+        moved = self._expected(recipe, within=RoundingErrors(precision.epsilon, False, 0))
+        noise = self._errors_of(moved, recipe) if moved else (0.0,)
+        return max(noise) > MARGIN * precision.epsilon and seen.severity <= MARGIN * max(noise)
+
     def _floor(self, recipe: Recipe) -> Errors:
         floor = super()._floor(recipe)
         if not self.setting.usual_sizes:
+            if not self._averages_out(recipe):  # then the bias is held to the limit of the other errors
+                floor = tuple(floor[i - i % MEASURES] for i in range(len(floor)))
             is_float64 = self.problem.precision.arithmetic == "float64"
             exact = [is_float64 or measure.is_exact(spec) for spec in self._outputs(recipe).values()]
             return tuple(x if exact[i // MEASURES] else max(x, _OTHER_ALGORITHM) for i, x in enumerate(floor))
@@ -167,6 +181,12 @@ class CandidateJudge(Judge):
             BENCHMARK_TOLERANCE / MARGIN / size * (not measure.is_exact(spec)) for spec, size in outputs
         ]
         return tuple(max(least, shares[i // MEASURES]) for i, least in enumerate(floor))
+
+    def _averages_out(self, recipe: Recipe) -> bool:
+        """Whether roundings cancel in the bias. Equal values round alike, and a row shares its factors."""
+        shapes = (spec.sizes(dict(recipe.dims)) for spec in self._outputs(recipe).values())
+        is_random = all(fill.pattern in _RANDOM for _, fill in recipe.fills)
+        return is_random and max(math.prod(shape[:-1]) for shape in shapes) >= _MANY_ROWS
 
     def _relative_sizes(self, recipe: Recipe) -> list[float]:
         """An output that is far smaller than usual is not held to a smaller error than usual."""
@@ -185,7 +205,7 @@ class CandidateJudge(Judge):
             return runs[0]
         precision = self.problem.precision
         epsilon = min(precision.epsilon, torch.finfo(torch.float32).eps)
-        narrow = precision.epsilon * (precision.arithmetic in ("float16", "bfloat16"))
+        narrow = precision.epsilon * (precision.arithmetic in _NARROW)
         for seed in range(_ROUNDING_RUNS):
             with contextlib.suppress(MutkernError):  # a reference may do what a dispatch mode cannot follow
                 moved = self._expected(
