@@ -113,6 +113,5 @@ def _has_children() -> bool:
 
 
 if __name__ == "__main__":
-    importlib.import_module("mutkern.workers.forkserver").main(
-        int(sys.argv[1])
-    )  # the module that jobs import
+    # Jobs import this module by its name, and `retire` must reach the copy that runs the workers.
+    importlib.import_module("mutkern.workers.forkserver").main(int(sys.argv[1]))

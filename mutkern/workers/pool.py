@@ -87,13 +87,11 @@ class Pool(abc.ABC):
         timeout: float | None = None,
         at_once: int | None = None,
         disposable: bool = False,
-        retries: bool = True,
     ) -> Iterator[tuple[int, Result | Failure]]:
         """Yields each job's index and result as it finishes. A MutkernError in a job is raised here.
 
         Jobs with the same object as their first argument have one topic, and are kept on few workers.
-        With `retries`, a job that fails is tried again at the end, alone: the others may have taken its
-        memory or its time.
+        A job that fails is tried again at the end, alone: the others may have taken its memory or its time.
         """
         needs, failed, done = [*map(self.environment_for, jobs)], list[int](), 0
         # Jobs that need a special environment go first in their topic, so that they share workers.
@@ -114,7 +112,7 @@ class Pool(abc.ABC):
                     backlog.finish(index)
                     if isinstance(result, MutkernError):
                         raise result
-                    if isinstance(result, Failure) and retries and not is_alone:
+                    if isinstance(result, Failure) and not is_alone:
                         failed.append(index)
                         continue
                     yield index, result.fallback or result if isinstance(result, Failure) else result
