@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from mutkern.errors import MutkernError
-from mutkern.files import bundled, is_installed
+from mutkern.files import as_if_read, bundled, is_installed
 from mutkern.mutate.mutants import Mutant
 
 _SCRIPTS = (".py", ".sh")
@@ -88,7 +88,7 @@ class Changes:
             return set()
         name = os.path.relpath(path, self._root)
         old = self._git("cat-file", "blob", f"{self.commit}:{name}") if path in self._known else ""
-        before = old.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+        before = as_if_read(old).split("\n")
         after = text.split("\n")
         steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
         changes = [places for kind, *places in steps if kind != "equal"]

@@ -48,6 +48,11 @@ def read_text(path: Path, most_bytes: int = MOST_TEXT_BYTES) -> str:
         raise MutkernError(f"{path}: not UTF-8 (byte {error.start}); save it as UTF-8") from None
 
 
+def as_if_read(text: str) -> str:
+    """Gives text that came from no file the line ends and the start that `read_text` would."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
 def file_digest(path: Path) -> str:
     """Returns a hash of a file that ignores its kind of line ends, or "" if the file cannot be read."""
     try:

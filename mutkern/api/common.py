@@ -11,11 +11,12 @@ from pathlib import Path
 from mutkern import cache, cache_size, installation
 from mutkern.device import Target, any_broken, choose, free_memory
 from mutkern.device.gpu.queues import queues_for
-from mutkern.errors import MutkernError
-from mutkern.files import Json
+from mutkern.errors import IncompleteError, MutkernError
+from mutkern.files import Json, PathLike
+from mutkern.report.schema import Environment
 from mutkern.workers.capacity import default_size
 from mutkern.workers.local import LocalPool
-from mutkern.workers.pool import Pool, Progress
+from mutkern.workers.pool import Failure, Pool, Progress
 
 
 def require_positive(**values: float | None) -> None:
@@ -27,6 +28,23 @@ def require_positive(**values: float | None) -> None:
 def require_one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise MutkernError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def require_shard_and_resume(shard: tuple[int, int] | None, resume: bool, out: PathLike | None) -> None:
+    if shard and not 1 <= shard[0] <= shard[1]:
+        raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*shard))
+    if resume and out is None:
+        raise MutkernError("resume needs out, the folder of the run to go on with")
+
+
+def start_worker(target: Target, pool: Pool) -> Environment:
+    """Starts a first worker, and returns the environment that it finds."""
+    from mutkern.report.entries import environment
+
+    (found,) = pool.map("Starting workers", environment, [(target,)])
+    if isinstance(found, Failure):
+        raise IncompleteError(f"cannot start a worker: {found.reason}")
+    return found
 
 
 def _warm_up(target: Target) -> None:

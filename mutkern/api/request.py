@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from mutkern import cache
-from mutkern.api.common import own_version, require_positive
+from mutkern.api.common import own_version, require_positive, require_shard_and_resume
 from mutkern.audit.resume_log import CODE, RULES, ResumeLog
-from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, bundled, file_digest, require_writable
 from mutkern.report import earlier
 from mutkern.report.privacy import shown
@@ -76,10 +75,7 @@ class Request:
         if request.out is not None:
             earlier.supersede(Path(request.out))
         require_positive(sample=request.sample, timeout=request.timeout, repeats=request.repeats)
-        if request.shard and not 1 <= request.shard[0] <= request.shard[1]:
-            raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*request.shard))
-        if request.resume and request.out is None:
-            raise MutkernError("resume needs out, the folder of the run to go on with")
+        require_shard_and_resume(request.shard, request.resume, request.out)
         if request.out is not None:
             require_writable(Path(request.out))
         return request

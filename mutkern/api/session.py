@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import UNSET
 
 from mutkern import cache
+from mutkern.api.common import start_worker
 from mutkern.api.request import Request
 from mutkern.audit.checker import Checker
 from mutkern.audit.engine import Audit
@@ -15,14 +16,14 @@ from mutkern.audit.subject import Result, Subject
 from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
 from mutkern.device import Target
-from mutkern.errors import BaselineError, IncompleteError, MutkernError
+from mutkern.errors import BaselineError, MutkernError
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import entries, schema, scores
 from mutkern.report.coverage import describe_coverage
 from mutkern.report.privacy import from_here, shown
 from mutkern.report.reading import read_baseline
 from mutkern.selection import in_shard, select
-from mutkern.workers.pool import Failure, Pool
+from mutkern.workers.pool import Pool
 
 
 class Session:
@@ -52,10 +53,7 @@ class Session:
         request, self._device = self._request, target.device
         self._device += f":sm_{target.capability}" if target.capability else ""
         self.command = self._command(list(self._checkers.values()))
-        (environment,) = pool.map("Starting workers", entries.environment, [(target,)])
-        if isinstance(environment, Failure):
-            raise IncompleteError(f"cannot start a worker: {environment.reason}")
-        self._environment = environment
+        self._environment = environment = start_worker(target, pool)
         self._hashes = request.hashes(self._subject.start(self.chosen, target, pool))
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
         with request.log(texts, self._hashes, environment) as log, cache.scratch() as scratch:

@@ -11,15 +11,22 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from mutkern import cache, cache_size
-from mutkern.api.common import cluster, own_version, require_one_of, require_positive, workers
+from mutkern.api.common import (
+    cluster,
+    own_version,
+    require_one_of,
+    require_positive,
+    require_shard_and_resume,
+    start_worker,
+    workers,
+)
 from mutkern.audit.resume_log import CODE, ResumeLog
 from mutkern.device import Target
-from mutkern.errors import IncompleteError, MutkernError
 from mutkern.files import Json, PathLike, require_writable, write_atomically, write_json
 from mutkern.model import PRECISIONS, Obstacle
 from mutkern.report.schema import Environment, to_json
 from mutkern.report.schema.verification import FILE, Verification, Verified, VerifiedShard
-from mutkern.workers.pool import Failure, Pool, Progress
+from mutkern.workers.pool import Pool, Progress
 
 if TYPE_CHECKING:
     from mutkern.imported.settings import Imported
@@ -56,10 +63,7 @@ def verify(
     """
     require_positive(budget=budget, timeout=timeout)
     require_one_of("precision", precision or "float32", PRECISIONS)
-    if shard and not 1 <= shard[0] <= shard[1]:
-        raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*shard))
-    if resume and out is None:
-        raise MutkernError("resume needs out, the folder of the run to go on with")
+    require_shard_and_resume(shard, resume, out)
     folder = None if out is None else Path(out)
     if folder:
         require_writable(folder)
@@ -98,16 +102,12 @@ def _shard_of(entries: Sequence[Entry], rules: Rules, index: int, count: int) ->
 
 
 def environment_of(target: Target, pool: Pool) -> Environment:
-    from mutkern.report.entries import environment
     from mutkern.verification.jobs import warm_up
     from mutkern.workers.local import LocalPool
 
     if isinstance(pool, LocalPool):
         pool.prepare(warm_up, is_harmless=True)
-    (found,) = pool.map("Starting workers", environment, [(target,)])
-    if isinstance(found, Failure):
-        raise IncompleteError(f"cannot start a worker: {found.reason}")
-    return found
+    return start_worker(target, pool)
 
 
 def judge_entries(

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from mutkern.errors import MutkernError
-from mutkern.files import Json, read_text
+from mutkern.files import Json, as_if_read, read_text
 from mutkern.imported.declaration import Declaration, TensorSpec, identifier, stored_tensor
 from mutkern.imported.settings import Imported, given_range, require_known, size_ranges
 from mutkern.words import count, listed
@@ -164,7 +164,7 @@ def _solution(solution: Json) -> tuple[Json, dict[str, str]]:
     for source in solution["sources"]:
         if (path := PurePosixPath(source["path"])).is_absolute() or ".." in path.parts:
             raise MutkernError(f"the solution {solution['name']} has a file outside its folder: {path}")
-        files[f"{package}/{path}"] = source["content"].removeprefix("\ufeff").replace("\r\n", "\n")
+        files[f"{package}/{path}"] = as_if_read(source["content"])
     if "::" not in solution["spec"]["entry_point"]:
         raise MutkernError(f"the entry point of the solution {solution['name']} must be FILE::FUNCTION")
     paths = [str(PurePosixPath(source["path"])) for source in solution["sources"]]

@@ -39,12 +39,14 @@ def asked_sizes(source: str, settings: Imported) -> dict[str, tuple[int, int]]:
     return {name: ends for name, ends in size_ranges(settings).items() if name in constants(source)}
 
 
-def with_sizes(solution: str, problem: str, sizes: Mapping[str, int]) -> str:
+def copied_constants(solution: str, problem: str) -> set[str]:
     """A solution may carry a copy of the problem's constants, which must change with them."""
     stated = constants(problem)
-    return with_constants(
-        solution, {n: sizes[n] for n, v in constants(solution).items() if stated.get(n) == v}
-    )
+    return {name for name, value in constants(solution).items() if stated.get(name) == value}
+
+
+def with_sizes(solution: str, problem: str, sizes: Mapping[str, int]) -> str:
+    return with_constants(solution, {name: sizes[name] for name in copied_constants(solution, problem)})
 
 
 def origin_of(source: str, builds_on: str, runs_on: str) -> dict[str, Any]:

@@ -17,6 +17,9 @@ _KINDS = {
     FaultKind.LESS_PRECISE: "only less precise",
     FaultKind.NO_KERNEL: "not computed by a kernel",
 }
+_HEADLINES = _KINDS | {
+    kind: f"wrong, {_KINDS[kind]}" for kind in (FaultKind.LESS_PRECISE, FaultKind.NO_KERNEL)
+}
 _PARAMETERS = {
     "shifted": "away from their initial constants",
     "signed": "away from their initial constants, of both signs",
@@ -99,8 +102,7 @@ def _in_full(result: Verified, out: Path) -> str:
     else:
         assert result.kind and result.witness
         is_declared = not result.witness.sizes and result.kind is FaultKind.OTHER_INPUTS
-        lines[0] += "" if is_declared else f", {_KINDS[result.kind].removeprefix('wrong ')}"
-        lines[0] = lines[0].replace("wrong, on", "wrong on")
+        lines[0] = f"{result.candidate}: {'wrong' if is_declared else _HEADLINES[result.kind]}"
         lines += [f"Fault ({result.symptom}): {result.detail}.", f"Input: {describe_input(result.witness)}."]
         rows = [[f"{y.name}{y.index}", y.expected, y.actual, y.error, y.limit] for y in result.outputs]
         headers, formats = (

@@ -8,7 +8,7 @@ import torch
 
 from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem, load_problem
-from mutkern.corpus.problem import Precision, Problem
+from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.device import open_device
@@ -16,6 +16,7 @@ from mutkern.errors import MutkernError
 from mutkern.model import FaultKind
 from mutkern.mutate.mutants import make_mutants
 from mutkern.mutate.rule_files import load_rules
+from mutkern.subjects.library.precision import precision_named
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge, Setting
 from mutkern.verification.search import check_kernel_use, require_it_runs, search_for_witness
@@ -36,8 +37,7 @@ def judge_for(task: Task) -> CandidateJudge:
         raise MutkernError("the problem has no reference, and no other implementation to compare with")
     loaded = with_reference(replace(whole, originals=others), device)
     if name := task.rules.precision:
-        policy = Precision(tf32=True) if name == "tf32" else Precision(name)
-        loaded = replace(loaded, problem=replace(loaded.problem, precision=policy))
+        loaded = replace(loaded, problem=replace(loaded.problem, precision=precision_named(name)))
     digest = cache.digest(whole.digest, [original.sources for original in others], name, "candidate")
     key = ProblemContext(whole.folder, digest, (), task.target).cache_key
     return CandidateJudge(Setting(loaded, _calibrators(whole, others), key, task.program), device)

@@ -99,7 +99,7 @@ def _show(judge: CandidateJudge, task: Task, finding: Finding, recipe: Recipe) -
             )
             result.outputs.append(element)
     if task.rules.keeps_files:
-        finding.files = reproducer.for_recipe(task, finding, judge, recipe, runner.calls or [], limits)
+        finding.files = reproducer.for_recipe(finding, judge, recipe, runner.calls or [], limits)
     if result.kind is not FaultKind.NO_KERNEL:
         _locate_on(judge, finding, recipe)
 
@@ -125,7 +125,7 @@ def _on_own_input(checkpoint: Checkpoint, task: Task, finding: Finding, given: O
         get_inputs=True,
     )
     if task.rules.keeps_files:
-        finding.files = reproducer.for_own_input(task, finding, own.solution(given), outcome)
+        finding.files = reproducer.for_own_input(finding, own.solution(given), outcome)
     if task.target.device == "cpu":
         with parameters.using(given.parameters):
             options = RunOptions(sanitize=True, step_limit=MIN_STEP_LIMIT)

@@ -10,7 +10,7 @@ from mutkern import cache
 from mutkern.corpus.loader import load_corpus, local_modules
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError
-from mutkern.files import PathLike, as_list, read_text
+from mutkern.files import PathLike, as_if_read, as_list, read_text
 from mutkern.imported import kernelbench
 from mutkern.imported.convert import as_corpus
 from mutkern.imported.settings import Imported, require_known
@@ -117,7 +117,7 @@ def corpus_finder(corpus: PathLike | Imported, name: str | None, is_one: bool = 
 
 def benchmark_finder(settings: Imported, name: str | None = None) -> Finder:
     if is_source_text(settings.path):
-        texts = {Path("problem.py"): str(settings.path).removeprefix("\ufeff").replace("\r\n", "\n")}
+        texts = {Path("problem.py"): as_if_read(str(settings.path))}
     elif not (path := Path(settings.path)).exists():
         raise MutkernError(f"{path}: no such file")
     else:

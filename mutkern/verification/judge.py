@@ -71,7 +71,7 @@ class CandidateJudge(Judge):
         self.not_run: dict[Recipe, str] = {}
         self.exceeds_resources = False
         self.last, self._last_start = Observation(), time.monotonic()
-        self._rounding = functools.lru_cache(maxsize=512)(self._rounding_errors)
+        self._rounding_with = functools.lru_cache(maxsize=512)(self._rounding_errors)
         self._with_originals = functools.lru_cache(maxsize=512)(super()._prepare)
 
     def runner(self, program: Program) -> Runner:
@@ -151,7 +151,7 @@ class CandidateJudge(Judge):
         if not isinstance(reference := self.problem.reference, Reference):
             return self._with_originals(recipe) is not None
         # A benchmark does not mean inputs on which float32 loses far more than on ordinary ones.
-        here, usual = (max(self._rounding(own, False)) for own in (recipe, ragged(self.problem)))
+        here, usual = (max(self._rounding_with(own, False)) for own in (recipe, ragged(self.problem)))
         if here > max(_ILL_CONDITIONED, _FAR_MORE * usual) and here > max(self._floor(recipe)):
             return False
         with parameters.using(recipe.parameters):
@@ -199,7 +199,10 @@ class CandidateJudge(Judge):
     def _originals_noise(self, recipe: Recipe) -> Errors:
         return worst_of([super()._originals_noise(recipe), self._rounding(recipe.last_call)])
 
-    def _rounding_errors(self, recipe: Recipe, allows_tf32: bool = True) -> Errors:
+    def _rounding(self, recipe: Recipe) -> Errors:
+        return self._rounding_with(recipe, self.problem.precision.tf32)
+
+    def _rounding_errors(self, recipe: Recipe, tf32: bool) -> Errors:
         runs = [(0.0,) * len(self._floor(recipe))]
         if no_reference.is_lacking(self.problem):
             return runs[0]
@@ -208,9 +211,7 @@ class CandidateJudge(Judge):
         narrow = precision.epsilon * (precision.arithmetic in _NARROW)
         for seed in range(_ROUNDING_RUNS):
             with contextlib.suppress(MutkernError):  # a reference may do what a dispatch mode cannot follow
-                moved = self._expected(
-                    recipe, within=RoundingErrors(epsilon, precision.tf32 and allows_tf32, seed, narrow)
-                )
+                moved = self._expected(recipe, within=RoundingErrors(epsilon, tf32, seed, narrow))
                 runs.append((UNBOUNDED,) * len(runs[0]) if moved is None else self._errors_of(moved, recipe))
         return worst_of(runs)
 

@@ -19,7 +19,6 @@ from mutkern.model import Symptom
 from mutkern.verification.finding import Finding
 from mutkern.verification.judge import CandidateJudge
 from mutkern.verification.own_inputs import Outcome, Solution
-from mutkern.verification.task import Task
 from mutkern.witness import measure
 
 SCRIPT, FORMAT = "reproduce.py", 1
@@ -36,7 +35,6 @@ _PLAIN = (type(None), bool, int, float, str, tuple, torch.dtype, torch.Tensor)
 
 
 def for_recipe(
-    task: Task,
     finding: Finding,
     judge: CandidateJudge,
     recipe: Recipe,
@@ -84,7 +82,7 @@ def for_recipe(
     return _files(finding, program, data)
 
 
-def for_own_input(task: Task, finding: Finding, solution: Solution, outcome: Outcome) -> dict[str, bytes]:
+def for_own_input(finding: Finding, solution: Solution, outcome: Outcome) -> dict[str, bytes]:
     if _needs_mutkern(finding, solution):
         return {}
     given = outcome.input

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mutkern.imported.constants import constants, with_constants
-from mutkern.imported.kernelbench_declare import asked_sizes
+from mutkern.imported.kernelbench_declare import asked_sizes, copied_constants
 from mutkern.imported.kernelbench_shapes import Shapes, shapes_of
 from mutkern.imported.kernelbench_sizes import Kept, Sizes, is_tiled, scaled_down
 from mutkern.imported.solution_text import numbers_in
@@ -40,16 +40,13 @@ class Ladder:
 
     def __init__(self, benchmark: Benchmark, solution: str) -> None:
         self._source, self._most = benchmark.source, benchmark.settings.max_elements
-        published = constants(self._source)
         self._given = {
             name: high for name, (_, high) in asked_sizes(self._source, benchmark.settings).items()
         }
-        self._numbers = numbers_in(
-            solution, {n for n, v in constants(solution).items() if published.get(n) == v}
-        )
+        self._numbers = numbers_in(solution, copied_constants(solution, self._source))
         # Such a number may have been worked out from a size. A power of ten is rather an epsilon.
         self.has_sizes = any(n >= 32 and str(n).rstrip("0") != "1" for n in self._numbers.fixed)
-        self._stated = published | self._given
+        self._stated = constants(self._source) | self._given
         self.stated = self._size(self._stated)
 
     def reduced(self) -> Iterator[Size]:

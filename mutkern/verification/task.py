@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutkern import cache
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.errors import MutkernError, describe
-from mutkern.files import read_text
+from mutkern.files import as_if_read, read_text
 from mutkern.imported.settings import Imported
 
 _DEVICE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl")
@@ -52,13 +51,10 @@ class Task:
     def text(self) -> str:
         return self.program.sources[0][1]
 
-    def key(self, problem_digest: str) -> str:
-        return cache.digest(self.name, self.program.sources, problem_digest)
-
 
 def read_candidate(path: Path, text: str | None = None) -> Program:
     """Reads a candidate with the CUDA files that it names. With `text`, the file need not exist."""
-    text = read_text(path) if text is None else text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = read_text(path) if text is None else as_if_read(text)
     try:
         tree = ast.parse(text, str(path))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
