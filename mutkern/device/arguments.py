@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mutkern.compile.kernel import Kernel, Parameter
-from mutkern.device.base import Dim3, InvalidLaunch, Launch, Pointer
+from mutkern.device.base import Dim3, InvalidLaunch, Launch, Pointer, Structure
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -68,7 +68,7 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
     if len(values) != len(kernel.parameters):
         raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but got {len(values)}")
     buffers: dict[tuple[int, int], torch.Tensor] = {}
-    arguments: list[bytes | Pointer] = []
+    arguments: list[bytes | Pointer | Structure] = []
     for position, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True), 1):
         packed: bytes | Pointer | None
         if is_raw := isinstance(value, Raw):

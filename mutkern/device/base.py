@@ -132,6 +132,14 @@ class Pointer:
 
 
 @dataclass(frozen=True)
+class Structure:
+    """An argument with pointers among its bytes."""
+
+    data: bytes
+    pointers: tuple[tuple[int, Pointer], ...]  # each with its place in `data`
+
+
+@dataclass(frozen=True)
 class Launch:
     """One launch of a kernel, in the form that both devices take."""
 
@@ -139,7 +147,7 @@ class Launch:
     block: Dim3
     shared: int
     buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
-    arguments: list[bytes | Pointer]
+    arguments: list[bytes | Pointer | Structure]
     other_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
     may_race: bool = False
 
@@ -150,10 +158,18 @@ class Launch:
 
     def pack(self, addresses: list[int]) -> list[bytes]:
         """The bytes of each argument, given the device address of each buffer."""
-        return [
-            (addresses[a.buffer] + a.offset).to_bytes(8, "little") if isinstance(a, Pointer) else a
-            for a in self.arguments
-        ]
+        return [_packed(argument, addresses) for argument in self.arguments]
+
+
+def _packed(argument: bytes | Pointer | Structure, addresses: list[int]) -> bytes:
+    if isinstance(argument, Pointer):
+        return (addresses[argument.buffer] + argument.offset).to_bytes(8, "little")
+    if isinstance(argument, Structure):
+        data = bytearray(argument.data)
+        for place, pointer in argument.pointers:
+            data[place : place + 8] = _packed(pointer, addresses)
+        return bytes(data)
+    return argument
 
 
 LoadedKernel = Callable[[Launch, RunOptions, Trace], None]

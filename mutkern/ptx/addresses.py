@@ -13,6 +13,9 @@ from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, spli
 # The arena is this many windows of addresses. A tensor's copy is mapped at the end of one.
 WINDOWS, _WINDOW_BITS = 32, 38
 WINDOW_BYTES = 2**_WINDOW_BITS
+# A kernel that runs in place has a table instead of the arena. It has a row for each page of the GPU, modulo
+# this many, with the first legal address there and the first illegal one.
+TABLE_ROWS, TABLE_PAGE_BITS = 2**18, 21
 SINK_BYTES = 256  # the widest access, which is a row of a wmma matrix
 _ADDRESS_BITS = 57  # no host or GPU has more
 _PAGE_BYTES, _LOCAL_WINDOW_BYTES = 4096, 2**24
@@ -23,10 +26,28 @@ _FRAME_GUARD_BYTES = 256
 # the address of a table with the lowest legal address in each window, and then outside the arena. %mk_sink is
 # where bad accesses are redirected, and %mk_last is the last byte of shared memory.
 REGISTERS = (
-    ".reg .b64 %mk_arena, %mk_limits, %mk_sink, %mk_far, %mk_place, %mk_bits, %mk_span<6>;",
+    ".reg .b64 %mk_arena, %mk_limits, %mk_sink, %mk_far, %mk_place, %mk_bits, %mk_span<8>;",
     ".reg .b32 %mk_last, %mk_frame, %mk_wanted, %mk_near, %mk_wrong, %mk_stride, %mk_extent;",
-    ".reg .pred %mk_wild, %mk_unused;",
+    ".reg .pred %mk_wild, %mk_unused, %mk_other;",
 )
+
+# Each of these sets %mk_wild unless the address in %mk_far is in legal global memory.
+_OUTSIDE_ARENA = f"""\
+sub.s64 %mk_place, %mk_far, %mk_arena;
+shr.u64 %mk_place, %mk_place, {_WINDOW_BITS};
+cvt.u32.u64 %mk_wrong, %mk_place;
+min.u32 %mk_wrong, %mk_wrong, {WINDOWS};
+mad.wide.u32 %mk_place, %mk_wrong, 8, %mk_limits;
+ld.global.u64 %mk_place, [%mk_place];
+setp.lt.u64 %mk_wild, %mk_far, %mk_place;""".splitlines()
+_OUTSIDE_TABLE = f"""\
+shr.u64 %mk_place, %mk_far, {TABLE_PAGE_BITS};
+cvt.u32.u64 %mk_wrong, %mk_place;
+and.b32 %mk_wrong, %mk_wrong, {TABLE_ROWS - 1};
+mad.wide.u32 %mk_place, %mk_wrong, 16, %mk_arena;
+ld.global.v2.u64 {{%mk_place, %mk_bits}}, [%mk_place];
+setp.lt.u64 %mk_wild, %mk_far, %mk_place;
+setp.ge.or.u64 %mk_wild, %mk_far, %mk_bits, %mk_wild;""".splitlines()
 
 _ADDRESS = re.compile(r"\[\s*([\w$%]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _SHARED = {"shared", "shared::cta"}
@@ -40,9 +61,15 @@ def uses_other_memory(ptx: str) -> bool:
 
 
 class AddressChecks:
-    """Generates the address checks for the instructions of one function."""
+    """Generates the address checks for the instructions of one function.
 
-    def __init__(self, module: Module, function: Function) -> None:
+    With `in_place`, the kernel uses its caller's own memory, and %mk_arena is the address of the table.
+    """
+
+    def __init__(self, module: Module, function: Function, in_place: bool = False) -> None:
+        text = module.text if in_place else ""
+        self._in_place, self._has_grid_barrier = in_place, "%envreg" in text
+        self._other_spaces = sorted(set(re.findall(r"\bcvta\.(const|param)\b", text)))
         declared = function.variables(".shared", ".local", ".global")
         self._symbols = {variable.name for variable in (*module.variables, *declared)}
         declarations = (line for line in function.body or () if re.match(r"\.reg\s*\.pred\b", line))
@@ -74,6 +101,12 @@ cvta.shared.u64 %mk_span2, %mk_far;
 cvt.u64.u32 %mk_span3, %mk_last;
 cvta.local.u64 %mk_span4, %mk_far;
 mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
+        if self._has_grid_barrier:  # the driver keeps that of a cooperative launch in memory of its own
+            yield from ("mov.u32 %mk_wanted, %envreg2;", "mov.u32 %mk_near, %envreg1;")
+            yield "mov.b64 %mk_span6, {%mk_wanted, %mk_near};"
+            yield "setp.ne.u64 %mk_wild, %mk_span6, 0;"
+            yield "selp.b64 %mk_span6, %mk_span6, %mk_sink, %mk_wild;"
+            yield "mov.u64 %mk_span7, 7;"
 
     def with_check(self, statement: str) -> list[str]:
         """Returns the instruction, preceded by any check that it needs."""
@@ -168,14 +201,11 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         yield from (f"mov.u64 %mk_far, {base};", f"add.s64 %mk_far, %mk_far, {offset};")
         if beyond:
             yield f"mad.wide.s32 %mk_far, {beyond}, 1, %mk_far;"
-        yield "sub.s64 %mk_place, %mk_far, %mk_arena;"
-        yield f"shr.u64 %mk_place, %mk_place, {_WINDOW_BITS};"
-        yield "cvt.u32.u64 %mk_wrong, %mk_place;"
-        yield f"min.u32 %mk_wrong, %mk_wrong, {WINDOWS};"
-        yield "mad.wide.u32 %mk_place, %mk_wrong, 8, %mk_limits;"
-        yield "ld.global.u64 %mk_place, [%mk_place];"
-        yield "setp.lt.u64 %mk_wild, %mk_far, %mk_place;"
-        for span in (*[0] * bool(self._globals), *(2, 4) * is_generic):
+        yield from _OUTSIDE_TABLE if self._in_place else _OUTSIDE_ARENA
+        for space in self._other_spaces * is_generic:
+            yield f"isspacep.{space} %mk_other, %mk_far;"
+            yield "@%mk_other mov.pred %mk_wild, 0;"
+        for span in (*[0] * bool(self._globals), *(2, 4) * is_generic, *[6] * self._has_grid_barrier):
             yield f"sub.s64 %mk_place, %mk_far, %mk_span{span};"
             yield f"setp.gt.and.u64 %mk_wild, %mk_place, %mk_span{span + 1}, %mk_wild;"
         yield f"and.b64 %mk_bits, %mk_far, {size - 1 - 2**_ADDRESS_BITS};"

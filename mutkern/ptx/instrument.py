@@ -132,13 +132,13 @@ def unpack_control(data: bytes) -> tuple[int, bool, str | None]:
     return steps, bool(hit_limit), _CRASHES.get(steps)
 
 
-def instrument(module: Module, checks_addresses: bool) -> Module:
+def instrument(module: Module, checks_addresses: bool, in_place: bool = False) -> Module:
     """Adds the control block, step counters and prologue to a module, and optionally address checks."""
     added = (
         parse_variable(f".visible .global .align 32 .b8 {CONTROL_SYMBOL}[{CONTROL_SIZE}]"),
         parse_variable(".extern .shared .align 16 .b8 mutkern_dynamic[]"),
     )
-    functions = tuple(_instrument_function(module, f, checks_addresses) for f in module.functions)
+    functions = tuple(_instrument_function(module, f, checks_addresses, in_place) for f in module.functions)
     return replace(module, variables=module.variables + added, functions=functions)
 
 
@@ -152,10 +152,12 @@ def _can_fill(module: Module, entry: Function) -> bool:
     return not (is_cluster or has_tile_barriers) and not re.match(r"sm_1[01]\d", module.target)
 
 
-def _instrument_function(module: Module, function: Function, checks_addresses: bool) -> Function:
+def _instrument_function(
+    module: Module, function: Function, checks_addresses: bool, in_place: bool
+) -> Function:
     if function.body is None:
         return function
-    checks = addresses.AddressChecks(module, function) if checks_addresses else None
+    checks = addresses.AddressChecks(module, function, in_place) if checks_addresses else None
     body = [*_COUNTER, *((*addresses.REGISTERS, *_BOUNDS, *checks.prologue()) if checks else ())]
     if function.is_entry:
         body += (*_PROLOGUE, *(_FILL if _can_fill(module, function) else ()), *_LOAD_DELAY, _DELAY)
