@@ -42,6 +42,8 @@ def test_a_rule_turns_its_example_into_code_that_compiles(rule):
             with triton.routed(89, 2**16, lambda *launch, seen=launches: seen.append(launch)):
                 module.example[(1,)](torch.zeros(16), torch.zeros(16), 5, 3, BLOCK=16)
             assert len(launches) == 1
+        elif form.language == "cpp":
+            assert not examples.SOURCES["cpp"](code).unparsed
         else:
             compile(code, "example.py", "exec")
 

@@ -67,14 +67,16 @@ class CudaSource:
     """A parsed CUDA file. `tree.ParsedFile` describes its methods.
 
     With `hide_macros`, a file that does not parse as it is written is parsed without its macros.
+    `stand_in` is a text of the same length to parse in its place.
     """
 
-    def __init__(self, text: str, hide_macros: bool = False) -> None:
+    def __init__(self, text: str, hide_macros: bool = False, stand_in: str = "") -> None:
         self.text = text
         self.comments: list[tuple[int, int]] = []
-        raw, parsed, macros = _parse(text), text, list[Macro]()
+        parsed, macros = stand_in or text, list[Macro]()
+        raw = _parse(parsed)
         if hide_macros and raw.has_error:
-            texts, macros = without_macros(text)
+            texts, macros = without_macros(parsed)
             raw, parsed = min(((_parse(other), other) for other in texts), key=lambda pair: _damage(pair[0]))
         # tree-sitter counts bytes.
         starts = itertools.accumulate((len(character.encode()) for character in parsed), initial=0)

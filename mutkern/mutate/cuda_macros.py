@@ -42,9 +42,9 @@ def without_macros(text: str) -> tuple[list[str], list[Macro]]:
 
     What is hidden becomes spaces, so every position stays the same.
     """
-    code = _blank(text, [match.span() for match in _NOT_CODE.finditer(text)])
+    code = blank(text, [match.span() for match in _NOT_CODE.finditer(text)])
     directives = list(_DIRECTIVE.finditer(code))
-    code = _blank(code, [match.span() for match in directives])
+    code = blank(code, [match.span() for match in directives])
     definitions = (_DEFINITION.match(match[2]) for match in directives if match[1] == "define")
     bodies: dict[str, str] = {}
     for definition in filter(None, definitions):  # each branch of an `#if` may have one
@@ -56,8 +56,8 @@ def without_macros(text: str) -> tuple[list[str], list[Macro]]:
         for match in re.finditer(in_signature, code)
     ]
     spans = [(macro.start, macro.end) for macro in macros] + [m.span() for m in _ELSEWHERE.finditer(code)]
-    plain = _blank(text, spans + [match.span() for match in directives if match[1] == "pragma"])
-    return [plain, _blank(plain, [match.span() for match in directives if match[1] in _CONDITIONALS])], macros
+    plain = blank(text, spans + [match.span() for match in directives if match[1] == "pragma"])
+    return [plain, blank(plain, [match.span() for match in directives if match[1] in _CONDITIONALS])], macros
 
 
 def _words(name: str, bodies: dict[str, str]) -> tuple[str, ...]:
@@ -67,7 +67,7 @@ def _words(name: str, bodies: dict[str, str]) -> tuple[str, ...]:
     return (name, *(space for space in _SPACES if space.strip("_").upper() in words))
 
 
-def _blank(text: str, spans: list[tuple[int, int]]) -> str:
+def blank(text: str, spans: list[tuple[int, int]]) -> str:
     characters = list(text)
     for start, end in spans:
         characters[start:end] = re.sub(r"[^\n]", " ", text[start:end])

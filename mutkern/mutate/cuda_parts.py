@@ -17,6 +17,7 @@ _SCOPES = (
     "preproc_",
 )
 _DEVICE_WORDS = {"__global__", "__device__", "__constant__", "constexpr"}
+_DEVICE_MACRO = re.compile(r"^[A-Z_]*(DEVICE|_INLINE|GLOBAL)[A-Z_]*$")
 _HOST_NAMES = re.compile(r"\b(torch|at|c10|py|pybind11|tvm|ffi|thrust|std::(vector|string|tuple|map))\b")
 _HOST_HEADERS = re.compile(
     r"torch/|ATen/|c10/|pybind11/|tvm/|dlpack/|thrust/|Python\.h|cublas|cudnn|device_launch|cuda_runtime_api"
@@ -48,6 +49,28 @@ def device_bodies(source: CudaSource) -> list[Node]:
 def editable_bodies(source: CudaSource) -> set[Node] | None:
     """The host code of an extension is built once, so only these bodies may change. None is no limit."""
     return set(device_bodies(source)) if has_host_code(source.text) else None
+
+
+def is_host_function(node: Node) -> bool:
+    """Whether a node defines a function that only the host runs."""
+    if node.kind != "function_definition" or signature_words(node) & _DEVICE_WORDS:
+        return False
+    return not any(_DEVICE_MACRO.search(word) for word in signature_words(node))
+
+
+@functools.lru_cache(maxsize=4)
+def host_functions(source: CudaSource) -> set[Node]:
+    return set(filter(is_host_function, source.root.walk()))
+
+
+def may_edit(source: CudaSource, node: Node, is_built: bool) -> bool:
+    """Whether rules for device code may edit a node.
+
+    A file that its project builds may have host functions, such as a reference, without any `<<<`.
+    """
+    if (bodies := editable_bodies(source)) is not None:
+        return not bodies.isdisjoint(node.path_to_root())
+    return not is_built or node.enclosing("function_definition") not in host_functions(source)
 
 
 def host_part(text: str) -> str:

@@ -2,12 +2,18 @@
 
 import textwrap
 
+from mutkern.mutate.cpp import CppSource
 from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rule import Context, Form
 from mutkern.mutate.tree import ParsedFile
 
-SOURCES: dict[str, type[ParsedFile]] = {"cuda": CudaSource, "triton": PythonSource, "python": PythonSource}
+SOURCES: dict[str, type[ParsedFile]] = {
+    "cuda": CudaSource,
+    "triton": PythonSource,
+    "python": PythonSource,
+    "cpp": CppSource,
+}
 
 _FRAMES = {
     "cuda": """\
@@ -26,6 +32,12 @@ def example(x, y, n, stride, BLOCK: tl.constexpr, pitch: tl.int64 = 1):
     a = tl.load(x)
     b = tl.load(y)
 {}
+""",
+    "cpp": """\
+__global__ void k(float* x, int rows, int cols);
+void example(float* x, int n, int rows, int cols, cudaStream_t stream) {{
+{}
+}}
 """,
     "python": "def example(x, y, n):\n{}\n",
 }

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from mutkern.corpus.program import Program
 from mutkern.model import GapReason
+from mutkern.mutate.cpp import CppSource
 from mutkern.mutate.cuda import CudaSource
-from mutkern.mutate.cuda_parts import editable_bodies
+from mutkern.mutate.cuda_parts import may_edit
 from mutkern.mutate.embedded import embedded_cuda, is_cuda
 from mutkern.mutate.mutants import Mutant, higher_recursion_limit
 from mutkern.mutate.python import PythonSource
@@ -27,15 +28,20 @@ class Region:
     reason: GapReason
 
 
-def find_gaps(programs: Iterable[Program], mutants: Iterable[Mutant]) -> list[Region]:
-    """Lists the regions that cannot be parsed, and the functions and macros that no fault rule edits."""
+def find_gaps(
+    programs: Iterable[Program], mutants: Iterable[Mutant], host_code: bool = False
+) -> list[Region]:
+    """Lists the regions that cannot be parsed, and the functions and macros that no fault rule edits.
+
+    `host_code` says that the mutants were made with that policy.
+    """
     edited = collections.defaultdict[Path, set[int]](set)
     for mutant in mutants:
         if not mutant.benign and not mutant.cheat:
             edited[mutant.original.folder / mutant.file].add(mutant.line)
     files = {program.folder / file: text for program in programs for file, text in program.sources}
     with higher_recursion_limit():
-        regions = {region for path, text in files.items() for region in _regions(path, text)}
+        regions = {region for path, text in files.items() for region in _regions(path, text, host_code)}
     return sorted(
         region
         for region in regions
@@ -44,10 +50,10 @@ def find_gaps(programs: Iterable[Program], mutants: Iterable[Mutant]) -> list[Re
     )
 
 
-def _regions(path: Path, text: str) -> Iterator[Region]:
+def _regions(path: Path, text: str, host_code: bool) -> Iterator[Region]:
     """Yields each region, with the reason that it would have for getting no mutant."""
     if path.suffix != ".py":
-        yield from _cuda_regions(path, text, 0)
+        yield from _cuda_regions(path, text, 0, host_code)
         return
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name != "__init__":
@@ -57,9 +63,9 @@ def _regions(path: Path, text: str) -> Iterator[Region]:
         yield from _cuda_regions(path, string.code, string.before.count("\n"))
 
 
-def _cuda_regions(path: Path, code: str, lines_before: int) -> Iterator[Region]:
+def _cuda_regions(path: Path, code: str, lines_before: int, host_code: bool = False) -> Iterator[Region]:
     source = CudaSource(code, hide_macros=True)
-    bodies = editable_bodies(source)
+    launchers = {function.end for function in CppSource(code).launchers} if host_code else set()
 
     def region(start: int, end: int, name: str, reason: GapReason) -> Region:
         line = lines_before + line_at(code, start)
@@ -67,9 +73,8 @@ def _cuda_regions(path: Path, code: str, lines_before: int) -> Iterator[Region]:
 
     def is_host(function: Node) -> bool:
         body = function.child("body") or function
-        return source.language_of(body) is None or (
-            bodies is not None and bodies.isdisjoint(body.path_to_root())
-        )
+        is_device = source.language_of(body) is not None and may_edit(source, body, host_code)
+        return not is_device and function.end not in launchers
 
     functions = [node for node in source.root.walk() if node.kind == "function_definition"]
     for function in functions:

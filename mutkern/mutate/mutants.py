@@ -20,12 +20,13 @@ from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Implementation, Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MachineError, MutkernError
+from mutkern.mutate.cpp import CppSource
 from mutkern.mutate.cuda import CudaSource
-from mutkern.mutate.cuda_parts import editable_bodies
+from mutkern.mutate.cuda_parts import may_edit
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
-from mutkern.mutate.rule import SECOND_STREAM, TUNING, Context, Form, Rule, Site
+from mutkern.mutate.rule import HOST_CODE, SECOND_STREAM, TUNING, Context, Form, Rule, Site
 from mutkern.mutate.skip_comments import SkipComments
 from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile, ParseError, line_at
 
@@ -193,7 +194,7 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
     reserves: set[str] = set()  # the ids from later passes, which never take the place of earlier ones
     for file, text in original.sources:
         try:
-            parts = [(part, SkipComments(part.source)) for part in _parts(file, text)]
+            parts = [(part, SkipComments(part.source)) for part in _parts(file, text, context)]
         except (ParseError, RecursionError) as error:
             raise MutkernError(f"{original.folder / file}: cannot parse it: {error}") from None
         repeats, makers = collections.Counter[object](), collections.defaultdict[Edit, set[str]](set)
@@ -251,7 +252,7 @@ class _Part(NamedTuple):
     is_second: bool = False  # it is the same code as an earlier part, parsed in another way
 
 
-def _parts(file: str, text: str) -> Iterator[_Part]:
+def _parts(file: str, text: str, context: Context) -> Iterator[_Part]:
     """Yields a parsed file and any CUDA strings in it.
 
     CUDA with parse errors is parsed again without its macros. That only adds mutants: ids come from the
@@ -265,6 +266,8 @@ def _parts(file: str, text: str) -> Iterator[_Part]:
     for source, whole, _ in parts:
         if source.root.broken:
             yield _Part(CudaSource(source.text, hide_macros=True), whole, is_second=True)
+    if HOST_CODE in context.policy and not file.endswith(".py"):
+        yield _Part(CppSource(text), str)
 
 
 def _choose_controls(group: list[Mutant], tuned: bool, reserves: set[str]) -> list[Mutant]:
@@ -292,7 +295,7 @@ def _keyed_sites(
     `matched` collects the nodes that the rule matches as they are written. Those are not matched loosely.
     """
     seen = {source.text}
-    bodies = editable_bodies(source) if isinstance(source, CudaSource) else None
+    is_built = HOST_CODE in context.policy
     for form in forms:
         is_joint = form.together is not None
         if is_joint and not loosely:
@@ -300,7 +303,9 @@ def _keyed_sites(
         for site in form.sites(source, context, loosely, matched if loosely and not is_joint else ()):
             if not loosely:
                 matched.add(site.node)
-            if site.text in seen or (bodies is not None and bodies.isdisjoint(site.node.path_to_root())):
+            if site.text in seen or (
+                type(source) is CudaSource and not may_edit(source, site.node, is_built)
+            ):
                 continue
             seen.add(site.text)
             statement = next(filter(source.is_statement, site.node.path_to_root()), site.node)

@@ -17,6 +17,7 @@ from mutkern.mutate.tree import SITE, Node, ParsedFile, all_hold, compact, defin
 # Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
 NEEDS = ("tuning", "long-inputs", "large-offsets", "second-stream")
 TUNING, LONG_INPUTS, LARGE_OFFSETS, SECOND_STREAM = NEEDS
+HOST_CODE = "host-code"  # a policy: the project's own build compiles the file, so its launch code may change
 SIMILAR = "SIMILAR"  # in a replacement, the variable whose name is most like $NAME
 COUNTERPART = "COUNTERPART"  # in a replacement, the variable that is to $NAME as `col` is to `row`
 TUNED = "TUNED"  # in a replacement, each other value of the tunable constant $NAME

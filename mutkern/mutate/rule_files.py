@@ -83,7 +83,7 @@ def _parse_rule(path: Path, table: dict[str, Any], digest: str) -> Rule:
         )
     forms = [(language, form) for language in examples.SOURCES for form in _get(table, language, list, [])]
     if not forms:
-        raise ValueError("it needs at least one [[cuda]], [[triton]] or [[python]] table")
+        raise ValueError("it needs at least one [[cuda]], [[triton]], [[python]] or [[cpp]] table")
     benign, calibrates = _get(table, "benign", bool, False), _get(table, "calibrates", bool, False)
     if calibrates and not benign:
         raise ValueError("only a benign rule can calibrate")

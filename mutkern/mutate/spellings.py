@@ -181,4 +181,11 @@ def _python() -> Iterator[Spelling]:
     yield Spelling("$X.type_as($Y)", "$X.to($Y.dtype)")
 
 
-SPELLINGS = {"cuda": _cuda, "triton": _triton, "python": _python}
+def _cpp() -> Iterator[Spelling]:
+    yield from _ceilings("/", "($N + $T - 1) / $T")
+    yield _calls(
+        "*ceil_div<*> *DIV_UP *divup *DivideUp *divide_up *div_round_up", "$N, $T", "($N + $T - 1) / $T"
+    )
+
+
+SPELLINGS = {"cuda": _cuda, "triton": _triton, "python": _python, "cpp": _cpp}

@@ -36,7 +36,16 @@ FACTS = {
     "paired": "an argument that is the counterpart of the one before it, as `w` is of `h`",
     "whole-axis": "in an autotuner's configuration, a tile size that no loop or grid steps by",
     "decorator": "a decorator",
-    "launch": "the launch of a Triton function, and not of a kernel that was kept compiled",
+    "launch": "a launch; in Python, of a Triton function and not of a kernel that was kept compiled",
+    "preparation": "in C++, an allocation, memset or attribute before a launch, or part of its size",
+    "grid": "in C++, part of the computation of a grid",
+    "grid-shape": "in C++, the `dim3` of a grid",
+    "grid-size": "in C++, the number of blocks along one axis",
+    "block-size": "in C++, the number of threads along x",
+    "shared": "in C++, part of the computation of a launch's dynamic shared memory",
+    "shared-size": "in C++, the bytes of dynamic shared memory that a launch is given",
+    "default-limit": "a `shared-size` in a file that raises no kernel's limit",
+    "stream": "in C++, the stream of a launch or a memset",
 }
 
 
