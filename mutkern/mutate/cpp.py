@@ -15,6 +15,10 @@ _SHAPE = re.compile(
 )
 _NEXT_SHAPE = re.compile(r"\)\s*,\s*(\w+)\s*\(")
 _OPTIONAL_CAST = re.compile(r"\b[A-Z][A-Z_]+\(\([\w\s*]+\)\)(?=\s*\w)")  # as in `ROCM_ONLY((void *)) kernel`
+# With half its threads, such a kernel may wait in hardware, where no step limit can end it.
+_COUNTS_ON_ITS_WARPS = re.compile(
+    r"wgmma|warpgroup|setmaxnreg|sm_?(90|100)|kittens|cutlass|bar(rier)?\.sync", re.I
+)
 _HELPER_DEPTH = 3
 
 
@@ -63,4 +67,6 @@ class CppSource(CudaSource):
         facts = super().facts(node, guess) | self._roles.get(node.stands_for or node, set())
         if "shared-size" in facts and "MaxDynamicSharedMemorySize" not in self.text:
             facts.add("default-limit")
+        if "block-size" in facts and _COUNTS_ON_ITS_WARPS.search(self.text):
+            facts.remove("block-size")
         return facts

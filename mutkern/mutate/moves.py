@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Callable, Iterator
 
 from mutkern.mutate.dataflow import BLOCKS, BRANCHES, LOOPS, effects, operator_of
+from mutkern.mutate.operation_names import GROUP_WAIT, WAIT
+from mutkern.mutate.operations import operations_of
 from mutkern.mutate.rewrite import Edit
 from mutkern.mutate.tree import Node, ParsedFile, indent_at
 
@@ -111,6 +113,25 @@ def _before_barrier(source: ParsedFile, statement: Node) -> _Insertions:
     return _insert_before(source.text, statement, passed[-1])
 
 
+def _up_to(kind: str, is_passed: bool) -> Callable[[ParsedFile, Node], _Insertions]:
+    """Just above or just below the nearest earlier statement that holds an operation of this kind."""
+
+    def place(source: ParsedFile, statement: Node) -> _Insertions:
+        kinds, below = operations_of(source).kinds, None
+        for other in _earlier(statement):
+            is_found = any(kinds.get(node) == kind for node in other.walk())
+            if is_found and not is_passed:
+                return _insert_before(source.text, statement, below) if below else None
+            if effects(statement).read & effects(other).written:
+                return None
+            if is_found:
+                return _insert_before(source.text, statement, other)
+            below = other
+        return None
+
+    return place
+
+
 DESTINATIONS: dict[str, Callable[[ParsedFile, Node], _Insertions]] = {
     "into-branch": _into_branch,
     "into-loop": _into_loop,
@@ -120,6 +141,8 @@ DESTINATIONS: dict[str, Callable[[ParsedFile, Node], _Insertions]] = {
     "before-update": _before_update,
     "before-use": _before_use,
     "before-barrier": _before_barrier,
+    "before-group-wait": _up_to(GROUP_WAIT, is_passed=True),
+    "after-barrier-wait": _up_to(WAIT, is_passed=False),
 }
 
 

@@ -20,10 +20,12 @@ from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.problem import Implementation, Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MachineError, MutkernError
+from mutkern.mutate.collectives import collectives_of
 from mutkern.mutate.cpp import CppSource
 from mutkern.mutate.cuda import CudaSource
 from mutkern.mutate.cuda_parts import may_edit
 from mutkern.mutate.embedded import embedded_cuda
+from mutkern.mutate.gluon import as_gluon, as_triton
 from mutkern.mutate.python import PythonSource
 from mutkern.mutate.rewrite import Edit, narrowest_edit, splice
 from mutkern.mutate.rule import HOST_CODE, SECOND_STREAM, TUNING, Context, Form, Rule, Site
@@ -205,14 +207,17 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
             sites = _keyed_sites(forms, source, context, loosely, matched[rule.name, edition])
             for language, site, site_key in sites:
                 edit = narrowest_edit(text, edited := whole(site.text))
-                if rule.name in makers[edit] or (makers[edit] and only_adds):
+                if edited == text or rule.name in makers[edit] or (makers[edit] and only_adds):
                     continue
                 makers[edit].add(rule.name)
                 repeats[rule.name, site_key] += 1
                 occurrence = (site_key, repeats[rule.name, site_key])
                 name = f"{rule.name}-{cache.digest(problem, original.name, file, rule.name, occurrence)[:10]}"
+                own_edit = narrowest_edit(source.text, site.text)
+                if language == "cuda" and not collectives_of(source).allow(own_edit):
+                    continue
                 line, diff = _diff(file, text, edited)
-                starts = (narrowest_edit(source.text, site.text)[0], site.node.start)
+                starts = (own_edit[0], site.node.start)
                 silenced = skips.reason(rule.name, [line_at(source.text, start) for start in starts])
                 place = {"problem": problem, "file": file, "line": line, "language": language}
                 change = {"diff": diff, "original": original, "edit": edit, "edition": edition}
@@ -260,7 +265,10 @@ def _parts(file: str, text: str, context: Context) -> Iterator[_Part]:
     """
     cuda: list[tuple[str, Callable[[str], str]]] = [(text, str)]
     if file.endswith(".py"):
-        yield _Part(python := PythonSource(text), str)
+        python, renamed = PythonSource(text), as_triton(text)
+        yield _Part(python, functools.partial(as_gluon, text, text) if renamed else str)
+        if renamed:
+            yield _Part(PythonSource(renamed), functools.partial(as_gluon, text, renamed), is_second=True)
         cuda = [(string.code, string.with_code) for string in embedded_cuda(python)]
     yield from (parts := [_Part(CudaSource(code), whole) for code, whole in cuda])
     for source, whole, _ in parts:
@@ -311,9 +319,10 @@ def _keyed_sites(
             statement = next(filter(source.is_statement, site.node.path_to_root()), site.node)
             head = list(_head(source, statement))
             tokens = tuple(node.token for node in head if node.token is not None)
+            position = next(head.index(node) for node in site.node.path_to_root() if node in head)
             edit = (*(node.token for top in form.replacement.nodes for node in top.walk()), site.value)
             edit += ("together",) * is_joint + (form.move,) * bool(form.move)
-            yield form.language, site, (source.function_of(site.node), tokens, head.index(site.node), edit)
+            yield form.language, site, (source.function_of(site.node), tokens, position, edit)
 
 
 def _head(source: ParsedFile, node: Node) -> Iterator[Node]:

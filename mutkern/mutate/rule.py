@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 from mutkern.mutate.moves import moved
 from mutkern.mutate.names import counterpart, similar_name
+from mutkern.mutate.operations import operations_of
 from mutkern.mutate.pattern import Match, Others, Pattern, same_code
 from mutkern.mutate.readings import readings_of
 from mutkern.mutate.rewrite import Edit, Rewriter, splice
-from mutkern.mutate.tree import SITE, Node, ParsedFile, all_hold, compact, definition
+from mutkern.mutate.tree import OPERATION_FACTS, SITE, Node, ParsedFile, all_hold, compact, definition
 
 # Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
 NEEDS = ("tuning", "long-inputs", "large-offsets", "second-stream")
@@ -97,7 +98,7 @@ class Form:
     ) -> Iterator[tuple[Node, Match, dict[str, str]]]:
         """Yields each match, with the text of the placeholders that are not copied from it."""
         readings = readings_of(source)
-        nodes = readings.candidates(self.language, self.pattern)
+        nodes = self._candidates(source)
         other = min(self.replacement.names & OTHER_NAMES.keys(), default=None)
         if self.pattern.name in self.defined or (self.pattern.name and other):
             nodes = [
@@ -120,6 +121,19 @@ class Form:
                     yield from ((node, match, given | {other: name}) for name in names)
                 else:
                     yield node, match, given
+
+    def _candidates(self, source: ParsedFile) -> list[Node]:
+        whole = {*self.when.get(SITE, ()), *self.when.get(self.pattern.name or SITE, ())}
+        if not (wanted := whole & OPERATION_FACTS.keys()):
+            return readings_of(source).candidates(self.language, self.pattern)
+        # An operand may lie inside `asm`, where nothing else is mutated, so its statement gives the language.
+        return [
+            node
+            for node, facts in operations_of(source).facts.items()
+            if wanted <= facts
+            and source.language_of(next(filter(source.is_statement, node.path_to_root()), node))
+            == self.language
+        ]
 
     def _matches(self, source: ParsedFile, node: Node, others: Others | None) -> Iterable[Match]:
         found: Iterable[Match] = self.pattern.matches(source, node, None, others)
@@ -194,7 +208,7 @@ def _without_overlaps(sites: list[list[Edit]]) -> list[list[Edit]]:
 
 
 def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...], guess: bool) -> set[str]:
-    facts = source.facts(node, guess)
+    facts = source.facts(node, guess) | operations_of(source).facts.get(node, set())
     if not any(fact.endswith("unique") for fact in wanted):  # "unique" is expensive to compute
         return facts
     alike = (other for other in source.root.walk() if other is not node and same_code(other, node))

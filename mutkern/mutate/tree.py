@@ -13,8 +13,38 @@ ATOMIC = 100  # the precedence of whatever never needs parentheses
 ONE, MANY = "mutkern_one_", "mutkern_many_"
 SITE = "site"  # in a condition, the whole match
 
+# What operations.py finds: the statements of Hopper's asynchronous operations, and their operands.
+OPERATION_FACTS = {
+    "barrier-init": "the initialisation of an mbarrier",
+    "barrier-expect": "the announcement of the bytes that an mbarrier waits for",
+    "barrier-arrive": "an arrival at an mbarrier",
+    "barrier-wait": "a wait at an mbarrier",
+    "release": "an arrival, with the `if` that lets one thread make it",
+    "bulk-load": "a TMA load",
+    "bulk-store": "a TMA store",
+    "warpgroup-mma": "a wgmma",
+    "group-commit": "the commit of a group of wgmmas or TMA stores",
+    "group-wait": "the wait for such groups",
+    "async-fence": "a proxy, wgmma or barrier-initialisation fence",
+    "cluster-sync": "a barrier of a whole cluster",
+    "grid-wait": "the wait for the kernel before, in a dependent launch",
+    "repeatable": "a wait or fence that has no effect the second time",
+    "phase": "the parity that a wait is for",
+    "byte-count": "the bytes that an mbarrier expects",
+    "arrival-count": "the arrivals that an mbarrier expects",
+    "pending-count": "the groups that a wait leaves in flight",
+    "accumulate-flag": "whether a wgmma adds to its accumulator",
+    "stage": "the index of an operation's barrier or buffer",
+    "coordinates": "the list of a TMA copy's coordinates",
+    "coordinate": "one of them",
+    "extents": "the list of a tensor descriptor's sizes",
+    "extent": "one of them",
+    "matrix-stride": "a stride in a wgmma's descriptor",
+    "matrix-swizzle": "the swizzle mode in a wgmma's descriptor",
+}
 # What a rule's conditions can ask of a node.
 FACTS = {
+    **OPERATION_FACTS,
     "float": "a floating-point value",
     "int": "an integer value",
     "pointer": "an address",
