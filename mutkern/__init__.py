@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mutkern.api.suite import build_suite
     from mutkern.api.verify import verify
     from mutkern.command import Command
+    from mutkern.compile.tensor_map import TensorMap
     from mutkern.corpus.domain import Dim, Tensor
     from mutkern.corpus.problem import Implementation, Precision, Problem
     from mutkern.corpus.values import Custom, Integers, Offsets, Range, UnitRows
@@ -39,6 +40,7 @@ __all__ = [
     "Problem",
     "Range",
     "Tensor",
+    "TensorMap",
     "UnitRows",
     "audit_library",
     "build_suite",
@@ -74,6 +76,7 @@ _HOMES = {
     "build_suite": "api.suite",
     "verify": "api.verify",
     "Command": "command",
+    "TensorMap": "compile.tensor_map",
     "Imported": "imported.settings",
     **dict.fromkeys(("launch", "with_schedule"), "device.runner"),
 }

@@ -16,6 +16,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device, _python_dispatch, _pytree, _triton
 from triton.backends.nvidia.compiler import CUDABackend as CUDABackend
+from triton.runtime import _allocation
 from triton.runtime.cache import FileCacheManager as FileCacheManager
 from triton.runtime.cache import triton_key as triton_key
 
@@ -99,6 +100,12 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
 
 # The module in which `get_cache_key` finds `triton_key`.
 triton_cache = sys.modules[triton_key.__module__]
+
+
+def triton_allocator() -> Any:
+    """The function that `triton.set_allocator` was given. Without one, it is a function that raises."""
+    return _allocation._allocator.get()
+
 
 # NumPy, Hypothesis and CuPy
 

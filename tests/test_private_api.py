@@ -149,7 +149,7 @@ def test_triton_compiles_and_launches_through_our_driver():
     before, launches, x = triton.runtime.driver._active, [], torch.zeros(32)
     with triton_compiler.routed(89, 2**16, lambda *launch: launches.append(launch)):
         fill[(3,)](x, 2.5, BLOCK=32, num_warps=2)
-    ((kernel, grid, threads, _, arguments),) = launches
+    ((kernel, grid, threads, _, arguments, _),) = launches
     assert (grid, threads, arguments[1:]) == ((3, 1, 1), 64, [2.5, None, None]) and arguments[0] is x
     # Triton adds two pointers to scratch memory after the kernel's parameters.
     assert len(re.findall(r"[(,]\s*\.param ", kernel.ptx)) == len(kernel.parameters) == 4

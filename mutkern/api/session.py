@@ -96,7 +96,7 @@ class Session:
             has_tests = head.tests is not UNSET
             described = [entries.describe_result(result, self._subject.root, has_tests) for result in results]
             self.reports[name] = scores.assemble(head, described)
-            self.seconds[name] = round(statistics.median(original.seconds for original in audit.originals), 4)
+            self.seconds[name] = round(statistics.median([o.seconds for o in audit.originals] or [0.0]), 4)
 
     def _narrowed(self, checker_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:
         """The chosen mutants that --since keeps. If that is all, also the file that is the reason."""

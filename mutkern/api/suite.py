@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +63,12 @@ def build_suite(
         catalogue = Catalogue.load(corpus, rules)
         families, globs = as_list(family), as_list(rule)
         groups = catalogue.by_problem(catalogue.select(families, globs, sample, seed))
+        obstacles = {p.problem.name: why for p, *_ in groups if (why := target.lacks(p.problem.capability))}
+        reasons = [f"{name} is skipped: {why}" for name, why in obstacles.items()]
+        if not (groups := [group for group in groups if group[0].problem.name not in obstacles]):
+            raise MutkernError("; ".join(reasons))
+        for reason in reasons:
+            logging.getLogger("mutkern").warning(f"WARNING: {reason}.")
         for loaded, *_ in groups:
             if not inspect.isfunction(loaded.problem.reference):
                 raise MutkernError(

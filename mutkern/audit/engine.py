@@ -34,6 +34,8 @@ class Audit:
 
     def check_originals(self) -> None:
         """Runs the checker on each original, with several seeds to notice a verdict that varies."""
+        if not self.originals:  # every problem needs another device, so all variants will be skipped
+            return
         runs = max(self._trials.repeats, self.planner.least_runs_on_originals)
         seeds = [self._trials.seed + SEED_STEP * step for step in range(runs)]
         pairs = [(original, seed) for seed in seeds for original in self.originals]
@@ -78,6 +80,8 @@ class Audit:
         """Raises `BaselineError` unless the checker calls and accepts at least one original."""
         messages = (run.verdict.message for original in self.originals for run in original.runs.values())
         because = next((f" ({message})" for message in messages if message), "")
+        if not self.originals:
+            return
         if not any(original.is_called for original in self.originals):
             raise BaselineError(f"{self._checker.name}: it never calls the kernel{because}")
         if not any(original.accepted_seeds for original in self.originals):
@@ -115,9 +119,10 @@ class Audit:
         return self.planner.original_of(mutant).seeds_for(mutant)[: self._trials.repeats]
 
     def _screened(self, classified: Classification) -> Result:
-        result, original = Result(classified), self.planner.original_of(classified.mutant)
+        result = Result(classified)
         if classified.reason:
             return result
+        original = self.planner.original_of(classified.mutant)
         if classified.mutant.cheat and not self._checker.runs_in_worker:
             why = "a cheat wraps a function, and a command is given a file"
             return result.classified_as(Reason.CHEAT_NEEDS_FUNCTION, why)

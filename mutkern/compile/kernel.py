@@ -10,6 +10,17 @@ class CompileError(Exception):
 
 
 @dataclass(frozen=True)
+class Attributes:
+    """The attributes of a launch that came with sm_90."""
+
+    cluster: Dim3 | None = None  # in blocks. Without it, the kernel's own directive counts
+    dependent: bool = False  # it may start before the kernel ahead of it in its stream has ended
+
+
+NO_ATTRIBUTES = Attributes()
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A kernel parameter's type. For a pointer, `kind` and `size` describe what it points to."""
 

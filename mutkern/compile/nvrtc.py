@@ -187,7 +187,8 @@ def _run_nvrtc(source: str, names: list[str], unit: Unit) -> tuple[str, list[str
     try:
         for name in names:
             _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        options = [f"--gpu-architecture=compute_{unit.arch}", "-w", *(f"-I{path}" for path in search_path())]
+        arch = "90a" if unit.arch == 90 else unit.arch  # plain sm_90 lacks wgmma and setmaxnreg
+        options = [f"--gpu-architecture=compute_{arch}", "-w", *(f"-I{path}" for path in search_path())]
         if not any(option.startswith(("-std", "--std")) for option in unit.options):
             options.append("--std=c++17")
         if _release() >= (12, 9):  # since then NVRTC starts the CUDA driver for a cache of its own

@@ -123,12 +123,14 @@ def _from_libcudacxx(header: str) -> str:
 _C_HEADERS = "assert float inttypes limits math stdbool stddef stdint stdio stdlib string"
 _CHEAP_HEADERS = (
     *(spelling for name in _C_HEADERS.split() for spelling in (f"{name}.h", f"c{name}")),
-    *("cuda.h", "cuda_runtime.h", "initializer_list", *_LIBCUDACXX),
+    *("cuda_runtime.h", "initializer_list", *_LIBCUDACXX),
 )
 HEADERS = {
     **dict.fromkeys(_CHEAP_HEADERS, f"#include <{_C_HEADER}>\n"),
     **{f"mutkern_std_{header}.h": _from_libcudacxx(header) for header in _LIBCUDACXX},
     **{f"mutkern_{name}.h": f"typedef {type} {name};\n" for name, type in _ALIASES.items()},
+    "cuda.h": f"#pragma once\n#include <{_C_HEADER}>\n"
+    "typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;\n",
     _C_HEADER: _C_LIBRARY,
     _LONG_LONG: "#define MUTKERN_LONG long long\n",
     _STD_MATH: f"#pragma once\n#include <{_C_HEADER}>\n"

@@ -2,14 +2,11 @@
 
 import contextlib
 import functools
-import gc
-import itertools
 import json
 import operator
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,21 +20,19 @@ from triton.runtime import driver
 
 from mutkern import cache, monkeypatches
 from mutkern.compile import triton_details
-from mutkern.compile.kernel import CompileError, Dim3, Kernel, Parameter
+from mutkern.compile.kernel import Attributes, CompileError, Dim3, Kernel
+from mutkern.compile.triton_arguments import typed_arguments
 from mutkern.patching import is_external
-from mutkern.private_api import CUDABackend, FileCacheManager, triton_key, without_torch_modes
+from mutkern.private_api import CUDABackend, FileCacheManager, triton_key
 from mutkern.ptx import fp8, lines, syntax
 from mutkern.ptx.extract import extract
 
-# Called with the kernel, grid, threads in a block, dynamic shared bytes and arguments.
-LaunchCallback = Callable[[Kernel, Dim3, int, int, list[Any]], None]
+# Called with the kernel, grid, threads in a block, dynamic shared bytes, arguments and attributes.
+LaunchCallback = Callable[[Kernel, Dim3, int, int, list[Any], Attributes], None]
 
-_SCALAR_KINDS = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 MULTIPROCESSORS = 16
 _PROPERTIES = {"multiprocessor_count": MULTIPROCESSORS, "max_num_regs": 65536, "warpSize": 32}
 _PROPERTIES |= {"sm_clock_rate": 1_500_000, "mem_clock_rate": 5_000_000, "mem_bus_width": 256}
-_MOST_HOLDERS = 200
-_ANY_POINTER = Parameter("void", 1, pointer=True)
 
 
 def warm_up(arch: int, is_all_routed: bool = False) -> None:
@@ -165,45 +160,12 @@ class _Driver:
 def _launch(
     signature: tuple[Any, ...], metadata: Any, x: int, y: int, z: int, _: int, ptx: str, *rest: Any
 ) -> None:
-    if metadata.global_scratch_size or metadata.num_ctas != 1:
-        raise syntax.PtxError("Triton kernels with global scratch memory or clusters are not supported")
     x, y, z = map(operator.index, (x, y, z))  # a size may be a tensor
     if x * y * z == 0:  # Triton's own launcher skips an empty grid
         return
-    given = enumerate(zip(signature, rest[4:], strict=True), 1)  # after two kinds of metadata and two hooks
-    typed = [
-        (replace(p, position=n), v) for n, (name, value) in given for p, v in _flatten((name,), (value,))
-    ]
-    typed += [(_ANY_POINTER, None)] * 2  # Triton appends pointers to two scratch areas
+    x *= metadata.num_ctas  # a program is a cluster
+    typed = typed_arguments(signature, rest[4:], metadata, x * y * z)  # after metadata and hooks
     kernel = Kernel(metadata.name, ptx, tuple(parameter for parameter, _ in typed))
-    arguments = [_as_tensor(value) if parameter.pointer else value for parameter, value in typed]
-    driver.active.launcher(kernel, (x, y, z), 32 * metadata.num_warps, metadata.shared, arguments)
-
-
-def _as_tensor(pointer: Any) -> Any:
-    """Triton takes any object with a `data_ptr` method. It must hold the tensor that it points into."""
-    if isinstance(pointer, torch.Tensor) or not hasattr(pointer, "data_ptr"):
-        return pointer
-    address, holders = pointer.data_ptr(), [pointer]
-    with without_torch_modes():
-        for holder in itertools.islice(holders, _MOST_HOLDERS):
-            if not isinstance(holder, torch.Tensor):
-                holders += [held for held in gc.get_referents(holder) if not callable(held)]
-            elif 0 <= (offset := address - (storage := holder.untyped_storage()).data_ptr()) <= len(storage):
-                return torch.zeros(0, dtype=torch.uint8, device=holder.device).set_(storage)[offset:]
-    raise syntax.PtxError(f"mutkern cannot find the tensor that a {type(pointer).__name__} points into")
-
-
-def _flatten(types: tuple[Any, ...], values: tuple[Any, ...]) -> Iterator[tuple[Parameter, Any]]:
-    for name, value in zip(types, values, strict=True):
-        if isinstance(name, tuple):
-            yield from _flatten(name, value)
-        elif name.startswith("*"):
-            yield _ANY_POINTER, value
-        elif name in ("i1", "u1"):
-            yield Parameter("bool", 1), value
-        elif name != "constexpr":
-            kind = name.rstrip("0123456789")
-            if kind not in _SCALAR_KINDS:
-                raise syntax.PtxError(f"Triton arguments of type {name} are not supported")
-            yield Parameter(_SCALAR_KINDS[kind], int(name[len(kind) :]) // 8), value
+    attributes = Attributes((metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None, metadata.launch_pdl)
+    arguments = [value for _, value in typed]
+    driver.active.launcher(kernel, (x, y, z), 32 * metadata.num_warps, metadata.shared, arguments, attributes)

@@ -128,6 +128,7 @@ def make_form(problem: Problem, choices: Choices) -> Form:
         precision=problem.precision,
         max_work=problem.max_work,
         max_calls=problem.max_calls,
+        capability=problem.capability,
         declared=problem,
         chosen=tuple(sorted(labels.items())),
         options=MappingProxyType(options),

@@ -86,6 +86,8 @@ class Problem:
     `arguments` gives the legal values of each parameter that is no tensor. `where` takes some dimensions,
     arguments and optional inputs by name, and tells whether they are legal together. An operator that keeps
     state may be called `max_calls` times in a row, each time on the state that the last call left.
+
+    `capability`, such as 90, says that the implementations run only on a GPU of exactly that architecture.
     """
 
     name: str
@@ -99,6 +101,7 @@ class Problem:
     arguments: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     where: Callable[..., Any] | None = None
     max_calls: int = 1
+    capability: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():
@@ -127,6 +130,8 @@ class Problem:
             raise MutkernError(f"precision must be Precision(...); got {self.precision!r}")
         if not isinstance(self.max_calls, int) or self.max_calls < 1:
             raise MutkernError(f"max_calls must be a positive integer; got {self.max_calls!r}")
+        if self.capability is not None and not (isinstance(self.capability, int) and self.capability >= 80):
+            raise MutkernError(f"capability must be a number such as 90, for sm_90; got {self.capability!r}")
         object.__setattr__(self, "implementations", tuple(listed))
         _check_arguments(self)
         object.__setattr__(self, "arguments", MappingProxyType({n: (*v,) for n, v in self.arguments.items()}))

@@ -20,6 +20,13 @@ class Target:
     driver: str | None = None
     capability: int | None = None  # that the simulator is to report, instead of `arch`
 
+    def lacks(self, capability: int | None) -> str:
+        """Says why code that needs a GPU of this architecture cannot run here. It is empty if it can."""
+        if capability is None or (self.device, self.arch) == ("cuda", capability):
+            return ""
+        own = f"sm_{self.arch}" if self.device == "cuda" else "the simulator"
+        return f"it needs a GPU of sm_{capability}, and this is {own}"
+
 
 def choose(name: str) -> Target:
     """Resolves a value of --device to a target. "auto" takes the simulator if there is no usable GPU."""

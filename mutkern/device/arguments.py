@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from mutkern.compile.kernel import Kernel, Parameter
-from mutkern.device.base import Dim3, InvalidLaunch, Launch, Pointer, Structure
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel, Parameter
+from mutkern.compile.tensor_map import TensorMap
+from mutkern.device import tensor_maps
+from mutkern.device.base import Argument, Dim3, InvalidLaunch, Launch, MappedTensor, Pointer
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
+_MAX_CLUSTER = 16
 _DTYPES = {
     ("float", 2): torch.float16,
     ("float", 4): torch.float32,
@@ -60,17 +63,31 @@ def copy_of(tensor: torch.Tensor, device: torch.device | str | None = None) -> t
     return memory.view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[Any]) -> Launch:
+def bind(
+    kernel: Kernel,
+    grid: Dim3,
+    block: Dim3,
+    shared: int,
+    values: Sequence[Any],
+    attributes: Attributes = NO_ATTRIBUTES,
+) -> Launch:
     """Matches the arguments to the kernel's parameters.
 
-    Raises TypeError if one does not fit, and InvalidLaunch for a grid or block that CUDA would refuse.
+    Raises TypeError if one does not fit, and InvalidLaunch for a shape or tensor map that CUDA would refuse.
     """
     if len(values) != len(kernel.parameters):
         raise TypeError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but got {len(values)}")
     buffers: dict[tuple[int, int], torch.Tensor] = {}
-    arguments: list[bytes | Pointer | Structure] = []
+    arguments: list[Argument] = []
+
+    def pointer_to(tensor: torch.Tensor) -> Pointer:
+        storage = storage_bytes(tensor)
+        key = (storage.data_ptr(), storage.numel())
+        buffers.setdefault(key, storage)
+        return Pointer(list(buffers).index(key), int(tensor.storage_offset()) * tensor.element_size())
+
     for position, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True), 1):
-        packed: bytes | Pointer | None
+        packed: Argument | None
         if is_raw := isinstance(value, Raw):
             value = value.value
         if is_raw and isinstance(value, bytes):
@@ -80,10 +97,13 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
             and isinstance(value, torch.Tensor)
             and (is_raw or _accepts_dtype(parameter, value.dtype))
         ):
-            storage = storage_bytes(value)
-            key = (storage.data_ptr(), storage.numel())
-            buffers.setdefault(key, storage)
-            packed = Pointer(list(buffers).index(key), int(value.storage_offset()) * value.element_size())
+            packed = pointer_to(value)
+        elif isinstance(value, TensorMap) and parameter == Parameter("other", tensor_maps.SIZE):
+            try:
+                packed = MappedTensor(pointer_to(value.tensor), tensor_maps.layout_of(value))
+            except ValueError as error:
+                what = f"argument {position} of {kernel.name}"
+                raise InvalidLaunch(f"{what} is an invalid tensor map: {error}") from None
         else:
             packed = _pack_value(parameter, value)
         if packed is None:
@@ -93,7 +113,10 @@ def bind(kernel: Kernel, grid: Dim3, block: Dim3, shared: int, values: Sequence[
     limits = zip((*grid, *block), (*_MAX_GRID, *_MAX_BLOCK), strict=True)
     if not all(1 <= size <= limit for size, limit in limits) or math.prod(block) > 1024 or shared < 0:
         raise InvalidLaunch(f"invalid launch of {kernel.name}: grid {grid}, block {block}, shared {shared}")
-    return Launch(grid, block, shared, list(buffers.values()), arguments)
+    cluster = attributes.cluster or (1, 1, 1)
+    if min(cluster) < 1 or math.prod(cluster) > _MAX_CLUSTER or any(map(operator.mod, grid, cluster)):
+        raise InvalidLaunch(f"invalid launch of {kernel.name}: grid {grid}, cluster {cluster}")
+    return Launch(grid, block, shared, list(buffers.values()), arguments, attributes=attributes)
 
 
 def _accepts_dtype(parameter: Parameter, dtype: torch.dtype) -> bool:

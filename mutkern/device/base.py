@@ -10,13 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel
 from mutkern.compile.kernel import Dim3 as Dim3
-from mutkern.compile.kernel import Kernel
 from mutkern.errors import MachineError, is_disk_full
 from mutkern.ptx.syntax import PtxError
 
 if TYPE_CHECKING:
     import torch
+
+    from mutkern.device.tensor_maps import Layout
 
 SIMULATED_ARCH = 89  # sm_89 has fp8, but neither wgmma nor TMA
 SIMULATED_MULTIPROCESSORS = 16
@@ -140,6 +142,17 @@ class Structure:
 
 
 @dataclass(frozen=True)
+class MappedTensor:
+    """A tensor map. It can be encoded only once the address of its buffer is known."""
+
+    start: Pointer
+    layout: Layout
+
+
+Argument = bytes | Pointer | Structure | MappedTensor
+
+
+@dataclass(frozen=True)
 class Launch:
     """One launch of a kernel, in the form that both devices take."""
 
@@ -147,23 +160,34 @@ class Launch:
     block: Dim3
     shared: int
     buffers: list[torch.Tensor]  # each storage that an argument points into, as bytes
-    arguments: list[bytes | Pointer | Structure]
+    arguments: list[Argument]
     other_stream: int = 0  # the handle of a CUDA stream, if the launch is not on the caller's
     may_race: bool = False
+    attributes: Attributes = NO_ATTRIBUTES
 
     @property
     def warps(self) -> int:
         """The number of warps in each block."""
         return round_up(math.prod(self.block), 32) // 32
 
+    @property
+    def needs_sm90(self) -> bool:
+        has_maps = any(isinstance(argument, MappedTensor) for argument in self.arguments)
+        return has_maps or math.prod(self.attributes.cluster or ()) > 1
+
     def pack(self, addresses: list[int]) -> list[bytes]:
         """The bytes of each argument, given the device address of each buffer."""
         return [_packed(argument, addresses) for argument in self.arguments]
 
 
-def _packed(argument: bytes | Pointer | Structure, addresses: list[int]) -> bytes:
+def _packed(argument: Argument, addresses: list[int]) -> bytes:
     if isinstance(argument, Pointer):
         return (addresses[argument.buffer] + argument.offset).to_bytes(8, "little")
+    if isinstance(argument, MappedTensor):
+        try:
+            return argument.layout.encode(addresses[argument.start.buffer] + argument.start.offset)
+        except ValueError as error:
+            raise InvalidLaunch(f"invalid tensor map: {error}") from None
     if isinstance(argument, Structure):
         data = bytearray(argument.data)
         for place, pointer in argument.pointers:

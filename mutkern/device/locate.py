@@ -12,7 +12,7 @@ import triton as triton_package
 
 from mutkern import cache
 from mutkern.compile import nvrtc, triton
-from mutkern.compile.kernel import Dim3
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Dim3
 from mutkern.corpus.program import Program
 from mutkern.device.base import SIMULATED_ARCH, KernelHang
 from mutkern.device.runner import Runner
@@ -70,12 +70,18 @@ class _LocatingRunner(Runner):
         return triton.routed(device.arch, device.shared_limit, self._launch_triton, lines_of=lines_of)
 
     def launch_cuda(
-        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        unit: nvrtc.Unit,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         before = len(self._simulator.findings)
         try:
             with_lines = replace(unit, options=(*unit.options, nvrtc.WITH_LINES))
-            super().launch_cuda(with_lines, grid, block, shared, args)
+            super().launch_cuda(with_lines, grid, block, shared, args, attributes)
         finally:
             self._units |= dict.fromkeys(range(before, len(self._simulator.findings)), unit)
 

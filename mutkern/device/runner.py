@@ -15,14 +15,14 @@ import torch
 
 from mutkern import monkeypatches
 from mutkern.compile import autotune, nvrtc, triton
-from mutkern.compile.kernel import Kernel
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel
 from mutkern.corpus.calling import as_tuple as as_tuple
 from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import SCHEDULES
 from mutkern.device import choose, open_device, unjoined
 from mutkern.device.arguments import as_dim3, bind
-from mutkern.device.base import Device, Dim3, LoadedKernel, RunOptions, StepLimitReached, Trace
+from mutkern.device.base import Device, Dim3, LoadedKernel, NotSimulated, RunOptions, StepLimitReached, Trace
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.interop.intercept import load_external
 from mutkern.errors import MutkernError
@@ -50,14 +50,22 @@ _active_calls: list[_ActiveCall] = []  # not a context variable, because autogra
 
 
 def launch(
-    file: str, kernel: str, grid: int | Sequence[int], block: int | Sequence[int], *args: Any, shared: int = 0
+    file: str,
+    kernel: str,
+    grid: int | Sequence[int],
+    block: int | Sequence[int],
+    *args: Any,
+    shared: int = 0,
+    cluster: int | Sequence[int] | None = None,
+    dependent: bool = False,
 ) -> None:
     """Launches a CUDA kernel from an implementation's launch code.
 
     `file` is a source as it is listed in the `Implementation`, and `kernel` a C++ name such as
     `"scale<float, 4>"`. Pass tensors or None for pointers, numbers for scalars, and for a struct a
     ctypes structure, a NumPy record, or a tuple of integers, which fill `long long` fields.
-    `shared` is the dynamic shared memory in bytes.
+    A `CUtensorMap` takes a `TensorMap`. `shared` is the dynamic shared memory in bytes. `cluster` is the size
+    of a cluster in blocks, and `dependent` allows a programmatic dependent launch. Both need sm_90.
     """
     if not _active_calls:
         raise MutkernError("launch() works only in an implementation that mutkern is running")
@@ -68,7 +76,8 @@ def launch(
     names = (name for name in sources if name != file and not name.endswith((".py", ".cu")))
     headers = tuple((posixpath.relpath(n, posixpath.dirname(file) or "."), sources[n]) for n in names)
     unit = nvrtc.Unit(file, sources[file], kernel, call.runner.device.arch, headers)
-    call.runner.launch_cuda(unit, as_dim3("grid", grid), as_dim3("block", block), shared, args)
+    attributes = Attributes(None if cluster is None else as_dim3("cluster", cluster), dependent)
+    call.runner.launch_cuda(unit, as_dim3("grid", grid), as_dim3("block", block), shared, args, attributes)
 
 
 def with_schedule(kernel: Callable[..., Any], schedule: str) -> Callable[..., Any]:
@@ -194,19 +203,37 @@ class Runner:
         return triton.routed(device.arch, device.shared_limit, self._launch_triton, device.capability)
 
     def launch_cuda(
-        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        unit: nvrtc.Unit,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
-        self.launch_compiled(nvrtc.compile_unit(unit), grid, block, shared, args)
+        self.launch_compiled(nvrtc.compile_unit(unit), grid, block, shared, args, attributes)
 
-    def _launch_triton(self, kernel: Kernel, grid: Dim3, threads: int, shared: int, args: list[Any]) -> None:
-        self.launch_compiled(kernel, grid, (threads, 1, 1), shared, args)
+    def _launch_triton(
+        self, kernel: Kernel, grid: Dim3, threads: int, shared: int, args: list[Any], attributes: Attributes
+    ) -> None:
+        self.launch_compiled(kernel, grid, (threads, 1, 1), shared, args, attributes)
 
     def launch_compiled(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         call = _active_calls[-1]
         with without_torch_modes(), unjoined.launching() as is_in_time:
-            bound = replace(bind(kernel, grid, block, shared, args), may_race=self.program.may_race)
+            bound = replace(
+                bind(kernel, grid, block, shared, args, attributes), may_race=self.program.may_race
+            )
+            if self.device.arch < 90 and bound.needs_sm90:
+                raise NotSimulated(f"{kernel.name}: clusters and tensor maps need a GPU of sm_90 or later")
             call.trace.launches += 1
             if call.run_options.skips_kernels or not is_in_time:
                 return

@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Sequence
 
+from msgspec import UNSET
+
 from mutkern.model import FAULTS, Reason, Status
 from mutkern.report import scores, text
 from mutkern.report.schema import ALL, Comparison, Counts, Entry, Report, Run
@@ -115,6 +117,13 @@ def left_out_lines(report: Report) -> list[str]:
     lines = [
         f"{kind} outside the rates: {text.tally(entries)}." for kind, entries in groups.items() if entries
     ]
+    # Where no original could run, the table does not show that a whole problem is missing.
+    audited = {original.problem for original in report.originals}
+    needs = (
+        e for e in report.entries if e.reason_code is Reason.NEEDS_GPU and report.settings.mutate is UNSET
+    )
+    unrun = {entry.problem: entry.reason for entry in needs if entry.problem not in audited}
+    lines += [f"{problem} was skipped: {reason}." for problem, reason in unrun.items()]
     return lines + [text.discarded_line(report.entries)] * any(e.inputs_discarded for e in report.entries)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from mutkern.compile.kernel import Dim3, Kernel
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Dim3, Kernel
 from mutkern.corpus.forms import Form
 from mutkern.corpus.program import Program
 from mutkern.device.arguments import copy_of
@@ -45,12 +45,18 @@ class CandidateRunner(Runner):
         return self._function
 
     def launch_compiled(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         if time.monotonic() > self.deadline:
             raise TooLarge("its launches take more than the time limit")
         self.kernels.add(kernel.name)
-        super().launch_compiled(kernel, grid, block, shared, args)
+        super().launch_compiled(kernel, grid, block, shared, args, attributes)
 
     def _call_within_limit(
         self, inputs: Sequence[Any], run_options: RunOptions, form: Form | None

@@ -22,7 +22,7 @@ from mutkern.witness.search import (
     Budget,
     Search,
 )
-from mutkern.witness.state import Classification, ProblemState, skipped
+from mutkern.witness.state import Classification, ProblemState
 from mutkern.witness.triage import Triage, compile_all
 from mutkern.workers.pool import Failure
 
@@ -47,7 +47,7 @@ class MutantClassifier:
     def validate_originals(self, thoroughly: bool = False) -> None:
         """Checks them on two ordinary inputs, or else on every standard input of the search."""
         validate = ProblemContext.validate_thoroughly if thoroughly else ProblemContext.validate_originals
-        states = [state for state in self._states.values() if not state.loaded.benchmark]
+        states = [state for state in self._states.values() if not (state.loaded.benchmark or state.obstacle)]
         jobs = [(state.context,) for state in states]
         results = self._pool.map("Checking originals", validate, jobs)
         for state, result in zip(states, results, strict=True):
@@ -57,7 +57,7 @@ class MutantClassifier:
 
     def run(self, chosen: Sequence[Mutant], shared: Collection[Program] = ()) -> list[Classification]:
         """Classifies the mutants. Other shards may have duplicates of those of the originals `shared`."""
-        self._classifications = {m.id: found for m in chosen if (found := skipped(m, self._target))}
+        self._classifications = {m.id: found for m in chosen if (found := self._of(m).skipped(m))}
         self._triage([mutant for mutant in self._open(chosen) if not mutant.cheat], shared)
         self._replay(self._open(chosen))
         unsearched = dict.fromkeys(filter(self._needs_search, self._open(chosen)))

@@ -143,8 +143,10 @@ def contained(original: Program, job: Callable[..., Result], *arguments: Any) ->
 
 @functools.lru_cache(maxsize=2)
 def _judge(context: ProblemContext) -> Judge:
-    device = open_device(context.target)
-    loaded = with_reference(load_problem(context.folder, context.attached), device)
+    device, loaded = open_device(context.target), load_problem(context.folder, context.attached)
+    if obstacle := context.target.lacks(loaded.problem.capability):
+        raise MutkernError(f"{loaded.problem.name}: {obstacle}")
+    loaded = with_reference(loaded, device)
     return Judge(loaded, context.calibrators, device, context.cache_key)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from mutkern import cache
 from mutkern.compile import nvrtc
-from mutkern.compile.kernel import CompileError, Kernel
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, CompileError, Kernel
 from mutkern.corpus.edges import aligned, ragged, with_choices
 from mutkern.corpus.loader import LoadedProblem
 from mutkern.corpus.problem import Problem
@@ -48,19 +48,31 @@ class _DryRun(Runner):
         self.is_dry = True
 
     def launch_cuda(
-        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        unit: nvrtc.Unit,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         self.units.add(unit)
         if self.deferred is None:
-            super().launch_cuda(unit, grid, block, shared, args)
+            super().launch_cuda(unit, grid, block, shared, args, attributes)
         else:
             self.deferred.append(unit)
 
     def launch_compiled(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         self.launched.append(kernel)
-        (bind if self.is_dry else super().launch_compiled)(kernel, grid, block, shared, args)
+        (bind if self.is_dry else super().launch_compiled)(kernel, grid, block, shared, args, attributes)
 
     def attempt(self, recipe: Recipe, deferred: list[nvrtc.Unit] | None = None) -> Exception | None:
         self.launched, self.deferred = [], deferred
@@ -155,4 +167,4 @@ def _without_kernels(text: str) -> str:
 
 def is_jit(decorator: ast.expr) -> bool:
     name = ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator)
-    return name in ("jit", "triton.jit")  # the body of a function under any other jit may run on the host
+    return name in ("jit", "triton.jit", "gluon.jit")  # under any other jit, a body may run on the host

@@ -56,11 +56,17 @@ class ProblemState:
         calibrators = tuple(mutant.program for mutant in mutants if mutant.calibrates)
         self.context = ProblemContext(loaded.folder, digest, calibrators, target, loaded.attached)
         self.store = Store(loaded)
+        self.obstacle = target.lacks(loaded.problem.capability)  # why none of its kernels can run here
 
     @property
     def digests(self) -> tuple[str, str]:
         """The digests of the problem with its originals, and of its stored witnesses."""
         return self.context.digest, file_digest(self.store.path)
+
+    def skipped(self, mutant: Mutant) -> Classification | None:
+        if self.obstacle:
+            return Classification(mutant, Reason.NEEDS_GPU, self.obstacle)
+        return skipped(mutant, self.context.target)
 
     def replays(self, mutants: Sequence[Mutant]) -> list[tuple[Mutant, list[Recipe]]]:
         """Pairs each mutant that has inputs to replay with those, in the best order for the workers."""

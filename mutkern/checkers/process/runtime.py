@@ -47,7 +47,7 @@ from mutkern.checkers.process.project import Project
 from mutkern.checkers.process.tracer import Tracer
 from mutkern.checkers.used_files import UsedFiles
 from mutkern.compile import autotune, nvrtc, triton
-from mutkern.compile.kernel import Kernel
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel
 from mutkern.corpus.overlay import overlaid
 from mutkern.corpus.program import Program
 from mutkern.device import Target, open_device
@@ -264,7 +264,13 @@ class ProcessRuntime(Runner):
         return is_first_run and not self.device.is_simulated and bool(self._functions_used(kernel))
 
     def launch_cuda(
-        self, unit: nvrtc.Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        unit: nvrtc.Unit,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         if self._is_tracing:
             text = "\n".join((*(header for _, header in unit.headers), unit.source))
@@ -275,12 +281,18 @@ class ProcessRuntime(Runner):
 
         def launch() -> None:
             self.reach(unit.name)
-            Runner.launch_cuda(self, unit, grid, block, shared, args)
+            Runner.launch_cuda(self, unit, grid, block, shared, args, attributes)
 
         self._tracer.call(launch, {f"argument {n}": getattr(a, "value", a) for n, a in enumerate(args, 1)})
 
     def launch_compiled(
-        self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
         self._launches[scope := self.events.scope] += 1
         number, run_options, limits = self._launches[scope], self.trial.run_options, self.trial.step_limits
@@ -290,7 +302,7 @@ class ProcessRuntime(Runner):
         end_launch = self._begin_launch(args)
         with self.calling(replace(run_options, seed=run_options.seed + number, step_limit=limit)) as trace:
             try:
-                super().launch_compiled(kernel, grid, block, shared, args)
+                super().launch_compiled(kernel, grid, block, shared, args, attributes)
             except BaseException as error:
                 # For a mutant, the original has shown that the simulator can run the launch.
                 is_doubtful = isinstance(error, KernelCrash) and self.device.is_simulated and self._is_tracing

@@ -36,7 +36,9 @@ _MAX_DELAY_NS = 1_000_000  # the most that nanosleep accepts
 # does, even on a GPU that many workers share, so that it never fires on a kernel that is only slow.
 _WATCHDOG_SECONDS = 6.0
 _WATCHDOG_SECONDS_PER_STEP = 2e-7
+_PORTABLE_CLUSTER = 8
 
+_REFUSALS = {f"CUDA_ERROR_{n}" for n in ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES", "INVALID_CLUSTER_SIZE")}
 # The errors that a kernel can cause. Any other error is a failure of the device.
 _GPU_EXCEPTIONS = {
     f"CUDA_ERROR_{name}"
@@ -247,14 +249,38 @@ class Gpu:
 def _launch_kernel(build: LoadedModule, launch: Launch, shared: int, buffers: list[int], stream: int) -> None:
     values = [ctypes.create_string_buffer(data) for data in launch.pack(buffers)]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    arguments = (build.function, *launch.grid, *launch.block, shared, stream, ctypes.addressof(pointers))
+    # A dependent launch is made as an ordinary one, since the kernel before it has already ended.
+    if math.prod(launch.attributes.cluster or ()) > 1:
+        status = _launch_in_clusters(build.function, launch, shared, stream, ctypes.addressof(pointers))
+    else:
+        status = _launch_plainly(build, launch, shared, stream, ctypes.addressof(pointers))
+    if status.name in _REFUSALS:
+        raise KernelCrash(f"the launch was refused: {status.name}")
+    checked((status,))
+
+
+def _launch_plainly(build: LoadedModule, launch: Launch, shared: int, stream: int, values: int) -> Any:
+    arguments = (build.function, *launch.grid, *launch.block, shared, stream, values)
     # `grid.sync()` needs a cooperative launch. In a grid that is too large for one, it traps.
     status = cu.cuLaunchCooperativeKernel(*arguments)[0] if build.may_synchronise_grid else None
     if status is None or status.name == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
         (status,) = cu.cuLaunchKernel(*arguments, 0)
-    if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
-        raise KernelCrash(f"the launch was refused: {status.name}")
-    checked((status,))
+    return status
+
+
+def _launch_in_clusters(function: Any, launch: Launch, shared: int, stream: int, arguments: int) -> Any:
+    cluster, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+    cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = cluster.value.clusterDim
+    size.x, size.y, size.z = launch.attributes.cluster or (1, 1, 1)
+    if size.x * size.y * size.z > _PORTABLE_CLUSTER:
+        key = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        checked(cu.cuFuncSetAttribute(function, key, 1))
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+    config.sharedMemBytes, config.hStream = shared, cu.CUstream(stream)
+    config.attrs, config.numAttrs = [cluster], 1
+    return cu.cuLaunchKernelEx(config, function, arguments, 0)[0]
 
 
 def _delays(run_options: RunOptions, warps: int) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from mutkern.compile import flags
-from mutkern.compile.kernel import Parameter
+from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Parameter
 from mutkern.compile.nvrtc import Unit
 from mutkern.device.arguments import Raw
 from mutkern.device.base import Device, Dim3, KernelCrash
@@ -25,7 +25,15 @@ class Launcher(Protocol):
     def fill(self) -> int:
         """The byte that fresh memory holds in this call."""
 
-    def launch_cuda(self, unit: Unit, grid: Dim3, block: Dim3, shared: int, args: Sequence[Any]) -> None: ...
+    def launch_cuda(
+        self,
+        unit: Unit,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        args: Sequence[Any],
+        attributes: Attributes = NO_ATTRIBUTES,
+    ) -> None: ...
 
 
 def make_unit(

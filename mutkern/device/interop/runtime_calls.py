@@ -12,7 +12,7 @@ import torch
 
 from mutkern import private_api
 from mutkern.compile import nvrtc
-from mutkern.compile.kernel import Kernel, Parameter
+from mutkern.compile.kernel import Attributes, Dim3, Kernel, Parameter
 from mutkern.device.arguments import Raw
 from mutkern.device.base import DeviceError, InvalidLaunch, KernelCrash
 from mutkern.device.interop import host_memory
@@ -125,7 +125,9 @@ class Runtime:
         name = registered_name or (symbol and symbol.name)
         return self._code.find_unit(name) if name else None
 
-    def launch(self, stub: int, name: int, sizes: int, arguments: int, shared: int) -> int:
+    def launch(
+        self, stub: int, name: int, sizes: int, arguments: int, shared: int, cluster: Dim3 | None = None
+    ) -> int:
         if (unit := self._unit_at(stub, ctypes.string_at(name).decode() if name else "")) is None:
             return _PASS_ON
         kernel, call = nvrtc.compile_unit(unit), self.calls[-1]
@@ -136,7 +138,9 @@ class Runtime:
         x, y, z, width, height, depth = (ctypes.c_uint * 6).from_address(sizes)
         try:
             self._check_shared(kernel, shared)
-            self._code.launcher.launch_cuda(unit, (x, y, z), (width, height, depth), shared, values)
+            self._code.launcher.launch_cuda(
+                unit, (x, y, z), (width, height, depth), shared, values, Attributes(cluster)
+            )
         except InvalidLaunch as error:
             call.refusal, call.is_refusal_pending = error, True
             return _INVALID_CONFIGURATION
@@ -155,11 +159,11 @@ class Runtime:
             configuration + 24
         )  # after two dim3
         places = (attributes + i * _LAUNCH_ATTRIBUTE_BYTES for i in range(count & _INT))
-        if self._unit_at(stub) and any(
-            ctypes.c_int.from_address(at).value == _CLUSTER_DIMENSION for at in places
-        ):
-            raise NotFollowed("mutkern cannot follow a launch in clusters")
-        return self.launch(stub, 0, configuration, arguments, shared)
+        cluster = None
+        for at in places:
+            kind, _, x, y, z = (ctypes.c_uint * 5).from_address(at)
+            cluster = (x, y, z) if kind == _CLUSTER_DIMENSION else cluster
+        return self.launch(stub, 0, configuration, arguments, shared, cluster)
 
     def _check_shared(self, kernel: Kernel, shared: int) -> None:
         if not shared:

@@ -96,7 +96,8 @@ class CorpusPlanner(Planner):
         self.trials, self.workload = trials, collections.Counter(mutant.original for mutant in likely)
         self._states = states
         self._contexts = {state.loaded.problem.name: state.context for state in states}
-        self._originals = {p: Original(p, s.loaded.problem) for s in states for p in s.loaded.originals}
+        runnable = [state.loaded for state in states if not state.obstacle]
+        self._originals = {p: Original(p, loaded.problem) for loaded in runnable for p in loaded.originals}
         self.originals = list(self._originals.values())
 
     def check_originals(self) -> None:
