@@ -34,6 +34,8 @@ def added(mutants):
         ("wrong-byte-count", 'asm("mbarrier.expect_tx.b64 [%1], %0;" :: "r"(n), "r"(b));', "(n", "(n / 2"),
         ("wrong-arrival-count", "init_semaphore(done, 4, 0);", "4", "4 + 1"),
         ("loose-async-wait", 'asm volatile("cp.async.bulk." "wait_group.read 0;\\n");', " 0", " 1"),
+        ("loose-async-wait", "ptx::cp_async_bulk_wait_group(ptx::n32_t<0>());", "0", "1"),
+        ("wrong-byte-count", "expect_bytes<512>(&full);", "512", "512 / 2"),
         ("loose-async-wait", "cute::warpgroup_wait<kDepth>();", "kDepth", "kDepth + 1"),
         ("drop-arrival", "a = 1; n == 0 ? empty[s]->arrive() : void();", "", ""),
         ("drop-async-fence", "a = 1; cutlass::arch::fence_view_async_shared();", "", ""),
@@ -51,7 +53,9 @@ def test_an_operation_is_found_in_each_spelling(rule, code, old, new):
 
 def test_a_wait_that_changes_something_is_not_repeated():
     waits = "bar.wait(bar.arrive()); wait(full, p++ & 1); wait(full, phase); pipe.producer_acquire(state);"
-    text = f"__global__ void k() {{ {waits}\nwait(last, p ^ 1);\n}}"
+    waits += " publish(x);"
+    helper = "__device__ void publish(int* x) { ++*x; if (*x) { tma_store_fence(*x = 0); } }"
+    text = f"{helper}\n__global__ void k() {{ {waits}\nwait(last, p ^ 1);\n}}"
     assert added(m for m in mutants_of("k.cu", text) if m.rule == "repeated-wait") == {"wait(last, p ^ 1);"}
 
 

@@ -102,6 +102,22 @@ def test_a_reference_is_not_taken_for_device_code_in_a_file_without_chevrons():
     assert not edits(mutants_of(text, HOST_CODE)[1], "scale_cpu")
 
 
+def test_a_method_of_a_test_class_is_a_test():
+    body = "void run(float* x, int n) { cudaMemset(x, 0, n); scale<<<1, 1>>>(x, n, 1); }"
+    assert edits(mutants_of(f"struct Scale {{ {body} }};", HOST_CODE)[1], "run")
+    assert all(m.benign for m in mutants_of(f"struct ScaleTest {{ {body} }};", HOST_CODE)[1])
+
+
+def test_device_functions_with_auto_parameters_or_a_foreign_macro_are_reached():
+    text = f"""
+    LIB_INLINE float twice(float a) {{ return a + a * 1.5f; }}
+    LIB_INLINE int tiles(int n) {{ return (n + 3) / 4; }}
+    __device__ void put(auto& to, float a, float b) {{ to = twice(a) + a * b; }}
+    void run(int n) {{ use(tiles(n)); }}
+    {SOURCE}"""
+    assert {m.function for m in mutants_of(text, HOST_CODE)[1] if m.line < 6} == {"twice", "put"}
+
+
 def test_a_launcher_without_a_mutant_is_not_reported_as_host_code(built):
     program, mutants = built
     gaps = find_gaps([program], [m for m in mutants if m.function != "start"], host_code=True)

@@ -8,6 +8,7 @@ import functools
 import re
 
 from mutkern.mutate import operation_names as op
+from mutkern.mutate.cuda import declared_name
 from mutkern.mutate.operations import call_name, operations_of
 from mutkern.mutate.rewrite import Edit
 from mutkern.mutate.tree import Node, ParsedFile
@@ -30,6 +31,13 @@ class Collectives:
         self._functions: list[Node] = []
         kinds = operations_of(source).kinds
         self._frozen += [node for node, kind in kinds.items() if kind in _NEVER_EDITED]
+        by_name = collections.defaultdict[str, set[str]](set)
+        for node, kind in kinds.items():
+            by_name[_function_name(node)].add(kind)
+        # A helper that only arrives at named barriers may have the name of one for an mbarrier.
+        self._frozen += [
+            node for node in kinds if by_name.get(call_name(node).split(".")[-1]) == {op.SPLIT_BARRIER}
+        ]
         found = {
             node: kind in _NEVER_EDITED
             for node, kind in kinds.items()
@@ -38,7 +46,7 @@ class Collectives:
             and kind in (op.REGISTERS, op.MMA, op.FENCE, op.COMMIT, op.GROUP_WAIT)
         }
         calls = [node for node in source.root.walk() if node.kind == "call_expression"] if found else []
-        while names := {source.function_of(node).lower() for node in found}:
+        while names := {_function_name(node) for node in found}:
             if not (more := [n for n in calls if n not in found and call_name(n).split(".")[-1] in names]):
                 break
             found |= dict.fromkeys(more, False)
@@ -108,6 +116,10 @@ class Collectives:
             touches(node) and (words & names or any(map(_OF_THREAD.search, words)))
             for node, names in self._uniform
         )
+
+
+def _function_name(node: Node) -> str:
+    return declared_name(node.enclosing("function_definition")).lower()
 
 
 collectives_of = functools.lru_cache(maxsize=4)(Collectives)

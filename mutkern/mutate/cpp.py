@@ -3,7 +3,7 @@
 import functools
 import re
 
-from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.cuda import CudaSource, declared_name
 from mutkern.mutate.cuda_macros import blank
 from mutkern.mutate.cuda_parts import is_host_function
 from mutkern.mutate.launch_code import HostFunction, Parameters
@@ -46,7 +46,7 @@ class CppSource(CudaSource):
         functions = [node for node in self.root.walk() if is_host_function(node)]
         helpers: dict[str, Parameters] = {}
         for _ in range(_HELPER_DEPTH):
-            found = {f: HostFunction(f, self.function_of(f), self._shapes, helpers) for f in functions}
+            found = {f: HostFunction(f, _full_name(f), self._shapes, helpers) for f in functions}
             names = [self.function_of(function) for function in functions]
             known, helpers = helpers, {}
             for name, host in zip(names, found.values(), strict=True):
@@ -60,6 +60,9 @@ class CppSource(CudaSource):
     def _roles(self) -> dict[Node, set[str]]:
         return {node: facts for host in self.launchers.values() for node, facts in host.roles.items()}
 
+    def function_of(self, node: Node) -> str:
+        return declared_name(self.enclosing_function(node))
+
     def language_of(self, node: Node) -> str | None:
         return "cpp" if node in self._roles else None
 
@@ -70,3 +73,13 @@ class CppSource(CudaSource):
         if "block-size" in facts and _COUNTS_ON_ITS_WARPS.search(self.text):
             facts.remove("block-size")
         return facts
+
+
+def _full_name(function: Node) -> str:
+    """A function's name, after those of its namespaces and classes, which may say that it is a test."""
+    scopes = [outer.child("name") for outer in function.path_to_root()]
+    declarator = function.child("declarator")
+    scopes.append(declarator and declarator.child("declarator"))
+    return " ".join(
+        [*(word for scope in scopes if scope for word in scope.tokens()), declared_name(function)]
+    )

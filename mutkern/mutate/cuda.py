@@ -238,6 +238,14 @@ def signature_words(function: Node) -> set[str]:
     return {token for child in function.children if child.role != "body" for token in child.tokens()}
 
 
+def declared_name(function: Node | None) -> str:
+    """The name of a function or a method. Ids hold `function_of`, which gives a method's first parameter."""
+    node = function.child("declarator") if function else None
+    while node and node.children:
+        node = node.child("declarator") or node.child("name") or node.children[-1]
+    return (node and node.token) or ""
+
+
 def _normalise_number(text: str) -> str:
     text = text.lower().replace("'", "")
     try:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from mutkern.mutate.cuda import CudaSource, signature_words
+from mutkern.mutate.cuda import CudaSource, declared_name, signature_words
 from mutkern.mutate.rewrite import splice
 from mutkern.mutate.tree import Node, line_at
 from mutkern.ptx.extract import reachable
@@ -17,7 +17,7 @@ _SCOPES = (
     "preproc_",
 )
 _DEVICE_WORDS = {"__global__", "__device__", "__constant__", "constexpr"}
-_DEVICE_MACRO = re.compile(r"^[A-Z_]*(DEVICE|_INLINE|GLOBAL)[A-Z_]*$")
+_DEVICE_MACRO = re.compile(r"^[A-Z_]*(DEVICE|INLINE|GLOBAL)[A-Z_]*$")
 _HOST_NAMES = re.compile(r"\b(torch|at|c10|py|pybind11|tvm|ffi|thrust|std::(vector|string|tuple|map))\b")
 _HOST_HEADERS = re.compile(
     r"torch/|ATen/|c10/|pybind11/|tvm/|dlpack/|thrust/|Python\.h|cublas|cudnn|device_launch|cuda_runtime_api"
@@ -41,7 +41,8 @@ def device_bodies(source: CudaSource) -> list[Node]:
         for node in source.root.walk()
         if node.kind == "function_definition" and (body := node.child("body"))
         if (words := signature_words(node)) & {"__global__", "__device__"}
-        and not words & {"__host__", "constexpr", "auto"}
+        and not words & {"__host__", "constexpr"}
+        and not any(child.role == "type" and "auto" in child.tokens() for child in node.children)
     ]
 
 
@@ -63,13 +64,29 @@ def host_functions(source: CudaSource) -> set[Node]:
     return set(filter(is_host_function, source.root.walk()))
 
 
+@functools.lru_cache(maxsize=4)
+def _marked_elsewhere(source: CudaSource) -> set[Node]:
+    """The functions that only device code calls, and whose `__device__` must be in another file's macro."""
+    bodies, mentions = set(device_bodies(source)), dict[str, set[str]]()
+    unmarked = list[Node]()
+    for function in (node for node in source.root.walk() if node.kind == "function_definition"):
+        body = function.child("body") or function
+        if body not in bodies and not signature_words(function) & {"__host__", "constexpr", "__device__"}:
+            unmarked += [function] * any(map(_DEVICE_MACRO.search, signature_words(function)))
+        caller = "" if body in bodies else declared_name(function) if function in unmarked else "host code"
+        mentions.setdefault(caller, set()).update(body.tokens())
+    used = reachable({""}, mentions) - mentions.get("host code", set())
+    return {function for function in unmarked if declared_name(function) in used}
+
+
 def may_edit(source: CudaSource, node: Node, is_built: bool) -> bool:
     """Whether rules for device code may edit a node.
 
     A file that its project builds may have host functions, such as a reference, without any `<<<`.
     """
     if (bodies := editable_bodies(source)) is not None:
-        return not bodies.isdisjoint(node.path_to_root())
+        is_marked = is_built and node.enclosing("function_definition") in _marked_elsewhere(source)
+        return is_marked or not bodies.isdisjoint(node.path_to_root())
     return not is_built or node.enclosing("function_definition") not in host_functions(source)
 
 

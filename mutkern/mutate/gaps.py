@@ -65,7 +65,8 @@ def _regions(path: Path, text: str, host_code: bool) -> Iterator[Region]:
 
 def _cuda_regions(path: Path, code: str, lines_before: int, host_code: bool = False) -> Iterator[Region]:
     source = CudaSource(code, hide_macros=True)
-    launchers = {function.end for function in CppSource(code).launchers} if host_code else set()
+    cpp = CppSource(code) if host_code else None
+    launchers = {function.end for function in cpp.launchers} if cpp else set()
 
     def region(start: int, end: int, name: str, reason: GapReason) -> Region:
         line = lines_before + line_at(code, start)
@@ -82,6 +83,8 @@ def _cuda_regions(path: Path, code: str, lines_before: int, host_code: bool = Fa
         yield region(function.start, function.end, source.function_of(function), reason)
     for start, end in source.unparsed:
         around = [function for function in functions if function.start <= start and end <= function.end]
+        if cpp and around and around[-1].end in launchers and (start, end) not in cpp.unparsed:
+            continue
         if not (around and is_host(around[-1])):
             yield region(start, end, source.function_of(around[-1]) if around else "", GapReason.UNPARSED)
     for node in source.root.walk():

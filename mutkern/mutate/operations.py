@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mutkern.mutate import operation_names as op
+from mutkern.mutate.cuda import declared_name
 from mutkern.mutate.tree import Node, ParsedFile, compact
 
 _CALLS, _ASSEMBLY = ("call_expression", "Call"), "gnu_asm_expression"
@@ -22,12 +23,13 @@ _KEYWORDS = {
 }
 _STAGE = re.compile(r"stage|slot|buf|pipe|ring|^t[io]c$|%", re.IGNORECASE)
 _CHANGES = re.compile(r"\+\+|--|[^=!<>]=[^=]|arrive|next|advance")
-_WRAPPER_STATEMENTS = 4
+_WRAPPER_STATEMENTS = 8
 
 
 class _Wrapper(NamedTuple):
     kind: str
-    operand: int | None  # the argument that becomes the operation's operand
+    argument: int | None  # which one becomes the operation's operand
+    template_argument: int | None
 
 
 class Operations:
@@ -70,11 +72,17 @@ class Operations:
     def _read_call(self, call: Node) -> None:
         name, given = call_name(call), _positional(call)
         if wrapper := self._wrappers.get(name.rpartition(".")[2]):
-            known = wrapper.operand is not None and wrapper.operand < len(given)
-            operand = given[wrapper.operand or 0] if known else self._operand(call, wrapper.kind)
-            self._add(call, wrapper.kind, operand)
+            self._add(call, wrapper.kind, self._passed(call, wrapper))
         elif kind := op.operation_of_call(name) or self._kind_by_arguments(name, given):
             self._add(call, kind, self._operand(call, kind))
+
+    def _passed(self, call: Node, wrapper: _Wrapper) -> Node | None:
+        lists = (
+            (wrapper.argument, _positional(call)),
+            (wrapper.template_argument, _template_arguments(call)),
+        )
+        passed = (given[index] for index, given in lists if index is not None and index < len(given))
+        return next(passed, None if wrapper.kind == op.GROUP_WAIT else self._operand(call, wrapper.kind))
 
     def _kind_by_arguments(self, name: str, given: list[Node]) -> str:
         """CuTe and `cuda::barrier` use plain names for these, and Gluon's may be imported from `tma`."""
@@ -92,10 +100,10 @@ class Operations:
         if named := _keyword(call, *_KEYWORDS[kind]):
             return named
         given = [node for node in _positional(call) if not _TAGS.fullmatch(compact(self._source, [node]))]
-        if kind == op.GROUP_WAIT:
-            lists = [node for node in function.walk() if node.kind == "template_argument_list"]
-            given = lists[-1].children[1:-1] if lists and lists[-1].end == function.end else given
-            return given[0] if given and "{" not in compact(self._source, given[:1]) else None
+        if kind == op.GROUP_WAIT:  # in C++ the count is a template argument, also in `n32_t<0>{}`
+            return next(
+                iter(given if call.kind == "Call" else _template_arguments(call, anywhere=True)), None
+            )
         if kind == op.MMA:
             is_flag = len(given) == 4 and call.kind != "Call" and "warpgroup" not in name
             return given[3] if is_flag and name.endswith(".wgmma") else None
@@ -104,6 +112,8 @@ class Operations:
         given = given if function.kind == "field_expression" else given[1:]
         if name.endswith(("arrive_tx", "init_semaphore")):
             given = [node for node in given if node.token != "0"][-1:]
+        if kind == op.EXPECT and not given:
+            return next(iter(_template_arguments(call)), None)
         is_token = re.search("token|arrive|move|state$", compact(self._source, given[:1]))
         return given[0] if given and not is_token else None
 
@@ -113,7 +123,7 @@ class Operations:
             self.facts[operand].add(op.OPERANDS[kind][0])
         if statement := _statement(node):
             self.facts[statement].add(kind)
-            if self._is_repeatable(node, kind, operand):
+            if node.parent is statement and self._is_repeatable(node, kind, operand):
                 self.facts[statement].add("repeatable")
             if kind == op.ARRIVE:
                 self.facts[_with_guard(statement)].add("release")
@@ -141,15 +151,22 @@ class Operations:
         """Takes a short C++ function around one operation for that operation, whatever its name."""
         if (function := node.enclosing("function_definition")) is None:
             return
-        name, inside = self._source.function_of(function).lower(), list(function.walk())
-        is_short = sum(map(self._source.is_statement, inside)) <= _WRAPPER_STATEMENTS + 1
-        if not name or not is_short or sum(other in self.kinds for other in inside) > 1:
+        name, inside = declared_name(function).lower(), list(function.walk())
+        statements = list(filter(self._source.is_statement, inside))
+        effects = [n for n in statements if n.kind == "expression_statement" and n.children]
+        is_alone = sum(other in self.kinds for other in inside) == 1 and set(effects) <= {
+            *node.path_to_root()
+        }
+        if not name or not is_alone or len(statements) > _WRAPPER_STATEMENTS:
             self._wrappers.pop(name, None)
             return
+        # A count that the wrapper computes with is no longer the count of the operation.
+        is_plain = operand is not None and all(part.role != "operator" for part in operand.walk())
+        said = operand.tokens() if operand and is_plain else []
+        template = function.parent.child("parameters") if function.parent else None
         parameters = next((other.children for other in inside if other.kind == "parameter_list"), [])
-        names = [(parameter.child("declarator") or parameter).tokens()[-1:] for parameter in parameters]
-        passed = [word for word in (operand.tokens() if operand else ()) if [word] in names]
-        self._wrappers[name] = _Wrapper(kind, names.index(passed) if len(passed) == 1 else None)
+        lists = (parameters, template.children[1:-1] if template else [])
+        self._wrappers[name] = _Wrapper(kind, *(_position(said, given) for given in lists))
 
     def _read_coordinates(self, call: Node) -> None:
         lists = (node for node in _positional(call) if node.kind in ("List", "initializer_list"))
@@ -201,6 +218,18 @@ def _positional(call: Node) -> list[Node]:
     if call.kind == "Call":
         return [node for node in call.children if node.role == "args" and not node.kind.startswith("Arg")]
     return call.children[-1].children
+
+
+def _template_arguments(call: Node, anywhere: bool = False) -> list[Node]:
+    function = call.children[0]
+    lists = [node for node in call.walk() if node.kind == "template_argument_list"]
+    own = [node for node in lists if node.end == function.end or (anywhere and node.start > function.end)]
+    return own[0].children[1:-1] if own else []
+
+
+def _position(names: list[str], parameters: list[Node]) -> int | None:
+    declared = [(parameter.child("declarator") or parameter).tokens()[-1:] for parameter in parameters]
+    return next((declared.index([name]) for name in names if [name] in declared), None)
 
 
 def _keyword(call: Node, *names: str) -> Node | None:
