@@ -8,7 +8,8 @@ continues. docs/devices.md lists the accesses that are left to the hardware.
 import re
 from collections.abc import Iterable, Iterator
 
-from mutkern.ptx.syntax import IDENTIFIER, Function, Module, element_bytes, split_instruction
+from mutkern.ptx.hopper import layout
+from mutkern.ptx.syntax import IDENTIFIER, Function, Module, PtxError, element_bytes, split_instruction
 
 # The arena is this many windows of addresses. A tensor's copy is mapped at the end of one.
 WINDOWS, _WINDOW_BITS = 32, 38
@@ -24,10 +25,11 @@ _FRAME_GUARD_BYTES = 256
 
 # The code that inserts the checks must set four of these. %mk_arena is the start of the arena, and %mk_limits
 # the address of a table with the lowest legal address in each window, and then outside the arena. %mk_sink is
-# where bad accesses are redirected, and %mk_last is the last byte of shared memory.
+# where bad accesses are redirected, and %mk_last is the last byte of shared memory. It must also set
+# %mk_base, which is the first.
 REGISTERS = (
     ".reg .b64 %mk_arena, %mk_limits, %mk_sink, %mk_far, %mk_place, %mk_bits, %mk_span<8>;",
-    ".reg .b32 %mk_last, %mk_frame, %mk_wanted, %mk_near, %mk_wrong, %mk_stride, %mk_extent;",
+    ".reg .b32 %mk_first, %mk_last, %mk_frame, %mk_wanted, %mk_near, %mk_wrong, %mk_stride, %mk_extent;",
     ".reg .pred %mk_wild, %mk_unused, %mk_other;",
 )
 
@@ -48,26 +50,43 @@ mad.wide.u32 %mk_place, %mk_wrong, 16, %mk_arena;
 ld.global.v2.u64 {{%mk_place, %mk_bits}}, [%mk_place];
 setp.lt.u64 %mk_wild, %mk_far, %mk_place;
 setp.ge.or.u64 %mk_wild, %mk_far, %mk_bits, %mk_wild;""".splitlines()
+# It clears %mk_wild if the generic address in %mk_far is in the shared memory of a block of the cluster.
+_UNLESS_IN_CLUSTER = f"""\
+cvt.u64.u32 %mk_place, %mk_base;
+add.s64 %mk_place, %mk_place, %mk_far;
+sub.s64 %mk_place, %mk_place, %mk_span2;
+mul.wide.u32 %mk_bits, %mk_ranks, {2**layout.RANK_SHIFT};
+setp.ge.u64 %mk_other, %mk_place, %mk_bits;
+and.b64 %mk_place, %mk_place, {layout.OFFSET_MASK};
+setp.gt.or.u64 %mk_other, %mk_place, %mk_span3, %mk_other;
+and.pred %mk_wild, %mk_wild, %mk_other;""".splitlines()
 
 _ADDRESS = re.compile(r"\[\s*([\w$%]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _SHARED = {"shared", "shared::cta"}
 _UNCHECKED = {"shared::cluster", "const", "param", "param::entry", "param::func", "async", "bulk"}
-_OTHER_MEMORY = re.compile(r"\bcvta\.(const|param)\b|\b(mapa|malloc|alloca)\b|%envreg")
+_OTHER_MEMORY = re.compile(r"\b(malloc|alloca)\b|%envreg")
+_OTHER_SPACES = re.compile(r"\bcvta\.(const|param)\b|\bmapa\b")  # a guarded kernel's checks know these
 
 
 def uses_other_memory(ptx: str) -> bool:
     """Whether a kernel gets addresses from elsewhere than its arguments and its variables."""
-    return bool(_OTHER_MEMORY.search(ptx))
+    return bool(_OTHER_MEMORY.search(ptx) or (_OTHER_SPACES.search(ptx) and not layout.is_guarded(ptx)))
 
 
 class AddressChecks:
     """Generates the address checks for the instructions of one function.
 
-    With `in_place`, the kernel uses its caller's own memory, and %mk_arena is the address of the table.
+    With `in_place`, the kernel uses its caller's own memory, and %mk_arena is the address of the table. With
+    `only_shared`, all global addresses pass. That is for Hopper's guards, whose own state must stay intact.
     """
 
-    def __init__(self, module: Module, function: Function, in_place: bool = False) -> None:
-        text = module.text if in_place else ""
+    def __init__(
+        self, module: Module, function: Function, in_place: bool = False, only_shared: bool = False
+    ) -> None:
+        self._is_guarded, self._only_shared = layout.is_guarded(text := module.text), only_shared
+        self._may_have_rank = not re.match(r"sm_[5-8]\d\b", module.target)
+        self._maps_blocks = self._is_guarded and "mapa." in text
+        text = text if in_place or self._is_guarded else ""
         self._in_place, self._has_grid_barrier = in_place, "%envreg" in text
         self._other_spaces = sorted(set(re.findall(r"\bcvta\.(const|param)\b", text)))
         declared = function.variables(".shared", ".local", ".global")
@@ -96,9 +115,12 @@ class AddressChecks:
 and.b64 %mk_span0, %mk_span0, {-_PAGE_BYTES};
 or.b64 %mk_span1, %mk_span1, {_PAGE_BYTES - 1};
 sub.u64 %mk_span1, %mk_span1, %mk_span0;
-mov.u64 %mk_far, 0;
+add.u32 %mk_first, %mk_base, {layout.END * self._is_guarded};
+cvt.u64.u32 %mk_far, %mk_first;
 cvta.shared.u64 %mk_span2, %mk_far;
-cvt.u64.u32 %mk_span3, %mk_last;
+sub.u32 %mk_wanted, %mk_last, %mk_first;
+cvt.u64.u32 %mk_span3, %mk_wanted;
+mov.u64 %mk_far, 0;
 cvta.local.u64 %mk_span4, %mk_far;
 mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         if self._has_grid_barrier:  # the driver keeps that of a cooperative launch in memory of its own
@@ -126,6 +148,9 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
             target, source = self._shared(references[0], size), self._global(references[1], size, False)
             checks = [*target, record_error, *source, *unread, record_error]
             registers = ["%mk_near", "%mk_far"]
+        elif self._is_guarded and "shared::cluster" in modifiers and name in ("ld", "st", "atom", "red"):
+            size = element_bytes(opcode) * _count(modifiers, "v")
+            checks, registers = [*self._in_cluster(references[0], size), record_error], ["%mk_near"]
         elif len(references) != 1 or not _UNCHECKED.isdisjoint(modifiers):
             return [statement]
         elif name in ("ldmatrix", "stmatrix") and is_shared and "m8n8" in modifiers:
@@ -152,6 +177,42 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
             return [statement]
         return [*checks, _ADDRESS.sub(lambda _: f"[{registers.pop(0)}]", statement)]
 
+    def shared_range(
+        self, address: str, alignment: int, size: str, may_be_remote: bool, is_generic: bool = False
+    ) -> str:
+        """PTX that puts a shared address in %mk_wanted, and sets %mk_wild unless `size` bytes fit there.
+
+        It is for a guarded kernel. `size` may be a register.
+        """
+        reference = _reference(address)
+        lines = [*self._short_address(reference), "mov.pred %mk_wild, 0;"]
+        if is_generic:
+            base, offset = reference.groups("0")
+            lines = [f"add.s64 %mk_far, {base}, {offset};", "isspacep.shared %mk_wild, %mk_far;"]
+            lines += ["not.pred %mk_wild, %mk_wild;", "cvt.u32.u64 %mk_wanted, %mk_far;"]
+        if may_be_remote:
+            lines.append(f"shr.u32 %mk_near, %mk_wanted, {layout.RANK_SHIFT};")
+            lines.append("setp.ge.or.u32 %mk_wild, %mk_near, %mk_ranks, %mk_wild;")
+            lines.append(f"and.b32 %mk_near, %mk_wanted, {layout.OFFSET_MASK};")
+        else:
+            lines.append("sub.u32 %mk_near, %mk_wanted, %mk_base;")
+        return (
+            "\n".join(lines)
+            + f"""
+sub.u32 %mk_extent, %mk_last, %mk_base;
+setp.lt.or.u32 %mk_wild, %mk_near, {layout.END}, %mk_wild;
+setp.gt.or.u32 %mk_wild, %mk_near, %mk_extent, %mk_wild;
+sub.u32 %mk_extent, %mk_extent, %mk_near;
+add.u32 %mk_extent, %mk_extent, 1;
+setp.lt.or.u32 %mk_wild, %mk_extent, {size}, %mk_wild;
+and.b32 %mk_near, %mk_near, {alignment - 1};
+setp.ne.or.u32 %mk_wild, %mk_near, 0, %mk_wild;"""
+        )
+
+    def global_place(self, address: str, alignment: int, is_generic: bool) -> str:
+        """PTX that puts a global or generic address in %mk_far, and sets %mk_wild unless it is legal."""
+        return "\n".join(self._global(_reference(address), alignment, is_generic))
+
     def with_guard_bands(self, declaration: str) -> list[str]:
         """Returns the declaration. That of the frame is made larger, and is followed by PTX that finds it."""
         if not (frame := self._frame) or not declaration.startswith(".local"):
@@ -175,8 +236,18 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         return (
             *self._short_address(reference),
             "min.u32 %mk_near, %mk_wanted, %mk_last;",
+            *["max.u32 %mk_near, %mk_near, %mk_base;"] * self._may_have_rank,
             f"and.b32 %mk_near, %mk_near, {-size};",
             "xor.b32 %mk_wrong, %mk_near, %mk_wanted;",
+            *["max.u32 %mk_near, %mk_near, %mk_first;"] * self._is_guarded,  # a GPU would allow it
+        )
+
+    def _in_cluster(self, reference: re.Match[str], size: int) -> Iterable[str]:
+        """The same for the shared memory of any block in the cluster."""
+        return (
+            *self.shared_range(reference[0], size, str(size), True).splitlines(),
+            "selp.b32 %mk_near, %mk_first, %mk_wanted, %mk_wild;",
+            "selp.b32 %mk_wrong, 1, 0, %mk_wild;",
         )
 
     def _local(self, reference: re.Match[str], size: int) -> Iterable[str]:
@@ -201,7 +272,12 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         yield from (f"mov.u64 %mk_far, {base};", f"add.s64 %mk_far, %mk_far, {offset};")
         if beyond:
             yield f"mad.wide.s32 %mk_far, {beyond}, 1, %mk_far;"
+        if self._only_shared:
+            yield from ("mov.pred %mk_wild, 0;", "mov.u32 %mk_wrong, 0;")
+            return
         yield from _OUTSIDE_TABLE if self._in_place else _OUTSIDE_ARENA
+        if self._maps_blocks and is_generic:
+            yield from _UNLESS_IN_CLUSTER
         for space in self._other_spaces * is_generic:
             yield f"isspacep.{space} %mk_other, %mk_far;"
             yield "@%mk_other mov.pred %mk_wild, 0;"
@@ -233,8 +309,9 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
             yield from self._global(reference, item, "global" not in modifiers)
         yield "setp.ne.or.u32 %mk_wild, %mk_wrong, 0, %mk_unused;"
         yield "selp.b32 %mk_wrong, 1, 0, %mk_wild;"
+        harmless = "mov.u32 %mk_near, %mk_first" if is_shared else "mov.u64 %mk_far, %mk_sink"
         yield "selp.b32 %mk_stride, 0, %mk_stride, %mk_wild;"
-        yield "@%mk_wild mov.u32 %mk_near, 0;" if is_shared else "@%mk_wild mov.u64 %mk_far, %mk_sink;"
+        yield f"@%mk_wild {harmless};"
 
     def _reads_nothing(self, operand: str) -> str:
         """PTX that sets %mk_unused if a cp.async reads nothing.
@@ -244,6 +321,12 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         if {operand, operand.rstrip("0123456789")} & self._predicates:
             return f"mov.pred %mk_unused, {operand};"
         return f"setp.eq.u32 %mk_unused, {operand}, 0;"
+
+
+def _reference(address: str) -> re.Match[str]:
+    if (found := _ADDRESS.fullmatch(address)) is None:
+        raise PtxError(f"cannot read the address {address}")
+    return found
 
 
 def _count(modifiers: list[str], letter: str) -> int:

@@ -27,6 +27,7 @@ from mutkern.device.gpu.memory import Arena, holds_pointers
 from mutkern.device.gpu.modules import AssemblyError, LoadedModule, load_module
 from mutkern.device.gpu.watchdog import ends_within
 from mutkern.ptx import addresses, instrument, syntax
+from mutkern.ptx.hopper.layout import is_guarded
 
 # In an adversarial schedule each warp waits this much longer than the one before it, at the start of the
 # kernel and after each barrier.
@@ -61,6 +62,7 @@ class _Builds:
 
     parsed: syntax.Module
     uses_other_memory: bool  # than its tensors and variables. The checks must then let any such address pass
+    is_guarded: bool  # as a Hopper kernel is. That changes its timing anyway, so it needs no dry run
     loaded: dict[tuple[bool, int], LoadedModule]  # by the last two arguments of `load_module`
 
 
@@ -104,7 +106,9 @@ class Gpu:
         checked(cu.cuCtxSetCurrent(self._context))
 
     def load(self, kernel: Kernel) -> LoadedKernel:
-        builds = _Builds(syntax.parse(kernel.ptx), addresses.uses_other_memory(kernel.ptx), {})
+        builds = _Builds(
+            syntax.parse(kernel.ptx), addresses.uses_other_memory(kernel.ptx), is_guarded(kernel.ptx), {}
+        )
 
         def run(launch: Launch, run_options: RunOptions, trace: Trace) -> None:
             self._activate()
@@ -129,11 +133,12 @@ class Gpu:
         """
         run = functools.partial(self._run_on_copies, launch, run_options, trace)
         is_in_place = bool(launch.other_stream) and all(buffer.is_cuda for buffer in launch.buffers)
-        is_dry_run, checked_build = is_in_place or launch.may_race, self._checked_build(builds, launch)
+        is_dry_run = is_in_place or (launch.may_race and not builds.is_guarded)
+        checked_build = self._checked_build(builds, launch)
         builds.uses_other_memory |= len(launch.buffers) >= addresses.WINDOWS
         if not builds.uses_other_memory:
             crash = run(checked_build, False, is_dry_run, launch.other_stream * is_in_place)
-            builds.uses_other_memory = crash == instrument.BAD_ADDRESS and holds_pointers(launch)
+            builds.uses_other_memory = crash == instrument.BAD_ADDRESS and holds_pointers(launch, self._arena)
             if not builds.uses_other_memory and (crash or not is_dry_run):
                 return crash
         if is_in_place:

@@ -120,11 +120,15 @@ class Slot:
         checked(cu.cuMemSetAccess(self._end - size, size, [access], 1))
 
 
-def holds_pointers(launch: Launch) -> bool:
-    """Whether an argument or a tensor holds the address of GPU memory, as a table of pointers does."""
+def holds_pointers(launch: Launch, arena: Arena) -> bool:
+    """Whether an argument or a tensor holds the address of GPU memory, as a table of pointers does.
+
+    An address in the arena was left by an earlier launch, in a tensor map for example.
+    """
     values = [argument for argument in launch.arguments if isinstance(argument, bytes)]
     for data in (*values, *(buffer[:_SEARCHED_BYTES].cpu().numpy().tobytes() for buffer in launch.buffers)):
         words = np.frombuffer(data, np.uint64, len(data) // 8)
+        words = words[(words < arena.start) | (words >= arena.start + WINDOWS * WINDOW_BYTES)]
         for word in words[(words >= 2**32) & (words < 2**48)][:_MOST_CANDIDATES]:
             status, *_ = cu.cuPointerGetAttribute(
                 cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, int(word)
