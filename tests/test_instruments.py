@@ -205,7 +205,8 @@ def errors_of_ptxas(_, path):
     [
         ("sm_80", "", True),
         ("sm_90a", ".maxntid 128, 1, 1", True),
-        ("sm_90", ".explicitcluster\n.reqnctapercluster 2, 1, 1", False),
+        ("sm_90", ".explicitcluster\n.reqnctapercluster 2, 1, 1", True),
+        ("sm_120", ".explicitcluster\n.reqnctapercluster 2, 1, 1", False),
         ("sm_100a", "", False),
         ("sm_120", "", True),
     ],
