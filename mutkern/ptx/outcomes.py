@@ -1,7 +1,7 @@
 """The values that a thread reports in place of its step count. The largest of a launch counts."""
 
-BAD_ADDRESS, TRAPPED, BAD_COPY, BAD_BARRIER, BAD_WARPGROUP = (2**64 - n for n in range(2, 7))
-UNSUPPORTED = 2**64 - 1  # the guards cannot follow the kernel, so nothing else that they report is reliable
+BAD_ADDRESS, TRAPPED, BAD_COPY, BAD_BARRIER, BAD_WARPGROUP = (2**64 - n for n in range(1, 6))
+UNSUPPORTED = 2**64 - 6  # the guards cannot follow the kernel, which says nothing about it
 
 CRASHES = {
     BAD_ADDRESS: "illegal or misaligned address",
