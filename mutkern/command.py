@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Protocol
 
 from mutkern.errors import MutkernError
 
@@ -59,10 +60,21 @@ def named_files(command: Command) -> list[Path]:
     return [path for path in paths if path.is_relative_to(Path.cwd()) or path.suffix in (".py", ".sh")]
 
 
+class Server(Protocol):
+    """What answers a command's requests while it runs."""
+
+    def fileno(self) -> int: ...
+
+    def serve(self) -> None: ...
+
+
 def execute(
-    command: Command, files: Mapping[str, Path], environment: Mapping[str, str]
+    command: Command, files: Mapping[str, Path], environment: Mapping[str, str], server: Server | None = None
 ) -> tuple[int, bool, str]:
-    """Runs the command. Returns its exit code, whether it accepts the kernel, and its last line."""
+    """Runs the command. Returns its exit code, whether it accepts the kernel, and its last line.
+
+    If its output has accepted the kernel for good, its next request ends it. A benchmark may follow a check.
+    """
     words, found, last = command_line(command, files), set[str](), ""
     try:
         process = subprocess.Popen(
@@ -71,22 +83,35 @@ def execute(
     except OSError as error:
         raise MutkernError(f"cannot run {words[0]}: {error.strerror}") from None
     with process:
-        for text in _windows(process):
+        for text in _windows(process, server, None if command.reject else command.accept):
             found |= {p for p in (command.accept, command.reject) if p and re.search(p, text, re.MULTILINE)}
             last = text.rstrip().rpartition("\n")[2].strip()[:400] or last
     is_accepted = command.accept in found if command.accept else process.returncode == 0
     return process.returncode, is_accepted and command.reject not in found, last
 
 
-def _windows(process: subprocess.Popen[bytes]) -> Iterator[str]:
+def _windows(process: subprocess.Popen[bytes], server: Server | None, enough: str | None) -> Iterator[str]:
     """Overlapping parts of its output, in whole lines. It ends with the process, not with its children."""
     assert process.stdout is not None
-    held, source = bytearray(), process.stdout.fileno()
+    held, source, searched = bytearray(), process.stdout.fileno(), 0
+    watched: list[int | Server] = [source, server] if server else [source]
     while True:
         has_ended = process.poll() is not None
-        is_ready = bool(select.select([source], [], [], 0 if has_ended else 0.1)[0])
-        held += (data := os.read(source, _OVERLAP_BYTES) if is_ready else b"")
-        if has_ended or (is_ready and not data):  # one read empties a pipe
+        ready = select.select(watched, [], [], 0 if has_ended else 0.1 if source in watched else 0.005)[0]
+        held += (data := os.read(source, _OVERLAP_BYTES) if source in ready else b"")
+        if source in ready and not data:
+            watched.remove(source)
+        if server and ready == [server]:
+            if (
+                enough
+                and searched != (searched := len(held))
+                and re.search(enough, held.decode(errors="replace"), re.M)
+            ):
+                process.terminate()
+                has_ended = True
+            else:
+                server.serve()
+        if has_ended or not watched:  # one read empties a pipe
             yield held.decode(errors="replace")
             return
         if len(held) > _WINDOW_BYTES:

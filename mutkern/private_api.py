@@ -38,6 +38,10 @@ tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 torch_bindings = torch._C
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+# The file and the name of each function through which Python calls `torch.ops`.
+TORCH_OPERATOR_CALLS = {
+    (kind.__call__.__code__.co_filename, kind.__call__.__qualname__) for kind in OPERATOR_TYPES
+}
 # Libraries ask its `has_triton` whether to define their kernels.
 triton_detection = _triton
 

@@ -31,13 +31,15 @@ def audit_library(
     precision: str | None = None,
     variations: int = VARIATIONS,
     legal: Mapping[str, str] | None = None,
+    build: str | None = None,
     **options: Unpack[Options],
 ) -> Json:
     """Mutates the kernels and launch code in the files `mutate`, and runs the tests that reach each mutant.
 
     Survivors then meet up to `variations` variations of the tests, within the limits that `legal` sets for
     each name. With a `corpus`, they are also searched for witnesses in its problems' legal domains.
-    `precision` names the least precise arithmetic that counts as correct, such as "bfloat16".
+    `precision` names the least precise arithmetic that counts as correct, such as "bfloat16". `build` is the
+    shell command that builds a project with nvcc. It runs once, in a copy of the working folder.
     """
     request = Request.of(options)
     if variations < 0:
@@ -48,7 +50,9 @@ def audit_library(
         from mutkern.api.session import Session
         from mutkern.subjects.library.subject import LibrarySubject
 
-        subject = LibrarySubject(as_list(mutate), request.rules, corpus, precision, variations, legal)
+        subject = LibrarySubject(
+            as_list(mutate), request.rules, corpus, precision, variations, legal, build=build, out=request.out
+        )
         (session := Session({"": checker_for(tests, pytest_args)}, subject, request)).run(target, pool)
     if session.unusable:
         raise session.unusable[""]

@@ -29,12 +29,13 @@ def list_mutants(
     *,
     mutate: Paths = (),
     precision: str | None = None,
+    build: str | None = None,
     family: str | Iterable[str] = (),
     rule: str | Iterable[str] = (),
     rules: Paths = (),
 ) -> list[Json]:
     """Lists every mutant and control of a corpus, or of a library's files `mutate`, without compiling any."""
-    return _listed(_subject(corpus, mutate, rules, precision), family, rule)
+    return _listed(_subject(corpus, mutate, rules, precision, build=build), family, rule)
 
 
 def list_with_gaps(
@@ -44,11 +45,12 @@ def list_with_gaps(
     corpus: Corpus | None = None,
     mutate: Paths = (),
     precision: str | None = None,
+    build: str | None = None,
 ) -> tuple[list[Json], list[Gap]]:
     """What `mutkern list` shows: the result of `list_mutants`, and the code that has no mutant."""
     from mutkern.report.entries import describe_regions
 
-    subject = _subject(corpus, mutate, rules, precision)
+    subject = _subject(corpus, mutate, rules, precision, build=build)
     return _listed(subject, family, rule), describe_regions(subject.gaps(subject.programs), subject.root)
 
 
@@ -66,12 +68,13 @@ def show_mutant(
     *,
     mutate: Paths = (),
     precision: str | None = None,
+    build: str | None = None,
     rules: Paths = (),
 ) -> Json:
     """Describes one mutant, with its rule's summary, its whole edited file and its stored witnesses."""
     from mutkern.selection import find
 
-    subject = _subject(corpus, mutate, rules, precision)
+    subject = _subject(corpus, mutate, rules, precision, build=build)
     mutant = find(subject.mutants, id, subject.name)
     source = dict(mutant.program.sources)[mutant.file]
     return _describe(mutant, subject) | {"source": source, "witnesses": subject.stored_witnesses(mutant)}
@@ -87,6 +90,7 @@ def replay(
     precision: str | None = None,
     variations: int = VARIATIONS,
     legal: Mapping[str, str] | None = None,
+    build: str | None = None,
     device: str = "auto",
     rules: Paths = (),
     shrink: bool = True,
@@ -110,7 +114,7 @@ def replay(
         from mutkern.subjects.library.subject import describe_replay
 
         subject = _subject(
-            corpus, mutate, rules, precision, (target, pool), variations=variations, legal=legal
+            corpus, mutate, rules, precision, (target, pool), variations=variations, legal=legal, build=build
         )
         mutant = find(subject.mutants, id, subject.name)
         if isinstance(subject, CorpusSubject):
@@ -140,8 +144,10 @@ def _subject(
 
     if (files := as_list(mutate)) and not isinstance(corpus, Imported):
         return LibrarySubject(files, as_list(rules), corpus, precision, **search, writes_patch=False)
-    if corpus is None or files or precision:
-        raise MutkernError("name a corpus, or a library's files with --mutate. --precision needs --mutate")
+    if corpus is None or files or precision or search.get("build"):
+        raise MutkernError(
+            "name a corpus, or a library's files with --mutate. --precision and --build need --mutate"
+        )
     return CorpusSubject(
         screen(corpus, *opened, retries=False) if opened else screened_earlier(corpus), rules
     )

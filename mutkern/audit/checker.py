@@ -27,6 +27,7 @@ from mutkern.device import Target
 from mutkern.device.base import RunOptions
 from mutkern.model import Rejection
 from mutkern.mutate.mutants import Mutant
+from mutkern.nvcc.build import Build
 from mutkern.witness.context import ProblemContext
 
 if TYPE_CHECKING:
@@ -66,6 +67,16 @@ class Trial:
     edited_tests: Mapping[Path, str] = field(default_factory=dict)
     most_operations: int | None = None  # of torch, in one test of a `Task.TRACE`. It is skipped after that
     other_draws: int = 0  # is added to the seeds that the tests set themselves
+    build: Build | None = None  # the checker then runs in that copy of the project
+    # By scope, how many launches a dry run has shown to be safe without address checks.
+    cleared: Mapping[str, int] | None = None
+
+    @property
+    def needs_dry_run(self) -> bool:
+        """Whether the checks would disturb a race, in kernels that cannot be tried on copies first."""
+        may_race = bool(self.mutant and self.mutant.language == "cuda" and self.program.may_race)
+        is_in_place = self.build is not None and self.target.device == "cuda"
+        return is_in_place and may_race and self.cleared is None and not self.run_options.sanitize
 
     @property
     def program(self) -> Program:
@@ -76,7 +87,7 @@ class Trial:
         if self.mutant.original == self.original:
             return edited
         whole = self.original.edited(self.mutant.file, dict(edited.sources)[self.mutant.file])
-        return replace(edited, sources=whole.sources)
+        return replace(edited, folder=whole.folder, sources=whole.sources)
 
 
 class Checker(abc.ABC):

@@ -94,6 +94,7 @@ class Audit:
 
         If it is None, no gate will judge these results, so the odds of races are not measured.
         """
+        self.planner.prepare([classified.mutant for classified in classifications if not classified.reason])
         results = {classified.mutant.id: self._screened(classified) for classified in classifications}
         waiting = [result.classified for result in results.values() if result.classified.reason is None]
         flakiness = FlakinessCheck(self.planner)

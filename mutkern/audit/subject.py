@@ -101,6 +101,9 @@ class Planner(abc.ABC):
     ) -> Trial:
         """Makes a trial of a variant, or else of the original. The first trial of each gives its status."""
 
+    def prepare(self, mutants: Sequence[Mutant]) -> None:  # noqa: B027
+        """Runs once before these variants are screened."""
+
     def screen(self, classified: Classification) -> Classification:
         """Sets a variant aside if this checker cannot give a verdict on it."""
         return classified
@@ -132,6 +135,7 @@ class Subject(abc.ABC):
     mutants: list[Mutant]
     programs: Sequence[Program] = ()  # the originals that they were made from
     assumptions: Sequence[str] = ()  # that were made to import it
+    mutates_host_code = False
     unaudited: Sequence[Unaudited] = ()
     settings: dict[str, Any]  # for the report
     words: list[str]  # that name it on the command line
@@ -166,7 +170,7 @@ class Subject(abc.ABC):
 
     def gaps(self, programs: Iterable[Program]) -> list[Region]:
         """The code of these originals that has no mutant under any rule."""
-        return find_gaps(programs, self.mutants)
+        return find_gaps(programs, self.mutants, self.mutates_host_code)
 
     def stored_witnesses(self, mutant: Mutant) -> list[dict[str, Any]]:
         return []

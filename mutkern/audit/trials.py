@@ -1,7 +1,7 @@
 """Runs trials on the workers, and keeps their results in the resume log."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -114,8 +114,8 @@ class Trials:
             else:
                 yield index, msgspec.convert(kept, Run)
         stage += f" for {self.name}" if self.name else ""
-        jobs = [(trial.context, self.checker, trial) for *_, trial in missing]
         timeout, is_disposable = self.timeout or self.default_timeout, self.checker.needs_new_process
+        jobs = [(trial.context, self.checker, trial, timeout) for *_, trial in missing]
         for number, run in self.pool.stream(stage, _run_job, jobs, timeout, disposable=is_disposable):
             index, key, trial = missing[number]
             if isinstance(run, Failure):
@@ -180,7 +180,9 @@ def launched_code(events: Events) -> dict[str, str]:
     return {f"{scope} {launch.number}": launch.code for scope in launches for launch in launches[scope]}
 
 
-def _run_job(topic: object, checker: Checker, trial: Trial) -> Run | Step | Failure | TooLarge:
+def _run_job(
+    topic: object, checker: Checker, trial: Trial, timeout: float | None
+) -> Run | Step | Failure | TooLarge:
     """A worker's job. The pool keeps jobs with the same `topic` on few workers."""
     try:
         run, events = run_trial(checker, trial)
@@ -190,4 +192,7 @@ def _run_job(topic: object, checker: Checker, trial: Trial) -> Run | Step | Fail
         return error
     if events.of(CannotJudge):
         return Failure(run.verdict.message)  # the pool tries it again, alone
+    if trial.needs_dry_run and not events.of(VariantFailed):
+        cleared = {scope: len(ends) for scope, ends in events.by_scope(KernelLaunched).items()}
+        return Step(_run_job, (topic, checker, replace(trial, cleared=cleared), timeout), timeout)
     return trial.recording.analyse(checker, trial, events, run) if trial.recording else run

@@ -100,7 +100,16 @@ class CommandChecker(ProcessChecker):
         }
         # With several GPUs, the command gets that of its worker.
         environment |= {name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ}
-        return execute(self._command, files, environment)
+        if trial.build is None:
+            return execute(self._command, files, environment)
+        runtime = ProcessRuntime(trial, program, folder)
+        assert runtime.native is not None
+        runtime.events.scope, server = _TEST, runtime.native.server
+        command = replace(self._command, template=trial.build.redirected(self._command.template))
+        with contextlib.closing(runtime.events), server.listening() as address:
+            return execute(
+                command, files, environment | trial.build.environment(environment) | address, server
+            )
 
 
 def _rejects(events: Events) -> bool:
@@ -130,6 +139,14 @@ def set_up_process(trial_file: str) -> None:
     stack = contextlib.ExitStack()
     stack.enter_context(runtime.set_up())
     atexit.register(stack.close)
+    atexit.register(_exit_if_failed, runtime)
+
+
+def _exit_if_failed(runtime: ProcessRuntime) -> None:
+    """On a real GPU, the program's next call of CUDA would have raised."""
+    if runtime.deferred.settle():
+        sys.stdout.flush()
+        os._exit(1)
 
 
 def _lay_out(program: Program, folder: Path) -> tuple[Program, dict[str, Path]]:

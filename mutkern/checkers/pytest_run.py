@@ -77,7 +77,8 @@ class PytestChecker(ProcessChecker):
         capture = contextlib.redirect_stderr(output if trial.task is Task.COLLECT else sys.stderr)
         with runtime.set_up(), capture:
             tests = map(str, dict.fromkeys(self._paths)) if trial.edited_tests else self._tests
-            code = pytest.main([*options, *tests, *self._options], plugins=[_Plugin(runtime)])
+            words = map(trial.build.redirected if trial.build else str, (*tests, *self._options))
+            code = pytest.main([*options, *words], plugins=[_Plugin(runtime)])
         if code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
             lines = [line for line in output.getvalue().splitlines() if line.strip()] or [repr(code)]
             errors = [line for line in lines if "error" in line.lower() and "usage:" not in line]
@@ -231,6 +232,12 @@ class _Plugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        try:
+            return (yield from self._run_test(item))
+        finally:
+            self._runtime.deferred.raise_failure()
+
+    def _run_test(self, item: pytest.Item) -> Generator[None, Any, Any]:
         if self._trial.task is not Task.TRACE:
             return (yield)
         if not self._trial.edited_tests:

@@ -67,6 +67,7 @@ def _supersede(out: str) -> None:
     help="Only kernel lines changed since this git commit; all, if the checker may have changed.",
 )
 @library_options.mutate
+@library_options.build
 @library_options.precision
 @library_options.variations
 @library_options.command
@@ -103,6 +104,7 @@ def audit(
     checkers: tuple[str, ...],
     corpus: Any,
     mutate: tuple[str, ...],
+    build: str | None,
     precision: str | None,
     variations: int | None,
     legal: tuple[str, ...],
@@ -124,12 +126,15 @@ def audit(
     mutkern audit kernelbench --corpus kda --sample 40
     mutkern audit checker.py --corpus kernels --min-detection 90
     mutkern audit tests --mutate pkg/ops.py -- -k small
+    mutkern audit --command ./check --mutate scan.cu --build make
     """
     given: list[Any] = [*checkers, *([command] if command else [])]
     if not given or not (corpus or mutate):
         raise click.UsageError("Give a CHECKER and --corpus, or TESTS and --mutate.")
     if len(given) > 1 and not mutate and outcome.baseline is not None:
         raise click.UsageError("--baseline is for one checker.")
+    if build is not None and not mutate:
+        raise click.UsageError("--build goes with --mutate.")
     if precision and not mutate:
         raise click.UsageError("--precision goes with --mutate. A problem declares its own.")
     if (variations is not None or legal) and not mutate:
@@ -138,7 +143,7 @@ def audit(
     try:
         with progress_display() as progress:
             if mutate:
-                options |= library_options.tests(checkers, command) | {"precision": precision}
+                options |= library_options.tests(checkers, command) | {"precision": precision, "build": build}
                 options |= library_options.search(variations, legal)
                 report = mutkern.audit_library(mutate=mutate, corpus=corpus, progress=progress, **options)
             elif len(given) > 1:

@@ -30,7 +30,7 @@ _ABOUT_THE_CORPUS = (
 )
 _ABOUT_THE_GATE = ("min-detection", "max-false-kills", "baseline", "allow-new-silences")
 _ABOUT_THE_OUTCOME = (*_ABOUT_THE_GATE, "format", "annotations", "verbose")
-_ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision")
+_ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision", "build")
 _SHARED_KEYS = {
     **dict.fromkeys(("merge", "report"), _ABOUT_THE_OUTCOME),
     **dict.fromkeys(("list", "show"), _ABOUT_THE_SUBJECT),

@@ -17,6 +17,11 @@ mutate = click.option(
     metavar="FILE",
     help="A library's file with kernels, which its tests check. Repeatable.",
 )
+build = click.option(
+    "--build",
+    metavar="LINE",
+    help="The shell command that builds the project with nvcc, such as 'make'. It runs once, in a copy.",
+)
 precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
@@ -90,9 +95,10 @@ def tests(paths: tuple[str, ...], command: Command | None) -> dict[str, Any]:
     return {"tests": command or paths, "pytest_args": click.get_current_context().meta["pytest_args"]}
 
 
-def subject(corpus: Any, mutate: tuple[str, ...], precision: str | None) -> dict[str, Any]:
+def subject(corpus: Any, mutate: tuple[str, ...], precision: str | None, build: str | None) -> dict[str, Any]:
     """The arguments that name a corpus or a library. A corpus counts before a library in pyproject.toml."""
     is_given = click.get_current_context().get_parameter_source("mutate") is ParameterSource.COMMANDLINE
     if not (corpus or mutate):
         raise click.UsageError("Give --corpus, or a library's file with --mutate.")
-    return {"corpus": corpus} | ({"mutate": mutate, "precision": precision} if is_given or not corpus else {})
+    library = {"mutate": mutate, "precision": precision, "build": build}
+    return {"corpus": corpus} | (library if is_given or not corpus else {})

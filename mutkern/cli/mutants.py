@@ -13,13 +13,13 @@ from mutkern.installation import explaining_old_packages
 from mutkern.report import text
 from mutkern.report.gaps import describe_gaps
 
-_library = option.stacked(library_options.mutate, library_options.precision)
+_library = option.stacked(library_options.mutate, library_options.build, library_options.precision)
 _subject = option.stacked(functools.partial(option.corpus, required=False), _library, option.rules)
 
 
 def _take_subject(options: dict[str, Any]) -> Path:
     """Turns the subject's options into the API's. Returns the folder that files are named from."""
-    options |= library_options.subject(*map(options.pop, ("corpus", "mutate", "precision")))
+    options |= library_options.subject(*map(options.pop, ("corpus", "mutate", "precision", "build")))
     return Path() if "mutate" in options else option.folder(options["corpus"])
 
 

@@ -19,6 +19,7 @@ _OTHERS = (
     "--max-elements",
     "--weights",
     "--precision",
+    "--build",
     "--device",
 )
 _CHECKER = ("--command", "--accept", "--reject")

@@ -6,6 +6,7 @@ from pathlib import Path
 from mutkern import cache
 from mutkern.audit.checker import Checker, Trial
 from mutkern.audit.events import Events, read_events
+from mutkern.checkers.process.in_copy import run_in_copy
 from mutkern.device import open_device
 
 EVENTS_FILE = "events"
@@ -15,6 +16,9 @@ class ProcessChecker(Checker):
     """The user's code runs inside a `ProcessRuntime`, which writes the events to a file."""
 
     def run(self, trial: Trial) -> Events:
+        return run_in_copy(trial, self._run) if trial.build else self._run(trial)
+
+    def _run(self, trial: Trial) -> Events:
         with cache.scratch() as folder:
             self.execute(trial, folder.resolve())
             if trial.target.device == "cuda":

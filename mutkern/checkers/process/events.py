@@ -33,6 +33,13 @@ class CudaUsed(CodeUsed, frozen=True):
     has_one_form: bool  # no template argument or macro could give it other code
 
 
+class NativeKernelUsed(Event, frozen=True):
+    """A built project launched this kernel, whether a mutated file has a part in it or not."""
+
+    unit: str
+    name: str  # mangled
+
+
 class PtxUsed(Event, frozen=True):
     """The simulator ran this code."""
 

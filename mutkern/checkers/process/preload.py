@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from mutkern.audit.events import Events
 from mutkern.checkers.process.events import ModulesImported, PtxUsed
 from mutkern.checkers.process.import_cache import cached_imports
 from mutkern.checkers.process.project import Project
+from mutkern.checkers.process.runtime import tool_caches
 from mutkern.device import Target
 from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import fake_cuda
@@ -31,7 +33,7 @@ def installed_modules(project: Project, names: Sequence[str]) -> list[str]:
     sites = (Path(entry) for entry in sys.path if any(Path(entry).glob("*.dist-info")))
     folders |= {site.resolve() for site in sites if site != Path.cwd()}
     paths = {name: path for name in names if (path := _file_of(sys.modules.get(name)))}
-    own = {name.partition(".")[0] for name, path in paths.items() if project.holds(path)}
+    own = {name.partition(".")[0] for name, path in paths.items() if project.is_own(path)}
     installed = (name for name, path in paths.items() if not folders.isdisjoint(path.parents))
     return [name for name in installed if name.partition(".")[0] not in own]
 
@@ -69,13 +71,15 @@ def _preload_modules(pool: LocalPool, project: Project, target: Target, names: l
 
 def _import(project: Project, names: list[str], capability: int | None) -> str | None:
     for name in (name for name in names if name not in sys.modules):
+        if name.partition(".")[0] not in _HARMLESS:  # a package may choose its cache as it is imported
+            os.environ.update(tool_caches())
         known = set(sys.modules)
         is_faked = capability and name.partition(".")[0] not in _HARMLESS
         gpu = fake_cuda(capability) if capability and is_faked else contextlib.nullcontext()
         with contextlib.suppress(Exception), cached_imports(), gpu:
             importlib.import_module(name)
         files = (_file_of(sys.modules[new]) for new in sys.modules.keys() - known)
-        if has_started() or any(file and project.holds(file) for file in files):
+        if has_started() or any(file and project.is_own(file) for file in files):
             return name
     gc.freeze()  # pytest collects garbage several times as it ends
     return None

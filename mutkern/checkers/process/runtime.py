@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import math
 import os
 import re
 import types
@@ -33,6 +34,7 @@ from mutkern.audit.recorder import RecordedCall, Recorder
 from mutkern.checkers.isolation import reseed
 from mutkern.checkers.process import probes
 from mutkern.checkers.process.base import EVENTS_FILE
+from mutkern.checkers.process.deferred import DeferredLaunches
 from mutkern.checkers.process.events import (
     CompileIgnored,
     CudaUsed,
@@ -43,6 +45,7 @@ from mutkern.checkers.process.events import (
     TuningChosen,
 )
 from mutkern.checkers.process.import_cache import bytecode_folder, cached_imports
+from mutkern.checkers.process.native import NativeLaunches
 from mutkern.checkers.process.project import Project
 from mutkern.checkers.process.tracer import Tracer
 from mutkern.checkers.used_files import UsedFiles
@@ -51,9 +54,21 @@ from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel
 from mutkern.corpus.overlay import overlaid
 from mutkern.corpus.program import Program
 from mutkern.device import Target, open_device
-from mutkern.device.base import Device, Dim3, InvalidLaunch, KernelCrash, KernelHang, Trace, cannot_judge
+from mutkern.device.arguments import bind
+from mutkern.device.base import (
+    Device,
+    Dim3,
+    InvalidLaunch,
+    KernelCrash,
+    KernelHang,
+    RunOptions,
+    Trace,
+    cannot_judge,
+)
 from mutkern.device.fresh_memory import FreshMemory, beneath_other_modes
 from mutkern.device.gpu.driver import has_started
+from mutkern.device.gpu.machine import Gpu
+from mutkern.device.gpu.torch_memory import is_capturing
 from mutkern.device.interop.fake_cuda import CudaOnCpu
 from mutkern.device.interop.fake_device import nvidia_smi_folder
 from mutkern.device.interop.intercept import intercept_launches
@@ -62,10 +77,11 @@ from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.model import Rejection
 from mutkern.mutate.cuda_parts import functions_used
-from mutkern.private_api import active_torch_modes
+from mutkern.nvcc.build import JIT_CACHES
+from mutkern.private_api import TORCH_OPERATOR_CALLS, active_torch_modes, without_torch_modes
 from mutkern.ptx.extract import fingerprint
 
-_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", *JIT_CACHES)
 
 
 class ProcessRuntime(Runner):
@@ -79,27 +95,36 @@ class ProcessRuntime(Runner):
         self, trial: Trial, program: Program, folder: Path, subject_files: Collection[Path] = ()
     ) -> None:
         super().__init__(program, cast(Device, _OpenedOnUse(trial.target)))
-        self.trial, self.folder, self.project = trial, folder, Project(program)
+        self.trial, self.folder, self.project = (
+            trial,
+            folder,
+            Project(program, trial.build),
+        )
         self.events = EventWriter(folder / EVENTS_FILE)
         self._files = {path.resolve(): name for path, name in self.project.names.items()}
         self._subject_files, self._is_tracing = {*subject_files, *self._files}, trial.task is Task.TRACE
-        self._reached = ""  # the first function of a mutated file that the current call reached
+        self.reached = ""  # the first function of a mutated file that the current call reached
         on_line = (
-            (lambda *place: self.events.add(LineRun(self._reached, *place))) if self._is_tracing else None
+            (lambda *place: self.events.add(LineRun(self.reached, *place))) if self._is_tracing else None
         )
         is_narrow = bool(trial.recording and trial.recording.calls_start_in_mutated_files)
         has_python = any(path.suffix == ".py" for path in self._files)
         launchers = trial.recording.launchers if trial.recording else frozenset()
-        self._tracer = Tracer(self.project, self, on_line, is_narrow and has_python, launchers)
-        self._recorder = Recorder(trial.recording, self.events)
+        launchers |= TORCH_OPERATOR_CALLS if trial.build and trial.target.device == "cuda" else set()
+        self.tracer = Tracer(self.project, self, on_line, is_narrow and has_python, launchers)
+        self.recorder = Recorder(trial.recording, self.events)
         self._recorded: RecordedCall | None = None
         self._launches = collections.Counter[str]()
         self._in_call = contextlib.ExitStack()
+        self.native = native = NativeLaunches(self) if trial.build else None
+        self.deferred = DeferredLaunches(lambda: native.server.own if native else None, self.note_failure)
 
     @contextlib.contextmanager
     def set_up(self) -> Iterator[None]:
         """Takes over the process. Not everything is undone afterwards."""
         _keep_out_of_users_files(self.folder)
+        if self.trial.build:
+            os.environ.update(self.trial.build.environment(os.environ))
         if self.device.is_simulated:
             # On a machine with a GPU, torch still starts the driver, which makes a cache in the home folder.
             os.environ["CUDA_CACHE_PATH"] = str(self.folder / "driver")
@@ -107,6 +132,8 @@ class ProcessRuntime(Runner):
             os.environ["PATH"] = f"{tools}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         probes.report_to(self.events, self.project)
         run, run_options = JITFunction.run, self.trial.run_options
+        # A built project gets its mutated kernels as it launches them, and must not build them again.
+        texts = {p: text for p, text in self.program.library.items() if p.suffix == ".py" or not self.native}
         with (
             cached_imports(),
             self._noting_files(),
@@ -124,13 +151,15 @@ class ProcessRuntime(Runner):
             probes.other_draws(self.trial.other_draws)
             if self.trial.other_draws
             else contextlib.nullcontext(),
-            overlaid(self.program.library, lambda path: self.events.add(FileLoaded(self._files[path]))),
+            self.native.in_this_process() if self.native else contextlib.nullcontext(),
+            contextlib.nullcontext() if self.device.is_simulated else self.deferred.following_graphs(),
+            overlaid(texts, lambda path: self.events.add(FileLoaded(self._files[path]))),
             monkeypatches.torch_compile(lambda: self.events.add(CompileIgnored())),
             FreshMemory(run_options.fill),
-            intercept_launches(self.program, self),
+            intercept_launches(self.program, self, bool(self.native)),
             # Otherwise a backward pass runs in a thread that is not traced.
             torch.autograd.set_multithreading_enabled(False),
-            self._tracer.tracing(self.trial.task is not Task.COLLECT),
+            self.tracer.tracing(self.trial.task is not Task.COLLECT),
         ):
             self.enter(self.events.scope)
             yield
@@ -152,6 +181,8 @@ class ProcessRuntime(Runner):
 
     def is_spent(self) -> bool:
         """Tells whether a GPU exception has destroyed the context, so that every later test would fail."""
+        if not self.device.is_simulated and self.deferred.is_deadlocked:
+            cast(Gpu, self.device).give_up()
         return not self.device.is_simulated and has_started() and self.device.is_broken()
 
     def begin(self, arguments: dict[str, Any], frame: types.FrameType | None) -> None:
@@ -161,29 +192,38 @@ class ProcessRuntime(Runner):
             self._in_call.enter_context(beneath_other_modes(FreshMemory(self.fill), *fake_cuda))
         self._in_call.enter_context(self.busy_streams())
         with self._unobtrusively():
-            self._recorded = self._recorder.begin(arguments, frame)
+            self._recorded = None if self._is_capturing else self.recorder.begin(arguments, frame)
+
+    @property
+    def _is_capturing(self) -> bool:
+        """Whether launches go into a graph. Nothing has run then, and a copy would end the capture."""
+        return not self.device.is_simulated and is_capturing()
 
     def reach(self, name: str, frame: types.FrameType | None = None) -> None:
         self.events.add(VariantCalled())
-        self._reached = self._reached or name
+        self.reached = self.reached or name
         if self._is_tracing:
-            for event in self._tracer.describe_arrival(frame):
+            for event in self.tracer.describe_arrival(frame):
                 self.events.add(event, NO_TEST)
         if self._recorded is not None and not self._recorded.function:
             with self._unobtrusively():
-                self._recorder.reach(self._recorded, name, frame)
+                self.recorder.reach(self._recorded, name, None if self._is_capturing else frame)
 
     def end(self, result: Any, error: BaseException | None) -> None:
         call, self._recorded = self._recorded, None
+        if self.reached and not (self.trial.mutant and self.trial.mutant.races_the_recorder):
+            error = self.deferred.settle() or error
         if error is not None:
             self.note_failure(error)
-        elif self._reached:
-            self.events.add(CallReturned(self._reached))
-        self._reached = ""
+        elif self.reached:
+            self.events.add(CallReturned(self.reached))
+        self.reached = ""
         if call is not None and call.function and (error is not None or not self.is_spent()):
             with self._unobtrusively():
-                self._recorder.end(call, result, error)
+                self.recorder.end(call, result, error)
         self._in_call.close()
+        if self.deferred.is_deadlocked and not self.device.is_simulated:  # the test would wait for ever
+            self.deferred.raise_failure()
 
     def imported(self, error: BaseException | None) -> None:
         if error is not None:
@@ -195,7 +235,7 @@ class ProcessRuntime(Runner):
     def _unobtrusively(self) -> Iterator[None]:
         """An error of the recorder must not reach the test, which would take it for the kernel's."""
         try:
-            with self._tracer.tracing(False):
+            with self.tracer.tracing(False):
                 yield
         except Exception as error:
             if not self.is_spent():
@@ -218,27 +258,27 @@ class ProcessRuntime(Runner):
             how = Rejection.CRASH if isinstance(error, KernelCrash) else Rejection.EXCEPTION
             has_run = how is Rejection.CRASH and not isinstance(error, InvalidLaunch)
             self.events.add(
-                VariantFailed(how, message, None if has_run else function or self._reached or None)
+                VariantFailed(how, message, None if has_run else function or self.reached or None)
             )
 
     def _run_triton(self, run: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         def launch() -> Any:
             for file, name in (used := self._functions_used(function)):
-                self.events.add(TritonUsed(self._reached, file, name))
+                self.events.add(TritonUsed(self.reached, file, name))
             if used:
                 self.reach(function.fn.__name__)
             # A varied test may send any kernel out of bounds, and only mutkern's device checks addresses.
             routes_all = self.device.is_simulated or bool(self.trial.context or self.trial.edited_tests)
             is_native = not routes_all and (not used or self._is_tracing)
-            end_launch = self._begin_launch([*args, *kwargs.values()]) if is_native else None
+            end_launch = self.begin_launch([*args, *kwargs.values()]) if is_native else None
             routing = contextlib.nullcontext() if is_native else self.routing_triton()
-            with routing, self._tracer.tracing(self._is_tracing):
+            with routing, self.tracer.tracing(self._is_tracing):
                 compiled = run(function, *args, **kwargs)
             if end_launch and compiled is not None:
                 end_launch(compiled.asm["ptx"], Trace())
             return compiled
 
-        return self._tracer.call(launch, dict(zip(function.arg_names, args, strict=False)) | kwargs)
+        return self.tracer.call(launch, dict(zip(function.arg_names, args, strict=False)) | kwargs)
 
     @functools.cache  # noqa: B019, since a runtime lasts as long as its process
     def _functions_used(self, kernel: Any) -> list[tuple[str, str]]:
@@ -277,13 +317,13 @@ class ProcessRuntime(Runner):
             is_whole = any(unit.source in source for _, source in self.program.sources)
             is_generic = re.search(r"template|#\s*if", text) or "-D" in "".join(unit.options)
             functions = frozenset(functions_used(text, unit.name))
-            self.events.add(CudaUsed(self._reached, unit.name, functions, is_whole and not is_generic))
+            self.events.add(CudaUsed(self.reached, unit.name, functions, is_whole and not is_generic))
 
         def launch() -> None:
             self.reach(unit.name)
             Runner.launch_cuda(self, unit, grid, block, shared, args, attributes)
 
-        self._tracer.call(launch, {f"argument {n}": getattr(a, "value", a) for n, a in enumerate(args, 1)})
+        self.tracer.call(launch, {f"argument {n}": getattr(a, "value", a) for n, a in enumerate(args, 1)})
 
     def launch_compiled(
         self,
@@ -294,13 +334,20 @@ class ProcessRuntime(Runner):
         args: Sequence[Any],
         attributes: Attributes = NO_ATTRIBUTES,
     ) -> None:
-        self._launches[scope := self.events.scope] += 1
-        number, run_options, limits = self._launches[scope], self.trial.run_options, self.trial.step_limits
-        limit = limits.get(scope, max(limits.values(), default=run_options.step_limit))
         self.events.add(VariantCalled())
-        self.events.add(KernelLaunched(number, _fingerprint(kernel.ptx)))
-        end_launch = self._begin_launch(args)
-        with self.calling(replace(run_options, seed=run_options.seed + number, step_limit=limit)) as trace:
+        scope, (number, run_options) = self.events.scope, self.next_launch(_fingerprint(kernel.ptx))
+        if self._is_capturing:
+            with without_torch_modes():
+                bound = bind(kernel, grid, block, shared, args)
+
+            def on_end(trace: Trace) -> None:
+                self.events.add(
+                    KernelEnded(number, trace.steps, trace.steps * math.prod(grid) * bound.warps), scope
+                )
+
+            return self.deferred.capture(kernel, bound, run_options, scope, on_end)
+        end_launch = self.begin_launch(args)
+        with self.calling(run_options) as trace:
             try:
                 super().launch_compiled(kernel, grid, block, shared, args, attributes)
             except BaseException as error:
@@ -315,9 +362,17 @@ class ProcessRuntime(Runner):
         if end_launch:
             end_launch(kernel.ptx, trace)
 
-    def _begin_launch(self, args: Sequence[Any]) -> Callable[[str, Trace], None] | None:
+    def next_launch(self, code: str) -> tuple[int, RunOptions]:
+        """Reports a launch of the code with this fingerprint. Returns its number, and how it is to run."""
+        self._launches[scope := self.events.scope] += 1
+        number, run_options, limits = self._launches[scope], self.trial.run_options, self.trial.step_limits
+        limit = limits.get(scope, max(limits.values(), default=run_options.step_limit))
+        self.events.add(KernelLaunched(number, code))
+        return number, replace(run_options, seed=run_options.seed + number, step_limit=limit)
+
+    def begin_launch(self, args: Sequence[Any]) -> Callable[[str, Trace], None] | None:
         """Tells the recorder of a launch. Returns a function that tells it of the end."""
-        if (call := self._recorded) is None:
+        if (call := self._recorded) is None or self._is_capturing:
             return None
 
         def end_launch(ptx: str, trace: Trace) -> None:
@@ -328,7 +383,7 @@ class ProcessRuntime(Runner):
                 on_end(ptx)
 
         with self._unobtrusively():
-            on_end = self._recorder.launch(args)
+            on_end = self.recorder.launch(args)
         return end_launch
 
 
@@ -352,9 +407,12 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
 _fingerprint = functools.cache(fingerprint)
 
 
+def tool_caches() -> dict[str, str]:
+    return {name: str(cache.place("tools", name.removesuffix("_DIR").lower())) for name in _CACHES}
+
+
 def _keep_out_of_users_files(folder: Path) -> None:
-    for name in _CACHES:
-        os.environ[name] = str(cache.place("tools", name.removesuffix("_DIR").lower()))
+    os.environ.update(tool_caches())
     os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(folder / "hypothesis")
     os.environ["PYTHONPYCACHEPREFIX"] = bytecode_folder()
     # Code that torch compiles launches its kernels past Triton's front end. The interpreter hides faults.

@@ -62,19 +62,25 @@ class Tracer:
         finally:
             sys.settrace(previous)
 
-    def call(self, function: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    @property
+    def is_in_call(self) -> bool:
+        return self._outermost is not None
+
+    def call(
+        self, function: Callable[[], Any], arguments: dict[str, Any], returns_answer: bool = False
+    ) -> Any:
         """Runs a launch. If a test makes it directly, there is no frame, and the launch is the call."""
         if self._outermost is not None:
             return function()
-        self._outermost, error = function, None
+        self._outermost, result, error = function, None, None
         self._listener.begin(arguments, None)
         try:
-            return function()
+            return (result := function())
         except BaseException as raised:
             error = raised
             raise
         finally:
-            self._listener.end(None, error)
+            self._listener.end(result if returns_answer else None, error)
             self._outermost = None
 
     def describe_arrival(self, frame: FrameType | None) -> Iterator[Event]:

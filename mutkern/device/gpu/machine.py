@@ -93,6 +93,10 @@ class Gpu:
                 self._broken = True
         return self._broken
 
+    def give_up(self) -> None:
+        """Notes that a kernel which was launched elsewhere is deadlocked."""
+        self._broken = True
+
     def release(self) -> None:
         if "_arena" in vars(self):
             self._activate()
@@ -174,7 +178,7 @@ class Gpu:
     def _start_in_place(self, build: LoadedModule, launch: Launch, run_options: RunOptions) -> None:
         """Launches on the caller's tensors without waiting, so that it races with their work as usual."""
         block = instrument.pack_control(
-            run_options.step_limit, run_options.fill, _delays(run_options, launch.warps)
+            run_options.step_limit, run_options.fill, delays(run_options, launch.warps)
         )
         checked(cu.cuMemcpyHtoDAsync(build.control, bytearray(block), len(block), launch.other_stream))
         shared = self._reserve_shared(build.function, launch.shared)
@@ -205,8 +209,8 @@ class Gpu:
             [slot.size for slot in slots[: addresses.WINDOWS - 1]],
             allows_other_memory,
         )
-        delays = _delays(run_options, launch.warps)
-        block = bytearray(instrument.pack_control(run_options.step_limit, run_options.fill, delays, *memory))
+        waits = delays(run_options, launch.warps)
+        block = bytearray(instrument.pack_control(run_options.step_limit, run_options.fill, waits, *memory))
         # Workers time-slice the GPU, and fills and small copies need a time slice, as kernels do. They
         # share the kernel's slice if they are queued last, with no synchronisation in between.
         for slot, buffer in sorted(copies, key=lambda pair: -pair[1].numel()):
@@ -215,7 +219,7 @@ class Gpu:
         for slot in slots:
             slot.fill_guards(run_options.fill, stream)
         waves = -(-math.prod(launch.grid) // self._multiprocessors)
-        timeout = _WATCHDOG_SECONDS + waves * run_options.step_limit * _WATCHDOG_SECONDS_PER_STEP
+        timeout = watchdog_seconds(waves, run_options.step_limit)
         _launch_kernel(build, launch, shared, [slot.address for slot in slots], stream)
         if not ends_within(timeout, stream):
             self._broken = True
@@ -288,7 +292,7 @@ def _launch_in_clusters(function: Any, launch: Launch, shared: int, stream: int,
     return cu.cuLaunchKernelEx(config, function, arguments, 0)[0]
 
 
-def _delays(run_options: RunOptions, warps: int) -> list[int]:
+def delays(run_options: RunOptions, warps: int) -> list[int]:
     """The delay of each warp in nanoseconds, for the schedule."""
     ranks = list(range(warps))
     if run_options.schedule == "ordinary":
@@ -298,3 +302,7 @@ def _delays(run_options: RunOptions, warps: int) -> list[int]:
     elif run_options.schedule == "shuffled":
         random.Random(run_options.seed).shuffle(ranks)
     return [rank * min(_DELAY_STEP_NS, _MAX_DELAY_NS // warps) for rank in ranks]
+
+
+def watchdog_seconds(waves: int, step_limit: int) -> float:
+    return _WATCHDOG_SECONDS + waves * step_limit * _WATCHDOG_SECONDS_PER_STEP

@@ -38,8 +38,7 @@ def load_module(
     instrumented = instrument.instrument(
         replace(parsed, version=min(parsed.version, newest)), checks_addresses
     )
-    # Registers are given out in eights, to four warps at a time.
-    registers = threads and min(_REGISTERS_PER_BLOCK // round_up(threads, 128) // 8 * 8, _MOST_REGISTERS)
+    registers = threads and registers_for(threads)
     key = cache.digest(text := instrumented.text, arch, driver_version, registers)
     if (cubin := cache.get("cubin", key)) is None:
         cache.put("cubin", key, cubin := _assemble(text.encode(), registers))
@@ -54,6 +53,11 @@ def load_module(
         checked(cu.cuFuncGetAttribute(attribute, function)),
         "%envreg" in text,
     )
+
+
+def registers_for(threads: int) -> int:
+    """The most for each thread of a block. They are given out in eights, to four warps at a time."""
+    return min(_REGISTERS_PER_BLOCK // round_up(threads, 128) // 8 * 8, _MOST_REGISTERS)
 
 
 def _assemble(text: bytes, registers: int) -> bytes:

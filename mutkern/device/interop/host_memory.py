@@ -48,6 +48,7 @@ class Allocations(private_api.DispatchMode):
         self.fill, self.is_simulated = fill, is_simulated
         # Code often takes the pointer of a temporary, whose memory CUDA's allocator leaves in place.
         self.kept: list[object] = []
+        self.tensors: list[torch.Tensor] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with private_api.without_torch_modes():  # the fake CUDA would take the results for host tensors
@@ -60,4 +61,5 @@ class Allocations(private_api.DispatchMode):
             if func.overloadpacket.__name__ in UNINITIALISED:
                 fill_fresh(result, self.fill)
         self.kept += remember(result)
+        self.tensors += [result] if isinstance(result, torch.Tensor) else []
         return result

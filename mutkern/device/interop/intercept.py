@@ -20,14 +20,14 @@ _wait_for_device = torch.cuda.synchronize  # taken now, so that it is not mistak
 
 
 @contextlib.contextmanager
-def intercept_launches(program: Program, launcher: Launcher) -> Iterator[None]:
-    """A context in which launches from CuPy and from C++ extensions go to the launcher."""
+def intercept_launches(program: Program, launcher: Launcher, is_built: bool = False) -> Iterator[None]:
+    """A context in which launches go to the launcher: CuPy's, and unless `is_built` those of extensions."""
     texts = [text for _, text in program.sources]
     has_cuda = any(map(is_cuda, texts))
     with contextlib.ExitStack() as stack:
         if launcher.device.is_simulated:
             stack.enter_context(fake_cuda(launcher.device.capability))
-        if has_cuda or any("cpp_extension" in text for text in texts):
+        if not is_built and (has_cuda or any("cpp_extension" in text for text in texts)):
             stack.enter_context(extensions.routed(launcher))
         if has_cuda or any("cupy" in text for text in texts):
             stack.enter_context(cupy_kernels.routed(launcher))

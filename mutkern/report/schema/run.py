@@ -36,6 +36,7 @@ class Settings(Struct, kw_only=True):
     # Only a library's report has these.
     mutate: list[str] | UnsetType = UNSET
     pytest_args: list[str] | UnsetType = UNSET
+    build: str | UnsetType = UNSET
     precision: str | UnsetType = UNSET
     variations: Count | UnsetType = UNSET
     legal: dict[str, str] | UnsetType = UNSET

@@ -27,6 +27,7 @@ from mutkern.checkers.process.events import (
     GpuTooSmall,
     LaunchedFrom,
     LineRun,
+    ModulesImported,
     ModuleSkipped,
     TritonUsed,
     TuningChosen,
@@ -38,7 +39,7 @@ from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import UnreachedKernel
 from mutkern.subjects.library.optional_arguments import unpassed_arguments
 from mutkern.subjects.library.reach import Reach, Test
-from mutkern.subjects.library.sources import kernels_of
+from mutkern.subjects.library.sources import has_cuda, kernels_of
 from mutkern.words import count
 from mutkern.workers.local import LocalPool
 
@@ -47,20 +48,26 @@ _ON_THE_CPU = ". If it passes on a GPU: in the simulator, torch has the CPU's ro
 _NEWER_GPUS = (90, 100)
 
 
+class NeedsNvcc(Exception):
+    """The library builds itself, and its kernels can be reached only in its own binaries."""
+
+
 class Baseline:
     """Raises unless some test reaches the mutated files, and all that do so pass.
 
     `trial` is the pattern for every later trial: it has the autotuner's choices, and the expected errors.
     """
 
+    stops_at_jit = True
+
     def __init__(self, trials: Trials, trial: Trial) -> None:
+        self.narrowed: dict[Mutant, list[Test]] = {}  # to the tests that launch a kernel which it changes
         self._trials, self.trial, self._kernels = trials, trial, kernels_of(trial.original)
         self._run_tests()
         if self._wants_newer_gpu() and trial.target.device == "cpu" and not trial.target.capability:
             self._try_newer_gpus()
         trial, trace = self.trial, self.trace
         self._reach = Reach(trace, self.tests)
-        self.reaching = self._reach.reaching
         self.files = sorted({used.path for used in trace.of(FileUsed)})
         self.launchers = frozenset((event.filename, event.function) for event in trace.of(LaunchedFrom))
         self.unpassed_arguments = unpassed_arguments(trial.original, trace.of(ArgumentSeen))
@@ -71,7 +78,11 @@ class Baseline:
             tuning.setdefault(choice.kernel, {}).setdefault(choice.key, choice.config)
         raised = ((scope, f.message) for scope, group in trace.by_scope(VariantFailed).items() for f in group)
         self.trial = replace(trial, tuning=tuning, expected_errors=frozenset(raised))
-        self._require_effect()
+        for file, text in trial.original.sources:
+            self._require_effect_of(file, text)
+
+    def reaching(self, mutant: Mutant) -> list[Test]:
+        return self.narrowed.get(mutant) or self._reach.reaching(mutant)
 
     def run(self, stage: str, trial: Trial, tests: Sequence[str], may_fail: bool = False) -> Events:
         """Runs the tests on the original, shared out among the workers. With `may_fail`, a worker may die."""
@@ -112,6 +123,8 @@ class Baseline:
 
     def _collect(self) -> list[str]:
         events = self._trials.events("Collecting tests", [replace(self.trial, tests=(), task=Task.COLLECT)])
+        if self.stops_at_jit and self._may_need_nvcc(events):
+            raise NeedsNvcc
         for trouble in events.of(CannotJudge):
             raise IncompleteError(f"{trouble.message}{_frames(events, NO_TEST)}")
         for failure in events.of(LoadFailed):
@@ -123,9 +136,15 @@ class Baseline:
             raise MutkernError("no tests were collected")
         return tests
 
+    def _may_need_nvcc(self, events: Events) -> bool:
+        """NVRTC never gets the kernels of a library that tvm-ffi loads."""
+        is_ffi = any("tvm_ffi" in imported.names for imported in events.of(ModulesImported))
+        return is_ffi and self.trial.target.device == "cuda" and has_cuda(self.trial.original)
+
     def _preload(self, events: Events) -> None:
         assert isinstance(self._trials.pool, LocalPool)
-        preload(self._trials.pool, Project(self.trial.original), self.trial.target, events)
+        project = Project(self.trial.original, self.trial.build)
+        preload(self._trials.pool, project, self.trial.target, events)
 
     def _seen(self, test: Test, kind: type[E]) -> list[E]:
         return self.trace.of(kind, (NO_TEST, *test.scopes))
@@ -155,19 +174,18 @@ class Baseline:
             skipped = f" ({count(len(self.skipped), 'test')} skipped)" if self.skipped else ""
             raise BaselineError(f"no test{skipped} calls a kernel in the mutated files{cause}")
 
-    def _require_effect(self) -> None:
+    def _require_effect_of(self, file: str, text: str) -> None:
         """Proves that a mutant's text is what runs: a file that is made to fail must fail."""
-        for file, text in self.trial.original.sources:
-            if not (tests := self._tests_of_file(file)):
-                continue
-            failure = "raise RuntimeError" if file.endswith(".py") else "#error"
-            forced = replace(self.trial, original=self.trial.original.edited(file, f"{text}\n{failure}\n"))
-            events = self.run(
-                "Checking that edits take effect", forced, [min(tests, key=lambda t: t.seconds).name]
-            )
-            if not events.of(VariantFailed) and not events.of(LoadFailed):
-                advice = "They must import it, or read it with open()"
-                raise BaselineError(f"an edit of {file} has no effect on the tests. {advice}")
+        if not (tests := self._tests_of_file(file)):
+            return
+        failure = "raise RuntimeError" if file.endswith(".py") else "#error"
+        forced = replace(self.trial, original=self.trial.original.edited(file, f"{text}\n{failure}\n"))
+        events = self.run(
+            "Checking that edits take effect", forced, [min(tests, key=lambda t: t.seconds).name]
+        )
+        if not events.of(VariantFailed) and not events.of(LoadFailed):
+            advice = "They must import it, or read it with open()"
+            raise BaselineError(f"an edit of {file} has no effect on the tests. {advice}")
 
     def _tests_of_file(self, file: str) -> list[Test]:
         names = (kernel.name for kernel in self._kernels if kernel.file == file)
@@ -200,8 +218,8 @@ def require_passing(events: Events, tests: Sequence[str], is_simulated: bool = F
             failure = events.of(TestEnded, [test])[0].message
             troubles.append(f"it calls torch.compile, which mutkern switches off, and fails ({failure})")
         for trouble in troubles:
-            advice = f"Leave it out with `-- --deselect`{_frames(events, test)}"
-            raise IncompleteError(f"{test} cannot be run here: {trouble}. {advice}")
+            advice = f". Leave it out with `-- --deselect`{_frames(events, test)}" * ("::" in test)
+            raise IncompleteError(f"{test} cannot be run here: {trouble}{advice}")
     ends = [(test, end) for test in tests for end in events.of(TestEnded, [test])[:1]]
     if failed := [(test, end.message) for test, end in ends if end.outcome is Outcome.REJECTED]:
         (test, message), others = failed[0], f", and so do {len(failed) - 1} more" if len(failed) > 1 else ""

@@ -7,19 +7,22 @@ from mutkern.audit.events import Outcome
 from mutkern.audit.subject import Result
 from mutkern.audit.trials import Difference
 from mutkern.model import UNBOUNDED, Reason, Rejection, Symptom
+from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import UnpassedArgument
+from mutkern.subjects.library.baseline import Baseline
 from mutkern.subjects.library.judge import CallJudge, judgement_of, may_be_noise
 from mutkern.subjects.library.optional_arguments import dropped_by
+from mutkern.subjects.library.sources import HOST_LANGUAGES
 from mutkern.subjects.library.trial_maker import TrialMaker
 from mutkern.witness.judge import Judgement
-from mutkern.witness.state import same_code
+from mutkern.witness.state import Classification, same_code
 
 
 def by_code(result: Result, maker: TrialMaker) -> Result:
     """Sets a variant aside if it cannot run, or if it launches only the original's code."""
     if (run := result.run) is None:
         return result
-    is_same = result.mutant.language != "python" and run.code.items() <= maker.code.items()
+    is_same = result.mutant.language not in HOST_LANGUAGES and run.code.items() <= maker.code.items()
     # An edited kernel that has raised, and has launched no new code, has never compiled.
     if run.verdict.cannot_run or (is_same and run.verdict.how is Rejection.EXCEPTION):
         return result.classified_as(Reason.CANNOT_RUN, run.verdict.message)
@@ -28,11 +31,16 @@ def by_code(result: Result, maker: TrialMaker) -> Result:
     if run.verdict.outcome is Outcome.REJECTED:
         why = f"{run.verdict.test or 'an import'} is flaky: it failed with the original's code"
         return result.classified_as(Reason.NOT_JUDGED, why)
-    if maker.baseline.has_one_form(result.mutant):
-        return replace(result, classified=same_code(result.mutant, None))
+    return replace(result, classified=as_unchanged(result.mutant, maker.baseline))
+
+
+def as_unchanged(mutant: Mutant, baseline: Baseline) -> Classification:
+    """Classifies a variant whose kernels have the original's code in every test."""
+    if baseline.has_one_form(mutant):
+        return same_code(mutant, None)
     # Code that is the same for the tests' sizes and flags may differ for others. That is the tests' gap.
     why = "it compiles to the original's code for every call that the tests make"
-    return result.classified_as(Reason.SAME_FOR_THESE_CALLS, why)
+    return Classification(mutant, Reason.SAME_FOR_THESE_CALLS, why)
 
 
 def by_answers(result: Result, judge: CallJudge) -> Result:

@@ -43,6 +43,8 @@ _OTHER_TIMING = RunOptions(seed=SEED_STEP)
 class LibraryPlanner(Planner):
     """`controls` has all, since no noise may depend on a selection. It flags the calibrating ones."""
 
+    kind_of_baseline = Baseline
+
     def __init__(
         self,
         trials: Trials,
@@ -56,7 +58,7 @@ class LibraryPlanner(Planner):
         self._controls, self._search_options = controls, search
         self._search: Search | UnsetType = UNSET
         self.trials, self._problems = trials, problems
-        self.originals, self._baseline = [Original(trial.original)], Baseline(trials, trial)
+        self.originals, self._baseline = [Original(trial.original)], self.kind_of_baseline(trials, trial)
         self.tests, self._capability = self._baseline.collected, trial.target.capability
         trials.log.depend_on(self._baseline.files, trials.name)
         if trial.target.device == "cpu":  # about half survive, and go through all of their tests
@@ -107,7 +109,7 @@ class LibraryPlanner(Planner):
         judge = self._judge({result.mutant: result.run for result in results if result.run})
         results = [classify.by_code(result, self._maker) for result in results]
         self._confirm_failing_tests(results)
-        results = DuplicateFinder(self._maker, self.trials, self.elsewhere).marked(results)
+        results = self._without_duplicates(results)
         results = [classify.by_answers(result, judge) for result in results]
         missed = {r.mutant: r.run for r in results if r.run and r.run.exposed and r.status is Status.MISSED}
         wrong = {
@@ -124,6 +126,9 @@ class LibraryPlanner(Planner):
             results = self._sanitized(results, schedule, judge)
         results = [classify.by_arguments(result, self._baseline.unpassed_arguments) for result in results]
         return self._varied(functools.reduce(search_further, self._problems, results))
+
+    def _without_duplicates(self, results: list[Result]) -> list[Result]:
+        return DuplicateFinder(self._maker, self.trials, self.elsewhere).marked(results)
 
     def _varied(self, results: list[Result]) -> list[Result]:
         """Looks for witnesses, and for changes that detect them, in variations of the tests."""

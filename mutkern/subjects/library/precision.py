@@ -70,6 +70,12 @@ class PrecisionRecording(DigestedInputs):
 
         return on_end
 
+    def note_arithmetic(self, call: RecordedCall) -> None:
+        if call.epsilon:
+            self._epsilon = max(self._epsilon, call.epsilon)
+            is_rounded = any(is_low_precision(y.dtype) for y in self.outputs_of(call).values())
+            self.uses_low_precision |= is_rounded or call.epsilon > Precision().epsilon
+
     def precision_of(self, output: torch.Tensor, at_least: Precision | None = None) -> Precision:
         """The coarsest arithmetic that led to one output of the current call."""
         epsilons = [self._epsilon or Precision().epsilon, at_least.epsilon if at_least else 0.0]

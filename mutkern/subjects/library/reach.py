@@ -40,7 +40,7 @@ class Reach:
         if (place := place_of(mutant)) is None:
             return self._tests
         if isinstance(place, str):
-            return self.launching(mutant.file, place, mutant.language == "cuda")
+            return self.launching(mutant.file, place, mutant.language in ("cuda", "cpp"))
         return self.tests_of(LineRun, lambda event: event.file == mutant.file and event.line in place)
 
     def launching(self, file: str, function: str, is_cuda: bool) -> list[Test]:

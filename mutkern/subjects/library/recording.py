@@ -73,6 +73,7 @@ class StoreAnswers(PrecisionRecording):
     def on_call(self, call: RecordedCall, events: Events) -> None:
         if call.error is not None or self._bytes[events.scope] > _MOST_BYTES_A_TEST:
             return
+        self.note_arithmetic(call)
         outputs = {label: self._expected(y) for label, y in self.outputs_of(call).items()}
         data = pickled(_StoredCall(call.before, call.trace.stray_write, self.uses_low_precision, outputs))
         self._bytes[events.scope] += len(data)

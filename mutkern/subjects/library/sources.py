@@ -13,12 +13,13 @@ from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError, describe
 from mutkern.files import read_text
 from mutkern.mutate import cuda_parts
-from mutkern.mutate.embedded import embedded_cuda
+from mutkern.mutate.embedded import embedded_cuda, is_cuda
 from mutkern.mutate.mutants import Mutant, mutate
 from mutkern.mutate.python import PythonSource, is_jit
-from mutkern.mutate.rule import Context, Rule
+from mutkern.mutate.rule import HOST_CODE, Context, Rule
 from mutkern.report.schema import UnreachedKernel
 
+HOST_LANGUAGES = ("python", "cpp")  # an edit in these leaves the device code as it is
 _SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp", ".inl")
 
 
@@ -39,15 +40,22 @@ def read_sources(files: Sequence[str]) -> Program:
     return Program(root, sources, is_external=True)
 
 
-def mutants_of(program: Program, rules: Sequence[Rule], precision: Precision | None) -> list[Mutant]:
+def mutants_of(
+    program: Program, rules: Sequence[Rule], precision: Precision | None, host_code: bool = False
+) -> list[Mutant]:
     """Mutates each file by itself, so that an id does not depend on what else is mutated."""
     precision, mutants = precision or Precision(), []
-    policy = Context(frozenset((precision.arithmetic, "approximate", *["tf32"] * precision.tf32)), {})
+    allowed = (precision.arithmetic, "approximate", *["tf32"] * precision.tf32, *[HOST_CODE] * host_code)
+    policy = Context(frozenset(allowed), {})
     for name, text in program.sources:
         made = mutate(Path(name).stem, Program(program.folder, ((name, text),)), policy, rules)
         spared = _lines_of_autotune(text) | lines_of_tests(text) if name.endswith(".py") else set()
         mutants += [m for m in made if m.line not in spared or m.drops_tuning_reset or m.edits_tuning]
     return mutants
+
+
+def has_cuda(program: Program) -> bool:
+    return any(not name.endswith(".py") or is_cuda(text) for name, text in program.sources)
 
 
 def kernels_of(program: Program) -> list[UnreachedKernel]:
@@ -65,7 +73,7 @@ def kernels_of(program: Program) -> list[UnreachedKernel]:
 
 def place_of(mutant: Mutant) -> str | range | None:
     """Says what must run for the edit to matter: a device function, one of some lines, or anything."""
-    if mutant.language == "cuda":
+    if mutant.language in ("cuda", "cpp"):
         return mutant.function or None
     tree = _parse(dict(mutant.original.sources)[mutant.file])
     functions = [function for function in _functions(tree) if mutant.line in _span(function)]
