@@ -7,10 +7,12 @@ compile, or do not take the place of the function everywhere, its mutants get a 
 
 import collections
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from json import dumps
+from pathlib import Path
 
+from mutkern.compile.prelude import IMPLIED_HEADERS
 from mutkern.mutate.rewrite import Edit, splice
 from mutkern.mutate.tree import line_at
 from mutkern.nvcc.functions import Function, functions_of
@@ -49,14 +51,21 @@ def compile_alone(survey: Survey, change: Change) -> Compiled:
             edits[path].remove(change.edit)
         edits[path].append((kernel.body, kernel.end, f"{{ {OWN_HASH} if constexpr ({wanted}) {body} }}"))
     try:
-        ptx = _compile(survey, edits)
+        ptx = _compile(survey, edits, [change])
     except CompileFailed as failure:
         return str(failure)
     return {name: ptx.kernel(name) for name in change.kernels}
 
 
-def _compile(survey: Survey, edits: Mapping[str, list[Edit]]) -> Ptx:
-    return survey.unit.compile({path: splice(survey.own_files[path], edits[path]) for path in edits}, PRELUDE)
+def _compile(survey: Survey, edits: Mapping[str, list[Edit]], changes: Iterable[Change]) -> Ptx:
+    """A rule may bring in a type of low precision whose header the project does not include."""
+    added, read = (
+        "".join(change.edit[2] for change in changes),
+        {Path(f).name for f in survey.unit.record.files},
+    )
+    headers = (header for word, header in IMPLIED_HEADERS.items() if word in added and header not in read)
+    prelude = "".join(f"#include <{header}>\n" for header in headers) + PRELUDE
+    return survey.unit.compile({path: splice(survey.own_files[path], edits[path]) for path in edits}, prelude)
 
 
 def _condition(survey: Survey, kernels: Sequence[str]) -> str:
@@ -88,7 +97,7 @@ class _Batch:
         done: dict[Change, Compiled] = {}
         while self._variants:
             try:
-                ptx = _compile(self._survey, self._edits())
+                ptx = _compile(self._survey, self._edits(), self._variants.values())
             except CompileFailed as failure:
                 if not (errors := {n: e for n, e in failure.errors.items() if n in self._variants}):
                     return {}

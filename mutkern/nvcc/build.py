@@ -18,6 +18,7 @@ from mutkern.compile import versions
 from mutkern.errors import MachineError, MutkernError
 from mutkern.files import cannot_write, write_atomically
 from mutkern.nvcc import project_copy
+from mutkern.nvcc.wrapper import TAG
 
 # Where the projects that build themselves as they are imported keep their binaries.
 JIT_CACHES = ("TORCH_EXTENSIONS_DIR", "TVM_FFI_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE", "DG_JIT_CACHE_DIR")
@@ -159,7 +160,11 @@ def _lay_out(made: Build, files: list[Path], toolchain: Toolchain, edited: Mappi
     _make_environment(made)
     others = {}
     for number, (path, text) in enumerate(edited.items()):
-        write_atomically(other := made.folder / "edited" / str(number), text.encode())
+        # nvcc lists the names in `#line` among an object's dependencies, so they must exist.
+        home = made.folder / "edited"
+        write_atomically(other := home / str(number), text.replace(TAG, f"{home}/{TAG}").encode())
+        for name in re.findall(rf"{TAG}\d+", text):
+            (home / name).touch()
         others[str(made.in_copy(path))] = str(other)
     settings = vars(toolchain) | {"folder": str(made.folder), "edited": others}
     (made.folder / "settings.json").write_text(json.dumps(settings))

@@ -17,7 +17,7 @@ from mutkern.errors import MachineError
 from mutkern.nvcc.build import Build
 from mutkern.nvcc.wrapper import KEPT, edited_files, errors_by_variant
 from mutkern.ptx import syntax
-from mutkern.ptx.extract import extract, fingerprint
+from mutkern.ptx.extract import extract, fingerprint, reachable
 from mutkern.ptx.variables import as_parameters
 
 _FUNCTION_START = re.compile(r"^(?=(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b)", re.M)
@@ -71,6 +71,10 @@ class Ptx:
         """All but the kernels."""
         return syntax.parse("".join((self._head, *self.helpers)))
 
+    @functools.cached_property
+    def _mentions(self) -> dict[str, set[str]]:
+        return {function.name: _words(function.text) for function in self.common.functions if function.body}
+
     def kernel(self, name: str) -> DeviceKernel:
         header = replace(self.common, variables=(), functions=()).text
         own = syntax.parse(header + self.entries[name])
@@ -79,7 +83,7 @@ class Ptx:
             variables=(*self.common.variables, *own.variables),
             functions=(*self.common.functions, *own.functions),
         )
-        used = set(re.findall(r"[\w$]+", "".join((self.entries[name], *self.helpers))))
+        used = reachable(_words(self.entries[name]), self._mentions)
         shared = tuple(v.name for v in module.variables if v.name in self._variables and v.name in used)
         if any(variable.space == "const" and variable.name in shared for variable in module.variables):
             module = syntax.parse(re.sub(r"\.const\b", ".global", module.text))
@@ -92,6 +96,10 @@ class Ptx:
         ptx, plain = extract(module, name), replace(module, variables=tuple(empty))
         code = fingerprint(ptx if plain == module else extract(plain, name))
         return DeviceKernel(ptx, sizes, cache.digest(code, shared))
+
+
+def _words(ptx: str) -> set[str]:
+    return set(re.findall(r"[\w$]+", ptx))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from mutkern.compile.kernel import Kernel
 from mutkern.device.base import KernelHang, Launch, RunOptions, StepLimitReached, Trace
 from mutkern.device.gpu.in_place import Configuration, InPlace
 from mutkern.device.native.on_gpu import GpuRuntime
-from mutkern.device.native.runtime import Runtime
+from mutkern.device.native.runtime import ATTRIBUTE, CLUSTER, DEPENDENT, Runtime
 from mutkern.device.process import ThisProcess
 from mutkern.device.runner import current_stream
 
@@ -88,4 +89,6 @@ class DeferredLaunches:
 
 
 def _attributes(launch: Launch) -> list[bytes]:
-    return []
+    cluster, is_dependent = launch.attributes.cluster or (), launch.attributes.dependent
+    wanted = [(CLUSTER, *cluster)] * (math.prod(cluster) > 1) + [(DEPENDENT, 1, 0, 0)] * is_dependent
+    return [ATTRIBUTE.pack(*values) for values in wanted]

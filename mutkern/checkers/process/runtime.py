@@ -338,7 +338,7 @@ class ProcessRuntime(Runner):
         scope, (number, run_options) = self.events.scope, self.next_launch(_fingerprint(kernel.ptx))
         if self._is_capturing:
             with without_torch_modes():
-                bound = bind(kernel, grid, block, shared, args)
+                bound = bind(kernel, grid, block, shared, args, attributes)
 
             def on_end(trace: Trace) -> None:
                 self.events.add(

@@ -28,8 +28,8 @@ PASS_ON = -1  # the hook then calls CUDA
 SUCCESS, INVALID_VALUE, INVALID_CONFIGURATION, ILLEGAL_ADDRESS = 0, 1, 9, 700
 INT = 2**32 - 1  # the rest of an int's word may hold anything
 SUFFIX = "(?:_v2|_ptsz|_ptds)?"
-COOPERATIVE, CLUSTER = 2, 4  # ids of launch attributes
-_ATTRIBUTE = struct.Struct("<I4x3I52x")
+COOPERATIVE, CLUSTER, DEPENDENT = 2, 4, 6  # ids of launch attributes
+ATTRIBUTE = struct.Struct("<I4x3I52x")
 _PER_THREAD_STREAM, _IMAGE_HEADER_BYTES = 2, 16
 
 
@@ -89,7 +89,7 @@ class NativeLaunch:
         return replace(empty, buffers=buffers, arguments=arguments)
 
     def attribute(self, id: int) -> tuple[int, ...] | None:
-        found = (_ATTRIBUTE.unpack(attribute) for attribute in self.attributes)
+        found = (ATTRIBUTE.unpack(attribute) for attribute in self.attributes)
         return next((values[1:] for values in found if values[0] == id), None)
 
 
@@ -238,7 +238,7 @@ class Runtime(abc.ABC):
         return self._launch_by_words(words, [])
 
     def launch_cooperatively(self, *words: int) -> int:
-        return self._launch_by_words(words, [_ATTRIBUTE.pack(COOPERATIVE, 1, 0, 0)])
+        return self._launch_by_words(words, [ATTRIBUTE.pack(COOPERATIVE, 1, 0, 0)])
 
     def _launch_by_words(self, words: tuple[int, ...], attributes: list[bytes]) -> int:
         stub, grid_xy, grid_z, block_xy, block_z, arguments, shared, stream, *_ = words
@@ -249,7 +249,7 @@ class Runtime(abc.ABC):
         x, y, z, width, height, depth, shared, stream, first, count = self.process.unpack(
             "6I3QI", configuration
         )
-        attributes = [self.process.read(first + n * _ATTRIBUTE.size, _ATTRIBUTE.size) for n in range(count)]
+        attributes = [self.process.read(first + n * ATTRIBUTE.size, ATTRIBUTE.size) for n in range(count)]
         return self._launch(stub, (x, y, z), (width, height, depth), shared, stream, attributes, arguments)
 
     def _launch(
