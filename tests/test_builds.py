@@ -98,7 +98,7 @@ def test_a_real_rebuild_gives_the_code_that_was_run(project, audit, tmp_path):
     from mutkern.nvcc.unit import Ptx
 
     project(ROOT / "examples" / "make")
-    rules = [word for rule in ("gain-error", "short-bound", "short-reduction") for word in ("--rule", rule)]
+    rules = [word for rule in ("gain-error", "short-bound", "half-reduction") for word in ("--rule", rule)]
     audit(*MAKE, *rules, "--device", "cpu")
     runs = [json.loads(line) for line in (tmp_path / "out" / "verdicts.jsonl").read_text().splitlines()]
     mutants = mutkern.list_mutants(mutate=["row_mean.cu", "reduce.cuh"], rule=rules[1::2])
@@ -108,7 +108,7 @@ def test_a_real_rebuild_gives_the_code_that_was_run(project, audit, tmp_path):
         (folder / mutant["file"]).write_text(
             mutkern.show_mutant(mutant["id"], mutate=mutant["file"])["source"]
         )
-        subprocess.run(["nvcc", "-O2", "-arch=sm_80", "-ptx", "row_mean.cu"], cwd=folder, check=True)
+        subprocess.run(["nvcc", "-O2", "-arch=sm_80", "-include=cuda_fp16.h", "-ptx", "row_mean.cu"], cwd=folder, check=True)
         ptx = Ptx((folder / "row_mean.ptx").read_text(), ())
         (launched,) = (name for name in ptx.entries if "Li4E" in name)
         assert any(

@@ -155,7 +155,7 @@ class NativeLaunches:
                 self._events.add(PtxUsed(launch.kernel.ptx), NO_TEST)
         is_in_call = is_here and tracer.is_in_call
         if self._trial.recording and not is_in_call:
-            self._answers.launching(runtime, launch, self._function)
+            self._answers.launching(runtime, launch, name if functions else self._function)
         end_launch = self._owner.begin_launch(self._tensors_of(launch)) if is_in_call else None
         scope, (number, run_options) = self._events.scope, self._owner.next_launch(launch.kernel.code)
         traces, warps = [Trace()], launch.warps
