@@ -108,7 +108,11 @@ def test_a_real_rebuild_gives_the_code_that_was_run(project, audit, tmp_path):
         (folder / mutant["file"]).write_text(
             mutkern.show_mutant(mutant["id"], mutate=mutant["file"])["source"]
         )
-        subprocess.run(["nvcc", "-O2", "-arch=sm_80", "-include=cuda_fp16.h", "-ptx", "row_mean.cu"], cwd=folder, check=True)
+        subprocess.run(
+            ["nvcc", "-O2", "-arch=sm_80", "-include=cuda_fp16.h", "-ptx", "row_mean.cu"],
+            cwd=folder,
+            check=True,
+        )
         ptx = Ptx((folder / "row_mean.ptx").read_text(), ())
         (launched,) = (name for name in ptx.entries if "Li4E" in name)
         assert any(

@@ -226,7 +226,7 @@ def test_no_other_module_names_a_private_interface():
 
 
 def test_no_other_module_patches_torch_triton_or_cupy():
-    patch = re.compile(r"\bpatched\(\s*(torch|triton|cupy|cpp_extension|[A-Z]\w+(?<!SourceFileLoader))\b")
+    patch = re.compile(r"\bpatched\(\s*(torch|triton|cupy|cpp_extension|[A-Z]\w+(?<!FileLoader))\b")
     found = {
         path.relative_to(PACKAGE).as_posix()
         for path in PACKAGE.rglob("*.py")

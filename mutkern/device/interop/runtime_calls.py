@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -126,7 +125,7 @@ class Runtime:
         return self._code.find_unit(name) if name else None
 
     def launch(
-        self, stub: int, name: int, sizes: int, arguments: int, shared: int, cluster: Dim3 | None = None
+        self, stub: int, name: int, sizes: int, arguments: int, shared: int, *, cluster: Dim3 | None = None
     ) -> int:
         if (unit := self._unit_at(stub, ctypes.string_at(name).decode() if name else "")) is None:
             return _PASS_ON
@@ -163,7 +162,7 @@ class Runtime:
         for at in places:
             kind, _, x, y, z = (ctypes.c_uint * 5).from_address(at)
             cluster = (x, y, z) if kind == _CLUSTER_DIMENSION else cluster
-        return self.launch(stub, 0, configuration, arguments, shared, cluster)
+        return self.launch(stub, 0, configuration, arguments, shared, cluster=cluster)
 
     def _check_shared(self, kernel: Kernel, shared: int) -> None:
         if not shared:
@@ -293,7 +292,7 @@ class Runtime:
 
 @functools.cache
 def _count_parameters(method: str) -> int:
-    return len(inspect.signature(getattr(Runtime, method)).parameters) - 1
+    return int(getattr(Runtime, method).__code__.co_argcount) - 1
 
 
 @functools.lru_cache(maxsize=64)
