@@ -144,7 +144,7 @@ class Unit:
             (folder / "prelude.h").write_text(prelude)
             shutil.copyfile(self.build.folder / "units" / self.key / "id", folder / record.outputs["id"])
             steps = [f"{record.preprocess} -include {shlex.quote(str(folder / 'prelude.h'))} {flags}"]
-            steps += [record.compile] * (output == "ptx")
+            steps += [record.compile.replace(" --promote_warnings", "")] * (output == "ptx")
             environment = os.environ | record.environment
             environment |= self.build.environment(environment) | edited_files(others)
             line = " && ".join(steps).replace(KEPT, str(folder))

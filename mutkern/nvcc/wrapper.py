@@ -62,6 +62,8 @@ def _split_off(words: list[str], flags: tuple[str, ...]) -> tuple[list[str], lis
 def for_one_device(words: list[str], device: int, is_simulated: bool) -> list[str]:
     """Keeps only the architecture that CUDA would choose for this device."""
     kept, taken = _split_off(words, _ARCHITECTURE_FLAGS)
+    if any("lto_" in value for _, value in taken):
+        return words
     values = [value for flag, value in taken if flag not in ("-code", "--gpu-code")]
     found = [re.search(r"(?:^|arch=)(?:compute|sm)_(\d+)([af]?)", value) for value in values]
     offered = sorted((int(match[1]), match[2]) if match else (device, "") for match in found)
@@ -165,7 +167,9 @@ def _link(linker: str, words: list[str], settings: dict[str, Any]) -> int:
     given = [part for word in words for part in _expanded(word)]
     is_probe = bool(_PROBE.search(" ".join((str(Path.cwd()), *given))))
     needed = set() if is_probe or "-r" in given else _undefined_symbols(given)
-    wrapped = sorted(symbol for symbol in needed if re.fullmatch(settings["wrapped"], symbol))
+    wrapped = sorted(
+        symbol for symbol in needed if symbol in _CALLED or re.fullmatch(settings["wrapped"], symbol)
+    )
     if not wrapped and not needed & {"__cudaRegisterFatBinary", "mutkern_chosen"}:
         return subprocess.call([name, *words], executable=linker)
     # A strong reference keeps CUDA's runtime in the link. Another library may be missing, if unused.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import re
 import site
 import sys
@@ -35,7 +36,7 @@ from mutkern.errors import describe
 from mutkern.nvcc import variants
 from mutkern.nvcc.survey import survey
 from mutkern.nvcc.unit import DeviceKernel, Unit, unit_with_image, units_of
-from mutkern.patching import is_external, patched
+from mutkern.patching import is_external, package_of, patched
 from mutkern.ptx.syntax import PtxError, Variable
 
 if TYPE_CHECKING:
@@ -119,6 +120,9 @@ class NativeLaunches:
         self._found[kernel] = unit, functions
         return kernel
 
+    def is_mutated(self, image: str, name: str) -> bool:
+        return bool((kernel := self.kernel(image, name)) and self._found[kernel][1])
+
     def variable(self, image: str, name: str) -> Variable:
         if (unit := unit_with_image(self._build, image, name)) is None:
             raise PtxError(f"mutkern cannot find the device variable {pointers.demangled(name)}")
@@ -176,7 +180,10 @@ class NativeLaunches:
         """The tensors that a launch points to, among those of its callers."""
         if not self._trial.recording:
             return []
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_external(frame)]
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        frames = filter(
+            is_external, itertools.takewhile(lambda frame: package_of(frame) != "_pytest", callers)
+        )
         values = [*self._allocated, *(value for frame in frames for value in [*frame.f_locals.values()])]
         known = {x.data_ptr(): x for value in reversed(values) for _, x in arrays.tensors_in(value, "", 1)}
         return [known[word] for *_, word in pointers.words_in(launch.arguments) if word in known]

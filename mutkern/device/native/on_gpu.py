@@ -13,6 +13,7 @@ from mutkern.device.native.runtime import (
     CLUSTER,
     COOPERATIVE,
     INT,
+    INVALID_VALUE,
     PASS_ON,
     SUCCESS,
     SUFFIX,
@@ -40,7 +41,12 @@ class GpuRuntime(Runtime):
         "cudaFreeAsync": "free",
         "cudaMemcpy": "copy",
         "cudaMemcpyAsync": "copy_on_stream",
+        "cudaMemset": "fill",
+        "cudaMemsetAsync": "fill",
         "cudaGraphLaunch": "replay",
+        "cudaGraphAddKernelNode": "add_node",
+        "cudaGetFuncBySymbol": "hand_out",
+        "cudaGetKernel": "hand_out",
         "cudaDeviceReset": "reset",
         **dict.fromkeys(("cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize"), "wait"),
         **dict.fromkeys(("cudaMemcpy2D", "cudaMemcpy3D", "cudaMemcpyFromSymbol"), "wait"),
@@ -66,7 +72,7 @@ class GpuRuntime(Runtime):
             self.settle()
         return self._real(*first)
 
-    def allocate(self, result: int, size: int, is_managed: bool = False) -> int:
+    def allocate(self, result: int, size: int, *, is_managed: bool = False) -> int:
         if not size or not result or size >= 2**48:
             return PASS_ON
         if status := self._real(start := bytearray(8), size + 2 * GUARD_BYTES):
@@ -78,7 +84,7 @@ class GpuRuntime(Runtime):
         return SUCCESS
 
     def allocate_managed(self, result: int, size: int) -> int:
-        return self.allocate(result, size, True)
+        return self.allocate(result, size, is_managed=True)
 
     def free(self, address: int) -> int:
         if address not in self.allocations:
@@ -102,6 +108,25 @@ class GpuRuntime(Runtime):
             self.replayed(self.stream(stream))
         return status
 
+    def add_node(self, node: int, graph: int, before: int, count: int, parameters: int) -> int:
+        return self.hand_out(0, *self.process.unpack("Q", parameters))
+
+    def hand_out(self, result: int, stub: int) -> int:
+        """The project's own kernel would then run where the variant's should."""
+        if (symbol := self.symbol(stub)) and self.listener.is_mutated(*symbol):
+            raise DeviceError(
+                f"mutkern cannot follow {pointers.short_name(symbol[1])} through {self._call.name}"
+            )
+        return PASS_ON
+
+    def _overruns(self, address: int, size: int) -> bool:
+        """CUDA would refuse that, but takes the guard bands for a part of the allocation."""
+        allocation = self.allocation_at(address)
+        return bool(allocation and address + size > allocation.address + allocation.size)
+
+    def fill(self, address: int, value: int, size: int) -> int:
+        return INVALID_VALUE if self._overruns(address, size) else PASS_ON
+
     def copy(self, target: int, source: int, size: int) -> int:
         return self._copy(target, source, size, None)
 
@@ -112,6 +137,8 @@ class GpuRuntime(Runtime):
         return self._copy(target, source, size, stream)
 
     def _copy(self, target: int, source: int, size: int, stream: int | None) -> int:
+        if self._overruns(target, size) or self._overruns(source, size):
+            return INVALID_VALUE
         to, of = self.allocation_at(target), self.allocation_at(source)
         if status := self._real_after_kernels():
             return status

@@ -113,6 +113,9 @@ class Listener(Protocol):
     def kernel(self, image: str, name: str) -> DeviceKernel | None:
         """The variant's code for a kernel of the image with this digest. Without any, CUDA runs its own."""
 
+    def is_mutated(self, image: str, name: str) -> bool:
+        """Whether a kernel has code from the mutated files."""
+
     def variable(self, image: str, name: str) -> syntax.Variable: ...
 
     def headers(self) -> str:
@@ -293,8 +296,8 @@ class Runtime(abc.ABC):
 
 @functools.cache
 def _count_parameters(kind: type[Runtime], method: str) -> int | None:
-    parameters = inspect.signature(getattr(kind, method)).parameters.values()
-    return None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(parameters) - 1
+    code = getattr(kind, method).__code__
+    return None if code.co_flags & inspect.CO_VARARGS else code.co_argcount - 1
 
 
 @functools.cache

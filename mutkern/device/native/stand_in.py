@@ -286,23 +286,24 @@ class StandIn(Runtime):
             else _INVALID_SYMBOL
         )
 
-    def _static_shared_bytes(self, stub: int) -> int:
+    def _compiled(self, stub: int) -> tuple[int, int]:
+        """A kernel's architecture, by which CUB chooses its code, and its static shared bytes."""
         kernel = (symbol := self.symbol(stub)) and self.listener.kernel(*symbol)
-        return _static_shared_bytes(kernel.ptx) if kernel else 0
+        return _describe(kernel.ptx) if kernel else (self.listener.device.arch, 0)
 
     def _shared_limit(self, stub: int) -> int:
-        return self._shared_limits.get(stub, _DEFAULT_SHARED_BYTES - self._static_shared_bytes(stub))
+        return self._shared_limits.get(stub, _DEFAULT_SHARED_BYTES - self._compiled(stub)[1])
 
     def set_attribute(self, stub: int, attribute: int, value: int) -> int:
         if attribute & INT == _MAX_DYNAMIC_SHARED_SIZE:
-            if self._static_shared_bytes(stub) + (value & INT) > self.listener.device.shared_limit:
+            if self._compiled(stub)[1] + (value & INT) > self.listener.device.shared_limit:
                 return INVALID_VALUE
             self._shared_limits[stub] = value & INT
         return SUCCESS
 
     def function_attributes(self, result: int, stub: int) -> int:
         """The registers are not counted, so any block fits."""
-        arch, static = self.listener.device.arch, self._static_shared_bytes(stub)
+        arch, static = self._compiled(stub)
         return self._give("3Q7i", result, static, 0, 0, 1024, 32, arch, arch, 0, self._shared_limit(stub), -1)
 
     def occupancy(self, result: int, stub: int, threads: int, shared: int) -> int:
@@ -370,7 +371,8 @@ def is_lacking(function: str) -> bool:
 
 
 @functools.cache
-def _static_shared_bytes(ptx: str) -> int:
+def _describe(ptx: str) -> tuple[int, int]:
     module = syntax.parse(ptx)
     variables = (*module.variables, *module.entry.variables(".shared"))
-    return sum(variable.size for variable in variables if variable.space == "shared")
+    arch = int(re.findall(r"\d+", module.target)[0])
+    return arch, sum(variable.size for variable in variables if variable.space == "shared")

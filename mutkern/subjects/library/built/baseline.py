@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from mutkern.audit.events import NO_TEST, KernelLaunched, VariantFailed
+from mutkern.audit.events import NO_TEST, CannotJudge, KernelLaunched, VariantFailed
 from mutkern.checkers.process.events import CudaUsed, NativeKernelUsed
 from mutkern.errors import BaselineError
 from mutkern.mutate.mutants import Mutant
@@ -80,8 +80,10 @@ class BuiltBaseline(Baseline):
             codes = {launch.code for launch in events.of(KernelLaunched)}
             is_changed = not codes <= {launch.code for launch in self.trace.of(KernelLaunched)}
             if not is_changed or ("__global__" in function.signature and not events.of(VariantFailed)):
-                require_passing(events, [test])
-                raise BaselineError(f"an edit of {function.label} in {file} has no effect on the tests")
+                why = "".join(
+                    f": {e.message}" for e in (*events.of(CannotJudge), *events.of(VariantFailed))[:1]
+                )
+                raise BaselineError(f"an edit of {function.label} in {file} has no effect on the tests{why}")
         return None
 
     def _launched_functions(self, file: str) -> Iterator[tuple[Function, NativeKernelUsed]]:
