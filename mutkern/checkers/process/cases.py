@@ -13,6 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from mutkern.checkers.process.events import CaseSeen
 
+_DRAWS = (torch.randn, torch.rand, torch.ones, torch.zeros, torch.empty)
+_MOST_ELEMENTS = 2**31  # a varied size that a test uses for two axes can give more
+
 
 class OperationCounter(TorchFunctionMode):
     """Ends a varied case whose Python loops have grown too long. Unlike seconds, this is repeatable."""
@@ -25,6 +28,10 @@ class OperationCounter(TorchFunctionMode):
         self.number += 1
         if self.number == self._limit:
             pytest.skip("it takes too long")
+        if self._limit and func in _DRAWS and args:
+            shape = args[0] if isinstance(args[0], tuple | list) else args
+            if all(isinstance(size, int) for size in shape) and math.prod(shape) > _MOST_ELEMENTS:
+                pytest.skip("its tensors are too large")
         return func(*args, **(kwargs or {}))
 
 
