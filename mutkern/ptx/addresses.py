@@ -188,7 +188,8 @@ mov.u64 %mk_span5, {_LOCAL_WINDOW_BYTES - 1};""".splitlines()
         lines = [*self._short_address(reference), "mov.pred %mk_wild, 0;"]
         if is_generic:
             base, offset = reference.groups("0")
-            lines = [f"add.s64 %mk_far, {base}, {offset};", "isspacep.shared %mk_wild, %mk_far;"]
+            space = "shared::cluster" if may_be_remote else "shared"
+            lines = [f"add.s64 %mk_far, {base}, {offset};", f"isspacep.{space} %mk_wild, %mk_far;"]
             lines += ["not.pred %mk_wild, %mk_wild;", "cvt.u32.u64 %mk_wanted, %mk_far;"]
         if may_be_remote:
             lines.append(f"shr.u32 %mk_near, %mk_wanted, {layout.RANK_SHIFT};")

@@ -13,6 +13,7 @@ from mutkern.ptx.hopper.layout import BLOCKS_ENDED, RANK_SHIFT, STOPPED, THREADS
 
 # A failed look at a barrier takes about as long as this many steps. If warps are delayed, it counts for less.
 _STEPS_PER_POLL, _STEPS_PER_DELAYED_POLL = 32, 4
+_LONGEST_BACKOFF_NS = 100
 # A pipeline meets its barriers too often for the usual delays, and a copy takes only microseconds.
 _DELAY_SHIFT = 5
 # In this time, a block's share of the memory's bandwidth fills its shared memory twice.
@@ -112,6 +113,18 @@ mov.pred %mk_is_polling, 0;
 {IS_STOPPED}
 setp.gt.or.u64 %mk_stop, %mk_steps, %mk_limit, %mk_stop;
 @%mk_stop bra {GIVE_UP};""".splitlines()
+
+
+def sleep(guard: str, nanoseconds: str) -> list[str]:
+    """A thread that backs off between polls would reach the limit only after minutes, so it sleeps less."""
+    return scoped(
+        guard,
+        f"""\
+mov.u32 %mk_r0, {nanoseconds};
+setp.ne.u64 %mk_p0, %mk_waited, 0;
+@%mk_p0 min.u32 %mk_r0, %mk_r0, {_LONGEST_BACKOFF_NS};
+nanosleep.u32 %mk_r0;""",
+    )
 
 
 def ending(report: list[str], has_stopped: str, ptx: str) -> list[str]:

@@ -53,6 +53,8 @@ class Guards:
             return self._copies.store(guard, opcode, operands)
         if "[" in operands and (name == "tensormap" or "tensormap::generic" in words):
             return self._copies.on_tensor_map(guard, opcode, operands)
+        if name == "nanosleep":
+            return block.sleep(guard, operands)
         if name == "setmaxnreg":
             return [*barriers.warpgroup(guard), statement] if self._keeps_setmaxnreg else []
         if name not in ("bar", "barrier") or "warp" in words:

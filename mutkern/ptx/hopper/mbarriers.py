@@ -43,9 +43,12 @@ class Mbarriers:
         values = split_operands(operands)
         address = next(value for value in values if value.startswith("["))
         rest = values[values.index(address) + 1 :]
-        is_remote = "shared::cluster" in words
+        is_generic = not any(word.startswith("shared") for word in words)
+        # Only an operation without a result can be on the barrier of another block.
+        has_no_result = values[0] == "_" or modifiers[0].endswith("_tx")
+        is_remote = "shared::cluster" in words or (is_generic and has_no_result)
         space = "shared::cluster" if is_remote else "shared::cta"
-        locate = self._locate(address, is_remote, is_generic=not any(w.startswith("shared") for w in words))
+        locate = self._locate(address, is_remote, is_generic)
         kept = ".".join(word for word in words[:-1] if not word.startswith("shared"))
         moved = f"{kept}.{space}.b64 {operands.replace(address, f'[{MOVED}]')};"
         if modifiers[0] == "init":
