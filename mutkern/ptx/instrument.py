@@ -7,6 +7,7 @@ once for both the witness search and the checker.
 
 import re
 import struct
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -230,11 +231,13 @@ def _guard_function(module: Module, function: Function, checks_addresses: bool, 
 
 def _statements(function: Function) -> Iterator[tuple[str, int]]:
     """Each statement, with traps as branches, and with the length of the loop that it closes, if any."""
-    passed_labels: dict[str, int] = {}
+    passed_labels = ChainMap[str, int]()  # inline assembly repeats its labels, each time in new braces
     for position, statement in enumerate((*(function.body or ()), "ret;")):
         length = 0
         if label := label_of(statement):
             passed_labels[label] = position
+        elif statement in ("{", "}"):
+            passed_labels = passed_labels.new_child() if statement == "{" else passed_labels.parents
         elif is_instruction(statement):
             guard, opcode, operands = split_instruction(statement)
             name = opcode.partition(".")[0]
