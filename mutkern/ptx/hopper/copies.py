@@ -128,7 +128,8 @@ setp.ne.u32 %mk_p0, %mk_r0, {len(coordinates) - 1};
 bfe.u32 %mk_r0, %mk_map{_FLAGS}, {_ELEMENT_BIT}, 4;
 setp.ge.or.u32 %mk_p0, %mk_r0, {len(_LOG_SIZES)}, %mk_p0;
 and.b32 %mk_r1, %mk_map0, 15;
-setp.ne.or.u32 %mk_p0, %mk_r1, 0, %mk_p0;"""
+setp.ne.or.u32 %mk_p0, %mk_r1, 0, %mk_p0;
+setp.ge.or.u32 %mk_p0, %mk_map1, {2**16}, %mk_p0;"""
         if any(word.startswith("im2col") for word in words):
             return f"{header}\n@%mk_p0 bra $mk_bad_copy;\nmov.u32 {_FOOTPRINT}, 16;"
         axes = "\n".join(_axis(axis, value, is_store) for axis, value in enumerate(coordinates))
@@ -167,7 +168,8 @@ _IF_WILD = "@%mk_wild bra $mk_bad_address;"
 def _axis(axis: int, coordinate: str, is_store: bool) -> str:
     """Adds an axis to the sizes and the range. %mk_r7 is the logarithm of an element's size.
 
-    It sets %mk_p0 if the copy is illegal, and %mk_p1 if the box is outside the tensor.
+    It sets %mk_p0 if the copy is illegal, and %mk_p1 if the box is outside the tensor. A size above 2^31
+    is illegal, and is what a kernel that asks for a size of 0 gets.
     """
     word, bit = _BOXES[axis]
     if axis == 0:  # with a swizzle, each row takes the width of that
@@ -198,6 +200,7 @@ shl.b64 %mk_w3, %mk_w3, 4;"""
     return f"""\
 mov.u32 %mk_r0, {coordinate};
 {"setp.lt.or.s32 %mk_p0, %mk_r0, 0, %mk_p0;" * is_store}
+setp.lt.or.s32 %mk_p0, %mk_map{_SIZES + axis}, 0, %mk_p0;
 bfe.u32 %mk_r1, %mk_map{word}, {bit}, 8;
 add.u32 %mk_r1, %mk_r1, 1;
 {own}

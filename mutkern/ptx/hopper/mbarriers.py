@@ -18,12 +18,15 @@ from mutkern.ptx.hopper.block import (
 )
 from mutkern.ptx.hopper.layout import BALANCES, KEYS, MBARRIERS, OFFSET_MASK, RANK_SHIFT, SLOTS, STATES
 
-# A state has the arrivals that are pending, those that a phase expects, and three flags. When none is
+# A state has the arrivals that are pending, those that a phase expects, and four flags. When none is
 # pending, the phase may still be waiting for bytes. The next one begins when the hardware is seen to have
 # begun it.
 _COUNT_BITS = 14
 _MOST_ARRIVALS = 2**_COUNT_BITS - 1
 _PARITY_BIT, _COUNTS_BYTES, _IS_VALID = 28, 2**29, 2**30
+# Another block has begun a phase that nobody here saw begin, so the hardware may lag by any number of phases.
+# That does no harm while the barrier counts only arrivals.
+_RAN_AHEAD = 2**31
 _MOST_BYTES = 2**20 - 2**18  # the hardware's range, less what may be in flight
 
 # `find` leaves these: the block's shared memory, the slot's number, its place in the arrays of words, and
@@ -136,8 +139,8 @@ xor.b32 %mk_r3, %mk_r3, {2**_PARITY_BIT};"""
 # Another block cannot test the barrier. It arrives only after a thread here has waited, which tells it.
 _NOTE_COMPLETION = f"""\
 ld.volatile.shared.u32 %mk_r1, [{_WORDS}+{STATES}];
-and.b32 %mk_r2, %mk_r1, {_MOST_ARRIVALS | _COUNTS_BYTES};
-setp.ne.u32 %mk_p0, %mk_r2, {_COUNTS_BYTES};
+and.b32 %mk_r2, %mk_r1, {_MOST_ARRIVALS};
+setp.ne.u32 %mk_p0, %mk_r2, 0;
 @%mk_p0 bra $mk_noted;
 {_HAS_COMPLETED}
 {_NEXT_PHASE}
@@ -201,6 +204,7 @@ def _arrive(words: list[str], count: str, space: str) -> str:
         test = f"""\
 not.pred %mk_p1, %mk_p2;
 setp.ne.u32 %mk_p0, {_BLOCK}, %mk_base;
+@%mk_p0 or.b32 %mk_r3, %mk_r3, {_RAN_AHEAD};
 @%mk_p0 bra $mk_known;
 {test}
 $mk_known:"""
@@ -214,8 +218,8 @@ setp.ne.u32 %mk_p0, %mk_r2, 0;
 @%mk_p0 bra $mk_is_open;
 and.b32 %mk_r2, %mk_r1, {_COUNTS_BYTES};
 setp.ne.u32 %mk_p2, %mk_r2, 0;
-{test}
 {_NEXT_PHASE}
+{test}
 @%mk_p1 bra $mk_is_open;
 ld.volatile.{space}.u32 %mk_r2, [{_WORDS}+{STATES}];
 setp.eq.and.u32 %mk_p0, %mk_r2, %mk_r1, %mk_p2;
@@ -240,9 +244,10 @@ def count_bytes(count: str, is_expected: bool, space: str = "shared::cluster") -
     """Adds bytes that are expected, or takes off those that will arrive, at the mbarrier that was found."""
     return f"""\
 {_load_state(space, "$mk_bad_barrier")}
-red.{space}.or.b32 [{_WORDS}+{STATES}], {_COUNTS_BYTES};
+atom.{space}.or.b32 %mk_r1, [{_WORDS}+{STATES}], {_COUNTS_BYTES};
+setp.ge.u32 %mk_p0, %mk_r1, {_RAN_AHEAD};
 mov.u32 %mk_r2, {count};
-setp.ge.u32 %mk_p0, %mk_r2, {2**20};
+setp.ge.or.u32 %mk_p0, %mk_r2, {2**20}, %mk_p0;
 @%mk_p0 bra $mk_bad_barrier;
 mul.lo.s32 %mk_r2, %mk_r2, {1 if is_expected else -1};
 atom.{space}.add.u32 %mk_r1, [{_WORDS}+{BALANCES}], %mk_r2;
