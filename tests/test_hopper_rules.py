@@ -102,3 +102,10 @@ def k(x, n, layout: ttgl.constexpr):
     assert "ttgl.store(x + i, ttgl.exp(a * a))" in lines
     assert any("ttgl.float16" in line for line in lines)
     assert not any("tl" in line or "debug_barrier" in line for line in lines)
+
+
+@pytest.mark.parametrize(("call", "count"), [("y[row()] = 1;", 0), ("", 2)])
+def test_blocks_are_not_reversed_in_only_a_part_of_a_kernel(call, count):
+    text = "__device__ int row() { return blockIdx.x; }\n"
+    text += f"__global__ void k(int* y) {{ y[blockIdx.x] = 0; {call} }}\n"
+    assert len(mutants_of("k.cu", text, [r for r in RULES if r.name == "reversed-blocks"])) == count

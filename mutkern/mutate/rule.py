@@ -14,6 +14,7 @@ from mutkern.mutate.pattern import Match, Others, Pattern, same_code
 from mutkern.mutate.readings import readings_of
 from mutkern.mutate.rewrite import Edit, Rewriter, splice
 from mutkern.mutate.tree import OPERATION_FACTS, SITE, Node, ParsedFile, all_hold, compact, definition
+from mutkern.ptx.extract import reachable
 
 # Tests that are too expensive for every mutant, so a rule must ask for one. The last two need a GPU.
 NEEDS = ("tuning", "long-inputs", "large-offsets", "second-stream")
@@ -212,5 +213,16 @@ def _facts(source: ParsedFile, node: Node, wanted: tuple[str, ...], guess: bool)
     if not any(fact.endswith("unique") for fact in wanted):  # "unique" is expensive to compute
         return facts
     alike = (other for other in source.root.walk() if other is not node and same_code(other, node))
-    repeated = any(source.function_of(other) == source.function_of(node) for other in alike)
+    together = _compiled_with(source, source.function_of(node))
+    repeated = any(source.function_of(other) in together for other in alike)
     return facts | (set() if repeated else {"unique"})
+
+
+def _compiled_with(source: ParsedFile, function: str) -> set[str]:
+    """A function, and the device functions that may be part of one kernel with it."""
+    mentions = collections.defaultdict[str, set[str]](set)
+    for node in source.root.walk():
+        if node.token and node.token.isidentifier() and source.language_of(node) in ("cuda", "triton"):
+            mentions[source.function_of(node)].add(node.token)
+    kernels = (reachable({caller}, mentions) for caller in mentions if caller)
+    return {function}.union(*(names for names in kernels if function in names))

@@ -52,7 +52,7 @@ FACTS = {
     "name": "a plain variable",
     "argument": "a parameter of its function, not a constant",
     "size": "in launch code, a variable that is unpacked from a shape",
-    "unique": "the only occurrence of this code in its function",
+    "unique": "the only occurrence of this code in its function, or in a kernel with that function",
     "literal": "a number written out",
     "comparison": "a comparison, or several joined",
     "target": "assigned to, or its address is taken",
