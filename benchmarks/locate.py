@@ -22,7 +22,8 @@ from mutkern.report.diffs import one_line_diff
 from mutkern.selection import Catalogue
 from mutkern.witness.store import Store
 
-FOLDERS = sorted(path.parent for path in (Path(__file__).parents[1] / "corpora").rglob("witnesses.json"))
+STORED = (Path(__file__).parents[1] / "corpora").rglob("witnesses.json")
+FOLDERS = sorted(path.parent for path in STORED if path.parents[1].name != "hopper")  # it is not simulated
 
 
 def run(loaded: LoadedProblem, program: Program, recipe: Recipe) -> tuple[list[Defect], str]:

@@ -17,7 +17,8 @@ INTRODUCTION = """\
 
 This page lists every bundled problem and rule, with the number of its faults and controls.
 Duplicates are not counted. A few witnesses work only on a GPU or only in the simulator, so one audit
-finds slightly fewer faults. No bundled problem has an autotuner, so the rules for those have none.
+finds slightly fewer faults. The `hopper` problems need a GPU of sm_90. No bundled problem has an autotuner
+or C++ launch code, so the rules for those have none.
 `python docs/catalogue.py` generates the page from the stored witnesses.
 """
 
@@ -31,7 +32,8 @@ def languages(loaded: LoadedProblem) -> str:
     sources = [source for original in loaded.originals for source in original.sources]
     cuda = any(name.endswith(".cu") for name, _ in sources)
     triton = any("@triton.jit" in text for _, text in sources)
-    return ", ".join(name for name, used in (("CUDA", cuda), ("Triton", triton)) if used)
+    gluon = any("@gluon.jit" in text for _, text in sources)
+    return ", ".join(name for name, used in (("CUDA", cuda), ("Triton", triton), ("Gluon", gluon)) if used)
 
 
 def page() -> str:

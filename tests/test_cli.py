@@ -51,7 +51,7 @@ def test_a_bad_checker_gets_a_short_message(cli, softmax, write, tmp_path, text,
     [
         (
             "list --corpus nowhere",
-            "nowhere: no such folder. The bundled corpora are: contest, core, kda, kda_bf16",
+            "nowhere: no such folder. The bundled corpora are: contest, core, hopper, kda, kda_bf16",
         ),
         ("list --corpus empty", "empty: no problem.py"),
         ("list --corpus kda --family snyc", "there is no family 'snyc'"),

@@ -56,9 +56,18 @@ def test_the_corpora_are_large_enough_to_publish_from(catalogue, records):
 def test_every_rule_yields_a_fault_or_a_control(catalogue, records):
     used = {mutant.rule for mutant, record in records.items() if mutant.benign or record.witnesses}
     # No bundled problem has an autotuner. test_real_mistakes.py shows that those rules make faults.
-    assert catalogue.rules.keys() - used == {
-        name for name, r in catalogue.rules.items() if r.needs == "tuning"
-    }
+    # Nor has any C++ launch code, whose rules test_launch_code.py covers.
+    elsewhere = {n for n, r in catalogue.rules.items() if r.needs == "tuning" or [*r.languages] == ["cpp"]}
+    # A missing proxy fence has never shown on a GPU, launches do not overlap, and no wgmma of the corpus
+    # overwrites its accumulator.
+    unproved = {"drop-async-fence", "drop-grid-wait", "stale-accumulator"}
+    assert catalogue.rules.keys() - used == elsewhere | unproved
+
+
+def test_the_hopper_corpus_has_enough_faults_of_synchronisation(records):
+    own = (m for m, record in records.items() if m.problem.startswith("hopper") and record.witnesses)
+    faults = collections.Counter(mutant.family for mutant in own)
+    assert faults.total() - faults["cheat"] >= 500 and faults["sync"] >= 60
 
 
 def test_every_problem_has_controls_in_each_family_that_edits_its_code(records):
@@ -80,6 +89,8 @@ def test_core_has_both_languages_and_all_three_precisions():
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_originals_are_right(name, device):
     loaded = PROBLEMS[name]
+    if obstacle := choose(device).lacks(loaded.problem.capability):
+        pytest.skip(obstacle)
     judge, pool = (
         Judge(loaded, (), open_device(choose(device)), "tests"),
         candidates.shared_pool(loaded.problem),
@@ -188,4 +199,6 @@ def test_an_output_that_cancels_to_zero_convicts_no_reordered_sum(catalogue):
 @pytest.mark.parametrize("family", ["precision", "arithmetic"])
 def test_most_numerical_controls_change_output_bits(records, family):
     controls = [record for mutant, record in records.items() if mutant.benign and mutant.family == family]
-    assert sum(record.searches["cpu"].changes_bits for record in controls) > len(controls) / 2
+    assert (
+        sum(any(s.changes_bits for s in record.searches.values()) for record in controls) > len(controls) / 2
+    )
