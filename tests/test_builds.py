@@ -154,7 +154,10 @@ def test_each_way_of_launching_and_calling_gets_its_mutant(project, audit, exact
     given = ("--command", "./a.out", "--build", build, "--mutate", "features.cu", "--device", device)
     report = audit(*given, "--rules", exact_rules, "--rule", "exact-*")
     # The template on two paths is wrong only on the one that a macro hides.
-    assert outcomes(report) == {"exact-offset-cuda": [*["rejected"] * 9, "undecided"], "exact-loop": ["hang"]}
+    assert outcomes(report) == {
+        "exact-offset-cuda": [*["rejected"] * 9, "undecided", "undecided"],
+        "exact-loop": ["hang"],
+    }
     assert [kernel["name"] for kernel in report["unreached_kernels"]] == ["never_launched"]
 
 

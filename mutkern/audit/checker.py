@@ -26,6 +26,7 @@ from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.device.base import RunOptions
 from mutkern.model import Rejection
+from mutkern.mutate.embedded import is_cuda
 from mutkern.mutate.mutants import Mutant
 from mutkern.nvcc.build import Build
 from mutkern.witness.context import ProblemContext
@@ -70,6 +71,13 @@ class Trial:
     build: Build | None = None  # the checker then runs in that copy of the project
     # By scope, how many launches a dry run has shown to be safe without address checks.
     cleared: Mapping[str, int] | None = None
+
+    def build_environment(self, given: Mapping[str, str]) -> dict[str, str]:
+        """The variables that the checker of a built project needs, beside those `given`."""
+        assert self.build is not None
+        mutant = self.mutant if self.mutant and self.mutant.file.endswith(".py") else None
+        has_source = mutant and is_cuda(dict(mutant.original.sources)[mutant.file])
+        return self.build.environment(given, mutant.id if mutant and has_source else "")
 
     @property
     def needs_dry_run(self) -> bool:

@@ -108,7 +108,7 @@ class CommandChecker(ProcessChecker):
         command = replace(self._command, template=trial.build.redirected(self._command.template))
         with contextlib.closing(runtime.events), server.listening() as address:
             return execute(
-                command, files, environment | trial.build.environment(environment) | address, server
+                command, files, environment | trial.build_environment(environment) | address, server
             )
 
 

@@ -76,51 +76,55 @@ def _condition(survey: Survey, kernels: Sequence[str]) -> str:
 
 
 class _Batch:
-    """The variants are numbered from 1. Each edited function also has a probe: a copy with only a marker."""
+    """The variants are numbered from 1. The first are probes, which show that the copies can be trusted."""
 
     def __init__(self, survey: Survey, changes: Sequence[Change]) -> None:
         self._survey, self._kernels = survey, survey.kernels
         wanted = collections.defaultdict[Located, dict[str, None]](dict)
         for change in changes:
             wanted[change.path, change.function] |= dict.fromkeys(change.kernels)
-        self._chains = {place: self._chain(place, [*kernels]) for place, kernels in wanted.items()}
-        self._probes = {
-            (path, f): Change(path, f, (f.body + 1, f.body + 1, marker(path, f)), (*wanted[path, f],))
-            for (path, f), chain in self._chains.items()
-            if chain
-        }
-        own = [change for change in changes if (change.path, change.function) in self._probes]
-        self._variants = dict(enumerate((*self._probes.values(), *own), 1))
+        chains = {place: self._chain(place, [*kernels]) for place, kernels in wanted.items()}
+        self._chains = {place: chain for place, chain in chains.items() if chain}
+        self._probes = [
+            Change(path, f, (f.body + 1, f.body + 1, text), (*wanted[path, f],))
+            for path, f in self._chains
+            for text in ["", *[marker(path, f)] * ((path, f) not in self._kernels)]
+        ]
+        own = [change for change in changes if (change.path, change.function) in self._chains]
+        self._variants = dict(enumerate((*self._probes, *own), 1))
 
     def compile(self) -> dict[Change, Compiled]:
         """Gives the result of each change that could be compiled as a copy."""
-        done: dict[Change, Compiled] = {}
+        done: dict[int, Compiled] = {}
+        changes, probes = dict(self._variants), range(1, len(self._probes) + 1)
         while self._variants:
             try:
                 ptx = _compile(self._survey, self._edits(), self._variants.values())
             except CompileFailed as failure:
-                if not (errors := {n: e for n, e in failure.errors.items() if n in self._variants}):
+                if not (errors := {n: e for n, e in failure.errors.items() if n and n in self._variants}):
                     return {}
-                done |= {self._variants.pop(number): error for number, error in errors.items() if number}
+                done |= errors
+                self._variants = {n: change for n, change in self._variants.items() if n not in errors}
                 continue
             for number, change in self._variants.items():
                 entries = self._entries(ptx, number, change)
-                if change in self._probes.values() and not self._is_whole(ptx, change, entries):
-                    done[change] = ""
-                elif change not in self._probes.values() and len(entries) == len(change.kernels):
-                    done[change] = {name: ptx.kernel(entry) for name, entry in entries.items()}
+                is_usable = len(entries) == len(change.kernels)
+                if is_usable and (number not in probes or self._passes(ptx, change, entries)):
+                    done[number] = {name: ptx.kernel(entry) for name, entry in entries.items()}
             break
-        return {c: result for c, result in done.items() if self._probes[c.path, c.function] not in done}
+        failed = {(changes[n].path, changes[n].function) for n in probes if not isinstance(done.get(n), dict)}
+        results = ((changes[number], result) for number, result in done.items() if number not in probes)
+        return {change: result for change, result in results if (change.path, change.function) not in failed}
 
-    def _is_whole(self, ptx: Ptx, probe: Change, entries: Mapping[str, str]) -> bool:
-        """Whether each kernel's copy has the probe wherever the kernel has the function."""
-        name = marker_name(probe.path, probe.function)
-        for kernel in probe.kernels:
-            if kernel not in entries or not (instance := self._survey.instance(kernel)):
-                return False
-            if count_markers(ptx, entries[kernel]).get(name) != instance.markers.get(name):
-                return False
-        return True
+    def _passes(self, ptx: Ptx, probe: Change, entries: Mapping[str, str]) -> bool:
+        """An unedited copy must have the build's own code. A marked one must be wherever the function is."""
+        if not probe.edit[2]:
+            return all(
+                ptx.kernel(entries[name]).code == self._survey.unit.kernel(name).code for name in entries
+            )
+        name, instances = marker_name(probe.path, probe.function), map(self._survey.instance, entries)
+        counts = [count_markers(ptx, entry).get(name) for entry in entries.values()]
+        return counts == [instance and instance.markers.get(name) for instance in instances]
 
     def _entries(self, ptx: Ptx, number: int, change: Change) -> dict[str, str]:
         """The name of each kernel's copy. A mangled name has the length of each of its parts."""

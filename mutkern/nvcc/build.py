@@ -76,8 +76,11 @@ class Build:
 
         return re.sub(path, redirect, text)
 
-    def environment(self, given: Mapping[str, str]) -> dict[str, str]:
-        """The variables to add to `given`, for the build and for the tests."""
+    def environment(self, given: Mapping[str, str], variant: str = "") -> dict[str, str]:
+        """The variables to add to `given`, for the build and for the tests.
+
+        A JIT keeps a binary by its name, so a `variant` that it compiles itself gets caches of its own.
+        """
 
         def before(name: str, first: object) -> dict[str, str]:
             return {name: os.pathsep.join(filter(None, (str(first), self.redirected(given.get(name, "")))))}
@@ -87,7 +90,10 @@ class Build:
             **before("LD_PRELOAD", "libmutkern_preload.so"),  # a path there could have no spaces
             **before("PATH", self.folder / "venv" / "bin"),
             **before("PYTHONPATH", ""),
-            **{name: str(self.folder / "jit" / name.partition("_")[0].lower()) for name in JIT_CACHES},
+            **{
+                name: str(self.folder / "jit" / variant / name.partition("_")[0].lower())
+                for name in JIT_CACHES
+            },
             "VIRTUAL_ENV": str(self.folder / "venv"),
             "PWD": str(self.copy),
             "CCACHE_DISABLE": "1",
@@ -145,7 +151,9 @@ def _refresh(made: Build, files: list[Path], is_read_later: Callable[[Path], boo
     for path in filter(is_read_later, files):
         project_copy.copy(path, made.root, made.copy)
     listing.write_text(json.dumps([*map(str, files)]))
-    for lock in made.folder.glob("jit/torch/**/lock"):  # torch would wait for an interrupted build for ever
+    for lock in made.folder.glob(
+        "jit/**/torch/**/lock"
+    ):  # torch would wait for an interrupted build for ever
         lock.unlink()
 
 

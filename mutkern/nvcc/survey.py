@@ -32,7 +32,6 @@ __host__ __device__ constexpr long long mutkern_hash(const char* text) {
 """
 OWN_HASH = "constexpr long long mutkern_own = mutkern_hash(__PRETTY_FUNCTION__);"
 _SHOW_HASH = f'{OWN_HASH} asm volatile("// mutkern kernel %0" :: "n"(mutkern_own));'
-_SYSTEM = re.compile(r"^/usr/(include|lib)/|/torch/include/|/(cccl|crt|nv)/")
 
 
 def marker(path: str, function: Function) -> str:
@@ -88,14 +87,12 @@ class Survey:
 
     @functools.cached_property
     def own_files(self) -> dict[str, str]:
-        """The text of each file with device code that is the project's, rather than a dependency's."""
+        """The text of each of its files that is the project's, rather than a dependency's."""
         build, record = self.unit.build, self.unit.record
         homes = [build.folder, *(build.in_copy(path).parent for path in self._program.library)]
         texts = {}
         for path in map(Path, record.files):
-            if str(path) == record.source or (
-                any(map(path.is_relative_to, homes)) and not _SYSTEM.search(str(path))
-            ):
+            if str(path) == record.source or any(map(path.is_relative_to, homes)):
                 try:
                     texts[str(path)] = read_text(path)
                 except MutkernError:  # it is not a mutated file, and can be compiled as it is
@@ -114,6 +111,8 @@ class Survey:
         ]
         for file, text in self._program.sources:
             if (path := str(build.in_copy((self._program.folder / file).resolve()))) in read:
+                if self.own_files.get(path) != text:
+                    raise MutkernError(f"the build rewrites {file}. Mutate the file that it is made from")
                 yield Place(file, path, 0, len(text))
                 continue
             for path, code in itertools.product(generated, _cuda_in(file, text)):

@@ -74,7 +74,8 @@ class MutantCode(msgspec.Struct):
     """How a mutant differs from the original in some kernels of one unit."""
 
     changed: dict[str, str]  # the fingerprint of each kernel that has other code
-    error: str = ""
+    compared: int  # the kernels that have the edited function
+    error: str
 
 
 def compile_mutants(
@@ -88,7 +89,6 @@ def compile_mutants(
     for mutant, results in zip(changes, _compiled(found, [*changes.values()]), strict=True):
         own = {name: result.code for name, result in results.items() if not isinstance(result, str)}
         error = next((result for result in results.values() if isinstance(result, str)), "")
-        codes[mutant] = MutantCode(
-            {name: code for name, code in own.items() if code != originals[name]}, error
-        )
+        changed = {name: code for name, code in own.items() if code != originals[name]}
+        codes[mutant] = MutantCode(changed, len(own), error)
     return codes

@@ -22,8 +22,12 @@ class DeferredLaunches:
     """A failure of theirs is raised at the end of its test, as CUDA would report it at a later call."""
 
     def __init__(
-        self, native: Callable[[], Runtime | None], note_failure: Callable[[BaseException], None]
+        self,
+        native: Callable[[], Runtime | None],
+        note_failure: Callable[[BaseException], None],
+        is_on_gpu: bool,
     ) -> None:
+        self._is_on_gpu = is_on_gpu
         self._native, self._note_failure = native, note_failure
         self._failure: BaseException | None = None
 
@@ -85,7 +89,9 @@ class DeferredLaunches:
     def is_deadlocked(self) -> bool:
         """Whether a kernel is stuck on the GPU, so that any wait for it would never end."""
         failure = self._failure or ((native := self._native()) and native.failure)
-        return isinstance(failure, KernelHang) and not isinstance(failure, StepLimitReached)
+        return (
+            self._is_on_gpu and isinstance(failure, KernelHang) and not isinstance(failure, StepLimitReached)
+        )
 
 
 def _attributes(launch: Launch) -> list[bytes]:

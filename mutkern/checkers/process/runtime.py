@@ -117,14 +117,16 @@ class ProcessRuntime(Runner):
         self._launches = collections.Counter[str]()
         self._in_call = contextlib.ExitStack()
         self.native = native = NativeLaunches(self) if trial.build else None
-        self.deferred = DeferredLaunches(lambda: native.server.own if native else None, self.note_failure)
+        self.deferred = DeferredLaunches(
+            lambda: native.server.own if native else None, self.note_failure, not self.device.is_simulated
+        )
 
     @contextlib.contextmanager
     def set_up(self) -> Iterator[None]:
         """Takes over the process. Not everything is undone afterwards."""
         _keep_out_of_users_files(self.folder)
         if self.trial.build:
-            os.environ.update(self.trial.build.environment(os.environ))
+            os.environ.update(self.trial.build_environment(os.environ))
         if self.device.is_simulated:
             # On a machine with a GPU, torch still starts the driver, which makes a cache in the home folder.
             os.environ["CUDA_CACHE_PATH"] = str(self.folder / "driver")
@@ -181,7 +183,7 @@ class ProcessRuntime(Runner):
 
     def is_spent(self) -> bool:
         """Tells whether a GPU exception has destroyed the context, so that every later test would fail."""
-        if not self.device.is_simulated and self.deferred.is_deadlocked:
+        if self.deferred.is_deadlocked:
             cast(Gpu, self.device).give_up()
         return not self.device.is_simulated and has_started() and self.device.is_broken()
 
@@ -222,7 +224,7 @@ class ProcessRuntime(Runner):
             with self._unobtrusively():
                 self.recorder.end(call, result, error)
         self._in_call.close()
-        if self.deferred.is_deadlocked and not self.device.is_simulated:  # the test would wait for ever
+        if self.deferred.is_deadlocked:  # the test would wait for ever
             self.deferred.raise_failure()
 
     def imported(self, error: BaseException | None) -> None:

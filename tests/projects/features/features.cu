@@ -42,6 +42,9 @@ __global__ void large_shared(float* y, int n) {
   y[0] = staged[16000 + n - 1];
 }
 
+#if 0
+__global__ void get_last(float* y) { y[0] = last + 0.5f; }
+#endif
 __host__ __device__ float on_both(float x) { return x + 0.5f; }
 __global__ void never_launched(float* y) { y[0] = on_both(y[0]) + 0.5f; }
 

@@ -80,9 +80,10 @@ class BuiltBaseline(Baseline):
             codes = {launch.code for launch in events.of(KernelLaunched)}
             is_changed = not codes <= {launch.code for launch in self.trace.of(KernelLaunched)}
             if not is_changed or ("__global__" in function.signature and not events.of(VariantFailed)):
-                why = "".join(
-                    f": {e.message}" for e in (*events.of(CannotJudge), *events.of(VariantFailed))[:1]
-                )
+                messages = [e.message for e in events.of(CannotJudge)] + [
+                    e.message for e in events.of(VariantFailed)
+                ]
+                why = "".join(f": {message}" for message in messages[:1])
                 raise BaselineError(f"an edit of {function.label} in {file} has no effect on the tests{why}")
         return None
 

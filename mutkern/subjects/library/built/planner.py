@@ -71,8 +71,10 @@ class BuiltPlanner(LibraryPlanner):
                 self._known[mutant] = Classification(mutant, Reason.CANNOT_RUN, f"CompileError: {code.error}")
                 return None
             changed |= {NativeKernelUsed(unit, name): own for name, own in code.changed.items()}
-        if not changed:
-            self._known[mutant] = as_unchanged(mutant, self._baseline)
+        if not changed:  # another function of its name may be the one that the tests reach
+            is_compared = any(code.compared for code in codes.values() if isinstance(code, MutantCode))
+            unreached = Classification(mutant, Reason.UNREACHED, "no test reaches it")
+            self._known[mutant] = as_unchanged(mutant, self._baseline) if is_compared else unreached
             return None
         self._baseline.narrowed[mutant] = self._baseline.launching_any(changed)
         return cache.digest(mutant.file, mutant.function, sorted(changed.values()))[:24]
