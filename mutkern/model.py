@@ -56,7 +56,7 @@ class Reason(StrEnum):
     ORIGINAL_NOT_CALLED = "original-not-called"
     NOT_IN_COMMON = "not-in-common"  # another checker of a comparison has no verdict on it
     UNREACHED = "unreached"
-    SHARED_WITH_HOST = "shared-with-host"
+    NEEDS_REBUILD = "needs-rebuild"
     CANNOT_RUN = "cannot-run"
     SAME_AS_ORIGINAL = "same-as-original"
     SAME_FOR_THESE_CALLS = "same-for-these-calls"
@@ -82,7 +82,7 @@ _MUTANT_STATUSES = {
     Reason.ORIGINAL_REJECTED: Status.SKIPPED,
     Reason.ORIGINAL_NOT_CALLED: Status.SKIPPED,
     Reason.NOT_IN_COMMON: Status.SKIPPED,
-    Reason.SHARED_WITH_HOST: Status.SKIPPED,
+    Reason.NEEDS_REBUILD: Status.SKIPPED,
     Reason.UNREACHED: Status.UNDECIDED,
     Reason.CANNOT_RUN: Status.UNVIABLE,
     Reason.SAME_AS_ORIGINAL: Status.EQUIVALENT,

@@ -22,6 +22,7 @@ from mutkern.workers.local import LocalPool
 from mutkern.workers.pool import Failure
 
 _SHARED = "it edits a constant or a function that the host may use too, which would need a whole new build"
+_NO_SWITCH = "nvcc cannot compile its function with a switch between mutants, so it would need a new build"
 
 
 class BuiltPlanner(LibraryPlanner):
@@ -46,7 +47,7 @@ class BuiltPlanner(LibraryPlanner):
             if mutant.language == launch_code.LANGUAGE:
                 self._known |= self._left_out_of_switch(mutant)
             elif is_swapped(mutant) and not any(change_of(found, mutant, ()) for found in surveys):
-                self._known[mutant] = Classification(mutant, Reason.SHARED_WITH_HOST, _SHARED)
+                self._known[mutant] = Classification(mutant, Reason.NEEDS_REBUILD, _SHARED)
         due = [m for m in mutants if is_swapped(m) and m not in self._known and baseline.reaching(m)]
         launched = set(baseline.trace.of(NativeKernelUsed))
         codes = self.trials.compile(baseline.trial, dict.fromkeys(due, launched))
@@ -81,14 +82,14 @@ class BuiltPlanner(LibraryPlanner):
 
     def _left_out_of_switch(self, mutant: Mutant) -> dict[Mutant, Classification]:
         assert self._baseline.trial.build is not None
-        number = self._baseline.trial.build.launch_mutants.get(mutant.id)
+        numbers = self._baseline.trial.build.launch_mutants
+        number, probe = (numbers.get(name) for name in (mutant.id, launch_code.probe_of(mutant)))
         for found in self._baseline.surveys():
             dropped = found.unit.record.dropped if any(p.file == mutant.file for p in found.places) else {}
+            if number is None or "" in dropped or str(probe) in dropped:
+                return {mutant: Classification(mutant, Reason.NEEDS_REBUILD, _NO_SWITCH)}
             if error := dropped.get(str(number)):
                 return {mutant: Classification(mutant, Reason.CANNOT_RUN, f"CompileError: {error}")}
-            if "" in dropped or number is None:
-                why = f"its function does not compile with a switch between mutants: {dropped.get('', '')}"
-                return {mutant: Classification(mutant, Reason.NOT_JUDGED, why)}
         return {}
 
     def screen(self, classified: Classification) -> Classification:
