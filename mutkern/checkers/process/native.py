@@ -105,7 +105,7 @@ class NativeLaunches:
         if (unit := unit_with_image(self._build, image, name)) is None or name not in unit.kernel_names:
             return None
         mutant = self._trial.mutant
-        program = self._trial.original if mutant and variants.is_swapped(mutant) else self._owner.program
+        program = self._owner.program if mutant and mutant.file.endswith(".py") else self._trial.original
         found = survey(unit, program)
         functions = found.functions_in(name) if found.places else frozenset()
         try:
