@@ -145,11 +145,14 @@ def build(
 
 
 def _refresh(made: Build, files: list[Path], is_read_later: Callable[[Path], bool]) -> None:
+    """Another audit may be using the copy, so what has not changed is left alone."""
     listing = made.folder / "files"
-    for old in filter(is_read_later, map(Path, json.loads(listing.read_text()))):
-        (made.copy / old.relative_to(made.root)).unlink(missing_ok=True)
-    for path in filter(is_read_later, files):
-        project_copy.copy(path, made.root, made.copy)
+    for path in filter(is_read_later, {*files, *map(Path, json.loads(listing.read_text()))}):
+        copied = made.copy / path.relative_to(made.root)
+        if not path.is_file():
+            copied.unlink(missing_ok=True)
+        elif not copied.exists() or copied.read_bytes() != path.read_bytes():
+            write_atomically(copied, path.read_bytes())
     listing.write_text(json.dumps([*map(str, files)]))
     for lock in made.folder.glob(
         "jit/**/torch/**/lock"

@@ -7,6 +7,7 @@ have caught is read when the caller settles.
 import contextlib
 import functools
 import math
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -101,7 +102,7 @@ class InPlace:
         return int.from_bytes(result, "little")
 
     @contextlib.contextmanager
-    def _beside_captures(self) -> Iterator[None]:
+    def beside_captures(self) -> Iterator[None]:
         """While a graph is being captured, CUDA forbids most calls unless they are declared harmless."""
         self._call(
             "cuThreadExchangeStreamCaptureMode", mode := bytearray(struct.pack("<i", _RELAXED_CAPTURE))
@@ -125,7 +126,7 @@ class InPlace:
         return self._get("cuDeviceGetAttribute", attribute, self._get("cuCtxGetDevice"))
 
     def _transfer(self, function: str, *arguments: Argument) -> None:
-        with self._beside_captures():
+        with self.beside_captures():
             self._call(function, *arguments, self._stream)
             self.wait_for(self._stream)
 
@@ -148,7 +149,7 @@ class InPlace:
 
     def allow(self, known: Sequence[range], pointers: Sequence[int]) -> None:
         """Makes the known memory legal, and torch's, and whatever CUDA has mapped where the pointers lead."""
-        with self._beside_captures():
+        with self.beside_captures():
             legal = {*known, *(torch_memory.segments() if isinstance(self._process, ThisProcess) else ())}
             for pointer in pointers:
                 if not any(pointer in span for spans in (legal, self._found) for span in spans):
@@ -186,7 +187,7 @@ class InPlace:
         build = self._build(name, ptx, checks_addresses, configuration.registers)
         if threads > build.most_threads:  # the instruments need registers too
             build = self._build(name, ptx, checks_addresses, registers_for(threads))
-        with self._beside_captures():
+        with self.beside_captures():
             table = self._table_address
         control = instrument.pack_control(
             run_options.step_limit, run_options.fill, delays(run_options, round_up(threads, 32) // 32), table
@@ -230,7 +231,7 @@ class InPlace:
         build.seconds += seconds
 
     def _mark(self, stream: int) -> None:
-        with self._beside_captures():
+        with self.beside_captures():
             if stream not in self._events:
                 self._events[stream] = self._get("cuEventCreate", _NO_TIMING)
             self._call("cuEventRecord", self._events[stream], stream)
@@ -242,7 +243,7 @@ class InPlace:
         work = [(build, build.waiting, build.seconds) for build in builds]
         for build in builds:
             build.waiting, build.seconds = [], 0.0
-        with self._beside_captures():
+        with self.beside_captures():
             self._wait(sum(seconds for *_, seconds in work))
         if not any(build.captured for build in self._builds.values()):
             self._found.clear()
@@ -269,13 +270,13 @@ class InPlace:
 
     def _build(self, name: str, ptx: str, checks_addresses: bool, registers: int) -> _Build:
         if (key := (ptx, checks_addresses, registers)) not in self._builds:
-            with self._beside_captures():
+            with self.beside_captures():
                 self._builds[key] = self._load(name, syntax.parse(ptx), checks_addresses, registers)
         return self._builds[key]
 
     def _load(self, name: str, parsed: syntax.Module, checks_addresses: bool, registers: int) -> _Build:
         newest = ptx_version(*divmod(self._get("cuDriverGetVersion") // 10, 100))
-        is_old = int(parsed.target[3:].rstrip("af").partition(",")[0]) < _OLDEST_TARGET  # for the instruments
+        is_old = int(re.findall(r"\d+", parsed.target)[0]) < _OLDEST_TARGET  # for the instruments
         target = f"sm_{_OLDEST_TARGET}" if is_old else parsed.target
         module = replace(parsed, version=min(parsed.version, newest), target=target)
         text = self._process.stage(f"{instrument.instrument(module, checks_addresses, True).text}\0".encode())

@@ -5,7 +5,7 @@ import struct
 from typing import ClassVar
 
 from mutkern.compile.kernel import Kernel
-from mutkern.device.base import GUARD_BYTES, DeviceError, InvalidLaunch, Pointer, Structure, Trace
+from mutkern.device.base import GUARD_BYTES, DeviceError, InvalidLaunch, Pointer, Structure, Trace, round_up
 from mutkern.device.gpu import torch_memory
 from mutkern.device.gpu.in_place import Configuration, InPlace
 from mutkern.device.native import pointers
@@ -27,7 +27,7 @@ from mutkern.device.process import Process, ThisProcess
 
 _LAUNCH, _ATTRIBUTES, _SYMBOL_ADDRESS = range(3)
 _FUNCTION_ATTRIBUTES = struct.Struct("<24x2i12xi208x")  # the most threads, registers and dynamic shared bytes
-_VARIABLE_PAGE_BYTES = 4096
+_PAGE_BYTES = 4096
 
 
 class GpuRuntime(Runtime):
@@ -157,6 +157,10 @@ class GpuRuntime(Runtime):
         return any(self._launcher.download(start, GUARD_BYTES) != clean for start in starts)
 
     def run(self, launch: NativeLaunch, how: Instructions) -> None:
+        with self._launcher.beside_captures():
+            self._run(launch, how)
+
+    def _run(self, launch: NativeLaunch, how: Instructions) -> None:
         name, found = pointers.short_name(launch.name), bytearray(_FUNCTION_ATTRIBUTES.size)
         # The limits are those of the project's own kernel, on which it has called cudaFuncSetAttribute.
         if status := self.process.call(self.hook_function(_ATTRIBUTES), found, launch.stub) & INT:
@@ -172,11 +176,10 @@ class GpuRuntime(Runtime):
             range(a.address - GUARD_BYTES, a.address + a.size + GUARD_BYTES)
             for a in self.allocations.values()
         ]
-        pages = [
-            range(v.start & -_VARIABLE_PAGE_BYTES, (v.stop | _VARIABLE_PAGE_BYTES - 1) + 1)
-            for v in self._variables.values()
-        ]
-        self._launcher.allow([*owned, *pages], [word for *_, word in pointers.words_in(launch.arguments)])
+        self._launcher.allow(
+            [*owned, *map(_pages_of, self._variables.values())],
+            [word for *_, word in pointers.words_in(launch.arguments)],
+        )
         is_cooperative = any(launch.attribute(COOPERATIVE) or ())
         configuration = Configuration(
             launch.grid,
@@ -206,7 +209,7 @@ class GpuRuntime(Runtime):
                     f"CUDA does not know the variable {pointers.demangled(name)}: error {status}"
                 )
             address = int.from_bytes(found, "little")
-            self._variables[launch.stub, name] = range(address, address + size - 1)
+            self._variables[launch.stub, name] = range(address, address + size)
         return self._variables[launch.stub, name]
 
     def _run_on_copies(self, name: str, launch: NativeLaunch, how: Instructions) -> bool:
@@ -237,6 +240,11 @@ class GpuRuntime(Runtime):
             self.process.call(self.hook_function(_LAUNCH), launch.stub, 0, 0, 0, 0, values, 0, launch.stream)
             & INT
         )
+
+
+def _pages_of(variable: range) -> range:
+    """A small overrun of a variable does not crash on a GPU."""
+    return range(variable.start & -_PAGE_BYTES, round_up(variable.stop, _PAGE_BYTES))
 
 
 WRAPPED = f"({'|'.join(name for name in GpuRuntime.HANDLERS if name.startswith('cuda'))}){SUFFIX}"

@@ -1,21 +1,13 @@
-"""A stand-in for CUDA's runtime, with which a built project runs on the simulator.
-
-A device pointer is the simulator's own address, so pointers in structs and tables need no translation.
-"""
+"""A stand-in for CUDA's runtime, with which a built project runs on the simulator."""
 
 import functools
 import inspect
 import itertools
-import mmap
 import re
-from collections.abc import Iterator
 from typing import ClassVar
 
-import numpy as np
-import torch
-
 from mutkern.compile.kernel import Kernel
-from mutkern.device.base import InvalidLaunch, NotSimulated, TooLarge, Trace
+from mutkern.device.base import InvalidLaunch, NotSimulated, Trace
 from mutkern.device.native import pointers, properties
 from mutkern.device.native.runtime import (
     CLUSTER,
@@ -31,15 +23,11 @@ from mutkern.device.native.runtime import (
     NativeLaunch,
     Runtime,
 )
+from mutkern.device.native.simulated_memory import SimulatedMemory, lacks
 from mutkern.device.process import Process
-from mutkern.device.simulator import layout
-from mutkern.device.simulator.machine import MAX_BYTES
 from mutkern.device.simulator.symbols import Symbols
 from mutkern.ptx import syntax
 
-_SLOTS = range(layout.FIRST_BUFFER, layout.MAX_REGIONS)
-_HOST_SLOTS = range(layout.FIRST_BUFFER, 80)  # the host must be able to map these addresses
-_FIXED_MAPPING = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x100000  # MAP_FIXED_NOREPLACE
 _DEFAULT_SHARED_BYTES, _MAX_DYNAMIC_SHARED_SIZE, _INVALID_DEVICE, _INVALID_SYMBOL = 48 * 1024, 8, 101, 13
 _NOTHING_TO_DO = """cudaStreamDestroy cudaStreamWaitEvent cudaEventRecord cudaEventRecordWithFlags
 cudaEventDestroy cudaFuncSetCacheConfig cudaDeviceSetCacheConfig cudaDeviceSetLimit cudaSetDeviceFlags
@@ -93,7 +81,7 @@ class StandIn(Runtime):
 
     def __init__(self, process: Process, listener: Listener) -> None:
         super().__init__(process, listener)
-        self._memory: dict[int, torch.Tensor] = {}  # by slot
+        self._memory = SimulatedMemory(process, self.allocations, listener.fill)
         self._variables: dict[int, int] = {}  # the device's address, by the host's
         self._shared_limits: dict[int, int] = {}
         self._strays: set[Allocation] = set()
@@ -174,74 +162,22 @@ class StandIn(Runtime):
         return self._give("Q", result, address)
 
     def allocate(self, result: int, size: int) -> int:
-        return self._give("Q", result, self._allocate(size, _SLOTS[::-1]).address if size else 0)
+        return self._give("Q", result, self._memory.allocate(size) if size else 0)
 
     def allocate_rows(self, result: int, pitch: int, width: int, height: int) -> int:
         return self._give("Q", pitch, row := -(-width // 512) * 512) or self.allocate(result, row * height)
 
     def allocate_managed(self, result: int, size: int) -> int:
-        allocation = self._allocate(max(size, 1), _HOST_SLOTS)
-        allocation.is_managed, access = True, mmap.PROT_READ | mmap.PROT_WRITE
-        arguments = (allocation.address, allocation.size, access, _FIXED_MAPPING, -1, 0)
-        if self.process.call(self.process.symbol("mmap"), *arguments) != allocation.address:
-            raise NotSimulated(lacks("managed memory on this machine, whose addresses are too short"))
-        self.process.write(allocation.address, self._contents(allocation).numpy().tobytes())
-        return self._give("Q", result, allocation.address)
-
-    def _allocate(self, size: int, slots: range) -> Allocation:
-        if size > MAX_BYTES:
-            raise TooLarge(
-                f"the program allocates {size / 2**30:.1f} GiB; the simulator takes {MAX_BYTES >> 30} GiB"
-            )
-        if (slot := next((slot for slot in slots if slot not in self._memory), None)) is None:
-            raise NotSimulated(lacks(f"room for more than {len(slots)} such allocations at once"))
-        self._memory[slot] = torch.full((size,), self.listener.fill, dtype=torch.uint8)
-        self.allocations[slot << layout.REGION_BITS] = allocation = Allocation(
-            slot << layout.REGION_BITS, size
-        )
-        return allocation
-
-    def _contents(self, allocation: Allocation) -> torch.Tensor:
-        return self._memory[allocation.address >> layout.REGION_BITS]
+        return self._give("Q", result, self._memory.allocate(max(size, 1), is_managed=True))
 
     def free(self, address: int) -> int:
-        if (allocation := self.allocations.pop(address, None)) is None:
-            return INVALID_VALUE if address else SUCCESS
-        del self._memory[address >> layout.REGION_BITS]
-        if allocation.is_managed:
-            self.process.call(self.process.symbol("munmap"), address, allocation.size)
-        return SUCCESS
-
-    def _on_device(self, address: int) -> Allocation | None:
-        """The allocation that an address is in or near, unless the host can use it."""
-        slot = (address + 2 ** (layout.REGION_BITS - 8)) >> layout.REGION_BITS
-        allocation = self.allocations.get(slot << layout.REGION_BITS)
-        return allocation if allocation and not allocation.is_managed else None
-
-    def _fits(self, address: int, size: int) -> bool:
-        allocation = self._on_device(address) or self.allocation_at(address)
-        return bool(address) and (
-            not allocation or 0 <= address - allocation.address <= allocation.size - size
-        )
-
-    def _read(self, address: int, size: int) -> bytes:
-        if allocation := self._on_device(address):
-            return self._contents(allocation)[address - allocation.address :][:size].numpy().tobytes()
-        return self.process.read(address, size)
-
-    def _write(self, address: int, data: bytes) -> None:
-        if allocation := self._on_device(address):
-            self._contents(allocation).numpy()[address - allocation.address :][: len(data)] = np.frombuffer(
-                data, np.uint8
-            )
-        else:
-            self.process.write(address, data)
+        return SUCCESS if not address or self._memory.free(address) else INVALID_VALUE
 
     def copy(self, target: int, source: int, size: int) -> int:
-        if size and not (self._fits(target, size) and self._fits(source, size)):
+        if size and not (self._memory.fits(target, size) and self._memory.fits(source, size)):
             return INVALID_VALUE
-        self._write(target, self._read(source, size))
-        to, of = self._on_device(target), self._on_device(source)
+        self._memory.write(target, self._memory.read(source, size))
+        to, of = self._memory.on_device(target), self._memory.on_device(source)
         if of and not to:
             self.listener.downloaded(self, of, source, target, size)
         elif to and not of:
@@ -257,16 +193,16 @@ class StandIn(Runtime):
         return next(filter(None, statuses), SUCCESS)
 
     def fill(self, address: int, value: int, size: int) -> int:
-        if size and not (self.allocation_at(address) and self._fits(address, size)):
+        if size and not (self.allocation_at(address) and self._memory.fits(address, size)):
             return INVALID_VALUE
-        self._write(address, bytes([value & 0xFF]) * size)
+        self._memory.write(address, bytes([value & 0xFF]) * size)
         return SUCCESS
 
     def _variable(self, host: int) -> int:
         if host not in self._variables and (symbol := self.symbol(host)):
             (first := Symbols()).place(self.listener.variable(*symbol))
-            self._variables[host] = self._allocate(len(first.module), _SLOTS[::-1]).address
-            self._write(self._variables[host], bytes(first.module))
+            self._variables[host] = self._memory.allocate(len(first.module))
+            self._memory.write(self._variables[host], bytes(first.module))
         return self._variables.get(host, 0)
 
     def symbol_address(self, result: int, symbol: int) -> int:
@@ -322,44 +258,18 @@ class StandIn(Runtime):
             self._variable(self.host_variable(launch.stub, name)) for name, _ in launch.kernel.variables
         ]
         arguments = [*launch.arguments, *(address.to_bytes(8, "little") for address in variables)]
-        used = list(self._reachable([word for *_, word in pointers.words_in(arguments)]))
-        slots = {allocation.address >> layout.REGION_BITS for allocation in used}
-        nothing = torch.zeros(0, dtype=torch.uint8)
-        buffers = [
-            self._memory[s] if s in slots else nothing for s in range(_SLOTS[0], max(slots, default=0) + 1)
-        ]
-        bound, trace = launch.as_launch(buffers, arguments), Trace()
-        self._load(Kernel(name, launch.kernel.ptx, ()))(bound, how.run_options, trace)
-        for allocation in (allocation for allocation in used if allocation.is_managed):
-            self.process.write(allocation.address, self._contents(allocation).numpy().tobytes())
+        used, trace = self._memory.reachable(word for *_, word in pointers.words_in(arguments)), Trace()
+        with self._memory.as_buffers(used) as buffers:
+            run = self._load(Kernel(name, launch.kernel.ptx, ()))
+            run(launch.as_launch(buffers, arguments), how.run_options, trace)
         self._strays |= {*used} if trace.stray_write else set()
         how.on_end(trace)
-
-    def _reachable(self, addresses: list[int]) -> Iterator[Allocation]:
-        """Yields the allocations that the addresses lead to, directly or through pointers in others."""
-        seen, half = set[int](), 2 ** (layout.REGION_BITS - 1)
-        for address in addresses:
-            start = (address + half) >> layout.REGION_BITS << layout.REGION_BITS
-            if start in seen or not (allocation := self.allocations.get(start)):
-                continue
-            seen.add(start)
-            data = self._contents(allocation).numpy()
-            if allocation.is_managed:
-                data[:] = np.frombuffer(self.process.read(start, allocation.size), np.uint8)
-            words = data[: len(data) // 8 * 8].view(np.uint64)
-            slots = np.unique(words[words < layout.MAX_REGIONS << layout.REGION_BITS] >> layout.REGION_BITS)
-            addresses += [int(slot) << layout.REGION_BITS for slot in slots]
-            yield allocation
 
     def has_stray_writes(self, allocations: list[Allocation]) -> bool:
         return not self._strays.isdisjoint(allocations)
 
     def refuse(self, launch: NativeLaunch) -> int:
         return INVALID_CONFIGURATION
-
-
-def lacks(what: str) -> str:
-    return f"the simulator's stand-in for CUDA lacks {what}, so this needs a GPU"
 
 
 def is_lacking(function: str) -> bool:

@@ -11,6 +11,7 @@ from mutkern.checkers.process.project import is_test_name
 from mutkern.corpus.program import Program
 from mutkern.device import Target
 from mutkern.device.native import on_gpu, stand_in
+from mutkern.device.native.simulated_memory import lacks
 from mutkern.errors import IncompleteError
 from mutkern.mutate.mutants import Mutant
 from mutkern.nvcc import launch_code
@@ -64,7 +65,7 @@ def _require_simulated(program: Program, files: Sequence[Path]) -> None:
             raise IncompleteError(f"{shown(path)}: a torch extension that is built with --build needs a GPU")
         for name in re.findall(r"\b(\w+)\s*\(", _NOT_CODE.sub(" ", text)):
             if stand_in.is_lacking(name):
-                raise IncompleteError(f"{shown(path)}: {stand_in.lacks(name)}")
+                raise IncompleteError(f"{shown(path)}: {lacks(name)}")
 
 
 def _near(program: Program, files: Sequence[Path]) -> Iterator[tuple[Path, str]]:
