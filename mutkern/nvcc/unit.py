@@ -163,16 +163,15 @@ def units_of(build: Build) -> list[Unit]:
     return [Unit(build, path.name) for path in sorted((build.folder / "units").iterdir())]
 
 
-def unit_with_image(build: Build, digest: str, kernel: str) -> Unit | None:
-    """The unit that a binary has a kernel from. Separately compiled code is linked into a new image."""
+def unit_with_image(build: Build, digest: str, symbol: str) -> Unit | None:
+    """The unit that a binary has a kernel or a variable from. -rdc links units into a new image."""
     if (link := build.folder / "images" / digest).exists():
         return Unit(build, link.resolve().name)
-    found = [
-        unit
-        for unit in units_of(build)
-        if "--device-c" in unit.record.compile and kernel in unit.kernel_names
-    ]
-    return found[0] if len(found) == 1 else None
+    linked = (unit for unit in units_of(build) if "--device-c" in unit.record.compile)
+    found = [unit for unit in linked if symbol in (*unit.record.kernels, *unit.record.variables)]
+    if len(found) > 1 and len({u.kernel(symbol).code for u in found if symbol in u.kernel_names}) > 1:
+        raise syntax.PtxError(f"with -rdc, mutkern cannot tell apart the kernels that are named {symbol}")
+    return found[0] if found else None
 
 
 @functools.cache

@@ -37,10 +37,10 @@ class SimulatedMemory:
     def allocate(self, size: int, is_managed: bool = False) -> int:
         if size > MAX_BYTES:
             raise TooLarge(f"it allocates {size / 2**30:.1f} GiB; the simulator takes {MAX_BYTES >> 30} GiB")
-        regions = _HOST_REGIONS if is_managed else _REGIONS[::-1]
+        regions = _HOST_REGIONS if is_managed else _REGIONS  # a launch pays for each one below its highest
         starts = (region << REGION_BITS for region in regions)
         if (start := next((start for start in starts if start not in self._allocations), None)) is None:
-            raise NotSimulated(lacks(f"room for more than {len(regions)} such allocations at once"))
+            raise NotSimulated(lacks(f"room for more than {len(regions)} allocations at once"))
         self._allocations[start] = allocation = Allocation(start, size, is_managed)
         self._contents[allocation] = torch.full((size,), self._fill, dtype=torch.uint8, device="cpu").numpy()
         if is_managed:
