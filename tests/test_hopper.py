@@ -49,14 +49,15 @@ def test_double():
 """
 
 
-def attempt(target, program, inputs=None, schedule="ordinary"):
+def attempt(target, program, problem=None, schedule="ordinary"):
     """The output or the error, whether the GPU can go on, and the seconds of a second run."""
+    inputs = PROBLEMS[problem].problem.sample() if problem else [torch.tensor(X)]  # no job may hold tensors
     runner = Runner(program, device := open_device(target))
     options = RunOptions(sanitize=True, schedule=schedule, step_limit=MIN_STEP_LIMIT)
     for _ in range(2):
         start = time.monotonic()
         try:
-            result = runner(inputs or [torch.tensor(X)], options)[0]
+            result = runner(inputs, options)[0]
         except (KernelCrash, KernelHang) as error:
             result = str(error)
         if device.is_broken():
@@ -98,7 +99,7 @@ def edited_pipeline(name):
     original = PROBLEMS[problem].originals[0]
     source = dict(original.sources)["kernels.cu"]
     assert old in source
-    return original.edited("kernels.cu", source.replace(old, new)), PROBLEMS[problem].problem.sample()
+    return original.edited("kernels.cu", source.replace(old, new)), problem
 
 
 @pytest.mark.gpu

@@ -81,7 +81,13 @@ def _compile(nvcc: str, words: list[str], settings: dict[str, Any]) -> int:
         return subprocess.call([nvcc, *words])
     words = for_one_device(words, settings["architecture"], settings["is_simulated"])
     with tempfile.TemporaryDirectory(dir=settings["folder"], prefix="nvcc") as kept:
-        line = [nvcc, *_split_off([re.sub(r"^-t(\d+)$", r"-t=\1", w) for w in words], _DROPPED_FLAGS)[0], "--keep", "--keep-dir", kept]
+        line = [
+            nvcc,
+            *_split_off([re.sub(r"^-t(\d+)$", r"-t=\1", w) for w in words], _DROPPED_FLAGS)[0],
+            "--keep",
+            "--keep-dir",
+            kept,
+        ]
         listed = subprocess.run([*line, "--dryrun"], capture_output=True, text=True, errors="replace")
         steps = re.findall(r"^#\$ (.*)", listed.stderr.replace(kept, KEPT), re.M)
         if not any("cicc" in step and "--orig_src_path_name" in step for step in steps):
