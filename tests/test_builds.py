@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from conftest import ROOT, TOOLS, needs, snapshot
@@ -43,10 +44,13 @@ def audit(cli, tmp_path):
 
 @pytest.fixture
 def exact_rules(write_rule):
-    """Rules whose mutants are sure to be wrong, to crash and to hang."""
+    """Rules whose mutants are sure to be wrong, to crash and to hang.
+
+    The wild offset is no multiple of 2^38 bytes, at which distance the copy of the next tensor lies.
+    """
     for language, half, load, wild in (
-        ("cuda", "0.5f", "x[i]", "x[i + (1LL << 36)]"),
-        ("triton", "0.5", "x + i", "x + i + (1 << 36)"),
+        ("cuda", "0.5f", "x[i]", "x[i + (3LL << 34)]"),
+        ("triton", "0.5", "x + i", "x + i + (3 << 34)"),
     ):
         examples = [
             json.dumps([f"y = {code}{';' * (language == 'cuda')}" for code in pair])
@@ -150,7 +154,7 @@ def test_a_cmake_library_is_audited_through_ctest(project, audit, device):
 
 def test_each_way_of_launching_and_calling_gets_its_mutant(project, audit, exact_rules, device):
     project(PROJECTS / "features")
-    build = "nvcc -gencode arch=compute_80,code=sm_80 -gencode arch=compute_100,code=sm_100 features.cu"
+    build = "nvcc -t 2 -gencode arch=compute_80,code=sm_80 -gencode arch=compute_100,code=sm_100 features.cu"
     given = ("--command", "./a.out", "--build", build, "--mutate", "features.cu", "--device", device)
     report = audit(*given, "--rules", exact_rules, "--rule", "exact-*")
     # The template on two paths is wrong only on the one that a macro hides.
@@ -190,6 +194,13 @@ def test_a_command_may_build_and_is_ended_once_it_has_accepted(project, audit, w
     found = outcomes(audit(*given, "--device", "cpu", "--rule", "gain-error", "--rule", "drop-offset"))
     assert found["gain-error"] == ["tolerance"] and set(found["drop-offset"]) == {"rejected"}
     assert not (folder / "check").exists()
+
+
+def test_a_python_launcher_may_give_its_process_to_the_program(project, audit):
+    project(ROOT / "examples" / "make")
+    launcher = f"{sys.executable} -c \"import os; os.execv('check', ['check'])\""
+    given = ("--command", launcher, *MAKE[2:], "--device", "cpu", "--rule", "drop-store", "--no-explain")
+    assert outcomes(audit(*given)) == {"drop-store": ["rejected"]}
 
 
 @pytest.mark.parametrize(

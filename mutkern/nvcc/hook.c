@@ -77,7 +77,8 @@ static word forward(const char* name, Function* real, PARAMETERS) {
   const char *own = getenv("MUTKERN_CALLBACK"), *path = getenv("MUTKERN_SOCKET");
   word pid = 0, callback = 0;
   long status = PASS_ON;
-  if (own && sscanf(own, "%zu %zu", &pid, &callback) == 2 && pid == request.pid) {
+  // After exec, the process has the same number but no Python.
+  if (own && sscanf(own, "%zu %zu", &pid, &callback) == 2 && pid == request.pid && dlsym(RTLD_DEFAULT, "Py_IsInitialized")) {
     status = ((long (*)(struct Request*))callback)(&request);
   } else if (path) {
     pthread_mutex_lock(&turn);

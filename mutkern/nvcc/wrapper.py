@@ -22,8 +22,7 @@ KEPT = "@KEPT@"  # in a recorded step, the folder of the intermediate files
 TAG = "mutkern-variant-"  # with a number, the file name that `#line` gives to a variant's code
 
 _ARCHITECTURE_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
-# With threads, which one architecture has no use for, nvcc lists its steps in another form.
-_DROPPED_FLAGS = ("-keep-dir", "--keep-dir", "-t", "--threads")
+_KEEP_FLAGS = ("-keep-dir", "--keep-dir")
 _INHERITED = re.compile(r"CPATH|C(PLUS)?_INCLUDE_PATH")
 _PROBE = re.compile(r"CompilerId|CMakeScratch|CMakeTmp|TryCompile")
 # hook.c defines the wrappers of the first group, and calls the real functions of the second.
@@ -83,13 +82,14 @@ def _compile(nvcc: str, words: list[str], settings: dict[str, Any]) -> int:
     with tempfile.TemporaryDirectory(dir=settings["folder"], prefix="nvcc") as kept:
         line = [
             nvcc,
-            *_split_off([re.sub(r"^-t(\d+)$", r"-t=\1", w) for w in words], _DROPPED_FLAGS)[0],
+            *_split_off(words, _KEEP_FLAGS)[0],
             "--keep",
             "--keep-dir",
             kept,
         ]
         listed = subprocess.run([*line, "--dryrun"], capture_output=True, text=True, errors="replace")
-        steps = re.findall(r"^#\$ (.*)", listed.stderr.replace(kept, KEPT), re.M)
+        # With --threads, a step ends by redirecting its output.
+        steps = re.findall(r"^#\$ (.*?)(?: > .*_stderr)?$", listed.stderr.replace(kept, KEPT), re.M)
         if not any("cicc" in step and "--orig_src_path_name" in step for step in steps):
             return subprocess.call([nvcc, *words])
         # The program must not start before its code is on record.

@@ -179,7 +179,11 @@ class ProcessRuntime(Runner):
     def enter(self, scope: str) -> None:
         """Starts a scope. It has the same random state, whatever ran before it."""
         self.events.scope = scope
-        reseed(self.trial.seed + zlib.crc32(scope.encode()))
+        try:
+            reseed(self.trial.seed + zlib.crc32(scope.encode()))
+        except RuntimeError:  # torch cannot seed a GPU after an exception there
+            if not self.is_spent():
+                raise
 
     def is_spent(self) -> bool:
         """Tells whether a GPU exception has destroyed the context, so that every later test would fail."""

@@ -74,7 +74,11 @@ class Server:
 
         address = ctypes.cast(self._callback, ctypes.c_void_p).value
         with self.listening() as environment:
-            os.environ.update(environment, MUTKERN_CALLBACK=f"{os.getpid()} {address}")
+            # This may be a launcher, such as pip's ctest, which gives its process to another program. So a
+            # server that outlasts it keeps the programs.
+            for name, value in environment.items():
+                os.environ.setdefault(name, value)
+            os.environ["MUTKERN_CALLBACK"] = f"{os.getpid()} {address}"
             (thread := threading.Thread(target=keep_serving, daemon=True)).start()
             try:
                 yield
