@@ -13,7 +13,7 @@ from mutkern.audit.events import Events
 from mutkern.checkers.process.events import ModulesImported, PtxUsed
 from mutkern.checkers.process.import_cache import cached_imports
 from mutkern.checkers.process.project import Project
-from mutkern.checkers.process.runtime import tool_caches
+from mutkern.checkers.process.tool_settings import tool_caches
 from mutkern.device import Target
 from mutkern.device.gpu.driver import has_started
 from mutkern.device.interop.fake_cuda import fake_cuda

@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from triton import knobs
 from triton.runtime.jit import JITFunction
 
-from mutkern import cache, monkeypatches
+from mutkern import monkeypatches
 from mutkern.audit.checker import Task, Trial
 from mutkern.audit.events import (
     NO_TEST,
@@ -44,10 +43,12 @@ from mutkern.checkers.process.events import (
     TritonUsed,
     TuningChosen,
 )
-from mutkern.checkers.process.import_cache import bytecode_folder, cached_imports
+from mutkern.checkers.process.import_cache import cached_imports
 from mutkern.checkers.process.native import NativeLaunches
 from mutkern.checkers.process.project import Project
+from mutkern.checkers.process.tool_settings import set_up_tools
 from mutkern.checkers.process.tracer import Tracer
+from mutkern.checkers.process.triton_helpers import with_helpers
 from mutkern.checkers.used_files import UsedFiles
 from mutkern.compile import autotune, nvrtc, triton
 from mutkern.compile.kernel import NO_ATTRIBUTES, Attributes, Kernel
@@ -77,11 +78,8 @@ from mutkern.device.runner import Runner
 from mutkern.errors import describe
 from mutkern.model import Rejection
 from mutkern.mutate.cuda_parts import functions_used
-from mutkern.nvcc.build import JIT_CACHES
 from mutkern.private_api import TORCH_OPERATOR_CALLS, active_torch_modes, without_torch_modes
 from mutkern.ptx.extract import fingerprint
-
-_CACHES = ("TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", *JIT_CACHES)
 
 
 class ProcessRuntime(Runner):
@@ -124,7 +122,7 @@ class ProcessRuntime(Runner):
     @contextlib.contextmanager
     def set_up(self) -> Iterator[None]:
         """Takes over the process. Not everything is undone afterwards."""
-        _keep_out_of_users_files(self.folder)
+        set_up_tools(self.folder)
         if self.trial.build:
             os.environ.update(self.trial.build_environment(os.environ))
         if self.device.is_simulated:
@@ -289,17 +287,10 @@ class ProcessRuntime(Runner):
     @functools.cache  # noqa: B019, since a runtime lasts as long as its process
     def _functions_used(self, kernel: Any) -> list[tuple[str, str]]:
         """The functions of mutated files among a kernel and its helpers, each with its file."""
-        found = [kernel]
-        for function in found:
-            names = {name for code in _with_nested(function.fn.__code__) for name in code.co_names}
-            values = [function.fn.__globals__.get(name) for name in names]
-            values += [cell.cell_contents for cell in function.fn.__closure__ or ()]
-            values += [vars(m).get(n) for m in values if isinstance(m, types.ModuleType) for n in names]
-            for value in values:
-                value = getattr(value, "value", value) if type(value).__name__ == "constexpr" else value
-                if isinstance(value, JITFunction) and not any(value is known for known in found):
-                    found.append(value)
-        files = ((self._files.get(Path(f.fn.__code__.co_filename).resolve()), f.fn.__name__) for f in found)
+        files = (
+            (self._files.get(Path(f.fn.__code__.co_filename).resolve()), f.fn.__name__)
+            for f in with_helpers(kernel)
+        )
         return [(file, name) for file, name in files if file]
 
     def _is_timed(self, tuner: Any) -> bool:
@@ -403,24 +394,4 @@ class _OpenedOnUse:
         return getattr(open_device(self._target), name)
 
 
-def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _with_nested(constant)
-
-
 _fingerprint = functools.cache(fingerprint)
-
-
-def tool_caches() -> dict[str, str]:
-    return {name: str(cache.place("tools", name.removesuffix("_DIR").lower())) for name in _CACHES}
-
-
-def _keep_out_of_users_files(folder: Path) -> None:
-    os.environ.update(tool_caches())
-    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = str(folder / "hypothesis")
-    os.environ["PYTHONPYCACHEPREFIX"] = bytecode_folder()
-    # Code that torch compiles launches its kernels past Triton's front end. The interpreter hides faults.
-    os.environ["TORCHDYNAMO_DISABLE"] = os.environ["TORCH_COMPILE_DISABLE"] = "1"
-    knobs.runtime.interpret = False
