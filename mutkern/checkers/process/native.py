@@ -57,7 +57,8 @@ class NativeLaunches:
         self.races_streams = bool(mutant and mutant.races_the_recorder)
         self.server = Server(self._new_runtime)
         self.kernel = functools.cache(self._kernel)
-        self._found: dict[DeviceKernel, tuple[Unit, frozenset[str]]] = {}
+        # For each image and kernel, its unit and the functions of the mutated files that it has.
+        self._found: dict[tuple[str, str], tuple[Unit, frozenset[str]]] = {}
         self._answers = CopiedAnswers(owner.recorder, owner.trial.run_options.sanitize)
         self._function = ""  # of the mutated files, which is making a launch
         self._allocated: list[list[torch.Tensor]] = []  # by each extension's function that is running
@@ -117,11 +118,11 @@ class NativeLaunches:
             if functions or self._function or self.device.is_simulated:
                 raise
             return None
-        self._found[kernel] = unit, functions
+        self._found[image, name] = unit, functions
         return kernel
 
     def is_mutated(self, image: str, name: str) -> bool:
-        return bool((kernel := self.kernel(image, name)) and self._found[kernel][1])
+        return bool(self.kernel(image, name) and self._found[image, name][1])
 
     def variable(self, image: str, name: str) -> Variable:
         if (unit := unit_with_image(self._build, image, name)) is None:
@@ -149,7 +150,7 @@ class NativeLaunches:
             tensors = {f"argument {n}": x for n, x in enumerate(self._tensors_of(launch), 1)}
             tracer.call(lambda: self.launch(runtime, launch, run), tensors)
             return
-        (unit, functions), name = self._found[launch.kernel], pointers.short_name(launch.name)
+        (unit, functions), name = self._found[launch.image, launch.name], pointers.short_name(launch.name)
         if functions:
             self._function = self._function or name
             self._reach(name, functions)

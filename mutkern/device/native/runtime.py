@@ -67,6 +67,7 @@ class Use:
 class NativeLaunch:
     """A launch as the host code made it, with the kernel that is to run."""
 
+    image: str  # its digest
     name: str  # mangled
     stub: int
     kernel: DeviceKernel
@@ -271,7 +272,7 @@ class Runtime(abc.ABC):
         addresses = self.process.unpack(f"{len(sizes)}Q", values) if sizes else ()
         arguments = [self.process.read(address, size) for address, size in zip(addresses, sizes, strict=True)]
         launch = NativeLaunch(
-            symbol[1], stub, kernel, grid, block, shared, self.stream(stream), attributes, arguments
+            *symbol, stub, kernel, grid, block, shared, self.stream(stream), attributes, arguments
         )
         for position, _, word in pointers.words_in(arguments):
             if allocation := self.allocation_at(word):

@@ -22,7 +22,7 @@ from mutkern.mutate.rule_files import load_rules
 from mutkern.report.privacy import shown, without_paths
 from mutkern.selection import Catalogue
 from mutkern.subjects.library.baseline import NeedsNvcc
-from mutkern.subjects.library.built.baseline import NotCompiled
+from mutkern.subjects.library.built.baseline import NothingCompiled
 from mutkern.subjects.library.built.compiler import CompilingTrials
 from mutkern.subjects.library.built.planner import BuiltPlanner
 from mutkern.subjects.library.built.setup import builds_itself, built
@@ -111,7 +111,7 @@ class LibrarySubject(Subject):
         if self._build:
             return as_built(self._build)
         if builds_itself(trials.checker, self.program):
-            with contextlib.suppress(NotCompiled):  # make may only start tests that use CuPy
+            with contextlib.suppress(NothingCompiled):  # make may only start tests that use CuPy
                 return as_built(None, is_built_by_checker=True)
         try:
             return LibraryPlanner(trials, trial, *rest)
@@ -123,7 +123,7 @@ class LibrarySubject(Subject):
             # NVRTC cannot follow every extension that builds itself.
             try:
                 return as_built(None)
-            except NotCompiled:
+            except NothingCompiled:
                 raise error from None
 
     def classify(self, mutants: Sequence[Mutant], elsewhere: Sequence[Mutant]) -> list[Classification]:

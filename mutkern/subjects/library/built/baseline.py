@@ -16,8 +16,8 @@ from mutkern.subjects.library.baseline import Baseline, require_passing
 from mutkern.subjects.library.reach import Test
 
 
-class NotCompiled(BaselineError):
-    """A mutated file is in none of the project's binaries."""
+class NothingCompiled(BaselineError):
+    """Neither the build nor the tests have run nvcc, so the mutated files may be NVRTC's."""
 
 
 class BuiltBaseline(Baseline):
@@ -48,7 +48,9 @@ class BuiltBaseline(Baseline):
         compiled = {place.file for found in self.surveys() for place in found.places}
         if self.collected and len(self.skipped) < len(self.collected):
             for file in (file for file in files if file not in compiled):
-                raise NotCompiled(f"nvcc never compiles {file}, in the build or in the tests")
+                assert self.trial.build is not None
+                kind = BaselineError if units_of(self.trial.build) else NothingCompiled
+                raise kind(f"nvcc never compiles {file}, in the build or in the tests")
             unused = [file for file in files if not self._using(file)]
             if not self.tests and unused:
                 raise BaselineError(f"no test launches a kernel with code from {', '.join(unused)}")
