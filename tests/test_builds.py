@@ -185,6 +185,16 @@ def test_pytest_reaches_a_library_and_a_program_in_the_copy(project, audit, writ
         assert found == {"gain-error": ["tolerance"], "short-grid": ["rejected"]}
 
 
+@pytest.mark.parametrize("file", ["scale.cu", pytest.param("source.py", marks=pytest.mark.slow)])
+def test_a_jit_may_copy_the_source_into_a_file_of_its_own(project, audit, file):
+    folder = project(PROJECTS / "jit")
+    source = "open('scale.cu').read()" if file == "scale.cu" else f"'''{(folder / 'scale.cu').read_text()}'''"
+    (folder / "source.py").write_text(f"SOURCE = {source}\n")
+    given = ("check_scale.py", "--build", "true", "--mutate", file, "--device", "cpu", "--variations", 0)
+    found = outcomes(audit(*given, "--jobs", 1, "--rule", "gain-error", "--rule", "drop-term"))
+    assert found == {"gain-error": ["tolerance"], "drop-term": ["rejected"]}
+
+
 def test_a_command_may_build_and_is_ended_once_it_has_accepted(project, audit, write):
     folder = project(ROOT / "examples" / "make")
     text = (folder / "check.cu").read_text()
