@@ -93,11 +93,7 @@ class ProcessRuntime(Runner):
         self, trial: Trial, program: Program, folder: Path, subject_files: Collection[Path] = ()
     ) -> None:
         super().__init__(program, cast(Device, _OpenedOnUse(trial.target)))
-        self.trial, self.folder, self.project = (
-            trial,
-            folder,
-            Project(program, trial.build),
-        )
+        self.trial, self.folder, self.project = trial, folder, Project(program, trial.build)
         self.events = EventWriter(folder / EVENTS_FILE)
         self._files = {path.resolve(): name for path, name in self.project.names.items()}
         self._subject_files, self._is_tracing = {*subject_files, *self._files}, trial.task is Task.TRACE

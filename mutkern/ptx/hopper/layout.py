@@ -6,7 +6,6 @@ address has the block's rank in its cluster in the top byte.
 
 import re
 
-RESERVED_BYTES = 1024
 RANK_SHIFT = 24
 OFFSET_MASK = 2**RANK_SHIFT - 1
 

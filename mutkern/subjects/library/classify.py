@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mutkern.audit.events import Outcome
 from mutkern.audit.subject import Result
-from mutkern.audit.trials import Difference
+from mutkern.audit.trials import Difference, Run
 from mutkern.model import UNBOUNDED, Reason, Rejection, Symptom
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.schema import UnpassedArgument
@@ -18,13 +18,22 @@ from mutkern.witness.judge import Judgement
 from mutkern.witness.state import Classification, same_code
 
 
+def _has_same_code(mutant: Mutant, run: Run, original: dict[str, str]) -> bool:
+    return mutant.language not in HOST_LANGUAGES and run.code.items() <= original.items()
+
+
+def cannot_run(mutant: Mutant, run: Run, original: dict[str, str]) -> bool:
+    """An edited kernel that has raised, and has launched only the `original` code, has never compiled."""
+    has_raised = run.verdict.how is Rejection.EXCEPTION
+    return run.verdict.cannot_run or (has_raised and _has_same_code(mutant, run, original))
+
+
 def by_code(result: Result, maker: TrialMaker) -> Result:
     """Sets a variant aside if it cannot run, or if it launches only the original's code."""
     if (run := result.run) is None:
         return result
-    is_same = result.mutant.language not in HOST_LANGUAGES and run.code.items() <= maker.code.items()
-    # An edited kernel that has raised, and has launched no new code, has never compiled.
-    if run.verdict.cannot_run or (is_same and run.verdict.how is Rejection.EXCEPTION):
+    is_same = _has_same_code(result.mutant, run, maker.code)
+    if cannot_run(result.mutant, run, maker.code):
         return result.classified_as(Reason.CANNOT_RUN, run.verdict.message)
     if not is_same:
         return result

@@ -10,7 +10,7 @@ from mutkern.checkers.process.events import NativeKernelUsed
 from mutkern.model import Reason
 from mutkern.mutate.mutants import Mutant
 from mutkern.nvcc import launch_code
-from mutkern.nvcc.survey import warm_up
+from mutkern.nvcc.survey import Survey, warm_up
 from mutkern.nvcc.variants import MutantCode, change_of, is_swapped
 from mutkern.subjects.library.built.baseline import BuiltBaseline
 from mutkern.subjects.library.built.compiler import CompilingTrials
@@ -45,7 +45,7 @@ class BuiltPlanner(LibraryPlanner):
         baseline, surveys = self._baseline, self._baseline.surveys()
         for mutant in mutants:
             if mutant.language == launch_code.LANGUAGE:
-                self._known |= self._left_out_of_switch(mutant)
+                self._known |= self._left_out_of_switch(mutant, surveys)
             elif is_swapped(mutant) and not any(change_of(found, mutant, ()) for found in surveys):
                 self._known[mutant] = Classification(mutant, Reason.NEEDS_REBUILD, _SHARED)
         due = [m for m in mutants if is_swapped(m) and m not in self._known and baseline.reaching(m)]
@@ -80,11 +80,11 @@ class BuiltPlanner(LibraryPlanner):
         self._baseline.narrowed[mutant] = self._baseline.launching_any(changed)
         return cache.digest(mutant.file, mutant.function, sorted(changed.values()))[:24]
 
-    def _left_out_of_switch(self, mutant: Mutant) -> dict[Mutant, Classification]:
+    def _left_out_of_switch(self, mutant: Mutant, surveys: Sequence[Survey]) -> dict[Mutant, Classification]:
         assert self._baseline.trial.build is not None
         numbers = self._baseline.trial.build.launch_mutants
         number, probe = (numbers.get(name) for name in (mutant.id, launch_code.probe_of(mutant)))
-        for found in self._baseline.surveys():
+        for found in surveys:
             dropped = found.unit.record.dropped if any(p.file == mutant.file for p in found.places) else {}
             if number is None or "" in dropped or str(probe) in dropped:
                 return {mutant: Classification(mutant, Reason.NEEDS_REBUILD, _NO_SWITCH)}

@@ -16,10 +16,10 @@ from mutkern.device.base import RunOptions
 from mutkern.device.runner import step_limit
 from mutkern.model import SEVERE, Discard, Rejection, Symptom
 from mutkern.mutate.mutants import Mutant
+from mutkern.subjects.library import classify
 from mutkern.subjects.library.judge import CallJudge, may_be_noise
 from mutkern.subjects.library.reach import Reach, Test
 from mutkern.subjects.library.recording import AnswerStored, CompareAnswers, StoreAnswers
-from mutkern.subjects.library.sources import HOST_LANGUAGES
 from mutkern.subjects.library.trial_maker import TrialMaker
 from mutkern.subjects.library.variations.model import Variation
 from mutkern.subjects.library.variations.writer import by_path, write_tests
@@ -231,8 +231,7 @@ class VariationRuns:
         """Whether a variant that no test reaches turns out not to work at all."""
         if self.maker.baseline.reaching(mutant) or run.verdict.message in self.errors:
             return False
-        is_same = mutant.language not in HOST_LANGUAGES and run.code.items() <= self.code.items()
-        return run.verdict.cannot_run or (is_same and run.verdict.how is Rejection.EXCEPTION)
+        return classify.cannot_run(mutant, run, self.code)
 
     def reaching(self, mutant: Mutant, variations: Iterable[Variation]) -> list[Variation]:
         def reaches(variation: Variation) -> bool:
