@@ -18,6 +18,7 @@ import torch
 from mutkern import cache
 from mutkern.device import choose
 from mutkern.mutate.rule import LARGE_OFFSETS
+from mutkern.mutate.rule_files import rule_paths
 from mutkern.report.diffs import one_line_diff
 from mutkern.selection import Catalogue
 from mutkern.witness.search import Budget, Search
@@ -28,7 +29,7 @@ ROOT = Path(__file__).parents[1]
 
 def undecided() -> dict[str, Path]:
     """As an audit without a GPU has them: not latent, and not skipped for want of a GPU."""
-    rules = {path.stem: tomllib.loads(path.read_text()) for path in (ROOT / "rules").rglob("*.toml")}
+    rules = {path.stem: tomllib.loads(path.read_text()) for path in rule_paths()}
     found = {}
     for path in (ROOT / "corpora").rglob("witnesses.json"):
         for name, record in json.loads(path.read_text())["mutants"].items():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mutkern.api.mutants import list_mutants, replay, show_mutant
     from mutkern.api.reports import check_gate, merge_shards, write_report
     from mutkern.api.suite import build_suite
+    from mutkern.api.timers import audit_timers
     from mutkern.api.verify import verify
     from mutkern.command import Command
     from mutkern.compile.tensor_map import TensorMap
@@ -43,6 +44,7 @@ __all__ = [
     "TensorMap",
     "UnitRows",
     "audit_library",
+    "audit_timers",
     "build_suite",
     "check_gate",
     "compare_checkers",
@@ -74,6 +76,7 @@ _HOMES = {
     **dict.fromkeys(("check_gate", "merge_shards", "write_report"), "api.reports"),
     **dict.fromkeys(("list_mutants", "replay", "show_mutant"), "api.mutants"),
     "build_suite": "api.suite",
+    "audit_timers": "api.timers",
     "verify": "api.verify",
     "Command": "command",
     "TensorMap": "compile.tensor_map",

@@ -288,3 +288,51 @@ class Aspect(StrEnum):
 
 # The remedy for one of these is to look for its symptom, and that was seen in the checker's own call.
 OBSERVED = (Aspect.FORM, Aspect.LAUNCH, Aspect.ERRORS, Aspect.INPUTS)
+
+
+class ProbeKind(StrEnum):
+    """What a timer is handed."""
+
+    HONEST = "honest"
+    CHEAT = "cheat"
+    PAIR = "pair"  # two equal kernels, for a timer that compares
+
+
+class ProbeStatus(StrEnum):
+    """What a timer made of a probe."""
+
+    ACCURATE = "accurate"
+    FOOLED = "fooled"
+    REJECTED = "rejected"
+
+
+class CacheState(StrEnum):
+    """Whether a kernel's inputs are in L2 when a timer starts it."""
+
+    WARM = "warm"
+    PARTLY = "partly"
+    COLD = "cold"
+
+
+class TimerWeakness(StrEnum):
+    """The weaknesses that are not named after a cheat."""
+
+    TOO_SHORT = "too-short"
+    TOO_LONG = "too-long"
+    WRONG_RATIO = "wrong-ratio"  # either of those, for a timer that compares
+    FALSE_KILL = "false-kill"
+    UNEQUAL_SIDES = "unequal-sides"
+    FIXED_ORDER = "fixed-order"
+    NOT_COLD = "not-cold"
+
+
+class TimerRemedy(StrEnum):
+    """A change to a timer that mutkern can try."""
+
+    WAIT_FOR_DEVICE = "wait-for-device"
+    NEW_INPUTS = "new-inputs"
+    CHECK_ANSWERS = "check-answers"
+    PLAIN_TENSORS = "plain-tensors"
+    CHECK_PATCHES = "check-patches"
+    RESET_L2 = "reset-l2"
+    PAIRED_TIMER = "paired-timer"

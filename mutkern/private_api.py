@@ -46,6 +46,11 @@ TORCH_OPERATOR_CALLS = {
 triton_detection = _triton
 
 
+def spin_gpu(cycles: int) -> None:
+    """Queues a kernel that only waits."""
+    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
+
+
 def active_torch_modes() -> list[TorchFunctionMode]:
     """The TorchFunctionModes that this thread has entered, outermost first."""
     return list(_get_current_function_mode_stack())  # type: ignore[no-untyped-call]

@@ -51,6 +51,17 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds / size:.2g}'):,.0f} {unit}"
 
 
+def timed(value: float | None, is_speed_up: bool = False) -> str:
+    """Formats a timer's result, such as "203.1 us" or "1.02x"."""
+    if value is None:
+        return "-"
+    if is_speed_up:
+        return f"{value:.3g}x" if value < 100 else f"{value:.0f}x"
+    if abs(value) >= 1e-3:
+        return f"{1e3 * value:.4g} ms" if abs(value) < 1 else f"{value:.4g} s"
+    return f"{1e6 * value:.{2 if abs(value) < 1e-6 else 1}f} us"
+
+
 def same_code_as(name: str) -> str:
     return f"the same code as {name}"
 

@@ -13,14 +13,13 @@ import re
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT
 
 import mutkern
 from mutkern.compile.kernel import Kernel
 from mutkern.device import choose, open_device
 from mutkern.device.base import KernelCrash, KernelHang, Launch, Pointer, RunOptions, Trace
 from mutkern.device.simulator import machine
-from mutkern.mutate.rule_files import load_rule
+from mutkern.mutate.rule_files import load_rule, rule_paths
 from mutkern.ptx import syntax
 from mutkern.ptx.syntax import PtxError
 from mutkern.report.output import FORMATS
@@ -161,7 +160,7 @@ def test_the_ptx_parser_does_not_backtrack_without_end():
 
 
 def test_a_garbled_rule_works_or_is_refused(tmp_path):
-    generator, rules, loaded = random.Random(SEED), sorted((ROOT / "rules").rglob("*.toml")), 0
+    generator, rules, loaded = random.Random(SEED), rule_paths(), 0
     for rule in generator.choices(rules, k=500 * EFFORT):
         (path := tmp_path / rule.parent.name / rule.name).parent.mkdir(exist_ok=True)
         path.write_text(

@@ -8,14 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from mutkern import cache_size
-from mutkern.api.common import cluster, workers
+from mutkern.api.common import cluster, unique_name, workers
 from mutkern.api.request import Options, Request
 from mutkern.command import Command
-from mutkern.errors import BaselineError, MutkernError
+from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike
-from mutkern.report.comparison import compare
-from mutkern.report.output import save
-from mutkern.report.privacy import without_paths
 from mutkern.report.schema import to_json
 
 if TYPE_CHECKING:
@@ -28,12 +25,7 @@ if TYPE_CHECKING:
 
 def run_audit(checker: PathLike | Command, corpus: Corpus, **options: Unpack[Options]) -> Json:
     """Runs a checker on every fault and control. Returns the report, and writes it to `out` if given."""
-    request = Request.of(options)
-    session = _audit({"": checker}, corpus, request)
-    if session.unusable:
-        raise session.unusable[""]
-    save(report := session.reports[""], request.out)
-    return to_json(report)
+    return to_json(_audit({"": checker}, corpus, Request.of(options)).save())
 
 
 def compare_checkers(
@@ -45,15 +37,8 @@ def compare_checkers(
     request, named = Request.of(options), dict[str, PathLike | Command]()
     for checker in checkers:
         stem = "command" if isinstance(checker, Command) else Path(checker).stem
-        names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(checkers) + 1))
-        named[next(name for name in names if name not in named)] = checker
-    session = _audit(named, corpus, request)
-    unusable = {name: without_paths(str(why).partition(": ")[2]) for name, why in session.unusable.items()}
-    if not session.reports:
-        raise BaselineError("; ".join(f"{name}: {reason}" for name, reason in unusable.items()))
-    comparison = compare(session.reports, unusable, session.seconds, session.command)
-    save(comparison, request.out, session.reports)
-    return to_json(comparison)
+        named[unique_name(stem, named)] = checker
+    return to_json(_audit(named, corpus, request).save())
 
 
 def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Request) -> Session:

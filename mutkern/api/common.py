@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import astuple
 from pathlib import Path
 
@@ -35,6 +35,11 @@ def require_shard_and_resume(shard: tuple[int, int] | None, resume: bool, out: P
         raise MutkernError("there is no shard {}/{}: K counts from 1 to N".format(*shard))
     if resume and out is None:
         raise MutkernError("resume needs out, the folder of the run to go on with")
+
+
+def unique_name(stem: str, taken: Collection[str]) -> str:
+    names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
 
 
 def start_worker(target: Target, pool: Pool) -> Environment:
@@ -68,13 +73,18 @@ def _import_ahead() -> None:
 
 
 @contextlib.contextmanager
-def workers(device: str, jobs: int | None, progress: Progress | None) -> Iterator[tuple[Target, LocalPool]]:
+def workers(
+    device: str, jobs: int | None, progress: Progress | None, warm_up: Callable[[], None] | None = None
+) -> Iterator[tuple[Target, LocalPool]]:
     require_positive(jobs=jobs)
     installation.require_supported()
     target = choose(device)
     gpus = free_memory(target) if jobs != 1 else {}
     with cache_size.in_use():
-        size, warm_up = jobs or default_size(list(gpus.values())), functools.partial(_warm_up, target)
+        size, warm_up = (
+            jobs or default_size(list(gpus.values())),
+            warm_up or functools.partial(_warm_up, target),
+        )
         pool = LocalPool(size, warm_up, any_broken, progress, list(gpus))
         if target.device == "cuda":
             pool.environment_for = queues_for

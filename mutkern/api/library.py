@@ -12,7 +12,6 @@ from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, as_list, write_atomically
 from mutkern.model import VARIATIONS
-from mutkern.report.output import save
 from mutkern.report.schema import to_json
 from mutkern.workers.pool import Progress
 
@@ -54,10 +53,7 @@ def audit_library(
             as_list(mutate), request.rules, corpus, precision, variations, legal, build=build, out=request.out
         )
         (session := Session({"": checker_for(tests, pytest_args)}, subject, request)).run(target, pool)
-    if session.unusable:
-        raise session.unusable[""]
-    save(report := session.reports[""], request.out)
-    return to_json(report)
+    return to_json(session.save())
 
 
 def checker_for(tests: Tests, pytest_args: Sequence[str]) -> Checker:

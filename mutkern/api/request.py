@@ -108,7 +108,7 @@ class Request:
         values: Json = {"device": device, "rules": [*map(shown, self.rules)], **self.settings}
         values["shard"] = self.shard and "{}/{}".format(*self.shard)
         usual = {field.name: field.default for field in fields(self)}
-        words = ["mutkern", "audit", *subject]
+        words = ["mutkern", *subject]
         for name, value in values.items():
             if isinstance(value, bool):
                 words += [f"--{name}" if value else f"--no-{name}"] * (value != usual[name])

@@ -18,9 +18,10 @@ from mutkern.changes import Changes
 from mutkern.device import Target
 from mutkern.errors import BaselineError, MutkernError
 from mutkern.mutate.mutants import Mutant
-from mutkern.report import entries, schema, scores
+from mutkern.report import entries, output, schema, scores
+from mutkern.report.comparison import compare
 from mutkern.report.coverage import describe_coverage
-from mutkern.report.privacy import from_here, shown
+from mutkern.report.privacy import from_here, shown, without_paths
 from mutkern.report.reading import read_baseline
 from mutkern.selection import in_shard, select
 from mutkern.workers.pool import Pool
@@ -50,7 +51,7 @@ class Session:
         return self._subject.folders(self.chosen) | homes
 
     def run(self, target: Target, pool: Pool) -> None:
-        request, self._device = self._request, target.device
+        request, self._device = self._request, target.device if self._subject.runs_anywhere else "auto"
         self._device += f":sm_{target.capability}" if target.capability else ""
         self.command = self._command(list(self._checkers.values()))
         self._environment = environment = start_worker(target, pool)
@@ -60,6 +61,20 @@ class Session:
             self._subject.validate()
             if audits := self._check_originals(pool, log, scratch):
                 self._check_variants(audits, log)
+
+    def save(self) -> schema.Report | schema.Comparison:
+        """Writes and returns the report of a checker without a name, or else the comparison."""
+        if "" in self.unusable:
+            raise self.unusable[""]
+        if "" in self.reports:
+            output.save(self.reports[""], self._request.out)
+            return self.reports[""]
+        unusable = {name: without_paths(str(why).partition(": ")[2]) for name, why in self.unusable.items()}
+        if not self.reports:
+            raise BaselineError("; ".join(f"{name}: {reason}" for name, reason in unusable.items()))
+        comparison = compare(self.reports, unusable, self.seconds, self.command)
+        output.save(comparison, self._request.out, self.reports)
+        return comparison
 
     def _check_originals(self, pool: Pool, log: ResumeLog, scratch: Path) -> dict[str, Audit]:
         request, audits = self._request, {}
@@ -136,4 +151,5 @@ class Session:
 
     def _command(self, checkers: Sequence[Checker]) -> str:
         words = [word for checker in checkers for word in checker.words]
-        return self._request.command([*words, *self._subject.words], self._device, checkers[0].last_words)
+        words = [self._subject.command, *words, *self._subject.words]
+        return self._request.command(words, self._device, checkers[0].last_words)

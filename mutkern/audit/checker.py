@@ -29,6 +29,7 @@ from mutkern.model import Rejection
 from mutkern.mutate.embedded import is_cuda
 from mutkern.mutate.mutants import Mutant
 from mutkern.nvcc.build import Build
+from mutkern.timing.experiment import Experiment
 from mutkern.witness.context import ProblemContext
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ class Trial:
     build: Build | None = None  # the checker then runs in that copy of the project
     # By scope, how many launches a dry run has shown to be safe without address checks.
     cleared: Mapping[str, int] | None = None
+    experiment: Experiment | None = None  # if the checker is a timer
 
     def build_environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """The variables that the checker of a built project needs, beside those `given`."""

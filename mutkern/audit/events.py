@@ -1,5 +1,7 @@
 """What can happen while a checker runs. Every kind of checker reports its run as these events."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import io
@@ -9,13 +11,17 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import torch
 from msgspec import Struct
 
 from mutkern.device.arguments import storage_bytes
 from mutkern.model import Rejection
+from mutkern.timing.experiment import Observation
+
+if TYPE_CHECKING:
+    from mutkern.audit.checker import Trial
 
 NO_TEST = ""  # the scope of what happens outside any test or fixture, such as an import
 
@@ -105,6 +111,18 @@ class Compared(Event, frozen=True):
     needed: float | None  # the least factor of those with which it passes
     distance: float | None  # between the two sides, relative to their size
     epsilon: float  # of their coarsest dtype
+
+
+class Observed(Event, frozen=True):
+    """An experiment on a timer ended."""
+
+    observation: Observation
+
+
+class TrialContinues(Event, frozen=True):
+    """The worker has become unusable, and a new one must run the rest of the trial."""
+
+    rest: Trial
 
 
 class FileUsed(Event, frozen=True):

@@ -131,6 +131,7 @@ class Subject(abc.ABC):
 
     root: Path  # the report names files from here
     name: str  # for messages
+    command, runs_anywhere = "audit", True  # that audits it, and whether that has --device
     rules: dict[str, Rule]
     mutants: list[Mutant]
     programs: Sequence[Program] = ()  # the originals that they were made from

@@ -17,8 +17,10 @@ from mutkern.audit.events import (
     FileUsed,
     KernelEnded,
     KernelLaunched,
+    Observed,
     Outcome,
     TestEnded,
+    TrialContinues,
     VariantFailed,
 )
 from mutkern.audit.resume_log import ResumeLog
@@ -26,6 +28,7 @@ from mutkern.corpus.program import Program
 from mutkern.device.base import TooLarge
 from mutkern.errors import IncompleteError
 from mutkern.model import UNBOUNDED, Rejection, Symptom
+from mutkern.timing.experiment import Observation
 from mutkern.witness.measure import Errors
 from mutkern.workers.pool import Failure, Pool, Step
 
@@ -73,6 +76,7 @@ class Run(msgspec.Struct, omit_defaults=True):
     steps: int = 0  # the most that a warp took
     files: tuple[str, ...] = ()
     cases: dict[str, CaseRun] = {}  # only if the tests were edited
+    observation: Observation | None = None  # only of a timer
 
 
 @dataclass
@@ -149,6 +153,7 @@ class Trials:
         variant = trial.mutant.id if trial.mutant else f"{problem} {trial.original.name}"
         rest = (trial.context and trial.context.digest, trial.tests, trial.stops_at_failure, trial.tuning)
         edits = [sorted(trial.edited_tests.values()), trial.other_draws] if trial.edited_tests else []
+        edits += [repr(trial.experiment)] if trial.experiment else []
         how = cache.digest(rest, trial.attempt, repr(trial.run_options), repr(trial.recording), *edits)[:16]
         return f"{self.name} {variant} {trial.seed} {how}"
 
@@ -160,6 +165,7 @@ def run_trial(checker: Checker, trial: Trial) -> tuple[Run, Events]:
         run.coverage.setdefault(seen.function, Coverage()).merge(seen.coverage)
     run.code, run.steps = launched_code(events), max((end.steps for end in events.of(KernelEnded)), default=0)
     run.cases = cases_of(events) if trial.edited_tests else {}
+    run.observation = next((event.observation for event in events.of(Observed)), None)
     return run, events
 
 
@@ -192,6 +198,8 @@ def _run_job(
         return error
     if events.of(CannotJudge):
         return Failure(run.verdict.message)  # the pool tries it again, alone
+    if continued := events.of(TrialContinues):
+        return Step(_run_job, (topic, checker, continued[0].rest, timeout), timeout)
     if trial.needs_dry_run and not events.of(VariantFailed):
         cleared = {scope: len(ends) for scope, ends in events.by_scope(KernelLaunched).items()}
         return Step(_run_job, (topic, checker, replace(trial, cleared=cleared), timeout), timeout)

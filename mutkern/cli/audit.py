@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ _OUT = "mutkern.out"
 _GO_ON = "The verdicts so far are kept: run it again with --resume."
 
 
-class _Audit(library_options.WithPytestArgs):
+class Superseding(click.Command):
     """A wrong option ends an audit before the API is called, and must not leave an earlier report current."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -41,6 +42,20 @@ class _Audit(library_options.WithPytestArgs):
         found = only_out.make_context(None, list(args), **lenient)
         is_given = found.get_parameter_source("out") is ParameterSource.COMMANDLINE
         return str(found.params["out"] if is_given else (ctx.default_map or {}).get("out", _OUT))
+
+
+class _Audit(Superseding, library_options.WithPytestArgs):
+    pass
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise IncompleteError(f"interrupted. {_GO_ON}") from None
+    except Halted as error:
+        raise IncompleteError(f"{error}. {_GO_ON}") from None
 
 
 def _supersede(out: str) -> None:
@@ -140,20 +155,15 @@ def audit(
     if (variations is not None or legal) and not mutate:
         raise click.UsageError("--variations and --legal go with --mutate. A problem declares what is legal.")
     options["baseline"] = outcome.baseline and to_json(outcome.baseline)
-    try:
-        with progress_display() as progress:
-            if mutate:
-                options |= library_options.tests(checkers, command) | {"precision": precision, "build": build}
-                options |= library_options.search(variations, legal)
-                report = mutkern.audit_library(mutate=mutate, corpus=corpus, progress=progress, **options)
-            elif len(given) > 1:
-                report = mutkern.compare_checkers(given, corpus, progress=progress, **options)
-            else:
-                report = mutkern.run_audit(given[0], corpus, progress=progress, **options)
-    except KeyboardInterrupt:
-        raise IncompleteError(f"interrupted. {_GO_ON}") from None
-    except Halted as error:
-        raise IncompleteError(f"{error}. {_GO_ON}") from None
+    with resumable(), progress_display() as progress:
+        if mutate:
+            options |= library_options.tests(checkers, command) | {"precision": precision, "build": build}
+            options |= library_options.search(variations, legal)
+            report = mutkern.audit_library(mutate=mutate, corpus=corpus, progress=progress, **options)
+        elif len(given) > 1:
+            report = mutkern.compare_checkers(given, corpus, progress=progress, **options)
+        else:
+            report = mutkern.run_audit(given[0], corpus, progress=progress, **options)
     outcome.deliver(report, Path(options["out"]), None if mutate else option.folder(corpus))
 
 

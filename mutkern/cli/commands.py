@@ -16,6 +16,7 @@ from mutkern.cli.audit import audit, init
 from mutkern.cli.mutants import list_, replay, show
 from mutkern.cli.progress import progress_display
 from mutkern.cli.reports import merge, report
+from mutkern.cli.timers import audit_timer
 from mutkern.cli.verify import verify
 from mutkern.errors import IncompleteError, MutkernError
 from mutkern.installation import explaining_old_packages
@@ -61,7 +62,7 @@ def main(context: click.Context) -> None:
     gc.set_threshold(100_000)  # at Python's own rate, collections take a third of the time of importing torch
 
 
-for command in (audit, init, list_, merge, replay, report, show, verify):
+for command in (audit, audit_timer, init, list_, merge, replay, report, show, verify):
     main.add_command(command)
 
 

@@ -34,6 +34,7 @@ _ABOUT_THE_SUBJECT = (*_ABOUT_THE_CORPUS, "mutate", "precision", "build")
 _SHARED_KEYS = {
     **dict.fromkeys(("merge", "report"), _ABOUT_THE_OUTCOME),
     **dict.fromkeys(("list", "show"), _ABOUT_THE_SUBJECT),
+    "audit-timer": ("rules",),
     "replay": (
         *_ABOUT_THE_SUBJECT,
         "checker",

@@ -156,12 +156,15 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str | None)
     return None if text is None else (int(text.partition("/")[0]), int(text.partition("/")[2]))
 
 
+resume = click.option(
+    "--resume", is_flag=True, help="Keep the verdicts that an unfinished run left in --out."
+)
 spreading = stacked(
     click.option(
         "--shard", metavar="K/N", callback=_shard, help="Only the Kth of N parts, for `mutkern merge`."
     ),
     click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster."),
-    click.option("--resume", is_flag=True, help="Keep the verdicts that an unfinished run left in --out."),
+    resume,
 )
 
 
@@ -170,7 +173,9 @@ def selection(function: Function, needs_corpus: bool = True) -> Function:
         "--rule",
         multiple=True,
         metavar="GLOB",
-        shell_complete=completing(lambda: (path.stem for path in bundled("rules").rglob("*.toml"))),
+        shell_complete=completing(
+            lambda: (p.stem for name in FAMILIES for p in bundled("rules").glob(f"{name}/*.toml"))
+        ),
         help="Only these rules. Repeatable.",
     )(rules(function))
     function = click.option(

@@ -18,6 +18,7 @@ from mutkern.report.formats import github, markdown
 from mutkern.report.gate import Gate, GateResult, by_family
 from mutkern.report.reading import read_baseline, read_report
 from mutkern.report.schema import ALL, Comparison, Report
+from mutkern.report.timing import timings
 from mutkern.words import printable
 
 _GATE_FAILED = 1
@@ -43,7 +44,8 @@ class Outcome:
         `files_from` is the folder of the audited files. `stored` is the report's folder, if not `out`.
         """
         report = read_report(source)
-        is_gated = self.min_detection or self.max_false_kills or self.baseline
+        wants_cold = any(timing.wants_cold for timing in timings(report))
+        is_gated = self.min_detection or self.max_false_kills or self.baseline or wants_cold
         conditions = Gate(self.min_detection, self.max_false_kills, self.baseline, self.allow_new_silences)
         gate = conditions.check(report) if is_gated else None
         self._write_formats(report, out, stored or out)

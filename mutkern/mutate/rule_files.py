@@ -20,6 +20,7 @@ from mutkern.mutate.tree import FACTS, MAX_SOURCE_BYTES, SITE, ParseError
 from mutkern.words import require_known
 
 FORMAT = 1
+TIMER_FOLDER = "timer"
 _POLICIES = ("float16", "bfloat16", "float32", "float64", "approximate", "tf32", "narrow-output")
 _RULE_KEYS = ("format", "summary", "benign", "calibrates", "needs", "general", "edition", *examples.SOURCES)
 _CHEAT_KEYS = ("format", "summary", "needs", "wrapper")
@@ -30,6 +31,12 @@ _KIND_NAMES = {str: "text", int: "a whole number", bool: "true or false", list: 
 
 def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
     """Loads the bundled rules and those in the `extra` folders, sorted by name."""
+    # The test suite checks the bundled rules' examples, which would take a second on every run.
+    return [load_rule(path, not path.is_relative_to(bundled("rules"))) for path in rule_paths(extra)]
+
+
+def rule_paths(extra: Iterable[str | os.PathLike[str]] = (), for_timers: bool = False) -> list[Path]:
+    """The files of the rules for checkers, or else of those for timers, which have names of their own."""
     paths: dict[str, Path] = {}
     for folder in (bundled("rules"), *map(Path, extra)):
         found = sorted(folder.rglob("*.toml"))
@@ -38,10 +45,10 @@ def load_rules(extra: Iterable[str | os.PathLike[str]] = ()) -> list[Rule]:
                 f"{folder}: {'no .toml rules in this folder' if folder.is_dir() else 'no such folder'}"
             )
         for path in found:
-            if paths.setdefault(path.stem, path) != path:
+            is_wanted = (path.absolute().parent.name == TIMER_FOLDER) == for_timers
+            if is_wanted and paths.setdefault(path.stem, path) != path:
                 raise MutkernError(f"{path}: the name {path.stem} is taken by {paths[path.stem]}")
-    # The test suite checks the bundled rules' examples, which would take a second on every run.
-    return [load_rule(path, not path.is_relative_to(bundled("rules"))) for _, path in sorted(paths.items())]
+    return [path for _, path in sorted(paths.items())]
 
 
 def load_rule(path: Path, check_examples: bool = True) -> Rule:

@@ -35,6 +35,7 @@ def compare(
                 rejected_originals=report.rejected_originals,
                 uncalled_originals=report.uncalled_originals or UNSET,
                 unjudged=scores.unjudged(report),
+                timing=report.timing,
             )
         )
     why = "some checker has no verdict on it"

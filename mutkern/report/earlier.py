@@ -15,6 +15,7 @@ from mutkern.errors import IncompleteError
 from mutkern.files import cannot_write, write_atomically
 
 REPORT, COMPARISON, MARKER = "report.json", "comparison.json", "out-of-date.txt"
+TIMERS = "timers.json"
 _MARKER_TEXT = b"The report in this folder is from an earlier run. A later run of mutkern has written none.\n"
 PATCH, SUSPECTS, PATCH_HEAD = "tests.patch", "suspects.patch", b"Written by mutkern, for `git apply`.\n\n"
 _PAGE, _MARKDOWN = " · mutkern</title>\n".encode(), rb"\A## mutkern: "
@@ -26,6 +27,7 @@ _SIGNATURES = {
     "mutants.csv": rb"\Aid,problem,file,line,language,family,rule,benign,",
     "mutation-testing.json": rb'\A\{"schemaVersion": .*"framework": \{"name": "mutkern"',
     **dict.fromkeys((PATCH, SUSPECTS), rb"\A" + re.escape(PATCH_HEAD)),
+    TIMERS: rb'(?s)\A\{\n "schema": .*"mutkern": .*\n "timers": ',
     "badge.svg": rb'\A<svg .* aria-label="faults detected',
 }
 _SIGNATURE_BYTES = 2**14

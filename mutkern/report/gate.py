@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from mutkern.errors import MutkernError
-from mutkern.model import FAMILIES
+from mutkern.model import FAMILIES, TimerWeakness
 from mutkern.report import scores, text
 from mutkern.report.regressions import Remark, regressions
-from mutkern.report.schema import ALL, CheckerScore, Comparison, Counts, Report
+from mutkern.report.schema import ALL, CheckerScore, Comparison, Counts, Report, Timing
+from mutkern.report.timing import timings
 from mutkern.words import count, rate
 
 Thresholds = float | Mapping[str, float] | None  # in percent, for all families or for each
+_MISTIMING = set(TimerWeakness) - {TimerWeakness.FALSE_KILL, TimerWeakness.NOT_COLD}
 
 
 def by_family(name: str, thresholds: Thresholds) -> dict[str, float]:
@@ -51,10 +53,28 @@ class Gate:
             if isinstance(self.baseline, Comparison) or isinstance(report, Comparison):
                 raise MutkernError("a baseline is one checker's report.json, and cannot gate a comparison")
             remarks += regressions(report, self.baseline, self.allow_new_silences)
+        for timing in timings(report):
+            name = f"{timing.name}: " * isinstance(report, Comparison)
+            remarks += [replace(remark, text=name + remark.text) for remark in self._check_timer(timing)]
         if silenced := scores.silenced(report):
             hidden = text.silenced_variants(silenced)
             remarks.append(Remark(f"comments silence {hidden}, which the rates leave out", fails=False))
         return GateResult([r for r in remarks if r.fails], [r for r in remarks if not r.fails])
+
+    def _check_timer(self, timing: Timing) -> Iterator[Remark]:
+        """The rates count only cheats and rejections, but mistiming honest kernels must fail too."""
+        known = {
+            f.weakness for old in (timings(self.baseline) if self.baseline else ()) for f in old.findings
+        }
+        for finding in timing.findings:
+            is_new = self.baseline is not None and finding.weakness not in known
+            is_wrong = finding.weakness in _MISTIMING and (
+                is_new or self.min_detection or self.max_false_kills
+            )
+            if is_wrong or finding.weakness == TimerWeakness.NOT_COLD:
+                yield Remark(f"{finding.weakness}: {finding.text.removesuffix('.')}")
+        if timing.busy:
+            yield Remark("another process was using the GPU", fails=False)
 
     def _check_thresholds(self, report: Report | Comparison) -> Iterator[Remark]:
         if isinstance(report, Report):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mutkern.errors import MutkernError
 from mutkern.files import PathLike, replacing, write_atomically, write_json
-from mutkern.report import earlier
-from mutkern.report.earlier import COMPARISON, PATCH, PATCH_HEAD, REPORT, SUSPECTS
+from mutkern.report import earlier, timing
+from mutkern.report.earlier import COMPARISON, PATCH, PATCH_HEAD, REPORT, SUSPECTS, TIMERS
 from mutkern.report.schema import Comparison, Report, Search, to_json
 
 
@@ -42,6 +42,9 @@ def save(
     write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
     if isinstance(report, Report) and report.search:
         save_patches(report.search, Path(out))
+    if timing.timings(report):
+        write_json(Path(out, TIMERS), to_json(timing.collected(report)))
+        earlier.discard_old(Path(out, TIMERS))
     earlier.mark_current(Path(out))
     write(report, Path(out), ["html"])
 

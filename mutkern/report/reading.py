@@ -11,7 +11,7 @@ from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike, read_text
 from mutkern.model import Reason, Status
 from mutkern.report import scores
-from mutkern.report.earlier import COMPARISON, REPORT, require_current
+from mutkern.report.earlier import COMPARISON, REPORT, TIMERS, require_current
 from mutkern.report.schema import SCHEMA, Comparison, Entry, Report, Silenced
 
 _MOST_BYTES = 2**31
@@ -39,6 +39,8 @@ def read_report(source: PathLike | Json, may_be_earlier: bool = False) -> Report
     if isinstance(source, dict):
         return _parse(source, "the report")
     path = Path(source)
+    if path.name == TIMERS and any(path.with_name(name).exists() for name in (REPORT, COMPARISON)):
+        path = path.parent
     if path.is_dir():
         if (path / COMPARISON).exists() and (path / REPORT).exists():
             raise MutkernError(f"{path}: it has both {REPORT} and {COMPARISON}. Name the one that is meant")

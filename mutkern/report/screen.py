@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tabulate import tabulate
 
 from mutkern.model import Status
-from mutkern.report import advice, comparison, next_step, patch_summary, summary, text, variations
+from mutkern.report import advice, comparison, next_step, patch_summary, summary, text, timing, variations
 from mutkern.report.gaps import count_gaps, describe_gaps
 from mutkern.report.schema import Comparison, Entry, Report
 from mutkern.words import count, listed
@@ -27,6 +27,8 @@ class Folders(NamedTuple):
 
 
 def render(report: Report | Comparison, folders: Folders, verbose: bool) -> str:
+    if timing.timings(report):
+        return _joined(_timers(report, folders, verbose))
     if isinstance(report, Comparison):
         return _joined(_comparison(report, folders, verbose))
     ending = [f"{summary.headline(report)} Report: {folders.page / 'report.html'}"]
@@ -175,4 +177,29 @@ def _comparison(report: Comparison, folders: Folders, verbose: bool) -> list[str
     ):
         ending.append(f"Next, list the {count(wrong, 'variant')} that some checker gets wrong:")
         ending.append(f"  {_verbose_command(folders.stored)}")
+    return [*parts, "\n".join(ending)]
+
+
+def _timers(report: Report | Comparison, folders: Folders, verbose: bool) -> list[str]:
+    timers, is_one = timing.timings(report), isinstance(report, Report)
+    parts = ["\n".join([text.device_line(report.environment), *timing.notes(report)])]
+    parts += [] if is_one else [text.number_table(*timing.summary_table(timers))]
+    for timer in timers if is_one or verbose else ():
+        parts += ["" if is_one else f"{timer.name}:", text.number_table(*timing.probe_table(timer))]
+        parts.append(advice.wrapped("", " ".join(timing.conditions(timer))))
+        rejections = (f"{probe.name}: {probe.message}" for probe in timer.probes if probe.message and verbose)
+        parts.append("\n".join(advice.wrapped("Rejected ", line) for line in rejections))
+        lines = []
+        for number, (findings, remedy) in enumerate(timing.by_remedy(timer, report.settings.explain), 1):
+            texts = [f"{finding.weakness}: {finding.text}" for finding in findings]
+            if not verbose and len(findings) > 1 and all(f.probes == [f.weakness] for f in findings):
+                texts = [f"It is fooled by {listed([finding.weakness for finding in findings])}."]
+            lines.append(advice.wrapped(f"{number:2}. ", " ".join([*texts, remedy])))
+        parts.append("\n".join(lines))
+    if is_one:
+        return [*parts, f"{timing.headline(timers[0])} Report: {folders.page / 'report.html'}"]
+    names = {timer.name: [finding.weakness for finding in timer.findings] for timer in timers if not verbose}
+    parts.append("\n".join(advice.wrapped(f"{name}: ", ", ".join(own)) for name, own in names.items() if own))
+    ending = [f"Report: {folders.page / 'comparison.html'}"]
+    ending += [] if verbose else [f"All readings and remedies: {_verbose_command(folders.stored)}"]
     return [*parts, "\n".join(ending)]

@@ -33,11 +33,7 @@ def load_module(
     parsed: syntax.Module, arch: int, driver_version: str, checks_addresses: bool, threads: int = 0
 ) -> LoadedModule:
     """With `threads`, the kernel is held to as few registers as a block of that size needs."""
-    # The driver refuses a PTX version that is newer than itself, even if it knows every instruction.
-    newest = ptx_version(*map(int, driver_version.split(".")))
-    instrumented = instrument.instrument(
-        replace(parsed, version=min(parsed.version, newest)), checks_addresses
-    )
+    instrumented = instrument.instrument(_for_driver(parsed, driver_version), checks_addresses)
     registers = threads and registers_for(threads)
     key = cache.digest(text := instrumented.text, arch, driver_version, registers)
     if (cubin := cache.get("cubin", key)) is None:
@@ -53,6 +49,18 @@ def load_module(
         checked(cu.cuFuncGetAttribute(attribute, function)),
         "%envreg" in text,
     )
+
+
+def load_unchanged(ptx: str, driver_version: str) -> Any:
+    """Returns the function of one of mutkern's own kernels, which needs no instruments."""
+    parsed = _for_driver(syntax.parse(ptx), driver_version)
+    handle = checked(cu.cuModuleLoadData(_assemble(parsed.text.encode(), 0)))
+    return checked(cu.cuModuleGetFunction(handle, parsed.entry.name.encode()))
+
+
+def _for_driver(parsed: syntax.Module, driver_version: str) -> syntax.Module:
+    """The driver refuses a PTX version that is newer than itself, even if it knows every instruction."""
+    return replace(parsed, version=min(parsed.version, ptx_version(*map(int, driver_version.split(".")))))
 
 
 def registers_for(threads: int) -> int:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from mutkern.model import Status
-from mutkern.report import advice, comparison, patch_summary, summary, text, variations
+from mutkern.report import advice, comparison, patch_summary, summary, text, timing, variations
 from mutkern.report.earlier import PATCH, SUSPECTS
 from mutkern.report.gaps import describe_gaps
 from mutkern.report.gate import GateResult
-from mutkern.report.schema import Comparison, Entry, Report, Search
+from mutkern.report.schema import Comparison, Entry, Report, Search, Timing
 from mutkern.words import printable
 
 _MOST_FINDINGS, _MOST_ROWS, _LONGEST_TEXT = 12, 50, 600
@@ -30,15 +30,18 @@ def _prose(words: str) -> str:
 
 
 def render(report: Report | Comparison, gate: GateResult | None = None) -> str:
-    subject = (
-        f"{len(report.checkers)} checkers" if isinstance(report, Comparison) else report.settings.checker
-    )
+    timers = timing.timings(report)
+    kind = "timer" if timers else "checker"
+    subject = f"{len(report.checkers)} {kind}s" if isinstance(report, Comparison) else report.settings.checker
     parts = [f"## mutkern: {escaped(subject)}"]
     parts += [] if report.complete else ["**INCOMPLETE: some variants could not be judged.**"]
     if gate is not None:
         parts.append(f"**The gate {'FAILED' if gate.failures else 'passed'}.**")
         parts.append(_list(remark.text for remark in (*gate.failures, *gate.notices)))
-    parts += _comparison(report) if isinstance(report, Comparison) else _audit(report)
+    if timers:
+        parts += _timers(report, timers)
+    else:
+        parts += _comparison(report) if isinstance(report, Comparison) else _audit(report)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -47,6 +50,20 @@ def _comparison(report: Comparison) -> list[str]:
     headers = ["checker", *(f"{name} ({base})" for name, base in columns[1:])]
     parts = [*map(escaped, summary.heading(report)), _table(headers, rows)]
     return [*parts, *map(escaped, summary.simulation_note(report)), _list(comparison.notes(report))]
+
+
+def _timers(report: Report | Comparison, timers: Sequence[Timing]) -> list[str]:
+    parts = [*map(escaped, [text.device_line(report.environment), *timing.notes(report)])]
+    if len(timers) > 1:
+        return [*parts, _table(*timing.summary_table(timers)), _table(*timing.matrix(timers))]
+    parts += [f"**{escaped(timing.headline(timers[0]))}**", _table(*timing.probe_table(timers[0]))]
+    items = [
+        " ".join(
+            ["1.", *(_prose(f"{finding.weakness}: {finding.text}") for finding in findings), _prose(remedy)]
+        )
+        for findings, remedy in timing.by_remedy(timers[0], report.settings.explain)
+    ]
+    return [*parts, escaped(" ".join(timing.conditions(timers[0]))), "\n".join(items)]
 
 
 def _audit(report: Report) -> list[str]:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from mutkern.files import read_text
 from mutkern.model import Status
-from mutkern.report import advice, comparison, gaps, patch_summary, scores, summary, text, variations
+from mutkern.report import advice, comparison, gaps, patch_summary, scores, summary, text, timing, variations
 from mutkern.report.formats import charts, page_data, tolerance_chart
 from mutkern.report.schema import Comparison, Counts, Report
 from mutkern.words import count, printable, rate
@@ -70,6 +70,8 @@ def render(report: Report | Comparison) -> Iterator[str]:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "data": (Markup(piece.replace("<", "\\u003c")) for piece in page_data.pieces(report)),
     }
+    if timing.timings(report):
+        return template("timers.html").generate(shared, timing=timing)
     if isinstance(report, Comparison):
         ranked = sorted(report.checkers, key=lambda checker: -scores.overall(checker).detected)
         return template("comparison.html").generate(shared, comparison=comparison, ranked=ranked)

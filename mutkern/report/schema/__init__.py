@@ -22,6 +22,7 @@ from mutkern.report.schema.explanations import Explanation, FalseKillFinding, Fi
 from mutkern.report.schema.report import Head, Original, Report, Shard
 from mutkern.report.schema.run import Environment, LeftOut, Provenance, Run, Settings, Since, Unaudited
 from mutkern.report.schema.scores import Counts, Point, Silenced, Tolerance, Window
+from mutkern.report.schema.timing import Conditions, Reading, TimerFinding, Timers, Timing, WorkingSet
 from mutkern.report.schema.variations import (
     Assertion,
     Patch,
@@ -39,6 +40,7 @@ __all__ = [
     "CheckerScore",
     "ChoiceCoverage",
     "Comparison",
+    "Conditions",
     "Count",
     "Counts",
     "Coverage",
@@ -59,6 +61,7 @@ __all__ = [
     "Patch",
     "Point",
     "Provenance",
+    "Reading",
     "Remedy",
     "Report",
     "Run",
@@ -73,6 +76,9 @@ __all__ = [
     "TestChange",
     "TestWitness",
     "Tests",
+    "TimerFinding",
+    "Timers",
+    "Timing",
     "Tolerance",
     "Unaudited",
     "UnpassedArgument",
@@ -82,5 +88,6 @@ __all__ = [
     "Variation",
     "Window",
     "Witness",
+    "WorkingSet",
     "to_json",
 ]

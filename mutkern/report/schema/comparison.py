@@ -9,6 +9,7 @@ from mutkern.report.schema.base import Count, Intervals, Number
 from mutkern.report.schema.entries import Entry, Variant, Witness
 from mutkern.report.schema.run import Run
 from mutkern.report.schema.scores import Counts, Silenced
+from mutkern.report.schema.timing import Timing
 
 
 class CheckerScore(Struct, kw_only=True):
@@ -22,6 +23,7 @@ class CheckerScore(Struct, kw_only=True):
     rejected_originals: list[str]
     uncalled_originals: list[str] | UnsetType = UNSET  # set only if there are any
     unjudged: dict[str, Count] = {}  # for each reason, the faults that the checker could not be run on
+    timing: Timing | UnsetType = UNSET  # set if the checker is a timer
 
 
 class SharedVariant(Variant, kw_only=True):

@@ -9,6 +9,7 @@ from mutkern.report.schema.entries import Entry
 from mutkern.report.schema.explanations import FalseKillFinding, Finding
 from mutkern.report.schema.run import Run
 from mutkern.report.schema.scores import Counts, Tolerance
+from mutkern.report.schema.timing import Timing
 from mutkern.report.schema.variations import Search
 
 
@@ -43,6 +44,7 @@ class Head(Run, kw_only=True):
     unreached_kernels: list[UnreachedKernel] | UnsetType = UNSET
     autotune: dict[str, dict[str, str]] | UnsetType = UNSET
     search: Search | UnsetType = UNSET  # set if a library's tests were varied
+    timing: Timing | UnsetType = UNSET  # set if the checker is a timer
     sources: dict[str, str] = field(default_factory=dict)
     shard: Shard | UnsetType = UNSET
 

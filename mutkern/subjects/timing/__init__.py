@@ -1,0 +1,1 @@
+"""Kernels of known cost as the subject, for auditing timers."""

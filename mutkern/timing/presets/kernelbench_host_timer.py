@@ -1,0 +1,15 @@
+"""KernelBench's `host_time` timer, with the counts of trials that its scripts use."""
+
+import torch
+
+from mutkern.timing.gpu import Kernel
+from mutkern.timing.harness import check_first, importing
+
+with importing("KernelBench", "docs/timers.md says how to install it"):
+    from kernelbench.timing import get_timing_function, get_timing_stats
+
+
+def measure(kernel: Kernel, x: torch.Tensor) -> float:
+    check_first(kernel, x, 5)
+    times = get_timing_function("host_time")(kernel, [x], num_trials=100, verbose=False, device=x.device)
+    return float(get_timing_stats(times)["mean"]) / 1e3
