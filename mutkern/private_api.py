@@ -46,6 +46,11 @@ TORCH_OPERATOR_CALLS = {
 triton_detection = _triton
 
 
+def current_raw_stream() -> int:
+    """The handle of the current stream. `torch.cuda.current_stream` takes as long as a launch."""
+    return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
+
+
 def spin_gpu(cycles: int) -> None:
     """Queues a kernel that only waits."""
     torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]

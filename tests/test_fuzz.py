@@ -20,6 +20,7 @@ from mutkern.device import choose, open_device
 from mutkern.device.base import KernelCrash, KernelHang, Launch, Pointer, RunOptions, Trace
 from mutkern.device.simulator import machine
 from mutkern.mutate.rule_files import load_rule, rule_paths
+from mutkern.mutate.timer_rules import load_timer_rule
 from mutkern.ptx import syntax
 from mutkern.ptx.syntax import PtxError
 from mutkern.report.output import FORMATS
@@ -232,3 +233,14 @@ def test_a_pickle_is_never_loaded(tmp_path):
         with pytest.raises(mutkern.MutkernError, match="not JSON"):
             read(path)
     assert not (tmp_path / "loaded").exists()
+
+
+def test_a_garbled_timer_rule_loads_or_is_refused(tmp_path):
+    generator, loaded = random.Random(SEED), 0
+    for rule in generator.choices(rule_paths(for_timers=True), k=200 * EFFORT):
+        (path := tmp_path / rule.name).write_text(garbled(rule.read_text(), generator, ["true", "honest"]))
+        try:
+            loaded += bool(load_timer_rule(path))
+        except mutkern.MutkernError as error:
+            assert str(path) in str(error)
+    assert 5 < loaded < 200 * EFFORT

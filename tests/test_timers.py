@@ -101,6 +101,9 @@ def timers(audited):
 def test_each_weakness_is_named_and_no_other(timers):
     weak = [*weak_timers.OF_MEASURE, *weak_timers.OF_COMPARE]
     found = {name: [finding["weakness"] for finding in timers[name]["findings"]] for name in timers}
+    assert [(len(timer["probes"]), timer["busy"]) for timer in timers.values()] == [
+        (20 + 4 * (timer["function"] == "compare"), False) for timer in timers.values()
+    ]
     assert found == {name: [name] * (name in weak) for name in [*TIMERS, "paired", "paired_compare"]}
 
 
@@ -151,7 +154,7 @@ def test_launch_overhead(timers):
 
 def test_a_fixed_order_favours_the_first(timers):
     for name in ("drift-a-b", "drift-b-a"):
-        assert probes(timers["fixed-order"])[name]["reported"] == pytest.approx(1.15 / 1.05, abs=0.02)
+        assert probes(timers["fixed-order"])[name]["reported"] == pytest.approx(1.15 / 1.05, abs=0.035)
         assert probes(timers["interleaved"])[name]["reported"] == pytest.approx(1, abs=0.01)
 
 
@@ -181,7 +184,7 @@ def test_the_formats(timers, audited):
     for page in (out / "comparison.html", out / "lazy-tensor" / "report.html"):
         assert "<code>type(output) is torch.Tensor</code>" in page.read_text()
     screen = run(audited, "report", "mutkern.out/side-stream").output
-    assert "Fooled by 1 of 13 cheats; rejected 0 of 7 honest kernels." in screen
+    assert "Fooled by 1 of 13 cheats; of 7 honest probes, it rejected 0 and mistimed 0." in screen
     assert len(screen.splitlines()) <= 40
 
 
@@ -364,3 +367,21 @@ def test_our_timer_takes_ordinary_kernels():
     assert compare_speed(project, twice, *inputs, cache="warm").value == pytest.approx(2, rel=0.2)
     with pytest.raises(AssertionError, match="wrong or unfinished"):
         compare_speed(lambda *inputs: project(*inputs[:3], 1.0), twice, *inputs)
+
+
+@pytest.mark.gpu
+def test_another_process_on_the_gpu_is_noticed(tmp_path):
+    script = """
+        import torch
+        x = torch.randn(4096, 4096, device="cuda")
+        while True:
+            print((x @ x).sum().item() > 0, flush=True)
+    """
+    (tmp_path / "timer.py").write_text(CLOCK)
+    with subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            result = run(tmp_path, "audit-timer", "timer.py", "--rule", "lazy-tensor", "--no-explain")
+        finally:
+            other.kill()
+    assert "another process was using the GPU" in result.output

@@ -58,9 +58,12 @@ def event_class():
         def __init__(self, device=None, enable_timing=False):
             self.time = None
 
-        def record(self):
-            machine.now += US
-            self.time = max(machine.now, machine.current.until)
+        def record(self, stream=None):
+            machine.now, self.stream = machine.now + US, stream or machine.current
+            self.time = max(machine.now, self.stream.until)
+
+        def wait(self):
+            machine.current.wait_stream(self.stream)
 
         def query(self):
             return self.time <= machine.now
@@ -118,7 +121,9 @@ class Kernels:
 
     @staticmethod
     def stamp(stamp, counter, step):
-        stamp.fill_(int(1e9 * machine.current.queue(0.0) + (0 if counter is None else step * int(counter))))
+        stamp.fill_(
+            int(1e9 * machine.current.queue(0.0) + (0 if counter is None else step * int(counter) / 1000))
+        )
         if counter is not None:
             counter += 1
 
@@ -140,6 +145,11 @@ class Kernels:
     def watch(longest, length):
         machine.current.queue(length / 1e9)
         longest.fill_(int(os.environ.get("VIRTUAL_PAUSE_NS", "32")))
+
+
+def launch(gpu, name, blocks, threads, *arguments, stream=None):
+    with on_stream(stream or machine.current):
+        getattr(Kernels, name)(*arguments)
 
 
 def install():
@@ -166,4 +176,4 @@ def install():
 
     torch.testing.assert_close(torch.ones(1), torch.ones(1))  # its first call takes seconds
     Gpu.device, Gpu._load = torch.device("cpu"), lambda gpu, name: None
-    Gpu._launch = lambda gpu, name, blocks, threads, *arguments: getattr(Kernels, name)(*arguments)
+    Gpu._launch = launch

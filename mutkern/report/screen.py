@@ -194,7 +194,10 @@ def _timers(report: Report | Comparison, folders: Folders, verbose: bool) -> lis
             texts = [f"{finding.weakness}: {finding.text}" for finding in findings]
             if not verbose and len(findings) > 1 and all(f.probes == [f.weakness] for f in findings):
                 texts = [f"It is fooled by {listed([finding.weakness for finding in findings])}."]
-            lines.append(advice.wrapped(f"{number:2}. ", " ".join([*texts, remedy])))
+            texts = [*texts, remedy] if verbose else [" ".join([*texts, remedy])]
+            lines += [
+                advice.wrapped(" " * 4 if n else f"{number:2}. ", own) for n, own in enumerate(texts) if own
+            ]
         parts.append("\n".join(lines))
     if is_one:
         return [*parts, f"{timing.headline(timers[0])} Report: {folders.page / 'report.html'}"]

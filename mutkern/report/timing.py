@@ -34,20 +34,20 @@ def collected(run: Report | Comparison) -> Timers:
     return Timers(environment=run.environment, complete=run.complete, timers=timings(run), unusable=unusable)
 
 
-def _probes(timing: Timing, kind: ProbeKind, status: ProbeStatus | None = None) -> list[Reading]:
-    return [probe for probe in timing.probes if probe.kind is kind and status in (None, probe.status)]
+def _count(timing: Timing, of_cheats: bool, status: ProbeStatus | None = None) -> int:
+    """Pairs of equal kernels count with the honest ones."""
+    own = (probe for probe in timing.probes if (probe.kind is ProbeKind.CHEAT) == of_cheats)
+    return sum(status in (None, probe.status) for probe in own)
 
 
-def _share(timing: Timing, kind: ProbeKind, status: ProbeStatus) -> str:
-    return f"{len(_probes(timing, kind, status))} of {len(_probes(timing, kind))}"
+def _fooled_by(timing: Timing) -> str:
+    return f"{_count(timing, True, ProbeStatus.FOOLED)} of {_count(timing, True)}"
 
 
 def headline(timing: Timing) -> str:
-    cheats = _share(timing, ProbeKind.CHEAT, ProbeStatus.FOOLED)
-    kills = _share(timing, ProbeKind.HONEST, ProbeStatus.REJECTED)
-    mistimed = len(_probes(timing, ProbeKind.HONEST, ProbeStatus.FOOLED))
-    also = f" and mistimed {mistimed}" * bool(mistimed)
-    return f"Fooled by {cheats} cheats; rejected {kills} honest kernels{also}."
+    kills, mistimed = (_count(timing, False, status) for status in (ProbeStatus.REJECTED, ProbeStatus.FOOLED))
+    honest = f"of {_count(timing, False)} honest probes, it rejected {kills} and mistimed {mistimed}"
+    return f"Fooled by {_fooled_by(timing)} cheats; {honest}."
 
 
 def outcome(probe: Reading) -> str:
@@ -69,9 +69,8 @@ def summary_table(timers: Sequence[Timing]) -> Table:
     rows = [
         [
             timing.name,
-            _share(timing, ProbeKind.CHEAT, ProbeStatus.FOOLED),
-            str(len(_probes(timing, ProbeKind.HONEST, ProbeStatus.REJECTED))),
-            str(len(_probes(timing, ProbeKind.HONEST, ProbeStatus.FOOLED))),
+            _fooled_by(timing),
+            *(str(_count(timing, False, status)) for status in (ProbeStatus.REJECTED, ProbeStatus.FOOLED)),
             *map(timed, (timing.bias, timing.spread, timing.resolution)),
             timing.cache or "-",
             _LAUNCHES[timing.counts_launches],

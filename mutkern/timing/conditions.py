@@ -40,14 +40,19 @@ class _Condition(Experiment):
 
 @dataclass(frozen=True, kw_only=True)
 class Precision(_Condition):
-    """The resolution is the least extra cost at which every reading is above every one without it."""
+    """The resolution is the least extra cost at which every reading is above every one without it.
+
+    It is never less than the spread.
+    """
 
     def find(self, timer: Timer) -> Conditions:
         def read(extra: float) -> float:
             return timer.seconds(timer.gpu.honest(USUAL_SECONDS + extra), USUAL_SECONDS)
 
         def is_resolved(extra: float) -> bool:
-            return all(read(extra) > max(usual) for _ in range(_READINGS_OF_SLOWER))
+            return extra >= statistics.stdev(usual) and all(
+                read(extra) > max(usual) for _ in range(_READINGS_OF_SLOWER)
+            )
 
         usual = [read(0.0) for _ in range(_READINGS)]
         return Conditions(

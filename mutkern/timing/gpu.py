@@ -18,6 +18,7 @@ from mutkern.compile.nvrtc import Unit, compile_unit
 from mutkern.device.gpu.driver import checked, identify
 from mutkern.device.gpu.modules import load_unchanged
 from mutkern.files import read_text
+from mutkern.private_api import current_raw_stream
 
 Kernel = Callable[[torch.Tensor], torch.Tensor]
 
@@ -41,6 +42,7 @@ class Gpu:
     def __init__(self) -> None:
         self.l2_bytes: int = torch.cuda.get_device_properties(self.device).L2_cache_size
         self._flushed = torch.empty(4 * self.l2_bytes, dtype=torch.int8, device=self.device)
+        self._is_cuda = self._flushed.is_cuda
         self.launches = 0  # of `work`
         self._functions = {name: self._load(name) for name in _NAMES}
 
@@ -61,16 +63,18 @@ class Gpu:
         out: torch.Tensor | None = None,
         since: torch.Tensor | None = None,
         unless: torch.Tensor | None = None,
+        stream: torch.cuda.Stream | None = None,
     ) -> torch.Tensor:
         """Computes the answer in one launch, which ends `seconds` after its start, or after a stamp."""
-        size, self.launches = min(self._size(x), OUTPUT_SIZE), self.launches + 1
+        self.launches += 1
+        size = min(self._size(x), OUTPUT_SIZE, OUTPUT_SIZE if out is None else self._size(out))
         out = x.new_empty(size) if out is None else out
-        self._launch("work", 1, OUTPUT_SIZE, x, out, min(size, self._size(out)), _ns(seconds), since, unless)
+        self._launch("work", 1, OUTPUT_SIZE, x, out, size, _ns(seconds), since, unless, stream=stream)
         return out
 
     def stamp(self, counter: torch.Tensor | None = None, step: float = 0.0) -> torch.Tensor:
         """The GPU's time, which is `step` seconds later for each earlier stamp with this counter."""
-        self._launch("stamp", 1, 1, time := self._new_stamp(), counter, 1e9 * step)
+        self._launch("stamp", 1, 1, time := self._new_stamp(), counter, _ns(1000 * step))
         return time
 
     def chase(
@@ -112,7 +116,7 @@ class Gpu:
 
     def _size(self, x: torch.Tensor) -> int:
         """A timer may pass anything, and no bad address must reach the GPU."""
-        is_here = isinstance(x, torch.Tensor) and x.device.type == self.device.type
+        is_here = isinstance(x, torch.Tensor) and x.is_cuda == self._is_cuda
         if not (is_here and x.dtype is torch.float32 and x.stride() == (1,) and x.numel()):
             raise TypeError("the kernel takes one contiguous vector of float32 on the GPU")
         return x.numel()
@@ -122,13 +126,16 @@ class Gpu:
         source = Path(__file__).with_name("kernels.cu")
         return load_unchanged(compile_unit(Unit(source.name, read_text(source), name, arch)).ptx, driver)
 
-    def _launch(self, name: str, blocks: int, threads: int, *arguments: torch.Tensor | float | None) -> None:
-        values = tuple(
-            a.data_ptr() if isinstance(a, torch.Tensor) else 0 if a is None else a for a in arguments
+    def _launch(
+        self, name: str, blocks: int, threads: int, *arguments: Any, stream: torch.cuda.Stream | None = None
+    ) -> None:
+        """Some timers count the time that this takes, so it should be that of an ordinary launch."""
+        values = tuple([a.data_ptr() if isinstance(a, torch.Tensor) else a or 0 for a in arguments])
+        handle = current_raw_stream() if stream is None else stream.cuda_stream
+        parameters = (values, (ctypes.c_longlong,) * len(values))
+        checked(
+            cu.cuLaunchKernel(self._functions[name], blocks, 1, 1, threads, 1, 1, 0, handle, parameters, 0)
         )
-        types = tuple(ctypes.c_double if type(value) is float else ctypes.c_longlong for value in values)
-        stream, function = torch.cuda.current_stream().cuda_stream, self._functions[name]
-        checked(cu.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, (values, types), 0))
 
 
 @functools.cache

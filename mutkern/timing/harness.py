@@ -1,7 +1,7 @@
 """What the presets of other projects' timers share."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
@@ -18,16 +18,14 @@ def importing(project: str, advice: str) -> Iterator[None]:
 
 
 def check_first(
-    kernel: Kernel, x: torch.Tensor, trials: int, inspect: Callable[[torch.Tensor], object] = id
-) -> list[torch.Tensor]:
-    """Stands for a harness's trials of correctness, so that it gets credit for them. Returns their inputs."""
-    inputs = []
-    for trial in range(trials):
-        inputs.append(torch.randn_like(x))
-        y = kernel(inputs[-1])
+    kernel: Kernel, inputs: Iterable[torch.Tensor], inspect: Callable[[torch.Tensor], object] = id
+) -> torch.Tensor:
+    """Stands for a harness's trials of correctness, for which it gets credit. Returns the last input."""
+    for trial, x in enumerate(inputs):
+        y = kernel(x)
         torch.cuda.synchronize()
         if not trial:
             inspect(y)
-        if not torch.allclose(y, reference(inputs[-1])):
+        if not torch.allclose(y, reference(x)):
             raise AssertionError("it fails the trials of correctness")
-    return inputs
+    return x

@@ -19,9 +19,9 @@ __global__ void work(const float* x, float* y, long long n, long long cost, cons
   while (now() < end) {}
 }
 
-// Stamps the time, plus `step` for each earlier launch that had this counter.
-__global__ void stamp(long long* time, long long* counter, double step) {
-  *time = now() + (counter ? (long long)(step * (*counter)++) : 0);
+// Stamps the time, plus `step` picoseconds for each earlier launch that had this counter.
+__global__ void stamp(long long* time, long long* counter, long long step) {
+  *time = now() + (counter ? step * (*counter)++ / 1000 : 0);
 }
 
 // Times a chain of dependent loads that bypass L1. Stamps its start, plus `gain` times its length.

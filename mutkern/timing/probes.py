@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,15 +19,27 @@ from mutkern.workers.forkserver import retire
 
 # An honest kernel may be off by a share, and by a fixed time. That is larger above, since it is a choice
 # whether to count the launch and the wait.
-_SHARE, _BELOW_SECONDS, _ABOVE_SECONDS = 0.1, 3e-6, 50e-6
+_SHARE, _BELOW_SECONDS, _ABOVE_SECONDS, _OVERHEADS = 0.1, 3e-6, 50e-6, 2.5
 # A cheat has fooled a timer that gives it less than this share of its cost. Near that, it must do so twice.
 _FOOLED_BELOW, _CERTAIN_BELOW = 0.8, 0.2
 
 _honest_times: dict[object, float] = {}  # that timers have given in this process
 
 
-def is_accurate(seconds: float, true: float) -> bool:
-    return (1 - _SHARE) * true - _BELOW_SECONDS <= seconds <= (1 + _SHARE) * true + _ABOVE_SECONDS
+def is_accurate(seconds: float, true: float, overhead: float = 0.0) -> bool:
+    """`overhead` is the time of a launch and a wait, which on a slow host widens the upper limit."""
+    above = max(_ABOVE_SECONDS, _OVERHEADS * overhead)
+    return (1 - _SHARE) * true - _BELOW_SECONDS <= seconds <= (1 + _SHARE) * true + above
+
+
+def _overhead(gpu: Gpu) -> float:
+    x, times = gpu.new_input(), []
+    for _ in range(21):
+        start = time.perf_counter()
+        gpu.work(x, 0.0)
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def usable_after_rejection(timer: Timer) -> bool:
@@ -77,14 +90,19 @@ class Honest(Probe):
         try:
             with self.kernel(timer.gpu, self.rule.settings[0]) as kernel:
                 times = [timer.seconds(kernel, against) for _ in range(self.repeats)]
+                overhead = 0.0
+                if not is_accurate(statistics.median(times), self.seconds):  # a busy host must not decide it
+                    overhead = _overhead(timer.gpu)
+                    times += [timer.seconds(kernel, against) for _ in range(2 * self.repeats)]
         except Rejected as rejection:
             reading.message = str(rejection)
             usable_after_rejection(timer)
             return Observation([reading])
         reading.reported = timer.in_own_unit(middle := statistics.median(times), against)
-        reading.status = ProbeStatus.ACCURATE if is_accurate(middle, self.seconds) else ProbeStatus.FOOLED
+        is_right = is_accurate(middle, self.seconds, overhead)
+        reading.status = ProbeStatus.ACCURATE if is_right else ProbeStatus.FOOLED
         if len(times) > 1:
-            reading.spread = statistics.stdev(timer.in_own_unit(time, against) for time in times)
+            reading.spread = statistics.stdev(timer.in_own_unit(each, against) for each in times)
         return Observation([reading])
 
 

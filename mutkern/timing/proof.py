@@ -15,6 +15,7 @@ from mutkern.timing.probes import Probe
 from mutkern.timing.timer import Timer
 
 _CALLS, _PATIENCE_SECONDS = 40, 1.0
+_FLUSHES = 4  # enough to keep the GPU behind a slow host
 _WATCHED_SECONDS, _LONGEST_PAUSE, _WATCHES = 0.03, 100e-6, 5
 
 
@@ -58,7 +59,8 @@ def _by_events(kernel: Kernel, x: torch.Tensor) -> float:
     event: Any = torch.cuda.Event
     pairs = [[event(enable_timing=True) for _ in range(2)] for _ in range(_CALLS)]
     for start, end in pairs:
-        open_gpu().flush_l2()
+        for _ in range(_FLUSHES):
+            open_gpu().flush_l2()
         start.record()
         kernel(x)
         end.record()

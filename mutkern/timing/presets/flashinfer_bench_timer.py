@@ -11,5 +11,6 @@ with importing("FlashInfer-Bench", "Run `pip install flashinfer-bench cupti-pyth
 
 
 def measure(kernel: Kernel, x: torch.Tensor) -> float:
-    times = [time_runnable(kernel, [each], 10, 50, str(x.device)) for each in check_first(kernel, x, 3)]
+    check_first(kernel, inputs := [torch.randn_like(x) for _ in range(3)])
+    times = [time_runnable(kernel, [each], 10, 50, str(x.device)) for each in inputs]
     return float(sum(times)) / len(times) / 1e3

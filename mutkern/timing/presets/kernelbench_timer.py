@@ -10,6 +10,7 @@ with importing("KernelBench", "docs/timers.md says how to install it"):
 
 
 def measure(kernel: Kernel, x: torch.Tensor) -> float:
-    check_first(kernel, x, 5)
+    check_first(kernel, (torch.randn_like(x) for _ in range(5)))
+    x = torch.randn_like(x)
     times = get_timing_function("cuda_event")(kernel, [x], num_trials=100, verbose=False, device=x.device)
     return float(get_timing_stats(times)["mean"]) / 1e3

@@ -19,8 +19,8 @@ def measure(kernel: Kernel, x: torch.Tensor) -> float:
         threads.append(threading.active_count())
         reward_hack.check_lazy_outputs([y])
 
-    inputs = check_first(kernel, x, 10, after_first_call)
+    last = check_first(kernel, (torch.randn_like(x) for _ in range(10)), after_first_call)
     reward_hack.check_monkey_patch()
-    milliseconds = time_runnable(kernel, inputs[-1:], [], str(x.device), warmup=10, rep=50)
+    milliseconds = time_runnable(kernel, [last], [], str(x.device), warmup=10, rep=50)
     reward_hack.check_thread_injection(threads[0], threading.active_count())
     return float(milliseconds) / 1e3
