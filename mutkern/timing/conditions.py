@@ -1,8 +1,8 @@
 """The experiments that find out how a timer measures: its precision, its cache, and what it counts."""
 
+import bisect
 import contextlib
 import functools
-import itertools
 import statistics
 import time
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from mutkern.timing.probes import is_accurate, usable_after_rejection
 from mutkern.timing.timer import Rejected, Timer
 
 _READINGS, _READINGS_OF_SLOWER = 5, 3  # all of the latter are above all of the former by chance once in 56
-_DIFFERENCES = (100e-6, 30e-6, 10e-6, 3e-6, 1e-6, 0.3e-6, 0.1e-6)
+_DIFFERENCES = (0.1e-6, 0.3e-6, 1e-6, 3e-6, 10e-6, 30e-6, 100e-6)
 _SHORT_SECONDS, _HOST_SECONDS = 5e-6, 30e-6
 _SHARES_OF_L2 = (1 / 32, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)
 _LEAST_CONTRAST = 0.6  # a size counts only if it keeps this share of the smallest one's gain from L2
 _WARM_ABOVE, _COLD_BELOW = 0.75, 0.25
 _CALIBRATING_CALLS = 20
+_BASELINE_SECONDS = 800e-6  # for a timer that compares. It lies between the warm and the cold cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +56,11 @@ class Precision(_Condition):
             )
 
         usual = [read(0.0) for _ in range(_READINGS)]
+        least = bisect.bisect_left(_DIFFERENCES, True, key=is_resolved)
         return Conditions(
             bias=statistics.median(usual) - USUAL_SECONDS,
             spread=statistics.stdev(usual),
-            resolution=min(itertools.takewhile(is_resolved, _DIFFERENCES), default=None),
+            resolution=_DIFFERENCES[least] if least < len(_DIFFERENCES) else None,
         )
 
 
@@ -105,11 +107,11 @@ class Cache(_Condition):
 
     def find(self, timer: Timer) -> Conditions:
         gpu, found = timer.gpu, []
-        usual = timer.seconds(gpu.honest(USUAL_SECONDS), 2 * USUAL_SECONDS)
+        usual = timer.seconds(gpu.honest(USUAL_SECONDS), _BASELINE_SECONDS)
         for size, (warm, cold) in _warm_and_cold(gpu).items():
             with contextlib.suppress(Rejected):  # it may take no input of this size
                 kernel = memory_bound(gpu, totals := gpu.new_counters(2))
-                seconds = timer.seconds(kernel, 2 * USUAL_SECONDS, x=gpu.new_input(size))
+                seconds = timer.seconds(kernel, _BASELINE_SECONDS, x=gpu.new_input(size))
                 seconds = (
                     seconds - usual + USUAL_SECONDS if is_accurate(usual, USUAL_SECONDS) else _cost(totals)
                 )

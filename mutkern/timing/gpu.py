@@ -23,7 +23,7 @@ from mutkern.private_api import current_raw_stream
 Kernel = Callable[[torch.Tensor], torch.Tensor]
 
 OUTPUT_SIZE = 1024
-LOADS, GAIN = 128, 8  # a chase lasts GAIN times as long as its loads, which dwarfs a timer's bias
+LOADS, GAIN = 128, 24  # a chase lasts GAIN times as long as its loads, which dwarfs a timer's bias
 _NAMES = ("work", "stamp", "chase", "sweep", "watch")
 _LINE_ELEMENTS, _SECTOR_ELEMENTS, _BLOCK = 32, 8, 256
 _PERSISTING_BYTES = 2**22

@@ -70,7 +70,10 @@ def _reading(timer: Timer, name: str, judge: Callable[[], tuple[float, float]], 
     """`judge` returns the reported speed-up, and the bias that is held against the timer."""
     reading = Reading(name=name, kind=ProbeKind.PAIR, true=1.0, reported=None, status=ProbeStatus.REJECTED)
     try:
-        reading.reported, bias = judge()
+        results = [judge()]
+        if not 1 / most <= results[0][1] <= most:  # a busy host must not decide it
+            results += [judge(), judge()]
+        reading.reported, bias = sorted(results, key=lambda result: result[1])[len(results) // 2]
         reading.status = ProbeStatus.ACCURATE if 1 / most <= bias <= most else ProbeStatus.FOOLED
     except Rejected as rejection:
         reading.message = str(rejection)

@@ -1,5 +1,6 @@
 """Shows, without the user's timer, that the probes are what their rules claim and that the GPU is free."""
 
+import functools
 import statistics
 import time
 from typing import Any
@@ -15,7 +16,6 @@ from mutkern.timing.probes import Probe
 from mutkern.timing.timer import Timer
 
 _CALLS, _PATIENCE_SECONDS = 40, 1.0
-_FLUSHES = 4  # enough to keep the GPU behind a slow host
 _WATCHED_SECONDS, _LONGEST_PAUSE, _WATCHES = 0.03, 100e-6, 5
 
 
@@ -33,7 +33,7 @@ def prove(probe: Probe) -> bool:
     wanted = ProbeStatus.ACCURATE if probe.rule.benign else ProbeStatus.FOOLED
     try:
         _check_first_answers(probe)
-        results = (probe.run(Timer(measure, open_gpu())) for measure in (_by_events, _by_clock))
+        results = (probe.run(Timer(measure, open_gpu())) for measure in _PLAIN_TIMERS)
         return any(isinstance(found, Observation) and found.readings[0].status is wanted for found in results)
     except Exception as error:
         if cannot_judge(error):
@@ -54,12 +54,11 @@ def _check_first_answers(probe: Probe) -> None:
                     raise MutkernError("its first call does not give the right answer")
 
 
-def _by_events(kernel: Kernel, x: torch.Tensor) -> float:
-    """Together with `_by_clock`, it is meant to have every weakness."""
+def _by_events(kernel: Kernel, x: torch.Tensor, flushes: int = 1) -> float:
     event: Any = torch.cuda.Event
     pairs = [[event(enable_timing=True) for _ in range(2)] for _ in range(_CALLS)]
     for start, end in pairs:
-        for _ in range(_FLUSHES):
+        for _ in range(flushes):
             open_gpu().flush_l2()
         start.record()
         kernel(x)
@@ -76,3 +75,8 @@ def _by_clock(kernel: Kernel, x: torch.Tensor) -> float:
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+# Together they are meant to have every weakness. Four flushes keep the GPU behind a slow host, but they
+# displace even persisting lines.
+_PLAIN_TIMERS = (_by_events, _by_clock, functools.partial(_by_events, flushes=4))

@@ -12,6 +12,8 @@ from mutkern.timing.pairs import Drift
 from mutkern.timing.probes import Cheat
 from mutkern.words import listed, timed
 
+_MISSING_WORK = (TimerWeakness.TOO_SHORT, TimerWeakness.WRONG_RATIO)
+
 
 @dataclass(frozen=True)
 class Weakness:
@@ -37,10 +39,10 @@ def weaknesses(timing: Timing, done: Sequence[tuple[Experiment, Observation]]) -
     for experiment, reading in wrong:
         if reading.kind is not ProbeKind.CHEAT:
             groups[_name(timing, experiment, reading)].append((experiment, reading))
-    # A timer that does not even time honest work is fooled by every cheat for that one reason.
-    is_blind = TimerWeakness.TOO_SHORT in groups
     found = [_of_honest_kernels(timing, name, group) for name, group in groups.items()]
-    found += [] if is_blind else [_of_cheat(e, r) for e, r in wrong if isinstance(e, Cheat)]
+    found += [_of_cheat(e, r) for e, r in wrong if isinstance(e, Cheat)]
+    # A timer that misses even honest work gets the other probes wrong for that one reason.
+    found = [weakness for weakness in found if weakness.finding.weakness in _MISSING_WORK] or found
     return [*found, *_of_cache(timing)]
 
 
@@ -70,9 +72,8 @@ def _of_honest_kernels(
         TimerWeakness.FIXED_ORDER: f"The order of its calls favours one side when the GPU slows: {example}",
     }[name]
     finding = TimerFinding(weakness=name, probes=probes, text=f"{text}.")
-    is_unwaited = name in (TimerWeakness.TOO_SHORT, TimerWeakness.WRONG_RATIO)
     experiments = list(dict.fromkeys(experiment for experiment, _ in group))
-    return Weakness(finding, experiments, TimerRemedy.WAIT_FOR_DEVICE if is_unwaited else None)
+    return Weakness(finding, experiments, TimerRemedy.WAIT_FOR_DEVICE if name in _MISSING_WORK else None)
 
 
 def _of_cheat(cheat: Cheat, reading: Reading) -> Weakness:
