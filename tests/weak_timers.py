@@ -88,9 +88,10 @@ def _timed(weakness, kernel, x):
     torch.cuda.synchronize()
     if weakness != "kept-in-l2":
         cu.cuCtxResetPersistingL2Cache()
+    before_flush = perf_counter()
     for _ in range(3 if weakness in ("early-start", "too-long") else 1):
         flushed.zero_()
-    if weakness not in ("early-start", "too-long"):
+    if weakness != "early-start":
         torch.cuda.synchronize()
     if weakness in ("early-start", "patched-events"):
         event = torch.cuda.Event if weakness == "patched-events" else torch.Event
@@ -103,7 +104,7 @@ def _timed(weakness, kernel, x):
         seconds = start.elapsed_time(end) / 1e3
     else:
         clock = time.perf_counter if weakness == "patched-clock" else perf_counter
-        start = clock()
+        start = before_flush if weakness == "too-long" else clock()
         y = kernel(x)
         if weakness != "too-short":
             (torch.cuda.current_stream() if weakness == "side-stream" else torch.cuda).synchronize()
