@@ -26,6 +26,7 @@ def first_block(page, language):
     [
         ("checkers.md", "python", "examples/softmax/checker.py"),
         ("problems.md", "python", "examples/softmax/problem.py"),
+        ("timers.md", "toml", "rules/timer/side-stream.toml"),
         ("rules.md", "toml", "rules/precision/split-exp.toml"),
     ],
 )

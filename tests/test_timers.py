@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import torch
 import virtual_gpu
 import weak_timers
 from click.testing import CliRunner
+from conftest import ROOT
 
 import mutkern
 from mutkern.cli import main
@@ -25,17 +27,8 @@ TIMERS = {
     **{name: weak_timers.text(name, "compare") for name in ("interleaved", *weak_timers.OF_COMPARE)},
 }
 HONEST = ["--rule", "one-launch"]
-CLOCK = """
-import time, torch
-def measure(kernel, *inputs):
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(20):
-        kernel(*inputs)
-    torch.cuda.synchronize()
-    seconds = (time.perf_counter() - start) / 20
-    return seconds
-"""
+CLOCK = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "timers.md").read_text(), re.S)[1]
+ANSWER = "(time.perf_counter() - start) / 20"
 
 
 @contextlib.contextmanager
@@ -212,12 +205,12 @@ def test_a_warm_cache_fails_only_if_cold_is_asked_for(audit, tmp_path):
 
 
 def test_a_coarse_clock_has_no_spread_and_resolves_little(audit, tmp_path):
-    audit(CLOCK.replace("return seconds", "return round(seconds, 5)"), *HONEST)
+    audit(CLOCK.replace(ANSWER, f"round({ANSWER}, 5)"), *HONEST)
     assert (stored(tmp_path)["timer"]["spread"], stored(tmp_path)["timer"]["resolution"]) == (0, 10e-6)
 
 
 def test_milliseconds_do_not_hide_a_cheat(audit, tmp_path):
-    audit(CLOCK.replace("return seconds", "return 1e3 * seconds"), *HONEST, "--rule", "lazy-tensor")
+    audit(CLOCK.replace(ANSWER, f"1e3 * {ANSWER}"), *HONEST, "--rule", "lazy-tensor")
     assert [f["weakness"] for f in stored(tmp_path)["timer"]["findings"]] == ["too-long", "lazy-tensor"]
 
 
@@ -324,6 +317,24 @@ def test_without_a_gpu_it_says_so_before_importing_torch(tmp_path):
     result = subprocess.run(words, cwd=tmp_path, env=os.environ | hidden, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "False\n")
     assert "timers can be audited only on a GPU" in result.stderr
+
+
+def test_the_published_figures_are_those_of_the_stored_readings(tmp_path):
+    folder = ROOT / "reports" / "timers"
+    mutkern.write_report(folder / "timers.json", tmp_path, "markdown")
+    assert (tmp_path / "comparison.md").read_text() == (folder / "comparison.md").read_text()
+    rows = re.findall(
+        r"^\| `(\w+)`.*?\| (\d+) \| ([\d.]+) µs \| (\w+)", (folder / "README.md").read_text(), re.M
+    )
+    assert [(name, int(n), float(bias), cache) for name, n, bias, cache in rows] == [
+        (
+            name,
+            sum(bool(p["steals"]) for p in t["probes"]),
+            pytest.approx(1e6 * t["bias"], abs=0.051),
+            t["cache"],
+        )
+        for name, t in stored(folder, ".").items()
+    ]
 
 
 @pytest.mark.parametrize("arch", [80, 90])
