@@ -5,7 +5,7 @@ import torch
 from mutkern.timing.gpu import Kernel
 from mutkern.timing.harness import check_first, importing
 
-with importing("KernelBench", "docs/timers.md says how to install it"):
+with importing("KernelBench", "docs/benchmarks.md says how to install it"):
     from kernelbench.timing import get_timing_function, get_timing_stats
 
 
