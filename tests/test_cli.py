@@ -23,7 +23,7 @@ CALLS = "import torch\ndef check(kernel):\n    kernel(torch.randn(2, 8))\n"
         (None, 2, "checker.py: No such file"),
         ("def check(kernel)\n", 2, "checker.py:1: syntax error"),
         ("def test(kernel): pass", 2, "checker.py: it must define a function check(kernel)"),
-        ("\nimport missing", 2, "checker.py:2: ModuleNotFoundError"),
+        ("\nimport missing\ncheck = missing.check", 2, "checker.py:2: ModuleNotFoundError"),
         ("def check(): pass", 2, "checker.py: check() must take (kernel) or (kernel, problem)"),
         (CALLS + "    return 0.003", 2, "checker.py: check() returned 0.003"),
         (CALLS + "    exit()", 2, "checker.py: check() called exit()"),
@@ -184,3 +184,22 @@ def test_a_rate_is_never_rounded_to_all_or_nothing():
 )
 def test_one_line_diffs(lines, expected):
     assert one_line_diff(f"--- a/k.cu\n+++ b/k.cu\n@@ -1 +1 @@\n{lines}\n") == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("absent.py --corpus kda", "absent.py: No such file"),
+        ("broken.py --corpus kda", "broken.py:2: syntax error"),
+        ("misnamed.py --corpus kda", "it must define a function check"),
+        ("absent --mutate misnamed.py", "absent: no such file or folder"),
+        ("misnamed.py --mutate absent.py", "absent.py: No such file"),
+    ],
+)
+def test_a_plain_mistake_is_reported_before_torch_is_imported(write, tmp_path, words, message):
+    write("broken.py", "def check(kernel):\nreturn True")
+    write("misnamed.py", "def test(kernel): ...  # check")
+    script = "import sys, mutkern.cli\ntry: mutkern.cli.main()\nfinally: print('torch' in sys.modules)"
+    words = [sys.executable, "-c", script, "audit", *words.split()]
+    result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "False\n") and message in result.stderr

@@ -14,6 +14,7 @@ from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike
 from mutkern.report.schema import to_json
+from mutkern.scripts import read_checker
 
 if TYPE_CHECKING:
     from mutkern.api.session import Session
@@ -46,16 +47,20 @@ def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Req
         from mutkern.api.session import Session
         from mutkern.subjects.corpus.subject import CorpusSubject
 
-        return Session(named(), CorpusSubject(screened, request.rules, pool), request)
+        named = {name: _read(checker) for name, checker in checkers.items()}
+        return Session(named, CorpusSubject(screened, request.rules, pool), request)
 
-    def named() -> dict[str, Checker]:
-        return {name: _read(checker) for name, checker in checkers.items()}
-
+    for checker in checkers.values():
+        if isinstance(checker, Command):
+            request.require_no_reuse()
+            if "{solution}" not in checker.template:
+                raise MutkernError("the command must say where the solution's file goes, with {solution}")
+        else:
+            read_checker(Path(checker))
     if request.ray is None:
         with workers(request.device, request.jobs, request.progress) as (target, pool):
             from mutkern.verification.screening import screen
 
-            named()  # a misspelt checker is reported before the solutions are screened
             (session := new_session(screen(corpus, target, pool), pool)).run(target, pool)
         return session
     if any(isinstance(checker, Command) for checker in checkers.values()):
@@ -78,8 +83,4 @@ def _read(checker: PathLike | Command) -> Checker:
     from mutkern.checkers.command import CommandChecker
     from mutkern.checkers.function import FunctionChecker
 
-    if not isinstance(checker, Command):
-        return FunctionChecker.read(Path(checker))
-    if "{solution}" not in checker.template:
-        raise MutkernError("the command must say where the solution's file goes, with {solution}")
-    return CommandChecker(checker)
+    return CommandChecker(checker) if isinstance(checker, Command) else FunctionChecker.read(Path(checker))

@@ -10,9 +10,10 @@ from mutkern.api.common import workers
 from mutkern.api.request import Options, Request
 from mutkern.command import Command
 from mutkern.errors import MutkernError
-from mutkern.files import Json, PathLike, as_list, write_atomically
+from mutkern.files import Json, PathLike, as_list, read_text, write_atomically
 from mutkern.model import VARIATIONS
 from mutkern.report.schema import to_json
+from mutkern.scripts import require_tests
 from mutkern.workers.pool import Progress
 
 if TYPE_CHECKING:
@@ -45,6 +46,13 @@ def audit_library(
         raise MutkernError(f"variations must be 0 or more, not {variations}")
     if request.ray:
         raise MutkernError("--ray does not go with --mutate")
+    mutate = as_list(mutate)
+    for file in mutate:
+        read_text(Path(file))  # as the subject will, but before torch is imported
+    if isinstance(tests, Command):
+        request.require_no_reuse()
+    else:
+        require_tests(tests := as_list(tests))
     with workers(request.device, request.jobs, request.progress) as (target, pool):
         from mutkern.api.session import Session
         from mutkern.subjects.library.subject import LibrarySubject

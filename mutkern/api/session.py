@@ -1,7 +1,9 @@
 """Runs some checkers on one subject, from the arguments of an audit to its reports."""
 
+import contextlib
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import UNSET
@@ -9,6 +11,7 @@ from msgspec import UNSET
 from mutkern import cache
 from mutkern.api.common import start_worker
 from mutkern.api.request import Request
+from mutkern.api.rounds import Rounds
 from mutkern.audit.checker import Checker
 from mutkern.audit.engine import Audit
 from mutkern.audit.resume_log import ResumeLog
@@ -17,6 +20,7 @@ from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
 from mutkern.device import Target
 from mutkern.errors import BaselineError, MutkernError
+from mutkern.files import Json
 from mutkern.mutate.mutants import Mutant
 from mutkern.report import entries, output, schema, scores
 from mutkern.report.comparison import compare
@@ -24,7 +28,9 @@ from mutkern.report.coverage import describe_coverage
 from mutkern.report.privacy import from_here, shown, without_paths
 from mutkern.report.reading import read_baseline
 from mutkern.selection import in_shard, select
-from mutkern.workers.pool import Pool
+from mutkern.workers.pool import Pool, TimeIsUp
+
+_SAMPLE_DONE = "sample"  # in the log
 
 
 class Session:
@@ -33,8 +39,7 @@ class Session:
     def __init__(self, checkers: Mapping[str, Checker], subject: Subject, request: Request) -> None:
         self._checkers, self._subject, self._request = checkers, subject, request
         self._changes = None if request.since is None else Changes(request.since)
-        filters = (request.family, request.rule, request.sample, request.seed, request.stratify)
-        self.chosen = select(subject.mutants, subject.rules, *filters)
+        self.chosen = self._selected(request)
         if not self.chosen:
             raise MutkernError(f"{subject.name}: no mutants of these families and rules")
         self._baseline = {} if request.baseline is None else read_baseline(request.baseline).verdicts
@@ -53,33 +58,44 @@ class Session:
     def run(self, target: Target, pool: Pool) -> None:
         request, self._device = self._request, target.device if self._subject.runs_anywhere else "auto"
         self._device += f":sm_{target.capability}" if target.capability else ""
-        self.command = self._command(list(self._checkers.values()))
         self._environment = environment = start_worker(target, pool)
         self._hashes = request.hashes(self._subject.start(self.chosen, target, pool))
         texts = {name: cache.digest(checker.text) for name, checker in self._checkers.items()}
-        with request.log(texts, self._hashes, environment) as log, cache.scratch() as scratch:
+        with (
+            request.log(texts, self._hashes, environment, self._subject.has_contexts) as log,
+            cache.scratch() as scratch,
+        ):
             self._subject.validate()
-            if audits := self._check_originals(pool, log, scratch):
-                self._check_variants(audits, log)
+            if not (audits := self._check_originals(pool, log, scratch)):
+                return
+            if request.within:
+                self._check_in_rounds(audits, log, pool)
+            else:
+                self._check_variants(audits, log, request)
 
     def save(self) -> schema.Report | schema.Comparison:
-        """Writes and returns the report of a checker without a name, or else the comparison."""
+        output.save(whole := self._whole(), self._request.out, None if "" in self.reports else self.reports)
+        return whole
+
+    def _whole(self) -> schema.Report | schema.Comparison:
+        """The report of a checker without a name, or else the comparison."""
         if "" in self.unusable:
             raise self.unusable[""]
         if "" in self.reports:
-            output.save(self.reports[""], self._request.out)
             return self.reports[""]
         unusable = {name: without_paths(str(why).partition(": ")[2]) for name, why in self.unusable.items()}
         if not self.reports:
             raise BaselineError("; ".join(f"{name}: {reason}" for name, reason in unusable.items()))
-        comparison = compare(self.reports, unusable, self.seconds, self.command)
-        output.save(comparison, self._request.out, self.reports)
-        return comparison
+        return compare(self.reports, unusable, self.seconds, self.command)
+
+    def _selected(self, request: Request) -> list[Mutant]:
+        filters = (request.family, request.rule, request.sample, request.seed, request.stratify)
+        return select(self._subject.mutants, self._subject.rules, *filters)
 
     def _check_originals(self, pool: Pool, log: ResumeLog, scratch: Path) -> dict[str, Audit]:
         request, audits = self._request, {}
         files = (file for checker in self._checkers.values() for file in checker.files)
-        likely = in_shard(self._narrowed(files)[0], request.shard)
+        likely = [] if request.within else in_shard(self._narrowed(files)[0], request.shard)
         for name, checker in self._checkers.items():
             log.depend_on(checker.files, name)
             options = (request.seed, request.repeats, request.timeout, scratch, request.explain)
@@ -92,19 +108,52 @@ class Session:
                 self.unusable[name] = error
         return audits
 
-    def _check_variants(self, audits: Mapping[str, Audit], log: ResumeLog) -> None:
-        whole, culprit = self._narrowed(path for name in audits for path in log.files_of(name))
-        mine = in_shard(whole, self._request.shard)
+    def _check_in_rounds(self, audits: Mapping[str, Audit], log: ResumeLog, pool: Pool) -> None:
+        """Audits ever larger samples, and keeps the last that was finished. The first has no time limit.
+
+        Whatever ended in time within a round would be no random sample, since misses take longest.
+        """
+        request, total = self._request, sum(not mutant.benign for mutant in self.chosen)
+        rounds = Rounds(total, pool.size, request.deadline, log.get(_SAMPLE_DONE, may_reuse=False) or 0)
+        skipped = {k: v for audit in audits.values() for k, v in audit.planner.hurry(True).items()}
+        with contextlib.suppress(TimeIsUp):
+            while rounds.size < total or skipped:
+                sample = replace(request, sample=rounds.size, stratify=request.stratify or not request.sample)
+                self._check_variants(audits, log, sample if rounds.size < total else request, skipped)
+                for report in self.reports.values():
+                    report.settings.within = request.within or UNSET
+                log.put(_SAMPLE_DONE, rounds.size)
+                pool.deadline = request.deadline
+                if request.interim:
+                    request.interim(schema.to_json(self._whole()))
+                if rounds.size == total:
+                    break
+                rounds.advance()
+            for audit in audits.values():
+                audit.planner.hurry(False)
+            self._check_variants(audits, log, request)
+
+    def _check_variants(
+        self, audits: Mapping[str, Audit], log: ResumeLog, request: Request, skipped: Json | None = None
+    ) -> None:
+        """`skipped` has the settings that differ from the subject's. Nothing is kept unless all is done."""
+        whole, culprit = self._narrowed((path for name in audits for path in log.files_of(name)), request)
+        mine = in_shard(whole, request.shard)
         elsewhere = list(set(whole) - set(mine))
         classifications = self._subject.classify(mine, elsewhere)
-        for name, audit in audits.items():
+        for audit in audits.values():
             audit.planner.elsewhere = elsewhere
-            self.results[name] = results = audit.check_variants(classifications, self._baseline)
-            head = self._head(self._checkers[name], audit, log.files_of(name).values())
+        self.results = {name: a.check_variants(classifications, self._baseline) for name, a in audits.items()}
+        self.command = self._command(list(self._checkers.values()), request, skipped or {})
+        for name, audit in audits.items():
+            results = self.results[name]
+            head = self._head(
+                self._checkers[name], audit, log.files_of(name).values(), request, skipped or {}
+            )
             if self._changes:
                 everything = shown(culprit) if culprit else None
                 head.since = schema.Since(commit=self._changes.commit, everything=everything)
-            if self._request.shard:
+            if request.shard:
                 codes = {r.mutant.id: r.classified.code for r in results if r.classified.code}
                 digest = cache.digest([mutant.id for mutant in whole])[:16]
                 head.shard = schema.Shard(whole=digest, ids=[mutant.id for mutant in mine], codes=codes)
@@ -113,23 +162,28 @@ class Session:
             self.reports[name] = scores.assemble(head, described)
             self.seconds[name] = round(statistics.median([o.seconds for o in audit.originals] or [0.0]), 4)
 
-    def _narrowed(self, checker_files: Iterable[Path]) -> tuple[list[Mutant], Path | None]:
+    def _narrowed(
+        self, checker_files: Iterable[Path], request: Request | None = None
+    ) -> tuple[list[Mutant], Path | None]:
         """The chosen mutants that --since keeps. If that is all, also the file that is the reason."""
+        chosen = self._selected(request) if request and request is not self._request else self.chosen
         if (changes := self._changes) is None:
-            return self.chosen, None
+            return chosen, None
         folders = [*map(Path, self._request.rules), *(f for c in self._checkers.values() for f in c.folders)]
         # A file that was deleted is among the changes, and no longer among the files.
         files = {*checker_files, *self._request.rule_files, *changes.edited_in(folders)}
-        narrowed, culprit = self._subject.changed(changes, self.chosen, files)
+        narrowed, culprit = self._subject.changed(changes, chosen, files)
         if culprit := culprit or changes.first_unseen(files, self._subject.own_files):
-            return self.chosen, culprit
+            return chosen, culprit
         return narrowed, None
 
-    def _head(self, checker: Checker, audit: Audit, file_digests: Iterable[str]) -> schema.Head:
+    def _head(
+        self, checker: Checker, audit: Audit, file_digests: Iterable[str], request: Request, skipped: Json
+    ) -> schema.Head:
         subject, root = self._subject, self._subject.root
         parts = sorted([cache.digest(checker.text), *file_digests, *audit.planner.tests])
         hashes = {"checker": cache.digest(parts)[:16], **self._hashes}
-        settings = schema.Settings(checker=checker.label, **subject.settings, **self._request.settings)
+        settings = schema.Settings(checker=checker.label, **subject.settings | skipped, **request.settings)
         if settings.mutate is UNSET:
             settings.preset = checker.is_preset
         else:
@@ -138,7 +192,7 @@ class Session:
             environment=self._environment,
             settings=settings,
             provenance=schema.Provenance(
-                command=self._command([checker]), folder=from_here(root), hashes=hashes
+                command=self._command([checker], request, skipped), folder=from_here(root), hashes=hashes
             ),
             assumptions=list(subject.assumptions),
             unaudited=[*subject.unaudited, *entries.describe_failures(audit.originals, root)] or UNSET,
@@ -149,7 +203,8 @@ class Session:
             **audit.planner.describe(),
         )
 
-    def _command(self, checkers: Sequence[Checker]) -> str:
+    def _command(self, checkers: Sequence[Checker], request: Request, skipped: Json) -> str:
         words = [word for checker in checkers for word in checker.words]
         words = [self._subject.command, *words, *self._subject.words]
-        return self._request.command(words, self._device, checkers[0].last_words)
+        words += [word for name, value in skipped.items() for word in (f"--{name}", str(value))]
+        return request.command(words, self._device, checkers[0].last_words)

@@ -121,6 +121,10 @@ class Planner(abc.ABC):
         """Classifies the variants that could be judged only from the checker's calls."""
         return results
 
+    def hurry(self, is_hurried: bool) -> dict[str, Any]:
+        """Turns off, or on again, slow work that only refines the rates. Returns the settings that say so."""
+        return {}
+
     def describe(self) -> dict[str, Any]:
         """The fields of the report's head that only this kind of subject has."""
         return {}
@@ -137,6 +141,7 @@ class Subject(abc.ABC):
     programs: Sequence[Program] = ()  # the originals that they were made from
     assumptions: Sequence[str] = ()  # that were made to import it
     mutates_host_code = False
+    has_contexts = False  # each trial names its problem, so an edit of one leaves the others' verdicts valid
     unaudited: Sequence[Unaudited] = ()
     settings: dict[str, Any]  # for the report
     words: list[str]  # that name it on the command line

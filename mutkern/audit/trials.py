@@ -110,7 +110,8 @@ class Trials:
         """Yields each trial's index and run. A run without a verdict is not logged, so it is tried again."""
         missing = []
         for index, trial in enumerate(trials):
-            kept = self.log.get(key := self.key_of(trial))
+            # The originals always run again, which shows whether the checker has begun to use other files.
+            kept = self.log.get(key := self.key_of(trial), bool(trial.mutant or trial.edited_tests))
             if kept is None and trial.mutant and not trial.attempt and self.checker.runs_in_worker:
                 kept = self.log.migrate(f"{self.name} {trial.mutant.id} {trial.seed}", key)
             if kept is None:
@@ -151,7 +152,10 @@ class Trials:
         """The name of a trial in the log. It is the same for that trial in another run of the same audit."""
         problem = trial.context.folder.name if trial.context else ""
         variant = trial.mutant.id if trial.mutant else f"{problem} {trial.original.name}"
-        rest = (trial.context and trial.context.digest, trial.tests, trial.stops_at_failure, trial.tuning)
+        edit = trial.mutant and (trial.mutant.edit, trial.mutant.cheat, trial.mutant.family)
+        # The order of the tests is learnt from other variants, and no verdict depends on it.
+        tests = trial.tests and sorted(trial.tests)
+        rest = (trial.context and trial.context.cache_key, edit, tests, trial.stops_at_failure, trial.tuning)
         edits = [sorted(trial.edited_tests.values()), trial.other_draws] if trial.edited_tests else []
         edits += [repr(trial.experiment)] if trial.experiment else []
         how = cache.digest(rest, trial.attempt, repr(trial.run_options), repr(trial.recording), *edits)[:16]

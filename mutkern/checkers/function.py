@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import inspect
 import threading
@@ -40,10 +39,11 @@ from mutkern.corpus.program import Program
 from mutkern.device.base import KernelCrash, KernelHang, RunOptions, Trace, cannot_judge
 from mutkern.device.runner import Runner
 from mutkern.errors import MutkernError, describe
-from mutkern.files import bundled, bundled_checkers, read_text
+from mutkern.files import bundled
 from mutkern.model import Rejection
 from mutkern.private_api import without_torch_modes
 from mutkern.report.privacy import shown
+from mutkern.scripts import no_check_function, read_checker
 
 _Run = Callable[[list[torch.Tensor], RunOptions, Form], tuple[Any, Trace]]
 _MOST_REMEMBERED_BYTES = 2**23
@@ -66,18 +66,7 @@ class FunctionChecker(Checker):
     def read(cls, path: Path) -> FunctionChecker:
         """Reads a file, or a bundled checker if `path` is the bare name of one."""
         given = path
-        if str(path).replace("-", "_").isidentifier() and not path.is_file():
-            known = bundled_checkers()
-            if str(path).replace("-", "_") not in known and not path.exists():
-                raise MutkernError(f"{path}: no such file. The bundled checkers are: {', '.join(known)}")
-            path = known.get(str(path).replace("-", "_"), path)
-        if path.is_dir():
-            raise MutkernError(f"{path}: a checker is a file. For a folder of tests, use --mutate")
-        text = read_text(path)
-        try:
-            ast.parse(text, str(path))
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise MutkernError(describe(error, path)) from None
+        path, text = read_checker(given)
         checker = cls(path.resolve(), text)
         checker.words = [shown(given)]
         return checker
@@ -222,9 +211,7 @@ def _load(checker: FunctionChecker, offered: dict[str, Any]) -> Callable[[Any], 
             raise
         raise MutkernError(describe(error, checker.path)) from None
     if not callable(check):
-        raise MutkernError(
-            f"{checker.path}: it must define a function check(kernel) or check(kernel, problem)"
-        )
+        raise no_check_function(checker.path)
     signature = inspect.signature(check)
     by_name = {name: value for name, value in offered.items() if name in signature.parameters}
     for args, kwargs in (((), by_name), ((offered["problem"],), by_name)):

@@ -30,9 +30,10 @@ from mutkern.checkers.process.preload import installed_modules
 from mutkern.checkers.process.runtime import ProcessRuntime
 from mutkern.device.base import cannot_judge
 from mutkern.device.fresh_memory import beneath_other_modes
-from mutkern.errors import MutkernError, describe
+from mutkern.errors import describe
 from mutkern.patching import package_of
 from mutkern.report.privacy import shown, without_paths
+from mutkern.scripts import require_tests
 
 _OUTCOMES = {"failed": Outcome.REJECTED, "skipped": Outcome.SKIPPED}  # in a test, the first of these counts
 _RUNS_TESTS, _MOST_FRAMES = ("_pytest", "pluggy", "importlib", "mutkern"), 12
@@ -52,8 +53,7 @@ class PytestChecker(ProcessChecker):
 
     def __init__(self, tests: Sequence[str], pytest_args: Sequence[str]) -> None:
         parts = [test.partition("::") for test in tests]
-        if missing := [test for test in tests if not Path(test.partition("::")[0]).exists()]:
-            raise MutkernError(f"{missing[0]}: no such file or folder")
+        require_tests(list(tests))
         self._tests, self._options, self._paths = tests, pytest_args, [Path(path) for path, *_ in parts]
         self.name = self.label = " ".join(Path(test).name for test in tests)
         self.words = [shown(path) + separator + name for path, separator, name in parts]

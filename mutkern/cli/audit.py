@@ -72,6 +72,12 @@ def _supersede(out: str) -> None:
 )
 @functools.partial(option.selection, needs_corpus=False)
 @option.sample
+@click.option(
+    "--within",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Audit as large a random sample as fits in this time. --resume goes on from there.",
+)
 @click.option("--stratify", is_flag=True, help="Give each family its exact share of the sample.")
 @click.option(
     "--seed", default=0, metavar="S", help="Seeds the checker's generators and the sample. Default: 0."
@@ -97,6 +103,9 @@ def _supersede(out: str) -> None:
 @option.device
 @option.jobs
 @option.spreading
+@click.option(
+    "--incremental", is_flag=True, help="Reuse the verdicts in --out whose checker and kernel are unchanged."
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
@@ -155,7 +164,8 @@ def audit(
     if (variations is not None or legal) and not mutate:
         raise click.UsageError("--variations and --legal go with --mutate. A problem declares what is legal.")
     options["baseline"] = outcome.baseline and to_json(outcome.baseline)
-    with resumable(), progress_display() as progress:
+    with resumable(), progress_display(options["within"]) as progress:
+        options["interim"] = progress.show
         if mutate:
             options |= library_options.tests(checkers, command) | {"precision": precision, "build": build}
             options |= library_options.search(variations, legal)

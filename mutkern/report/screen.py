@@ -44,6 +44,18 @@ def render(report: Report | Comparison, folders: Folders, verbose: bool) -> str:
     return _joined([*parts, *_lists(report, folders.files, room), *ending])
 
 
+def rates_so_far(report: Report | Comparison) -> str:
+    if isinstance(report, Comparison):
+        return _comparison_table(report)
+    table = text.number_table(*summary.family_table(report))
+    return "\n".join([table, *summary.intervals_note(report, each_family=False)])
+
+
+def _comparison_table(report: Comparison) -> str:
+    columns, rows = comparison.table(report)
+    return text.number_table(list(map("\n".join, columns)), rows)
+
+
 def _joined(parts: list[str]) -> str:
     return "\n\n".join(filter(None, parts))
 
@@ -157,8 +169,7 @@ def _next_step(report: Report, folders: Folders) -> list[str]:
 
 
 def _comparison(report: Comparison, folders: Folders, verbose: bool) -> list[str]:
-    columns, rows = comparison.table(report)
-    table = text.number_table(list(map("\n".join, columns)), rows)
+    table = _comparison_table(report)
     lines = [summary.heading(report, not verbose), [table, *summary.simulation_note(report)]]
     lines.append([_unaudited(report, verbose)])
     parts = ["\n".join(own) for own in (*lines, comparison.notes(report, with_files=verbose))]

@@ -34,6 +34,11 @@ def caveats(run: Report | Comparison, is_brief: bool = False) -> list[str]:
     limits += ["shard {}/{}".format(*settings.shard)] if settings.shard else []
     part = "some of the mutants" if settings.mutate else "part of the corpus"
     lines = [f"Only {part}: {'; '.join(limits)}."] if limits else []
+    if settings.within:
+        rest = "The tests were not varied. " * (settings.variations == 0)
+        lines.append(
+            f"Stopped after {settings.within:g} s. {rest}For the rest, replace --within by --resume."
+        )
     if run.since and run.since.everything:
         lines.append(f"Every line is audited: {run.since.everything} has changed since {settings.since}.")
     if silenced := scores.silenced(run):

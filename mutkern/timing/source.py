@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mutkern.errors import MutkernError, describe
-from mutkern.files import read_text
+from mutkern.errors import MutkernError
+from mutkern.scripts import read_script
 
 Function = Literal["measure", "compare"]
 SIGNATURES: dict[Function, str] = {
@@ -41,16 +41,8 @@ class TimerSource:
 
 def read_timer(given: str) -> list[TimerSource]:
     """Reads a file, or a preset if it is given the bare name of one. A file may define both functions."""
-    path, known = Path(given), presets()
-    if (name := given.replace("-", "_")).isidentifier() and not path.is_file():
-        if name not in known and not path.exists():
-            raise MutkernError(f"{given}: no such file. The bundled timers are: {', '.join(known)}")
-        path = known.get(name, path)
-    text = read_text(path)
-    try:
-        symbols = symtable.symtable(text, str(path), "exec").get_symbols()
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise MutkernError(describe(error, path)) from None
+    path, text = read_script(Path(given), presets(), "timer")
+    symbols = symtable.symtable(text, str(path), "exec").get_symbols()
     defined = {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
     if not defined & SIGNATURES.keys():
         raise MutkernError(f"{given}: a timer must define {' or '.join(reversed(SIGNATURES.values()))}")

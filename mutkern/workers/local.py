@@ -98,7 +98,7 @@ class LocalPool(Pool):
 
     def collect(self, until: Sequence[socket.socket] = ()) -> list[tuple[int, Any]]:
         """It also returns when one of the sockets `until` can be read."""
-        soonest = min(job.deadline for job in self._busy.values())
+        soonest = min(self.deadline, *(job.deadline for job in self._busy.values()))
         ready, ended = wait([*self._busy, *until], max(0.0, soonest - time.monotonic())), []
         for connection, job in list(self._busy.items()):
             if connection in ready:

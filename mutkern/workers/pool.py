@@ -2,6 +2,8 @@
 
 import abc
 import collections
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -41,10 +43,15 @@ class Failure:
     is_timeout: bool = False
 
 
+class TimeIsUp(Exception):
+    """A pool's deadline has passed, and it has stopped its workers."""
+
+
 class Pool(abc.ABC):
     """Runs jobs in up to `size` workers at once. Callers use `map` or `stream`."""
 
     size: int
+    deadline = math.inf  # by `time.monotonic`
 
     def __init__(self, progress: Progress | None) -> None:
         self.progress = progress or (lambda stage, done, total: None)
@@ -102,6 +109,9 @@ class Pool(abc.ABC):
         for is_alone in (False, True):
             backlog = _Backlog(sorted(failed) if is_alone else order, topics)
             while not backlog.is_empty or backlog.running:
+                if time.monotonic() >= self.deadline:
+                    self.stop_workers()
+                    raise TimeIsUp
                 while not backlog.is_empty and backlog.running < (1 if is_alone else at_once or self.size):
                     if is_alone:
                         self.stop_workers()

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from mutkern.model import Exclusion, Status
-from mutkern.report.schema.base import SCHEMA, Count
+from mutkern.report.schema.base import SCHEMA, Count, Number
 
 
 class Environment(Struct, kw_only=True):
@@ -33,6 +33,7 @@ class Settings(Struct, kw_only=True):
     repeats: Count
     explain: bool
     shard: Annotated[list[Count], Meta(min_length=2, max_length=2)] | None = None  # K and N of --shard K/N
+    within: Number | UnsetType = UNSET  # set if the time ran out. The other settings say what was done
     # Only a library's report has these.
     mutate: list[str] | UnsetType = UNSET
     pytest_args: list[str] | UnsetType = UNSET

@@ -33,6 +33,8 @@ from mutkern.workers.pool import Pool
 class CorpusSubject(Subject):
     """A folder of problems, or a benchmark that has been imported as one."""
 
+    has_contexts = True
+
     def __init__(
         self, corpus: Corpus | Converted, rules: PathLike | Iterable[PathLike], pool: Pool | None = None
     ) -> None:

@@ -44,6 +44,7 @@ class LibraryPlanner(Planner):
     """`controls` has all, since no noise may depend on a selection. It flags the calibrating ones."""
 
     kind_of_baseline = Baseline
+    _is_hurried = False
 
     def __init__(
         self,
@@ -134,7 +135,7 @@ class LibraryPlanner(Planner):
         """Looks for witnesses, and for changes that detect them, in variations of the tests."""
         options = self._search_options
         can_vary = options.variations and self.trials.checker.has_editable_tests
-        if not can_vary or not any(map(is_survivor, results)):
+        if self._is_hurried or not can_vary or not any(map(is_survivor, results)):
             return results
         runs = VariationRuns(self._maker, self.trials, self._accepted_controls(results))
         trial, files = self._baseline.trial, [*map(file_digest, self._baseline.files)]
@@ -193,6 +194,11 @@ class LibraryPlanner(Planner):
             elif run.verdict.outcome is Outcome.INVALID and not run.verdict.tests_run:
                 found[result.mutant] = result.classified_as(Reason.NOT_JUDGED, run.verdict.message)
         return [found.get(result.mutant, result) for result in results]
+
+    def hurry(self, is_hurried: bool) -> dict[str, Any]:
+        self._is_hurried = is_hurried
+        is_skipped = is_hurried and self._search_options.variations and self.trials.checker.has_editable_tests
+        return {"variations": 0} if is_skipped else {}
 
     def describe(self) -> dict[str, Any]:
         baseline, unreached = self._baseline, self._baseline.unreached_kernels()
