@@ -20,7 +20,9 @@ RULES = [
     "cleared-output",
     "all-zeros",
     "gain-error",
-    "drop-factor",
+    "inclusive-bound",
+    "half-operand",
+    "remainder-dropped",
 ]
 OPTIONS = {"rule": RULES, "device": "cpu", "jobs": 1, "explain": False}
 CHECKER = """

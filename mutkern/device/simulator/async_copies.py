@@ -56,7 +56,7 @@ def wait(queue: Any, shared: Any, lanes: int, pending: int) -> None:
         ends[_FIRST] += position == ends[_FIRST] and copy[_LANES] == 0
 
 
-@jit.inner
+@jit.inlined
 def land_issued_by(queue: Any, shared: Any, time: int) -> None:
     ends = queue[_CAPACITY]
     while ends[_FIRST] < ends[_END] and queue[ends[_FIRST] % _CAPACITY, _ISSUED] <= time:

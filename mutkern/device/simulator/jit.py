@@ -24,4 +24,7 @@ def entry_point(function: Any) -> Any:
 
 
 # For a function that allocates nothing, and that only compiled code calls. Python cannot call it.
-inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+inner = njit(**_INNER)
+# For one that runs in every turn. Passing its arrays would take longer than its work.
+inlined = njit(**_INNER, forceinline=True)

@@ -43,9 +43,10 @@ class Timing(NamedTuple):
 # A turn is limited even in an adversarial schedule, so that a warp that polls a flag lets the others run.
 _ADVERSARIAL_TURN, _NEVER = 2**20, 2**61
 _STEPS_FOR_AN_ESTIMATE = 2**24
+_WARP_BITS, _PLACE_BITS = 5, 15  # 32 warps in each of 1,024 blocks, which leaves 46 bits for a clock
 
 
-@jit.inner
+@jit.inlined
 def _random(generator: Any, bound: int) -> int:
     generator[0] = (generator[0] * 1103515245 + 12345) & 0x7FFFFFFFFFFF
     return int((generator[0] >> 16) % bound)
@@ -60,7 +61,7 @@ def _arrange(order: Any, schedule: int, generator: Any) -> None:
             order[i], order[other] = order[other], order[i]
 
 
-@jit.inner
+@jit.inlined
 def _turn(machine: Any, block: int, warp: int, until: int, load_time: int, copy_time: int) -> int:
     table, states, registers, regions, copies, scratch, log, limit, max_polls, _ = machine
     state, shared, frames = states[block, warp], regions[SHARED, HOST], regions[LOCAL, HOST]
@@ -108,41 +109,56 @@ def _pass_barrier(machine: Any, block: int, spread: int, generator: Any) -> bool
     return running
 
 
-@jit.inner
-def _furthest_behind(states: Any, blocks: int) -> tuple[int, int, int, int]:
-    """Finds the runnable warp with the lowest clock.
+@jit.inlined
+def _rank(states: Any, block: int, warp: int) -> int:
+    """Orders warps by their clocks, and then by their places. One that cannot run comes last."""
+    place = block << _WARP_BITS | warp
+    return int(
+        states[block, warp, CLOCK] << _PLACE_BITS | place if states[block, warp, ACTIVE] != 0 else _NEVER
+    )
 
-    Returns its block, its number, its clock, and the second lowest clock.
+
+@jit.inlined
+def _lowest(ranks: Any) -> int:
+    lowest = _NEVER
+    for i in range(len(ranks)):
+        lowest = min(lowest, ranks[i])
+    return lowest
+
+
+@jit.inner
+def _run_ordinarily(machine: Any, ranks: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
+    """Runs the resident blocks to their end. Returns the status, and the row of a failure.
+
+    A turn has only a few instructions, so choosing the next warp must be quick. `ranks` keeps that
+    to one vector minimum.
     """
-    block, warp, earliest, next_earliest = 0, 0, _NEVER, _NEVER
-    for b in range(blocks):
-        for w in range(states.shape[1]):
-            clock = states[b, w, CLOCK] if states[b, w, ACTIVE] != 0 else _NEVER
-            if clock < earliest:
-                block, warp, earliest, next_earliest = b, w, clock, earliest
-            else:
-                next_earliest = min(next_earliest, clock)
-    return block, warp, earliest, next_earliest
-
-
-@jit.inner
-def _run_ordinarily(machine: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
-    """Runs the resident blocks to their end. Returns the status, and the row of a failure."""
-    states = machine[1]
-    for slot in range(blocks):
-        for state in states[slot]:
-            state[CLOCK] = _random(generator, timing.barrier_spread + 1)
-    while True:
-        block, warp, earliest, next_earliest = _furthest_behind(states, blocks)
-        if earliest == _NEVER:
-            return OK, 0
-        until = min(next_earliest + timing.lead, earliest + _ADVERSARIAL_TURN)
+    states, count = machine[1], machine[1].shape[1]
+    for i in range(len(ranks)):
+        ranks[i] = _NEVER
+    for block in range(blocks):
+        for warp in range(count):
+            states[block, warp, CLOCK] = _random(generator, timing.barrier_spread + 1)
+            ranks[block * count + warp] = _rank(states, block, warp)
+    first = _lowest(ranks)
+    while first != _NEVER:
+        block, warp = (first & (1 << _PLACE_BITS) - 1) >> _WARP_BITS, first & (1 << _WARP_BITS) - 1
+        ranks[block * count + warp] = _NEVER
+        second = _lowest(ranks)
+        until = min((second >> _PLACE_BITS) + timing.lead, (first >> _PLACE_BITS) + _ADVERSARIAL_TURN)
         latency = timing.load_time + _random(generator, timing.load_spread + 1)
         status = _turn(machine, block, warp, until, latency, latency)
         if status != OK:
             return status, states[block, warp, ROW]
-        if states[block, warp, ACTIVE] == 0:
-            _pass_barrier(machine, block, timing.barrier_spread, generator)
+        if states[block, warp, ACTIVE] != 0:
+            ranks[block * count + warp] = own = _rank(states, block, warp)
+            first = min(own, second)
+            continue
+        _pass_barrier(machine, block, timing.barrier_spread, generator)
+        for warp in range(count):
+            ranks[block * count + warp] = _rank(states, block, warp)
+        first = _lowest(ranks)
+    return OK, 0
 
 
 @jit.inner
@@ -192,6 +208,7 @@ def run_grid(
     log = np.zeros((held_stores.CAPACITY + 1 if schedule == SHUFFLED else 1, 2), np.int64)
     machine = (table, states, registers, regions, copies, scratch, log, limit, max_polls, names_barriers)
     generator, order = np.full(1, seed), np.empty(count, np.int64)
+    ranks = np.empty(resident * count, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
     max_steps, total = 0, 0
@@ -206,7 +223,7 @@ def run_grid(
                 )
                 async_copies.clear(copies[slot, warp])
         if schedule == ORDINARY:
-            status, row = _run_ordinarily(machine, len(wave), timing, generator)
+            status, row = _run_ordinarily(machine, ranks, len(wave), timing, generator)
         else:
             status, row = _run_adversarially(machine, order, schedule, generator)
         if status != OK:

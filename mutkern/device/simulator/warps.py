@@ -120,7 +120,7 @@ def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
     state[POLLS] = state[_SPINS] * is_global
 
 
-@jit.inner
+@jit.inlined
 def run_turn(
     table: Any,
     state: Any,
