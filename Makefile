@@ -10,8 +10,10 @@ PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))
 
 .PHONY: demo test test-all lint reports
 
+# With this seed, even a small sample has the fault that the README describes.
 demo: $(VENV)/runnable
-	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda
+	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda --seed 1 --within 80
+	@$(BIN)/mutkern report --verbose | sed -n '/split-exp/{s/^/\nThis missed fault models a real bug:\n/p;q}'
 
 test: $(VENV)/installed
 	$(PYTEST) -m "not slow"

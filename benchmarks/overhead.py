@@ -1,4 +1,4 @@
-"""An audit's time from an empty cache, and with an edited checker, against the time spent inside `check`.
+"""An audit's time from an empty cache, with an edited checker, and with --incremental and no change.
 
 python benchmarks/overhead.py examples/kda/checker.py kda
 """
@@ -38,10 +38,10 @@ def main(checker: Path, corpus: str, jobs: int, keep: Path | None) -> None:
     rows, reports = [], []
     with tempfile.TemporaryDirectory() as temporary:
         (folder := (keep or Path(temporary)).resolve()).mkdir(exist_ok=True)
-        for number, name in enumerate(("empty cache", "edited checker")):
+        for number, name in ((0, "empty cache"), (1, "edited checker"), (1, "--incremental")):
             log, timed, out = folder / "seconds", folder / "checker.py", folder / f"out{number}"
             log.write_text("")
-            timed.write_text(f"# {name}\n{checker.read_text()}{TIMER.format(log=str(log))}")
+            timed.write_text(f"# {number}\n{checker.read_text()}{TIMER.format(log=str(log))}")
             words = [
                 sys.executable,
                 "-m",
@@ -53,6 +53,7 @@ def main(checker: Path, corpus: str, jobs: int, keep: Path | None) -> None:
                 f"-j{jobs}",
                 "--out",
                 out,
+                *[name] * name.startswith("--"),
             ]
             caches = {"MUTKERN_CACHE": str(folder / "cache"), "CUDA_CACHE_PATH": str(folder / "driver")}
             started, environment = time.perf_counter(), os.environ | caches
@@ -61,7 +62,8 @@ def main(checker: Path, corpus: str, jobs: int, keep: Path | None) -> None:
             rows.append([name, wall, inside, wall / inside])
             reports.append(json.loads((out / "report.json").read_text()))
     click.echo(tabulate(rows, ["run", "seconds", "inside check, a worker", "ratio"], floatfmt=".2f"))
-    click.echo(f"Same verdicts, errors and causes: {reports[0]['mutants'] == reports[1]['mutants']}")
+    is_same = all(report["mutants"] == reports[0]["mutants"] for report in reports)
+    click.echo(f"Same verdicts, errors and causes: {is_same}")
 
 
 if __name__ == "__main__":
