@@ -56,7 +56,8 @@ class Session:
         return self._subject.folders(self.chosen) | homes
 
     def run(self, target: Target, pool: Pool) -> None:
-        request, self._device = self._request, target.device if self._subject.runs_anywhere else "auto"
+        request = self._request
+        self._device = target.device if self._subject.runs_anywhere else "auto"
         self._device += f":sm_{target.capability}" if target.capability else ""
         self._environment = environment = start_worker(target, pool)
         self._hashes = request.hashes(self._subject.start(self.chosen, target, pool))
@@ -71,7 +72,7 @@ class Session:
             if request.within:
                 self._check_in_rounds(audits, log, pool)
             else:
-                self._check_variants(audits, log, request)
+                self._check_variants(audits, log, request, {})
 
     def save(self) -> schema.Report | schema.Comparison:
         output.save(whole := self._whole(), self._request.out, None if "" in self.reports else self.reports)
@@ -131,10 +132,10 @@ class Session:
                 rounds.advance()
             for audit in audits.values():
                 audit.planner.hurry(False)
-            self._check_variants(audits, log, request)
+            self._check_variants(audits, log, request, {})
 
     def _check_variants(
-        self, audits: Mapping[str, Audit], log: ResumeLog, request: Request, skipped: Json | None = None
+        self, audits: Mapping[str, Audit], log: ResumeLog, request: Request, skipped: Json
     ) -> None:
         """`skipped` has the settings that differ from the subject's. Nothing is kept unless all is done."""
         whole, culprit = self._narrowed((path for name in audits for path in log.files_of(name)), request)
@@ -144,12 +145,10 @@ class Session:
         for audit in audits.values():
             audit.planner.elsewhere = elsewhere
         self.results = {name: a.check_variants(classifications, self._baseline) for name, a in audits.items()}
-        self.command = self._command(list(self._checkers.values()), request, skipped or {})
+        self.command = self._command(list(self._checkers.values()), request, skipped)
         for name, audit in audits.items():
             results = self.results[name]
-            head = self._head(
-                self._checkers[name], audit, log.files_of(name).values(), request, skipped or {}
-            )
+            head = self._head(self._checkers[name], audit, log.files_of(name).values(), request, skipped)
             if self._changes:
                 everything = shown(culprit) if culprit else None
                 head.since = schema.Since(commit=self._changes.commit, everything=everything)
