@@ -6,8 +6,10 @@ tests/test_private_api.py checks each one against the installed versions.
 Importing this module imports torch and Triton, so code that only reads reports must not import it.
 """
 
+import contextlib
 import random
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +110,18 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[no-untyp
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+@contextlib.contextmanager
+def own_torch_modes() -> Iterator[None]:
+    """A context in which just the TorchFunctionModes that are entered inside it take effect."""
+    outer = active_torch_modes()
+    set_active_torch_modes([])
+    try:
+        with torch._C._EnableTorchFunction():
+            yield
+    finally:
+        set_active_torch_modes(outer)
 
 
 # Triton

@@ -15,6 +15,7 @@ from unittest import mock
 
 import pins
 import pytest
+import solutions
 import torch
 from conftest import ROOT, edit, snapshot, statuses
 from safetensors.torch import save_file
@@ -387,3 +388,11 @@ def test_a_flashinfer_solution_may_be_cuda(tmp_path, binding):
         "sum-for-mean": "detected",
         "drop-epsilon": "missed",
     }
+
+
+def test_a_model_that_is_built_again_is_built_on_the_same_device():
+    """Another device draws other weights, and a right solution would then be called wrong."""
+    source = solutions.problem("return self.f(x)", solutions.CLOSURE)
+    origin = {"source": source, "varied": [], "builds_on": "meta", "runs_on": "cpu", "keeps_state": False}
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
+        Reference(origin).model(torch.float32)

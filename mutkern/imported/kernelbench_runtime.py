@@ -19,7 +19,7 @@ from mutkern.imported import kernelbench_weights as weights
 from mutkern.imported.declaration import in_float64
 from mutkern.imported.kernelbench_problem import SEED as SEED
 from mutkern.imported.kernelbench_weights import Pairing
-from mutkern.private_api import without_dispatch_modes, without_torch_modes
+from mutkern.private_api import own_torch_modes, without_dispatch_modes, without_torch_modes
 
 _DEFAULT_TF32 = (True, "highest")
 
@@ -31,7 +31,8 @@ def initial_model(source: str, device: str) -> Any:
 
 
 def _new_model(source: str, device: str) -> Any:
-    with kb.on_device(device):
+    # A mode chooses the device, and with it the generator, so the caller's must not change the weights.
+    with own_torch_modes(), kb.on_device(device):
         problem = kb.execute_problem(source)
         return kb.build_model(problem["Model"], kb.init_inputs(problem), device)
 
