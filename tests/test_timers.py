@@ -20,6 +20,7 @@ import mutkern
 from mutkern.cli import main
 from mutkern.compile.nvrtc import Unit, compile_unit
 from mutkern.device import Target
+from mutkern.report.output import FORMATS
 from mutkern.timing import gpu
 
 TIMERS = {
@@ -194,6 +195,15 @@ def test_the_stored_contract(audit, tmp_path):
     # A later run that fails leaves nothing that a program could take for its result.
     assert audit("measure = 1", "--out", "out").exit_code == 2
     assert not (tmp_path / "out" / "timers.json").exists()
+
+
+def test_every_format_and_the_annotations(audit, tmp_path):
+    formats = [word for name in FORMATS for word in ("--format", name)]
+    rules = ("--rule", "lazy-tensor", "--rule", "side-stream")
+    result = audit(CLOCK, *rules, *formats, "--annotations", "github", "--min-detection", "60")
+    assert result.exit_code == 1 and "::error title=mutkern gate::detection is 50.0%25" in result.output
+    written = {name: (tmp_path / "mutkern.out" / format.file).read_text() for name, format in FORMATS.items()}
+    assert "50.0%" in written.pop("badge") and all("lazy-tensor" in text for text in written.values())
 
 
 def test_a_warm_cache_fails_only_if_cold_is_asked_for(audit, tmp_path):

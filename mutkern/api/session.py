@@ -198,7 +198,9 @@ class Session:
             originals=list(entries.describe_originals(audit.originals, root)),
             coverage=describe_coverage(audit.originals),
             gaps=entries.describe_regions(subject.gaps(o.program for o in audit.originals), root) or UNSET,
-            sources=entries.describe_sources((original.program for original in audit.originals), root),
+            sources=entries.describe_sources(
+                [*(o.program for o in audit.originals), *subject.other_sources], root
+            ),
             **audit.planner.describe(),
         )
 

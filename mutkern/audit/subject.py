@@ -139,6 +139,7 @@ class Subject(abc.ABC):
     rules: dict[str, Rule]
     mutants: list[Mutant]
     programs: Sequence[Program] = ()  # the originals that they were made from
+    other_sources: Sequence[Program] = ()  # that variants are placed in, although they are no originals
     assumptions: Sequence[str] = ()  # that were made to import it
     mutates_host_code = False
     has_contexts = False  # each trial names its problem, so an edit of one leaves the others' verdicts valid

@@ -44,6 +44,7 @@ class TimingSubject(Subject):
         self.settings: dict[str, Any] = {"corpus": None}
         self.words = ["--cache", "cold"] * wants_cold
         self.program = Program(self.root, ((_file(_ORIGINAL), rules[_ORIGINAL].wrapper),))
+        self.other_sources = [Program(self.root, ((_file(name), rules[name].wrapper),)) for name in rules]
         self.original = Honest(name=_ORIGINAL, rule=rules[_ORIGINAL], seconds=USUAL_SECONDS, repeats=1)
         self.probes: dict[str, Probe] = {}
         self.mutants = []
