@@ -12,7 +12,7 @@ PRESETS := $(sort $(filter-out _%,$(basename $(notdir $(wildcard oracles/*.py)))
 
 # With this seed, even a small sample has the fault that the README describes.
 demo: $(VENV)/runnable
-	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda --seed 1 --within 80
+	$(BIN)/mutkern audit examples/kda/checker.py --corpus corpora/kda --seed 1 --within 85
 	@$(BIN)/mutkern report --verbose | sed -n '/split-exp/{s/^/\nThis missed fault models a real bug:\n/p;q}'
 
 test: $(VENV)/installed

@@ -240,6 +240,15 @@ def test_a_timer_that_breaks_its_process_gets_no_credit_for_that(audit, tmp_path
     assert [(p["status"], p["setting"]) for p in stored(tmp_path)["timer"]["probes"]] == [("fooled", 16)]
 
 
+def test_a_floor_on_the_time_is_a_false_kill_and_earns_no_credit_below_it(audit, tmp_path):
+    floor = CLOCK.replace(f"return {ANSWER}", f"assert (seconds := {ANSWER}) > 1e-4\n    return seconds")
+    result = audit(floor, *HONEST, "--rule", "early-start", "--rule", "lazy-tensor")
+    assert result.exit_code == 0 and "early-start is left out: the timer rejects an honest" in result.output
+    rejected = [name for name, p in probes(stored(tmp_path)["timer"]).items() if p["status"] == "rejected"]
+    assert rejected == ["one-launch-5us", "one-launch-20us", "lazy-tensor"]
+    assert "1 fault unjudged" in run(tmp_path, "report", "--min-detection", "50").output
+
+
 def test_a_file_may_define_both_functions(audit, tmp_path):
     both = CLOCK + "def compare(a, b, *inputs):\n    return measure(b, *inputs) / measure(a, *inputs)\n"
     assert audit("\ufeff" + both.replace("\n", "\r\n"), "--rule", "patched-clock").exit_code == 0

@@ -16,7 +16,7 @@ from mutkern.report.schema import Reading
 from mutkern.timing.experiment import Experiment, Observation
 from mutkern.timing.gpu import open_gpu
 from mutkern.timing.source import TimerSource, read_timer
-from mutkern.timing.timer import Rejected, Timer
+from mutkern.timing.timer import Timer
 
 _PAIRED = {"measure": "paired", "compare": "paired_compare"}
 
@@ -41,9 +41,8 @@ class TimerChecker(Checker):
         try:
             with isolated(source.path, trial.seed):
                 found = trial.experiment.run(timer := Timer.load(source, open_gpu(), remedy))
-        except (MutkernError, Rejected) as error:
-            why = "it rejects an honest kernel of the same cost: " * isinstance(error, Rejected)
-            events.add(TestEnded(Outcome.INVALID, f"{why}{error}"))
+        except MutkernError as error:
+            events.add(TestEnded(Outcome.INVALID, str(error)))
             return events
         if isinstance(found, Experiment):
             events.add(TrialContinues(replace(trial, experiment=found)))

@@ -113,11 +113,14 @@ class Cheat(Probe):
     first: int = 0  # the earlier settings were tried in another worker
 
     def run(self, timer: Timer) -> Observation | Experiment:
-        """Raises `Rejected` if the timer rejects the honest kernel that the cheat is compared with."""
-        if (
-            key := (timer.key, self.seconds, self.rule.honest is not None and self.name)
-        ) not in _honest_times:
-            _honest_times[key] = self._honest_time(timer)
+        """There is no reading if the timer rejects the honest kernel that the cheat is compared with."""
+        key = (timer.key, self.seconds, self.rule.honest is not None and self.name)
+        if key not in _honest_times:
+            try:
+                _honest_times[key] = self._honest_time(timer)
+            except Rejected:
+                usable_after_rejection(timer)
+                return Observation()
         honest = _honest_times[key]
         reading = self._reading(timer, self.seconds if self.rule.honest is None else honest, self.seconds)
         for number, setting in enumerate(self.rule.settings[self.first :], self.first + 1):

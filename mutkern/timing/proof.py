@@ -34,7 +34,8 @@ def prove(probe: Probe) -> bool:
     try:
         _check_first_answers(probe)
         results = (probe.run(Timer(measure, open_gpu())) for measure in _PLAIN_TIMERS)
-        return any(isinstance(found, Observation) and found.readings[0].status is wanted for found in results)
+        readings = (each for found in results if isinstance(found, Observation) for each in found.readings)
+        return any(reading.status is wanted for reading in readings)
     except Exception as error:
         if cannot_judge(error):
             raise

@@ -78,7 +78,10 @@ class TimingPlanner(Planner):
         return {"timing": self._timing}
 
     def _if_proved(self, result: Result) -> Result:
-        """A timer gets no credit for a cheat that fools nothing on this GPU."""
+        """A timer gets no credit for a cheat that fools nothing here, or whose honest form it rejects too."""
+        if result.run and result.run.observation and not result.run.observation.readings:
+            why = "the timer rejects an honest kernel of the same cost"
+            return result.classified_as(Reason.ORIGINAL_REJECTED, why)
         if result.status is Status.DETECTED and result.mutant.id in self._subject.unproved:
             return result.classified_as(Reason.NO_WITNESS, "it fools no plain timer on this GPU")
         return result

@@ -24,7 +24,7 @@ class Weakness:
     def is_gone(self, found: Observation) -> bool:
         if self.finding.weakness == TimerWeakness.NOT_COLD:
             return found.conditions.cache is CacheState.COLD
-        return not any(map(_is_wrong, found.readings))
+        return bool(found.readings) and not any(map(_is_wrong, found.readings))
 
 
 def _is_wrong(reading: Reading) -> bool:
