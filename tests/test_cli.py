@@ -203,3 +203,8 @@ def test_a_plain_mistake_is_reported_before_torch_is_imported(write, tmp_path, w
     words = [sys.executable, "-c", script, "audit", *words.split()]
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (2, "False\n") and message in result.stderr
+
+
+def test_a_folder_to_mutate_is_told_which_files_are_taken(command, write):
+    result = command("audit", write("test_a.py", ""), "--mutate", write("pkg/ops.py", "").parent)
+    assert result.returncode == 2 and "--mutate takes a file that ends in" in result.stderr

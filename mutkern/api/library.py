@@ -10,7 +10,7 @@ from mutkern.api.common import workers
 from mutkern.api.request import Options, Request
 from mutkern.command import Command
 from mutkern.errors import MutkernError
-from mutkern.files import Json, PathLike, as_list, read_text, write_atomically
+from mutkern.files import Json, PathLike, as_list, write_atomically
 from mutkern.model import VARIATIONS
 from mutkern.report.schema import to_json
 from mutkern.scripts import require_tests
@@ -47,8 +47,9 @@ def audit_library(
     if request.ray:
         raise MutkernError("--ray does not go with --mutate")
     mutate = as_list(mutate)
-    for file in mutate:
-        read_text(Path(file))  # as the subject will, but before torch is imported
+    # The subject has better messages for what else can be wrong, but it must import torch first.
+    if missing := [file for file in mutate if not Path(file).exists()]:
+        raise MutkernError(f"{missing[0]}: No such file or directory")
     if isinstance(tests, Command):
         request.require_no_reuse()
     else:
