@@ -21,7 +21,7 @@ def read_script(given: Path, presets: Mapping[str, Path], kind: str) -> tuple[Pa
         )
     text = read_text(path)
     try:
-        compile(ast.parse(text, str(path)), str(path), "exec", dont_inherit=True)
+        compile(text, str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise MutkernError(describe(error, path)) from None
     return path, text

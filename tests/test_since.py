@@ -30,7 +30,8 @@ def narrowed(softmax, write, tmp_path, monkeypatch):
 
     def narrowed():
         request, read = Request.of({"since": "HEAD", "rule": "wrong-exp-base"}), FunctionChecker.read(checker)
-        mutants, culprit = Session({"": read}, CorpusSubject(softmax, ()), request)._narrowed(read.files)
+        session = Session({"": read}, CorpusSubject(softmax, ()), request)
+        mutants, culprit = session._narrowed(read.files, session.chosen)
         return mutants, culprit and str(culprit.relative_to(tmp_path))
 
     return narrowed

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import UNSET
 
@@ -31,6 +32,14 @@ from mutkern.selection import in_shard, select
 from mutkern.workers.pool import Pool, TimeIsUp
 
 _SAMPLE_DONE = "sample"  # in the log
+
+
+class _Scope(NamedTuple):
+    """What one pass over the variants covers: the whole audit, or a round of one with a time limit."""
+
+    request: Request
+    chosen: list[Mutant]
+    skipped: Json  # the settings that differ from the subject's
 
 
 class Session:
@@ -72,7 +81,7 @@ class Session:
             if request.within:
                 self._check_in_rounds(audits, log, pool)
             else:
-                self._check_variants(audits, log, request, {})
+                self._check_variants(audits, log, _Scope(request, self.chosen, {}))
 
     def save(self) -> schema.Report | schema.Comparison:
         output.save(whole := self._whole(), self._request.out, None if "" in self.reports else self.reports)
@@ -96,7 +105,7 @@ class Session:
     def _check_originals(self, pool: Pool, log: ResumeLog, scratch: Path) -> dict[str, Audit]:
         request, audits = self._request, {}
         files = (file for checker in self._checkers.values() for file in checker.files)
-        likely = [] if request.within else in_shard(self._narrowed(files)[0], request.shard)
+        likely = [] if request.within else in_shard(self._narrowed(files, self.chosen)[0], request.shard)
         for name, checker in self._checkers.items():
             log.depend_on(checker.files, name)
             options = (request.seed, request.repeats, request.timeout, scratch, request.explain)
@@ -120,7 +129,8 @@ class Session:
         with contextlib.suppress(TimeIsUp):
             while rounds.size < total or skipped:
                 sample = replace(request, sample=rounds.size, stratify=request.stratify or not request.sample)
-                self._check_variants(audits, log, sample if rounds.size < total else request, skipped)
+                own = sample if rounds.size < total else request
+                self._check_variants(audits, log, _Scope(own, self._selected(own), skipped))
                 for report in self.reports.values():
                     report.settings.within = request.within or UNSET
                 log.put(_SAMPLE_DONE, rounds.size)
@@ -132,23 +142,22 @@ class Session:
                 rounds.advance()
             for audit in audits.values():
                 audit.planner.hurry(False)
-            self._check_variants(audits, log, request, {})
+            self._check_variants(audits, log, _Scope(request, self.chosen, {}))
 
-    def _check_variants(
-        self, audits: Mapping[str, Audit], log: ResumeLog, request: Request, skipped: Json
-    ) -> None:
-        """`skipped` has the settings that differ from the subject's. Nothing is kept unless all is done."""
-        whole, culprit = self._narrowed((path for name in audits for path in log.files_of(name)), request)
+    def _check_variants(self, audits: Mapping[str, Audit], log: ResumeLog, scope: _Scope) -> None:
+        """Nothing is kept unless all checkers are done."""
+        request, files = scope.request, (path for name in audits for path in log.files_of(name))
+        whole, culprit = self._narrowed(files, scope.chosen)
         mine = in_shard(whole, request.shard)
         elsewhere = list(set(whole) - set(mine))
         classifications = self._subject.classify(mine, elsewhere)
         for audit in audits.values():
             audit.planner.elsewhere = elsewhere
         self.results = {name: a.check_variants(classifications, self._baseline) for name, a in audits.items()}
-        self.command = self._command(list(self._checkers.values()), request, skipped)
+        self.command = self._command(list(self._checkers.values()), scope)
         for name, audit in audits.items():
             results = self.results[name]
-            head = self._head(self._checkers[name], audit, log.files_of(name).values(), request, skipped)
+            head = self._head(self._checkers[name], audit, log.files_of(name).values(), scope)
             if self._changes:
                 everything = shown(culprit) if culprit else None
                 head.since = schema.Since(commit=self._changes.commit, everything=everything)
@@ -162,10 +171,9 @@ class Session:
             self.seconds[name] = round(statistics.median([o.seconds for o in audit.originals] or [0.0]), 4)
 
     def _narrowed(
-        self, checker_files: Iterable[Path], request: Request | None = None
+        self, checker_files: Iterable[Path], chosen: list[Mutant]
     ) -> tuple[list[Mutant], Path | None]:
         """The chosen mutants that --since keeps. If that is all, also the file that is the reason."""
-        chosen = self._selected(request) if request and request is not self._request else self.chosen
         if (changes := self._changes) is None:
             return chosen, None
         folders = [*map(Path, self._request.rules), *(f for c in self._checkers.values() for f in c.folders)]
@@ -177,12 +185,14 @@ class Session:
         return narrowed, None
 
     def _head(
-        self, checker: Checker, audit: Audit, file_digests: Iterable[str], request: Request, skipped: Json
+        self, checker: Checker, audit: Audit, file_digests: Iterable[str], scope: _Scope
     ) -> schema.Head:
         subject, root = self._subject, self._subject.root
         parts = sorted([cache.digest(checker.text), *file_digests, *audit.planner.tests])
         hashes = {"checker": cache.digest(parts)[:16], **self._hashes}
-        settings = schema.Settings(checker=checker.label, **subject.settings | skipped, **request.settings)
+        settings = schema.Settings(
+            checker=checker.label, **subject.settings | scope.skipped, **scope.request.settings
+        )
         if settings.mutate is UNSET:
             settings.preset = checker.is_preset
         else:
@@ -191,7 +201,7 @@ class Session:
             environment=self._environment,
             settings=settings,
             provenance=schema.Provenance(
-                command=self._command([checker], request, skipped), folder=from_here(root), hashes=hashes
+                command=self._command([checker], scope), folder=from_here(root), hashes=hashes
             ),
             assumptions=list(subject.assumptions),
             unaudited=[*subject.unaudited, *entries.describe_failures(audit.originals, root)] or UNSET,
@@ -204,8 +214,8 @@ class Session:
             **audit.planner.describe(),
         )
 
-    def _command(self, checkers: Sequence[Checker], request: Request, skipped: Json) -> str:
+    def _command(self, checkers: Sequence[Checker], scope: _Scope) -> str:
         words = [word for checker in checkers for word in checker.words]
         words = [self._subject.command, *words, *self._subject.words]
-        words += [word for name, value in skipped.items() for word in (f"--{name}", str(value))]
-        return request.command(words, self._device, checkers[0].last_words)
+        words += [word for name, value in scope.skipped.items() for word in (f"--{name}", str(value))]
+        return scope.request.command(words, self._device, checkers[0].last_words)

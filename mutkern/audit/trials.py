@@ -110,7 +110,7 @@ class Trials:
         """Yields each trial's index and run. A run without a verdict is not logged, so it is tried again."""
         missing = []
         for index, trial in enumerate(trials):
-            # The originals always run again, which shows whether the checker has begun to use other files.
+            # With --incremental the originals run again, which shows whether the checker uses new files.
             kept = self.log.get(key := self.key_of(trial), bool(trial.mutant or trial.edited_tests))
             if kept is None and trial.mutant and not trial.attempt and self.checker.runs_in_worker:
                 kept = self.log.migrate(f"{self.name} {trial.mutant.id} {trial.seed}", key)

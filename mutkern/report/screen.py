@@ -9,7 +9,7 @@ from tabulate import tabulate
 from mutkern.model import Status
 from mutkern.report import advice, comparison, next_step, patch_summary, summary, text, timing, variations
 from mutkern.report.gaps import count_gaps, describe_gaps
-from mutkern.report.schema import Comparison, Entry, Report
+from mutkern.report.schema import Comparison, Entry, Report, Timing
 from mutkern.words import count, listed
 
 _SCREEN = 40  # lines
@@ -192,28 +192,37 @@ def _comparison(report: Comparison, folders: Folders, verbose: bool) -> list[str
 
 
 def _timers(report: Report | Comparison, folders: Folders, verbose: bool) -> list[str]:
-    timers, is_one = timing.timings(report), isinstance(report, Report)
+    timers, were_tried = timing.timings(report), report.settings.explain
     parts = ["\n".join([text.device_line(report.environment), *timing.notes(report)])]
-    parts += [] if is_one else [text.number_table(*timing.summary_table(timers))]
-    for timer in timers if is_one or verbose else ():
-        parts += ["" if is_one else f"{timer.name}:", text.number_table(*timing.probe_table(timer))]
-        parts.append(advice.wrapped("", " ".join(timing.conditions(timer))))
-        rejections = (f"{probe.name}: {probe.message}" for probe in timer.probes if probe.message and verbose)
-        parts.append("\n".join(advice.wrapped("Rejected ", line) for line in rejections))
-        lines = []
-        for number, (findings, remedy) in enumerate(timing.by_remedy(timer, report.settings.explain), 1):
-            texts = [f"{finding.weakness}: {finding.text}" for finding in findings]
-            if not verbose and len(findings) > 1 and all(f.probes == [f.weakness] for f in findings):
-                texts = [f"It is fooled by {listed([finding.weakness for finding in findings])}."]
-            texts = [*texts, remedy] if verbose else [" ".join([*texts, remedy])]
-            lines += [
-                advice.wrapped(" " * 4 if n else f"{number:2}. ", own) for n, own in enumerate(texts) if own
-            ]
-        parts.append("\n".join(lines))
-    if is_one:
-        return [*parts, f"{timing.headline(timers[0])} Report: {folders.page / 'report.html'}"]
-    names = {timer.name: [finding.weakness for finding in timer.findings] for timer in timers if not verbose}
+    if isinstance(report, Report):
+        ending = f"{timing.headline(timers[0])} Report: {folders.page / 'report.html'}"
+        return [*parts, *_timer(timers[0], were_tried, verbose), ending]
+    parts.append(text.number_table(*timing.summary_table(timers)))
+    ending = f"Report: {folders.page / 'comparison.html'}"
+    if verbose:
+        for timer in timers:
+            parts += [f"{timer.name}:", *_timer(timer, were_tried, verbose)]
+        return [*parts, ending]
+    names = {timer.name: [finding.weakness for finding in timer.findings] for timer in timers}
     parts.append("\n".join(advice.wrapped(f"{name}: ", ", ".join(own)) for name, own in names.items() if own))
-    ending = [f"Report: {folders.page / 'comparison.html'}"]
-    ending += [] if verbose else [f"All readings and remedies: {_verbose_command(folders.stored)}"]
-    return [*parts, "\n".join(ending)]
+    return [*parts, f"{ending}\nAll readings and remedies: {_verbose_command(folders.stored)}"]
+
+
+def _timer(timer: Timing, were_tried: bool, verbose: bool) -> list[str]:
+    rejections = (f"{probe.name}: {probe.message}" for probe in timer.probes if probe.message and verbose)
+    lines = []
+    for number, (findings, remedy) in enumerate(timing.by_remedy(timer, were_tried), 1):
+        texts = [f"{finding.weakness}: {finding.text}" for finding in findings]
+        if not verbose and len(findings) > 1 and all(f.probes == [f.weakness] for f in findings):
+            texts = [f"It is fooled by {listed([finding.weakness for finding in findings])}."]
+        first, *rest = [*texts, remedy] if verbose else [" ".join([*texts, remedy])]
+        lines += [
+            advice.wrapped(f"{number:2}. ", first),
+            *(advice.wrapped("    ", own) for own in rest if own),
+        ]
+    return [
+        text.number_table(*timing.probe_table(timer)),
+        advice.wrapped("", " ".join(timing.conditions(timer))),
+        "\n".join(advice.wrapped("Rejected ", line) for line in rejections),
+        "\n".join(lines),
+    ]

@@ -182,7 +182,10 @@ def _rescaled(value: Any) -> Any:
 
 
 def _median(samples: list[float], cache: Cache) -> Estimate:
-    """The interval is between two order statistics, so it assumes no distribution."""
+    """The interval is between two order statistics, so it assumes no distribution.
+
+    Neither `statistics` nor NumPy is used, since a kernel may have patched them.
+    """
     ordered, n = sorted(samples), len(samples)
     rank = max(k for k in range(n // 2) if 40 * sum(math.comb(n, i) for i in range(k + 1)) <= 2**n)
     return Estimate((ordered[(n - 1) // 2] + ordered[n // 2]) / 2, ordered[rank], ordered[-1 - rank], cache)

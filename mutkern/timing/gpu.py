@@ -1,7 +1,7 @@
 """Launches the kernels of kernels.cu on torch's current stream, as a user's kernel would be.
 
 They do not go through `device.runner`, whose copies and instruments would be part of the time.
-The wrapper of a timer's rule is given a `Gpu`, and docs/timers.md lists what it may use.
+The wrapper of a timer's rule is given a `Gpu`.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ def reference(x: torch.Tensor) -> torch.Tensor:
 
 
 class Gpu:
-    """All methods but `longest_pause` only queue work, and can be captured in a graph."""
+    """`work`, `stamp`, `chase` and `sweep` only queue a launch, and can be captured in a graph."""
 
     device = torch.device("cuda")
 

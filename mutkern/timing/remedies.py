@@ -12,14 +12,11 @@ import torch
 from cuda.bindings import driver as cu
 
 from mutkern.model import TimerRemedy
-from mutkern.timing.gpu import Gpu, Kernel, reference
+from mutkern.timing.gpu import Kernel, reference
 
 
 class Guard:
     """It is made before any cheat is loaded. This one changes nothing."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
 
     def around(self, kernel: Kernel) -> Kernel:
         return kernel
@@ -74,7 +71,7 @@ class _PlainTensors(_CallGuard):
 
 
 class _CheckPatches(Guard):
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self) -> None:
         owners = (time, timeit, statistics, np, torch, torch.cuda, torch.cuda.Event)
         self._functions = [(o, name, f) for o in owners for name, f in vars(o).items() if callable(f)]
 

@@ -35,7 +35,7 @@ class Timer:
         self.compares = source is not None and source.function == "compare"
         self.key = (source or function, remedy)
         self.has_called = False
-        self._guard = GUARDS.get(remedy, Guard)(gpu)
+        self._guard = GUARDS.get(remedy, Guard)()
 
     @classmethod
     def load(cls, source: TimerSource, gpu: Gpu, remedy: TimerRemedy | None) -> "Timer":

@@ -79,7 +79,8 @@ class TimingSubject(Subject):
                 why = "it does not take the time that its rule states"
                 found.append(Classification(mutant, Reason.CONTROL_IS_WRONG, why))
             else:
-                self.unproved |= set() if is_proved else {mutant.id}
+                if not is_proved:
+                    self.unproved.add(mutant.id)
                 found.append(Classification(mutant))
         return found
 
