@@ -76,6 +76,9 @@ class Instruction:
         definition(self)
         if self.modifiers:
             raise self.unsupported()
+        self.finish()
+
+    def finish(self) -> None:
         self.builder.ret(U32.element(0))
 
     def unsupported(self) -> PtxError:
@@ -141,6 +144,23 @@ class Instruction:
             return value.to(U32).view(F32).to(F64).view(type)
         return value.to(type)
 
+    def read_lane(self, operand: int, type: Type, part: int, lane: Any) -> Any:
+        """Reads one lane of an integer operand. That is quicker than taking it out of a vector."""
+        builder = self.builder
+        operand_kind, value = self._field(operand, part)
+        if operand_kind in _REGISTER_TYPES:
+            value = builder.load(
+                builder.gep(self._register(value, _REGISTER_TYPES[operand_kind].element), [lane])
+            )
+        return builder.trunc(builder.zext(value, U64.element), type.element)
+
+    def on_stack(self, type: Any) -> Any:
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.builder.block)
+            place = self.builder.alloca(type)
+        place.align = 64
+        return place
+
     def sources(self, type: Type) -> list[Lanes]:
         return [self.read(operand, type) for operand in range(1, self.operand_count)]
 
@@ -179,8 +199,10 @@ class Instruction:
         return Lanes(self.builder, type, self.builder.load(self._register(offset, type.vector), align=64))
 
     def _store(self, offset: Any, value: Lanes, lanes: Lanes) -> None:
-        merged = where(lanes, value, self._load(offset, value.type))
-        self.builder.store(merged.value, self._register(offset, value.type.vector), align=64)
+        builder, place = self.builder, self._register(offset, value.type.vector)
+        # LLVM must not see that these are one address. Its masked store is slow to read back.
+        same = builder.asm(ir.FunctionType(place.type, [place.type]), "", "=r,0", [place], side_effect=False)
+        builder.store(where(lanes, value, value.wrap(builder.load(same, align=64))).value, place, align=64)
 
     def _register(self, offset: Any, type: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(self.registers, [offset]), type.as_pointer())

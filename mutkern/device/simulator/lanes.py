@@ -89,6 +89,12 @@ def broadcast(builder: Any, type: Type, scalar: Any) -> Lanes:
     return Lanes(builder, type, builder.shuffle_vector(first, first, ir.Constant(U32.vector, [0] * WARP)))
 
 
+def picked(builder: Any, first: Any, second: Any, places: Sequence[int]) -> Any:
+    """A vector of some elements of two others, which are counted as if they were joined."""
+    indices = ir.Constant(ir.VectorType(U32.element, len(places)), list(places))
+    return builder.shuffle_vector(first, second, indices)
+
+
 def where(condition: Lanes, chosen: Operand, otherwise: Operand) -> Lanes:
     model = chosen if isinstance(chosen, Lanes) else otherwise
     assert isinstance(model, Lanes), "one of the two values must give the type"
@@ -190,9 +196,26 @@ class Lanes:
 
     def from_lanes(self, sources: Sequence[int]) -> Lanes:
         """Each lane takes the value of the one that is listed for it."""
-        return self.wrap(
-            self.builder.shuffle_vector(self.value, self.value, ir.Constant(U32.vector, sources))
-        )
+        return self.wrap(picked(self.builder, self.value, self.value, sources))
+
+    def permuted(self, sources: Lanes) -> Lanes:
+        """The same for lanes that are known only at run time. LLVM finds a CPU's permutation of 16 words."""
+        builder, half = self.builder, WARP // 2
+
+        def halves(vector: Any) -> list[Any]:
+            return [picked(builder, vector, vector, range(start, start + half)) for start in (0, half)]
+
+        def from_half(values: Any) -> Lanes:
+            parts = []
+            for places in halves((sources & half - 1).value):
+                part = ir.Constant(values.type, ir.Undefined)
+                for lane in map(U32.element, range(half)):
+                    value = builder.extract_element(values, builder.extract_element(places, lane))
+                    part = builder.insert_element(part, value, lane)
+                parts.append(part)
+            return self.wrap(picked(builder, parts[0], parts[1], range(WARP)))
+
+        return where(sources < half, *map(from_half, halves(self.value)))
 
     def ballot(self) -> Any:
         """Packs a predicate into one 32-bit scalar, with one bit for each lane."""

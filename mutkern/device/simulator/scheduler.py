@@ -8,7 +8,7 @@ The shuffled one also keeps diverged lanes apart, and hides stores that no fence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
+from numba import int64, uint32, uint64
 
 from mutkern.device.simulator import async_copies, barriers, held_stores, jit, warps
 from mutkern.device.simulator.layout import (
@@ -49,7 +49,7 @@ _WARP_BITS, _PLACE_BITS = 5, 15  # 32 warps in each of 1,024 blocks, which leave
 @jit.inlined
 def _random(generator: Any, bound: int) -> int:
     generator[0] = (generator[0] * 1103515245 + 12345) & 0x7FFFFFFFFFFF
-    return int((generator[0] >> 16) % bound)
+    return int(int64(uint32(generator[0] >> 16) % uint32(bound)))
 
 
 @jit.inner
@@ -119,10 +119,19 @@ def _rank(states: Any, block: int, warp: int) -> int:
 
 
 @jit.inlined
-def _lowest(ranks: Any) -> int:
-    lowest = _NEVER
-    for i in range(len(ranks)):
-        lowest = min(lowest, ranks[i])
+def _set_rank(ranks: Any, leaf: int, rank: int) -> int:
+    """Returns the lowest of all ranks. They are the leaves of a tree, whose nodes hold the lower child."""
+    while leaf > 1:
+        ranks[uint64(leaf)] = rank
+        rank, leaf = min(rank, ranks[uint64(leaf ^ 1)]), leaf >> 1
+    return rank
+
+
+@jit.inner
+def _set_ranks(ranks: Any, states: Any, block: int) -> int:
+    lowest, first = _NEVER, len(ranks) // 2 + block * states.shape[1]
+    for warp in range(states.shape[1]):
+        lowest = _set_rank(ranks, first + warp, _rank(states, block, warp))
     return lowest
 
 
@@ -130,34 +139,31 @@ def _lowest(ranks: Any) -> int:
 def _run_ordinarily(machine: Any, ranks: Any, blocks: int, timing: Timing, generator: Any) -> tuple[int, int]:
     """Runs the resident blocks to their end. Returns the status, and the row of a failure.
 
-    A turn has only a few instructions, so choosing the next warp must be quick. `ranks` keeps that
-    to one vector minimum.
+    A turn has only a few instructions, so choosing the next warp must be quick.
     """
-    states, count = machine[1], machine[1].shape[1]
+    states, count, first = machine[1], machine[1].shape[1], _NEVER
     for i in range(len(ranks)):
         ranks[i] = _NEVER
     for block in range(blocks):
         for warp in range(count):
             states[block, warp, CLOCK] = _random(generator, timing.barrier_spread + 1)
-            ranks[block * count + warp] = _rank(states, block, warp)
-    first = _lowest(ranks)
+        first = _set_ranks(ranks, states, block)
     while first != _NEVER:
         block, warp = (first & (1 << _PLACE_BITS) - 1) >> _WARP_BITS, first & (1 << _WARP_BITS) - 1
-        ranks[block * count + warp] = _NEVER
-        second = _lowest(ranks)
+        leaf = (len(ranks) >> 1) + block * count + warp
+        second = _set_rank(ranks, leaf, int64(_NEVER))
         until = min((second >> _PLACE_BITS) + timing.lead, (first >> _PLACE_BITS) + _ADVERSARIAL_TURN)
         latency = timing.load_time + _random(generator, timing.load_spread + 1)
         status = _turn(machine, block, warp, until, latency, latency)
         if status != OK:
             return status, states[block, warp, ROW]
         if states[block, warp, ACTIVE] != 0:
-            ranks[block * count + warp] = own = _rank(states, block, warp)
+            own = _rank(states, block, warp)
+            _set_rank(ranks, leaf, own)
             first = min(own, second)
-            continue
-        _pass_barrier(machine, block, timing.barrier_spread, generator)
-        for warp in range(count):
-            ranks[block * count + warp] = _rank(states, block, warp)
-        first = _lowest(ranks)
+        else:
+            _pass_barrier(machine, block, timing.barrier_spread, generator)
+            first = _set_ranks(ranks, states, block)
     return OK, 0
 
 
@@ -208,7 +214,10 @@ def run_grid(
     log = np.zeros((held_stores.CAPACITY + 1 if schedule == SHUFFLED else 1, 2), np.int64)
     machine = (table, states, registers, regions, copies, scratch, log, limit, max_polls, names_barriers)
     generator, order = np.full(1, seed), np.empty(count, np.int64)
-    ranks = np.empty(resident * count, np.int64)
+    leaves = 1
+    while leaves < resident * count:
+        leaves *= 2
+    ranks = np.empty(2 * leaves, np.int64)
     blocks = np.empty(shape[0] * shape[1] * shape[2], np.int64)
     _arrange(blocks, schedule, generator)
     max_steps, total = 0, 0

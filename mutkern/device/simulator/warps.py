@@ -8,7 +8,7 @@ have arrived. Lanes that poll an address in vain let other warps run, and later 
 
 from typing import Any
 
-from numba import types
+from numba import types, uint64
 from numba.extending import intrinsic
 
 from mutkern.device.simulator import async_copies, held_stores, jit, layout
@@ -28,6 +28,7 @@ STATE_SIZE = ARRIVALS + layout.BARRIER_NAMES
 _NOWHERE = 2**62
 _OVERLAPPING_STEPS = 24
 _SPINS_IN_A_TURN, _SPINS_BEFORE_OTHER_LANES = 64, 512
+_TURN_ENDS = -1  # in place of a status
 
 
 @intrinsic
@@ -121,6 +122,138 @@ def _count_poll(row: Any, state: Any, registers: Any, lanes: int) -> None:
 
 
 @jit.inlined
+def _guarded_lanes(table: Any, registers: Any, row: int, active: int) -> int:
+    guard = table[uint64(row), layout.GUARD]
+    if guard == layout.NO_REGISTER:
+        return active
+    return int(active & (registers[uint64(guard >> 2)] ^ table[uint64(row), layout.GUARD_FLIP]))
+
+
+@jit.inlined
+def _execute(table: Any, registers: Any, regions: int, row: int, lanes: int) -> int:
+    operands = table.ctypes.data + 8 * (row * table.shape[1] + layout.OPERANDS)
+    handler = table[uint64(row), layout.HANDLER]
+    return int(_call_handler(handler, registers.ctypes.data, operands, lanes, regions))
+
+
+@jit.inlined
+def _run_together(table: Any, state: Any, registers: Any, regions: int, until: int, load_time: int) -> int:
+    """Does what `_step` would, for as long as the rows leave the group as it is. Nearly all rows do."""
+    row, active, rejoin, clock = state[ROW], state[ACTIVE], state[_REJOIN], state[CLOCK]
+    waited, status = clock - state[STEPS], layout.OK
+    while clock < until and row < rejoin:
+        kind, lanes = table[uint64(row), layout.KIND], _guarded_lanes(table, registers, row, active)
+        if lanes != 0 and kind != layout.PLAIN:
+            if kind == layout.BRANCH and lanes == active:
+                row, clock = table[uint64(row), layout.EXTRA], clock + 1
+                continue
+            if kind == layout.GLOBAL_LOAD:
+                steps = clock + 1 - waited
+                if steps >= state[_OVERLAP]:
+                    state[_OVERLAP] = steps + _OVERLAPPING_STEPS
+                    clock, waited = clock + load_time, waited + load_time
+            elif kind != layout.WARP_EXCHANGE or active != state[ALIVE] or state[_RELEASED] != 0:
+                break
+        if lanes != 0:
+            status = _execute(table, registers, regions, row, lanes)
+            if status != layout.OK:
+                break
+        row, clock = row + 1, clock + 1
+    state[ROW], state[STEPS], state[CLOCK] = row, clock - waited, clock
+    return status
+
+
+@jit.inner
+def _step(
+    table: Any,
+    state: Any,
+    registers: Any,
+    regions: int,
+    copies: Any,
+    shared: Any,
+    log: Any,
+    load_time: int,
+    copy_time: int,
+) -> int:
+    """Runs one row of any kind. Only global memory takes more than one tick."""
+    row, active, status = state[ROW], state[ACTIVE], layout.OK
+    state[CLOCK] += 1
+    state[STEPS] += 1
+    kind, lanes = table[row, layout.KIND], _guarded_lanes(table, registers, row, active)
+    state[ROW] = row + 1
+    if lanes == 0:
+        return layout.OK
+    if kind == layout.BRANCH and lanes == active:
+        state[ROW] = table[row, layout.EXTRA]
+        return layout.OK
+    if kind in (layout.BRANCH, layout.EXIT, layout.BARRIER):
+        _park(state, active, row + 1)
+        if kind == layout.BRANCH:
+            _park(state, lanes, table[row, layout.EXTRA])
+        elif kind == layout.EXIT:
+            state[ALIVE] &= ~lanes
+        else:
+            state[_AT_BARRIER] |= lanes
+        return int(_regroup(state, row))
+    if kind == layout.ASYNC_COMMIT:
+        async_copies.commit(copies, lanes)
+        return layout.OK
+    if kind == layout.ASYNC_WAIT:
+        async_copies.wait(copies, shared, lanes, table[row, layout.EXTRA])
+        return layout.OK
+    if kind in (layout.WARP_BARRIER, layout.WARP_EXCHANGE):
+        missing = 0
+        if active != state[ALIVE]:
+            missing = _missing_members(state, registers, table[row, layout.EXTRA], lanes, active)
+        if active & state[_RELEASED]:
+            if missing and kind == layout.WARP_EXCHANGE and not state[_SHUFFLE_INPUT_SET]:
+                status = _collect_shuffle_inputs(table, state, registers, row)
+            state[_RELEASED] &= ~active
+        elif missing:
+            _park(state, active, row)
+            state[_STALLED] |= active
+            state[_AWAITED] |= missing
+            return int(_regroup(state, row))
+    if kind == layout.READS_TIME:
+        for word in range(2 * layout.SLOT_WORDS):
+            registers[layout.TIME * layout.SLOT_WORDS + word] = state[CLOCK] >> 32 * (word % 2)
+    if status == layout.OK and table[row, layout.HANDLER] != 0:
+        status = _execute(table, registers, regions, row, lanes)
+    if status != layout.OK:
+        state[ROW] = row
+        return status
+    if kind in (layout.GLOBAL_LOAD, layout.POLL) and state[STEPS] >= state[_OVERLAP]:
+        state[CLOCK], state[_OVERLAP] = state[CLOCK] + load_time, state[STEPS] + _OVERLAPPING_STEPS
+    elif kind == layout.ASYNC_COPY:
+        async_copies.issue(copies, shared, registers, lanes, table[row, layout.EXTRA], state[CLOCK])
+        async_copies.land_issued_by(copies, shared, state[CLOCK] - copy_time)
+    elif kind == layout.HELD_STORE:
+        held_stores.record(log, registers, lanes)
+    elif kind == layout.FENCE:
+        held_stores.publish(log)
+    elif state[_SHUFFLE_INPUT_SET] and state[_RELEASED] == 0:
+        state[_SHUFFLE_INPUT_SET] = 0
+        for lane in range(32):
+            registers[layout.SHUFFLE_INPUT * layout.SLOT_WORDS + lane] = 0
+    if kind in (layout.POLL, layout.SHARED_POLL):
+        _count_poll(table[row], state, registers, lanes)
+        if (state[_SPINS] + 1) % _SPINS_BEFORE_OTHER_LANES == 0:
+            _park(state, active, row + 1)
+            state[_YIELDED] |= active
+            status = _regroup(state, row + 1)
+        if (state[_SPINS] + 1) % _SPINS_IN_A_TURN == 0 and status == layout.OK:
+            return _TURN_ENDS
+    return status
+
+
+@jit.inlined
+def _regroup(state: Any, row: int) -> int:
+    """Picks the next group. `row` is where a deadlock is reported."""
+    state[ROW] = row
+    return int(_pick(state))
+
+
+@jit.inlined
 def run_turn(
     table: Any,
     state: Any,
@@ -133,90 +266,19 @@ def run_turn(
     load_time: int,
     copy_time: int,
 ) -> int:
-    """Runs until the warp's clock reaches `until`. Only global memory takes more than one tick."""
-    row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
-    steps, clock, status = state[STEPS], state[CLOCK], layout.OK
-    async_copies.land_issued_by(copies, shared, clock - copy_time)
-    while active != 0 and clock < until and status == layout.OK:
-        clock += 1
-        steps += 1
-        kind, lanes, regroup = table[row, layout.KIND], active, False
-        if table[row, layout.GUARD] != layout.NO_REGISTER:
-            lanes &= registers[table[row, layout.GUARD] // 4] ^ table[row, layout.GUARD_FLIP]
-        if lanes == 0:
-            row += 1
-        elif kind == layout.BRANCH and lanes == active:
-            row = table[row, layout.EXTRA]
-        elif kind in (layout.BRANCH, layout.EXIT, layout.BARRIER):
-            _park(state, active, row + 1)
-            if kind == layout.BRANCH:
-                _park(state, lanes, table[row, layout.EXTRA])
-            elif kind == layout.EXIT:
-                state[ALIVE] &= ~lanes
-            else:
-                state[_AT_BARRIER] |= lanes
-            regroup = True
-        elif kind == layout.ASYNC_COMMIT:
-            async_copies.commit(copies, lanes)
-            row += 1
-        elif kind == layout.ASYNC_WAIT:
-            async_copies.wait(copies, shared, lanes, table[row, layout.EXTRA])
-            row += 1
-        else:
-            missing = 0
-            if kind in (layout.WARP_BARRIER, layout.WARP_EXCHANGE):
-                if active != state[ALIVE]:
-                    missing = _missing_members(state, registers, table[row, layout.EXTRA], lanes, active)
-                if active & state[_RELEASED]:
-                    if missing and kind == layout.WARP_EXCHANGE and not state[_SHUFFLE_INPUT_SET]:
-                        status = _collect_shuffle_inputs(table, state, registers, row)
-                    state[_RELEASED] &= ~active
-                    missing = 0
-            if missing:
-                _park(state, active, row)
-                state[_STALLED] |= active
-                state[_AWAITED] |= missing
-                regroup = True
-            elif status == layout.OK:
-                if kind == layout.READS_TIME:
-                    for word in range(2 * layout.SLOT_WORDS):
-                        registers[layout.TIME * layout.SLOT_WORDS + word] = clock >> 32 * (word % 2)
-                if table[row, layout.HANDLER] != 0:
-                    operands = table.ctypes.data + 8 * (row * table.shape[1] + layout.OPERANDS)
-                    status = _call_handler(
-                        table[row, layout.HANDLER], registers.ctypes.data, operands, lanes, regions
-                    )
-                if kind in (layout.POLL, layout.SHARED_POLL) and status == layout.OK:
-                    _count_poll(table[row], state, registers, lanes)
-                    if (state[_SPINS] + 1) % _SPINS_IN_A_TURN == 0:
-                        until = clock
-                    if (state[_SPINS] + 1) % _SPINS_BEFORE_OTHER_LANES == 0:
-                        _park(state, active, row + 1)
-                        state[_YIELDED] |= active
-                        regroup = True
-                if kind in (layout.GLOBAL_LOAD, layout.POLL) and steps >= state[_OVERLAP]:
-                    clock, state[_OVERLAP] = clock + load_time, steps + _OVERLAPPING_STEPS
-                elif kind == layout.ASYNC_COPY and status == layout.OK:
-                    async_copies.issue(copies, shared, registers, lanes, table[row, layout.EXTRA], clock)
-                    async_copies.land_issued_by(copies, shared, clock - copy_time)
-                elif kind == layout.HELD_STORE and status == layout.OK:
-                    held_stores.record(log, registers, lanes)
-                elif kind == layout.FENCE:
-                    held_stores.publish(log)
-                elif state[_SHUFFLE_INPUT_SET] and state[_RELEASED] == 0:
-                    state[_SHUFFLE_INPUT_SET] = 0
-                    for lane in range(32):
-                        registers[layout.SHUFFLE_INPUT * layout.SLOT_WORDS + lane] = 0
-                row += status == layout.OK
-        if row >= rejoin and not regroup:
-            _park(state, active, row)
-            regroup = True
-        if regroup and status == layout.OK:
+    """Runs until the warp's clock reaches `until`."""
+    async_copies.land_issued_by(copies, shared, state[CLOCK] - copy_time)
+    status = layout.OK
+    while state[ACTIVE] != 0 and state[CLOCK] < until and status == layout.OK:
+        if not state[_SHUFFLE_INPUT_SET]:
+            status = _run_together(table, state, registers, regions, until, load_time)
+        if status == layout.OK and state[CLOCK] < until and state[ROW] < state[_REJOIN]:
+            status = _step(table, state, registers, regions, copies, shared, log, load_time, copy_time)
+            if status == _TURN_ENDS:
+                status, until = layout.OK, state[CLOCK]
+        if status == layout.OK and state[ROW] >= state[_REJOIN] and state[ACTIVE] != 0:
+            _park(state, state[ACTIVE], state[ROW])
             status = _pick(state)
-            if status == layout.OK:
-                row, active, rejoin = state[ROW], state[ACTIVE], state[_REJOIN]
-    state[ROW], state[ACTIVE], state[_REJOIN] = row, active, rejoin
-    state[STEPS], state[CLOCK] = steps, clock
     return status
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from mutkern.device.simulator.formats import DOUBLE, SINGLE, sum_for_rounding
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import F64, S32, U32, U64, Lanes, Type, where, with_rounding
+from mutkern.device.simulator.lanes import F64, U32, U64, Lanes, Type, where, with_rounding
 
 
 def saturate(value: Lanes) -> Lanes:
@@ -91,10 +91,13 @@ def _exp2(x: Lanes) -> Lanes:
     """Computes 2^x to 1e-12 by a polynomial. The C library would be called once for each lane."""
     x = x.at_least(-200.0).at_most(200.0)
     whole = x.call("roundeven")
-    result = x.like(0.0)
-    for power in range(10, -1, -1):
-        result = result * (x - whole) + math.log(2) ** power / math.factorial(power)
-    return result * ((whole.to(S32) + 1023).to(U64) << 52).view(F64)
+    terms, step = [x.like(math.log(2) ** power / math.factorial(power)) for power in range(11)], x - whole
+    while len(terms) > 1:  # Estrin's scheme, whose products do not wait for each other
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [high.call("fmuladd", step, low) for low, high in pairs] + terms[len(terms) // 2 * 2 :]
+        step = step * step
+    (result,) = terms
+    return result * ((whole + (2.0**52 + 1023)).view(U64) << 52).view(F64)  # the sum's low bits are integers
 
 
 def _tanh(x: Lanes) -> Lanes:

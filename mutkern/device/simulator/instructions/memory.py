@@ -2,32 +2,9 @@
 
 from mutkern.device.simulator import layout
 from mutkern.device.simulator.access import ABSOLUTE_SPACES, SPACE_REGIONS, checked_access, gather, scatter
+from mutkern.device.simulator.in_bounds import load_in_bounds, store_in_bounds
 from mutkern.device.simulator.instruction import Instruction, defines
-from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, Type, broadcast, constant, first_lane, where
-
-
-def _load(op: Instruction, addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
-    """Loads one value for each lane.
-
-    A gather is slow on the CPU, so two common patterns avoid it: one address, and consecutive addresses.
-    """
-    builder = op.builder
-    result = builder.alloca(type.vector)
-    first = builder.extract_element(addresses.value, first_lane(builder, lanes.ballot()))
-    distances = addresses - broadcast(builder, addresses.type, first)
-    with builder.if_else((lanes & distances.compare("!=", 0)).any()) as (differ, same):
-        with same:
-            value = builder.load(builder.inttoptr(first, type.element.as_pointer()), align=1)
-            builder.store(broadcast(builder, type, value).value, result)
-        with differ:
-            in_row = lanes & distances.equals((op.lane * (type.bits // 8)).to(addresses.type))
-            with builder.if_else((~in_row).any()) as (scattered, whole_row):
-                with whole_row:
-                    row = builder.inttoptr(first, type.vector.as_pointer())
-                    builder.store(builder.load(row, align=1), result)
-                with scattered:
-                    builder.store(gather(addresses, type, lanes).value, result)
-    return Lanes(builder, type, builder.load(result))
+from mutkern.device.simulator.lanes import PRED, U32, U64, Lanes, constant, where
 
 
 @defines("ld", "ldu")
@@ -36,8 +13,9 @@ def load(op: Instruction) -> None:
 
     def access(lanes: Lanes, host: Lanes) -> None:
         for i in range(count):
-            op.write(_load(op, host + i * type.bits // 8, type, lanes), i, lanes)
+            op.write(gather(host + i * type.bits // 8, type, lanes), i, lanes)
 
+    load_in_bounds(op, type, count)
     checked_access(op, 1, count * type.bits // 8, access, writes=False)
 
 
@@ -54,6 +32,8 @@ def store(op: Instruction) -> None:
         for i in range(count):
             scatter(host + i * type.bits // 8, op.read(1, type, i), lanes)
 
+    if not held:
+        store_in_bounds(op, type, count)
     checked_access(op, 0, count * type.bits // 8, access, writes=True)
 
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-from mutkern.device.simulator.access import gather
 from mutkern.device.simulator.instruction import Instruction, defines
 from mutkern.device.simulator.instructions.atomic import INTEGER_UPDATES
-from mutkern.device.simulator.lanes import PRED, S32, U32, U64, WARP, Lanes, broadcast, where
+from mutkern.device.simulator.lanes import PRED, S32, U32, WARP, Lanes, broadcast, where
 from mutkern.device.simulator.layout import SHUFFLE_INPUT
 
 
 @defines("shfl", floating=False)
 def shuffle(op: Instruction) -> None:
     op.require("sync")
-    mode, builder = op.require("up", "down", "bfly", "idx"), op.builder
+    mode = op.require("up", "down", "bfly", "idx")
     lane, distance, control = op.lane.to(S32), op.read(2, S32) & 31, op.read(3, S32)
     segment = control >> 8 & 31
     bound = lane & segment | control & 31 & ~segment
@@ -24,10 +23,8 @@ def shuffle(op: Instruction) -> None:
     }[mode]
     in_range = source >= bound if mode == "up" else source <= bound
     # PTX leaves a read from a lane that is not taking part undefined. A GPU gives zero.
-    values = builder.alloca(U32.vector)
-    builder.store(where(op.active, op.read(1, U32), op.read_internal(SHUFFLE_INPUT)).value, values)
-    start = broadcast(builder, U64, builder.ptrtoint(values, U64.element))
-    op.write(gather(start + (where(in_range, source, lane) * 4).to(U64), U32, op.active))
+    values = where(op.active, op.read(1, U32), op.read_internal(SHUFFLE_INPUT))
+    op.write(values.permuted(where(in_range, source, lane)))
     if op.part_count(0) == 2:
         op.write(in_range, 1)
 
