@@ -12,16 +12,26 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 from mutkern import cache
+from mutkern.files import write_atomically
 from mutkern.patching import patched
 
-_getblock = inspect.getblock
+_getblock, _read = inspect.getblock, SourceFileLoader.get_data
 
 
 @contextlib.contextmanager
 def cached_imports() -> Iterator[None]:
+    folder, usual_folder = bytecode_folder(), sys.pycache_prefix
+
+    def read(loader: SourceFileLoader, path: str) -> bytes:
+        """Looks for bytecode in its usual place too, since a large package takes long to compile."""
+        if str(path).startswith(folder) and not Path(path).exists():
+            with patched(sys, pycache_prefix=usual_folder):
+                path = cache_from_source(loader.path)
+        return _read(loader, path)
+
     with (
-        patched(sys, pycache_prefix=bytecode_folder(), dont_write_bytecode=False),
-        patched(SourceFileLoader, get_code=_code_despite_damage),
+        patched(sys, pycache_prefix=folder, dont_write_bytecode=False),
+        patched(SourceFileLoader, get_code=_code_despite_damage, get_data=read),
         patched(inspect, getblock=_remembered_block),
     ):
         yield
@@ -35,7 +45,7 @@ def _code_despite_damage(loader: SourceFileLoader, name: str) -> types.CodeType 
     try:
         return SourceLoader.get_code(loader, name)
     except (EOFError, ValueError, TypeError):  # from reading its bytecode
-        Path(cache_from_source(loader.path)).unlink(missing_ok=True)
+        write_atomically(Path(cache_from_source(loader.path)), b"")  # which Python takes to be out of date
         return SourceLoader.get_code(loader, name)
 
 
