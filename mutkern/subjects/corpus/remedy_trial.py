@@ -34,8 +34,9 @@ _PLAIN_TO_SEE = (Symptom.NON_FINITE, Symptom.UNWRITTEN, Symptom.CRASH, Symptom.H
 class _Caller:
     """Stands for a runner. It calls the variant as a checker does, with no more help than `guarded` gives."""
 
-    def __init__(self, runner: Runner, is_guarded: bool) -> None:
-        self.program, self._runner, self._is_guarded = runner.program, runner, is_guarded
+    def __init__(self, runner: Runner, is_guarded: bool, is_correct: bool = False) -> None:
+        self.program, self._runner = runner.program, runner
+        self._is_guarded, self._is_correct = is_guarded, is_correct
         self.outputs: tuple[Any, ...] = ()  # of the last call
         self._options, self._kernels = RunOptions(), dict[Choices, Callable[..., Any]]()
 
@@ -45,7 +46,8 @@ class _Caller:
             yield
 
     def __call__(self, inputs: Sequence[Any], options: RunOptions, form: Form) -> tuple[Any, Trace]:
-        self._options = RunOptions(schedule=options.schedule, seed=options.seed)
+        any_order = self._is_correct and options.schedule == "ordinary"
+        self._options = RunOptions(schedule=options.schedule, seed=options.seed, any_order=any_order)
         if self._is_guarded:
             if form.chosen not in self._kernels:  # one for all calls, since it keeps the inputs' addresses
                 self._kernels[form.chosen] = guarded(functools.partial(self._call, form), form)
@@ -101,7 +103,8 @@ class RemedyTrial:
 
     def _worst_of_correct(self, measure: _Measure, recipe: Recipe, is_guarded: bool) -> float:
         def run() -> float:
-            found = [measure(_Caller(runner, is_guarded), recipe) for runner in self._judge.correct_runners]
+            callers = (_Caller(runner, is_guarded, is_correct=True) for runner in self._judge.correct_runners)
+            found = [measure(caller, recipe) for caller in callers]
             return max(UNBOUNDED if value is None else value for value in found)
 
         version = cache.code_version("subjects/corpus", "testing")
