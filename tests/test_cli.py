@@ -143,6 +143,15 @@ def test_the_help_imports_nothing_heavy(command, arguments):
     assert not imported & {"torch", "triton", "numba"}
 
 
+@pytest.mark.parametrize("first", ["import set_path", "import sys\nsys.path.append(__file__[:-10] + 'lib')"])
+def test_a_checker_may_make_a_module_importable(cli, softmax, write, tmp_path, first):
+    write("set_path.py", "import sys\nsys.path.append(__file__[:-11] + 'lib')")
+    write("lib/elsewhere.py", "def check(kernel): return True")
+    checker = write("checker.py", f"{first}\nfrom elsewhere import check")
+    result = cli("audit", checker, "--corpus", softmax, "--device", "cpu", "--out", tmp_path)
+    assert "it never calls the kernel" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "wanted"),
     [
@@ -192,6 +201,7 @@ def test_one_line_diffs(lines, expected):
         ("absent.py --corpus kda", "absent.py: No such file"),
         ("broken.py --corpus kda", "broken.py:2: syntax error"),
         ("misnamed.py --corpus kda", "it must define a function check"),
+        ("misspelt.py --corpus kda", "misspelt.py:3: ModuleNotFoundError: No module named 'numpyy'"),
         ("absent --mutate misnamed.py", "absent: no such file or folder"),
         ("misnamed.py --mutate absent.py", "absent.py: No such file"),
     ],
@@ -199,6 +209,7 @@ def test_one_line_diffs(lines, expected):
 def test_a_plain_mistake_is_reported_before_torch_is_imported(write, tmp_path, words, message):
     write("broken.py", "def check(kernel):\nreturn True")
     write("misnamed.py", "def test(kernel): ...  # check")
+    write("misspelt.py", '"""A checker."""\nimport os, torch\nfrom numpyy.testing import check')
     script = "import sys, mutkern.cli\ntry: mutkern.cli.main()\nfinally: print('torch' in sys.modules)"
     words = [sys.executable, "-c", script, "audit", *words.split()]
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)

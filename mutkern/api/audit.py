@@ -14,7 +14,7 @@ from mutkern.command import Command
 from mutkern.errors import MutkernError
 from mutkern.files import Json, PathLike
 from mutkern.report.schema import to_json
-from mutkern.scripts import read_checker
+from mutkern.scripts import read_checker, require_first_imports
 
 if TYPE_CHECKING:
     from mutkern.api.session import Session
@@ -56,7 +56,9 @@ def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Req
             if "{solution}" not in checker.template:
                 raise MutkernError("the command must say where the solution's file goes, with {solution}")
         else:
-            read_checker(Path(checker))
+            path, text = read_checker(Path(checker))
+            if request.ray is None:  # the nodes of a cluster have packages of their own
+                require_first_imports(path, text)
     if request.ray is None:
         with workers(request.device, request.jobs, request.progress) as (target, pool):
             from mutkern.verification.screening import screen
