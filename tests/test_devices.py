@@ -6,6 +6,7 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import small_kernels
 from small_kernels import cuda, triton
@@ -37,6 +38,7 @@ def run(device):
         (cuda("*(float*)(t * 4ull) = 1;"), KernelCrash),
         (cuda("y[t] = s[t + 2000];"), KernelCrash),
         (cuda("y[t] = *(float*)((char*)x + int(x[0]));"), KernelCrash),
+        (cuda("y[t] = *(float*)((char*)x + 4 * t + (t == 40));"), KernelCrash),
         (cuda("__trap();"), KernelCrash),
         (cuda("assert(x[t] < 0);"), KernelCrash),
         (cuda("atomicAdd(y + 100000000, 1);"), KernelCrash),
@@ -145,6 +147,21 @@ def test_some_schedule_exposes_a_missing_barrier_and_none_breaks_a_correct_kerne
 )
 def test_control_flow_and_memory(run, body, expected):
     assert run(cuda(body))[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("type", "width"), [("char", 1), ("short", 2), ("int", 4), ("double", 8), ("int2", 8), ("int4", 16)]
+)
+@pytest.mark.parametrize(("source", "target"), [("t - 3", "15 - t"), ("t * 5 % 16", "t - 2"), ("7", "t")])
+def test_some_lanes_copy_elements_of_any_width_in_any_pattern(run, type, width, source, target):
+    # The idle lanes point outside the tensors, and must be left out.
+    copy = f"if (t >= 3 && t < 16 && t != 9) (({type}*)y)[{target}] = (({type}*)x)[{source}];"
+    old = np.array(X, np.float32).view(f"V{width}")
+    new = np.zeros_like(old)
+    for t in set(range(3, 16)) - {9}:
+        new[eval(target, {"t": t})] = old[eval(source, {"t": t})]
+    output, trace = run(cuda(f"y[t] = 0; __syncthreads(); {copy}"), SANITIZED)
+    assert output == new.view(np.float32).tolist() and not (trace.stray_write or trace.stray_access)
 
 
 def test_an_asynchronous_copy_may_land_as_late_as_its_wait(run):

@@ -28,107 +28,100 @@ from mutkern.device.simulator.lanes import (
 
 
 def load_in_bounds(op: Instruction, type: Type, count: int) -> None:
-    builder = op.builder
-    for place in _Place.of(op, 1, type, count):
-        with place.if_uniform():
-            for i in range(count):
-                address = builder.add(place.first, U64.element(i * type.bits // 8))
-                value = builder.load(builder.inttoptr(address, type.element.as_pointer()), align=1)
-                op.write(broadcast(builder, type, value), i)
-            op.finish()
+    if not _has_quick_path(op, type):
+        return
+    builder, target = op.builder, _Addresses(op, 1, type, count)
 
-        def write(values: Any) -> None:
-            for i in range(count):
-                op.write(
-                    Lanes(builder, type, picked(builder, values, values, range(i, WARP * count, count))), i
-                )
-            op.finish()
+    def write(values: Any) -> None:
+        for i in range(count):
+            op.write(Lanes(builder, type, picked(builder, values, values, range(i, WARP * count, count))), i)
+        op.finish()
 
-        with place.if_in_bounds():
-            with place.if_consecutive() as (row, mask):
-                arguments = [row, U32.element(1), mask, ir.Constant(place.all_values, None)]
-                write(intrinsic(builder, f"llvm.masked.load.{place.suffix}.p0", place.all_values, arguments))
-            # A CPU's gather is no quicker than this, and takes neither 8 nor 16 bits, nor a vector.
-            values = op.on_stack(place.all_values)
-            for lane in range(WARP):
-                own, in_memory = place.pointers(values, U32.element(lane))
-                builder.store(builder.load(in_memory, align=1), own, align=1)
-            write(builder.load(values, align=1))
+    with target.if_uniform():
+        for i in range(count):
+            address = builder.add(target.first, U64.element(i * type.bits // 8))
+            value = builder.load(builder.inttoptr(address, type.element.as_pointer()), align=1)
+            op.write(broadcast(builder, type, value), i)
+        op.finish()
+    with target.if_in_bounds() as distances:
+        with target.if_consecutive(distances) as (row, mask):
+            arguments = [row, U32.element(1), mask, ir.Constant(target.all_values, None)]
+            write(intrinsic(builder, f"llvm.masked.load.{target.suffix}.p0", target.all_values, arguments))
+        # A CPU's gather is no quicker than this, and takes neither 8 nor 16 bits, nor a vector.
+        values, table = op.on_stack(target.all_values), target.table_of(distances)
+        for lane in range(WARP):
+            own, in_memory = target.pointers(values, table, U32.element(lane))
+            builder.store(builder.load(in_memory, align=1), own, align=1)
+        write(builder.load(values, align=1))
 
 
 def store_in_bounds(op: Instruction, type: Type, count: int) -> None:
-    builder = op.builder
-    for place in _Place.of(op, 0, type, count):
-        with place.if_in_bounds():
-            place.mark_written()
-            parts = [op.read(1, type, i).value for i in range(count)]
-            while len(parts) > 1:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [picked(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-            order = [i * WARP + lane for lane in range(WARP) for i in range(count)]
-            interleaved = picked(builder, parts[0], parts[0], order)
-            with place.if_consecutive() as (row, mask):
-                arguments = [interleaved, row, U32.element(1), mask]
-                intrinsic(builder, f"llvm.masked.store.{place.suffix}.p0", ir.VoidType(), arguments)
-                op.finish()
-            builder.store(interleaved, values := op.on_stack(place.all_values), align=1)
-
-            def store_one(waiting: Any, place: _Place = place, values: Any = values) -> Any:
-                own, in_memory = place.pointers(values, first_lane(builder, waiting))
-                builder.store(builder.load(own, align=1), in_memory, align=1)
-                return builder.and_(waiting, builder.sub(waiting, U32.element(1)))
-
-            loop_over_lanes(op.active, store_one)
+    if not _has_quick_path(op, type):
+        return
+    builder, target = op.builder, _Addresses(op, 0, type, count)
+    with target.if_in_bounds() as distances:
+        target.mark_written()
+        parts = [op.read(1, type, i).value for i in range(count)]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [picked(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        order = [i * WARP + lane for lane in range(WARP) for i in range(count)]
+        interleaved = picked(builder, parts[0], parts[0], order)
+        with target.if_consecutive(distances) as (row, mask):
+            arguments = [interleaved, row, U32.element(1), mask]
+            intrinsic(builder, f"llvm.masked.store.{target.suffix}.p0", ir.VoidType(), arguments)
             op.finish()
+        values, table = op.on_stack(target.all_values), target.table_of(distances)
+        builder.store(interleaved, values, align=1)
+
+        def store_one(waiting: Any) -> Any:
+            own, in_memory = target.pointers(values, table, first_lane(builder, waiting))
+            builder.store(builder.load(own, align=1), in_memory, align=1)
+            return builder.and_(waiting, builder.sub(waiting, U32.element(1)))
+
+        loop_over_lanes(op.active, store_one)
+        op.finish()
 
 
-class _Place:
+def _has_quick_path(op: Instruction, type: Type) -> bool:
+    return type.bits >= 8 and "local" not in op.modifiers and not op.is_logged
+
+
+class _Addresses:
     """Where the lanes of one instruction point. Distances count from the start of the tensor or window."""
 
-    @classmethod
-    def of(cls, op: Instruction, operand: int, type: Type, count: int) -> Iterator["_Place"]:
-        """Yields nothing for an instruction that always needs the full checks."""
-        window = next((SPACE_REGIONS[word] for word in op.modifiers if word in SPACE_REGIONS), None)
-        if type.bits >= 8 and window != layout.LOCAL and not op.is_logged:
-            yield cls(op, operand, type, count, window)
-
-    def __init__(self, op: Instruction, operand: int, type: Type, count: int, window: int | None) -> None:
+    def __init__(self, op: Instruction, operand: int, type: Type, count: int) -> None:
         self._op, self._builder, self._count, self._width = op, op.builder, count, count * type.bits // 8
         self.all_values = ir.VectorType(type.element, WARP * count)
         self.suffix = f"v{WARP * count}i{type.bits}"
-        builder, size = op.builder, U64 if window is None else U32
+        window = next((SPACE_REGIONS[word] for word in op.modifiers if word in SPACE_REGIONS), None)
+        builder, word, size = op.builder, U64.element, U64 if window is None else U32
         self._addresses = op.read(operand, size, 0) + op.read(operand, size, 1)
         self._lane = first_lane(builder, op.active.ballot())
-        self._address = builder.add(*(op.read_lane(operand, size, part, self._lane) for part in (0, 1)))
-        address, region, origin = (
-            builder.zext(self._address, U64.element),
-            U64.element(window),
-            U64.element(0),
-        )
+        parts = (op.read_lane(operand, size, part, self._lane) for part in (0, 1))
+        self._address = address = builder.zext(builder.add(*parts), word)
         if window is None:
             region = builder.and_(
-                builder.lshr(address, U64.element(layout.REGION_BITS)), U64.element(layout.MAX_REGIONS - 1)
+                builder.lshr(address, word(layout.REGION_BITS)), word(layout.MAX_REGIONS - 1)
             )
-            origin = builder.shl(region, U64.element(layout.REGION_BITS))
-        self._row = builder.gep(op.regions, [builder.mul(region, U64.element(layout.REGION_COLUMNS))])
-        begin, end, host, stride = map(
-            self._column, (layout.BEGIN, layout.END, layout.HOST, layout.LANE_STRIDE)
-        )
+            origin = builder.shl(region, word(layout.REGION_BITS))
+        else:
+            region, origin = word(window), word(0)
+        self._row = builder.gep(op.regions, [builder.mul(region, word(layout.REGION_COLUMNS))])
+        begin, end, host = (builder.load(self._column(c)) for c in (layout.BEGIN, layout.END, layout.HOST))
         self._start, self._host = builder.add(origin, begin), builder.add(host, begin)
-        self._last = builder.sub(builder.sub(end, begin), U64.element(self._width))
+        self._last = builder.sub(builder.sub(end, begin), word(self._width))
         self._distance = builder.sub(address, self._start)
         self.first = builder.add(self._host, self._distance)
-        # An empty region makes the last distance negative, and so huge.
-        fits = builder.and_(
-            builder.icmp_unsigned("<", self._last, U64.element(2**31)),
-            builder.icmp_unsigned("<=", self._distance, self._last),
-        )
-        unwanted = builder.or_(builder.and_(address, U64.element(self._width - 1)), stride)
-        self._is_first_legal = builder.and_(fits, builder.icmp_unsigned("==", unwanted, U64.element(0)))
-        self._distances: Any = None
+        # In an empty region the last distance is negative, and so huge. Only local memory has a lane stride.
+        has_room = builder.icmp_unsigned("<", self._last, word(2**31))
+        is_inside = builder.and_(has_room, builder.icmp_unsigned("<=", self._distance, self._last))
+        misalignment, stride = builder.and_(address, word(self._width - 1)), self._column(layout.LANE_STRIDE)
+        is_plain = builder.icmp_unsigned("==", builder.or_(misalignment, builder.load(stride)), word(0))
+        self._is_first_legal = builder.and_(is_inside, is_plain)
 
     def _column(self, index: int) -> Any:
-        return self._builder.load(self._builder.gep(self._row, [U32.element(index)]))
+        return self._builder.gep(self._row, [U32.element(index)])
 
     def _everywhere(self, scalar: Any) -> Lanes:
         type = self._addresses.type
@@ -143,36 +136,35 @@ class _Place:
         return self._unless(~self._addresses.equals(self._everywhere(self._address)))
 
     @contextlib.contextmanager
-    def if_in_bounds(self) -> Iterator[None]:
+    def if_in_bounds(self) -> Iterator[Lanes]:
         distances = self._addresses - self._everywhere(self._start)
         is_misaligned = ~(self._addresses & self._width - 1).equals(0)
         with self._unless((distances > self._everywhere(self._last)) | is_misaligned):
-            self._in_bounds = distances.to(U32)
-            yield
+            yield distances.to(U32)
 
     @contextlib.contextmanager
-    def if_consecutive(self) -> Iterator[tuple[Any, Any]]:
+    def if_consecutive(self, distances: Lanes) -> Iterator[tuple[Any, Any]]:
         """Gives the pointer that lane 0 would have, and a mask with a bit for each value."""
         builder, op = self._builder, self._op
         before = builder.mul(builder.zext(self._lane, U64.element), U64.element(self._width))
-        lowest = builder.trunc(builder.sub(self._distance, before), U32.element)
-        with self._unless(~self._in_bounds.equals(broadcast(builder, U32, lowest) + op.lane * self._width)):
+        lowest = broadcast(builder, U32, builder.trunc(builder.sub(self._distance, before), U32.element))
+        with self._unless(~distances.equals(lowest + op.lane * self._width)):
             owners = [lane for lane in range(WARP) for _ in range(self._count)]
             row = builder.inttoptr(builder.sub(self.first, before), self.all_values.as_pointer())
             yield row, picked(builder, op.active.value, op.active.value, owners)
-        # An inactive lane gets the first distance of all, which is legal.
-        self._distances = op.on_stack(U32.vector)
-        builder.store(where(op.active, self._in_bounds, 0).value, self._distances, align=1)
 
-    def pointers(self, values: Any, lane: Any) -> tuple[Any, Any]:
+    def table_of(self, distances: Lanes) -> Any:
+        """Puts the distances in memory. An inactive lane gets 0, which is legal."""
+        table = self._op.on_stack(U32.vector)
+        self._builder.store(where(self._op.active, distances, 0).value, table, align=1)
+        return self._builder.bitcast(table, U32.element.as_pointer())
+
+    def pointers(self, values: Any, table: Any, lane: Any) -> tuple[Any, Any]:
         """Where one lane's values lie among those of all lanes, and in the simulated memory."""
         builder, own = self._builder, ir.IntType(8 * self._width).as_pointer()
-        distance = builder.load(
-            builder.gep(builder.bitcast(self._distances, U32.element.as_pointer()), [lane])
-        )
-        address = builder.add(self._host, builder.zext(distance, U64.element))
+        address = builder.add(self._host, builder.zext(builder.load(builder.gep(table, [lane])), U64.element))
         return builder.gep(builder.bitcast(values, own), [lane]), builder.inttoptr(address, own)
 
     def mark_written(self) -> None:
-        flags = self._builder.gep(self._row, [U32.element(layout.FLAGS)])
+        flags = self._column(layout.FLAGS)
         self._builder.store(self._builder.or_(self._builder.load(flags), U64.element(layout.WRITTEN)), flags)
