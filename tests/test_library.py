@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import py_compile
 import re
 import runpy
 import shutil
@@ -10,6 +11,8 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 import pytest
 from conftest import ROOT, commit_all, edit, snapshot, statuses
@@ -113,6 +116,25 @@ def test_remembered_sources_are_those_of_the_file_as_it_is_now(write):
         path = write("kernels.py", f"{text}\nOTHER = 2\n")
         with cached_imports():
             assert inspect.getsource(runpy.run_path(str(path))["kernel"]) == text
+
+
+@pytest.mark.parametrize(
+    ("state", "answer", "is_compiled"), [("good", 1, False), ("stale", 22, True), ("cut", 1, True)]
+)
+def test_a_package_with_good_bytecode_is_not_compiled_again(
+    write, monkeypatch, tmp_path, state, answer, is_compiled
+):
+    monkeypatch.setenv("MUTKERN_CACHE", str(tmp_path / "cache"))
+    bytecode = Path(py_compile.compile(str(path := write("package.py", "ANSWER = 1"))))
+    if state == "stale":
+        path.write_text("ANSWER = 22")
+    elif state == "cut":
+        bytecode.write_bytes(bytecode.read_bytes()[:24])
+    before, names = bytecode.read_bytes(), {}
+    with cached_imports():
+        exec(SourceFileLoader("package", str(path)).get_code("package"), names)
+    assert names["ANSWER"] == answer and bytecode.read_bytes() == before
+    assert any((tmp_path / "cache").rglob("package.*.pyc")) == is_compiled
 
 
 def test_a_helper_is_reached_through_the_kernels_that_call_it(library):
