@@ -25,11 +25,13 @@ def solve(
     bonuses: Mapping[Row, float] = {},
     penalties: Sequence[float] = (),
     seconds: float = 60.0,
+    allowance: float = 0.0,
 ) -> Cover:
     """Returns the cheapest columns that cover all coverable rows, or the most rows within `budget` columns.
 
     Ties go to the highest score: the `bonuses` of further rows that are covered, minus the `penalties` of the
-    chosen columns. Any part of the budget that is left over is used to raise that score.
+    chosen columns. Any part of the budget that is left over is used to raise that score. Without a budget,
+    so is the difference between the least cost and `allowance`.
     """
     rows = [row for row in rows if row]
     if not rows:
@@ -45,7 +47,8 @@ def solve(
         best = found
     if optimal and (bonuses or any(penalties)):
         covered, saving = quality(best)
-        model.require(model.cost <= -saving + 1e-6 if budget is None else model.covered >= covered)
+        most = max(-saving, allowance) + 1e-6
+        model.require(model.cost <= most if budget is None else model.covered >= covered)
         bonus = pulp.lpSum(weight * model.meets(row) for row, weight in bonuses.items())
         penalty = pulp.lpSum(weight * x for weight, x in zip(penalties, model.chosen, strict=False))
         found, _ = model.minimise(penalty - bonus)

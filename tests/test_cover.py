@@ -35,6 +35,14 @@ def test_the_answer_equals_brute_force(budget):
         assert answer.optimal and quality(answer.columns) == best, seed
 
 
+@pytest.mark.parametrize(("allowance", "columns"), [(0, (0,)), (2, (0, 2)), (9, (0, 1, 2))])
+def test_an_allowance_goes_to_the_best_bonuses_and_to_nothing_else(allowance, columns):
+    bonuses = {frozenset({1}): 1.0, frozenset({2}): 2.0}
+    assert (
+        solve([frozenset({0})], [1.0] * 4, None, bonuses, [0.1] * 4, allowance=allowance).columns == columns
+    )
+
+
 def test_it_beats_the_greedy_answer():
     # The third column covers most rows, but the first two are needed anyway.
     rows = [frozenset(row) for row in ({0}, {0, 2}, {0, 2}, {1}, {1, 2}, {1, 2})]

@@ -18,10 +18,10 @@ from conftest import ROOT, edit
 import mutkern
 from mutkern.audit.coverage import Coverage
 from mutkern.corpus.edges import ragged
-from mutkern.corpus.loader import load_corpus
+from mutkern.corpus.loader import load_corpus, load_problem
 from mutkern.corpus.modules import execute
 from mutkern.corpus.patterns import PATTERNS
-from mutkern.corpus.recipe import TensorFill
+from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.corpus.values import between, integers, offsets
 from mutkern.selection import Catalogue
 from mutkern.subjects.corpus.coverage import coverage_of
@@ -29,6 +29,7 @@ from mutkern.suite.build import is_held_out
 from mutkern.suite.cases import from_domain
 from mutkern.suite.codegen import case_source
 from mutkern.suite.emit import emit_harness
+from mutkern.suite.extremes import reach
 from mutkern.witness.measure import relative_errors
 
 EXAMPLE = ROOT / "examples" / "softmax"
@@ -176,6 +177,14 @@ def test_a_budget_takes_the_most_faults_and_least_time_the_quickest_inputs(softm
         for s in (quickest, fewest)
     ]
     assert elements[0] <= elements[1] and quickest["optimal"]
+
+
+def test_a_suite_whose_faults_need_fewer_inputs_gets_four_and_reaches_more_extremes(softmax, tmp_path):
+    problem = load_problem(softmax).problem
+    usual, small = (build(softmax, tmp_path / str(n), budget=n)["problems"][0] for n in (None, 3))
+    assert len(usual["inputs"]) == 4 and not usual["uncovered"] and not small["uncovered"]
+    more, fewer = ([Recipe(tuple(i["recipe"]["dims"].items())) for i in s["inputs"]] for s in (usual, small))
+    assert reach(problem, more) > reach(problem, fewer)
 
 
 def test_extend_adds_only_what_the_checker_misses(command, softmax, tmp_path):

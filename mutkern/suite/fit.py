@@ -29,6 +29,8 @@ _NEW_ROWS, _FAULTS_AT_ONCE = 8, 64
 # If fewer candidates than this detect a fault, further ones are made from its witness.
 _MIN_DETECTIONS = 3
 _IMPROVEMENT_ROUNDS = 2
+# Where the faults need fewer inputs, the rest go to extremes of the domain, for bugs that no rule made.
+_USUAL_INPUTS = 4
 _STEPS_OF_A_CALL = 2**14  # the cost of a call apart from its kernel
 
 
@@ -40,6 +42,11 @@ class Goal:
     budget: int | None = None  # the most inputs
     seconds: float = 60.0  # the solver's time limit
     may_be_empty: bool = False
+
+    @property
+    def allowance(self) -> int:
+        """The number of inputs that a suite may have even if its faults need fewer."""
+        return 0 if self.by_time or self.may_be_empty else _USUAL_INPUTS
 
 
 class Fit:
@@ -141,7 +148,10 @@ class Fit:
         weight = 1 if self._goal.by_time else 1 / 8
         penalties = [(miss + weight * t / max(times)) / 4 for miss, t in zip(misses, times, strict=True)]
         costs = times if self._goal.by_time else [1.0] * len(times)
-        return cover.solve([*rows, *needs], costs, self._goal.budget, bonuses, penalties, self._goal.seconds)
+        goal = self._goal
+        return cover.solve(
+            [*rows, *needs], costs, goal.budget, bonuses, penalties, goal.seconds, goal.allowance
+        )
 
     def _survivors(self, chosen: list[Recipe], thorough: bool) -> list[Classification]:
         """Returns a few faults that these inputs miss. Faults that another input missed are tried first."""

@@ -48,7 +48,11 @@ class Matrix:
         self.cells: dict[tuple[Program, Recipe], Cell] = {}
 
     def fill(
-        self, label: str, wanted: Mapping[Program, Sequence[Recipe]], limits: Mapping[Recipe, Errors] = {}
+        self,
+        label: str,
+        wanted: Mapping[Program, Sequence[Recipe]],
+        limits: Mapping[Recipe, Errors] = {},
+        are_correct: bool = False,
     ) -> None:
         """Measures the wanted cells. With `limits`, a variant stops at the first input where it fails."""
         work = []
@@ -59,7 +63,8 @@ class Matrix:
             missing = [case for case in dict.fromkeys(cases) if case not in known]
             size = len(missing) + 1 if limits else _CASES_IN_A_JOB
             work += [(program, missing[start : start + size]) for start in range(0, len(missing), size)]
-        jobs = [(_measure_cells, self._state.context, self._harness, *item, limits) for item in work]
+        options = RunOptions(seed=1, any_order=are_correct)
+        jobs = [(_measure_cells, self._state.context, self._harness, *item, limits, options) for item in work]
         results = self._state.pool.map(label, Checkpoint(any_broken).step, jobs)
         for (program, _), result in zip(work, results, strict=True):
             if isinstance(result, Failure):
@@ -78,18 +83,19 @@ def _measure_cells(
     program: Program,
     cases: Sequence[Recipe],
     limits: Mapping[Recipe, Errors],
+    options: RunOptions,
 ) -> dict[Recipe, Cell]:
     """Runs one variant on some inputs, in a worker. Results are kept in the cache."""
     judge = context.judge()
     runner = judge.runner(program)
-    prefix, cells = cache.digest(context.cache_key, harness, program.sources), {}
+    prefix, cells = cache.digest(context.cache_key, harness, program.sources, options.any_order), {}
 
     def cached(case: Recipe) -> Cell:
         key = cache.digest(prefix, text := case_source(judge.problem, case, {}))
         if (data := cache.get("cells", key)) is not None:
             errors, *rest = json.loads(data)
             return Cell(tuple(errors), *rest)
-        cell = _run(_load(context, harness), runner, text, judge.problem.form(case.choices))
+        cell = _run(_load(context, harness), runner, text, judge.problem.form(case.choices), options)
         cache.put("cells", key, json.dumps(cell).encode())
         return cell
 
@@ -106,26 +112,33 @@ def _load(context: ProblemContext, harness: str) -> ModuleType:
         module = execute(harness, "<suite>", "mutkern_suite")
     # The harness caches inputs by the identity of the case, so equal texts must give one object.
     vars(module)["parse_case"] = functools.cache(lambda text: eval(text.strip(), vars(module)))
+    vars(module)["checksums"] = {}
     return module
 
 
-def _run(module: ModuleType, runner: Runner, text: str, form: Form) -> Cell:
+def _run(module: ModuleType, runner: Runner, text: str, form: Form, options: RunOptions) -> Cell:
     case, steps = module.parse_case(text), []
 
     def kernel(*inputs: Any, **arguments: Any) -> Any:
-        result, trace = runner([x for x in inputs if x is not None], RunOptions(seed=1), form)
+        result, trace = runner([x for x in inputs if x is not None], options, form)
         steps.append(trace.cost)
         return result
 
     try:
-        expected, inputs = module.expected(case, 0), [*module.make_inputs(case, 0).values()]
-        for spec, y in zip(form.outputs.values(), expected, strict=True):
-            module.require(is_answer(spec, y, inputs), "the reference has no answer")
-        checksum = sum(float(y.double().nan_to_num(0, 0, 0).flatten()[::2].abs().sum()) for y in expected)
+        if case not in module.checksums:
+            module.checksums[case] = _checksum(module, case, form)
         with runner.session():
             errors = [error for _, found in module.measure(kernel, case, [0], "cpu") for error in found]
     except (Exception, KernelHang) as error:
         if cannot_judge(error):
             raise
         return Cell((math.inf,) * MEASURES * len(form.outputs))
-    return Cell(tuple(math.inf if math.isnan(error) else error for error in errors), sum(steps), checksum)
+    errors = [math.inf if math.isnan(error) else error for error in errors]
+    return Cell(tuple(errors), sum(steps), module.checksums[case])
+
+
+def _checksum(module: ModuleType, case: Any, form: Form) -> float:
+    expected, inputs = module.expected(case, 0), [*module.make_inputs(case, 0).values()]
+    for spec, y in zip(form.outputs.values(), expected, strict=True):
+        module.require(is_answer(spec, y, inputs), "the reference has no answer")
+    return sum(float(y.double().nan_to_num(0, 0, 0).flatten()[::2].abs().sum()) for y in expected)

@@ -60,7 +60,7 @@ class CandidateNoise:
         for listed in runs.values():
             for program, cases in listed.items():
                 wanted.setdefault(program, []).extend(cases)
-        self._matrix.fill("Measuring noise", wanted)
+        self._matrix.fill("Measuring noise", wanted, are_correct=True)
         for case, listed in runs.items():
             cells = (self._matrix.cells[program, near] for program in listed for near in listed[program])
             self._worst[case] = worst_of([self._floor(case), *(cell.errors for cell in cells)])

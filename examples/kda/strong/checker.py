@@ -77,10 +77,10 @@ class Case:
 
 
 CASES = [
-    # T, K and V past the edge of a tile; every tensor with many kinds of value. Catches 378 injected faults,
-    # such as drop-offset, drop-factor and short-bound.
+    # T and K short of one tile; V very long; every tensor with many kinds of value; every tensor not
+    # contiguous. Catches 437 injected faults, such as similar-name, drop-offset and drop-factor.
     Case(
-        sizes={"B": 2, "T": 69, "H": 3, "K": 33, "V": 43},
+        sizes={"B": 2, "T": 33, "H": 3, "K": 17, "V": 128},
         values={
             "q": lambda s: mixed(s, axes=(0, 2)),
             "k": lambda s: mixed(s, axes=(0, 2)),
@@ -89,11 +89,19 @@ CASES = [
             "beta": lambda s: mixed(s, axes=(0, 2)),
             "initial_state": lambda s: mixed(s, axes=(0, 1)),
         },
-        limits={"o": (6.5e-05, 4e-05), "final_state": (1.6e-05, 3.5e-05)},
+        strides={
+            "q": (2, 5, 166, 499),
+            "k": (3, 8, 266, 800),
+            "v": (2, 7, 234, 705),
+            "g": (3, 10, 334, 1006),
+            "beta": (2, 9, 302),
+            "initial_state": (3, 12, 42, 720),
+        },
+        limits={"o": (2.1e-05, 2.1e-05), "final_state": (2.1e-05, 2.1e-05)},
     ),
     # B, H, K and V at the least size; T very long; every tensor with many kinds of value; every tensor not
-    # contiguous. Catches 19 injected faults that the inputs above miss, such as half-operand,
-    # contiguous-assumed and half-accumulator.
+    # contiguous. Catches 36 injected faults that the inputs above miss, such as inclusive-bound, drop-offset
+    # and skip-clearing.
     Case(
         sizes={"B": 1, "T": 8189, "H": 1, "K": 16, "V": 16},
         values={
@@ -114,17 +122,18 @@ CASES = [
         },
         limits={"o": (1.1e-05, 4.8e-05), "final_state": (0.00013, 0.00016)},
     ),
-    # B and H at the least size; every tensor small; every tensor not contiguous. Catches 3 injected faults
-    # that the inputs above miss, such as half-operand and inclusive-bound.
+    # B and H at the least size; every tensor with many kinds of value; every tensor not contiguous. Catches
+    # 11 injected faults that the inputs above miss, such as double-step, misplaced-parentheses and
+    # overwrite-accumulator.
     Case(
         sizes={"B": 1, "T": 128, "H": 1, "K": 64, "V": 64},
         values={
-            "q": lambda s: uniform(s) * 2**-5,
-            "k": lambda s: uniform(s) * 2**-5,
-            "v": lambda s: uniform(s) * 2**-5,
-            "g": lambda s: uniform(s) * 2**-5,
-            "beta": lambda s: uniform(s) * 2**-5,
-            "initial_state": lambda s: uniform(s) * 2**-5,
+            "q": lambda s: mixed(s, axes=(1,), period=11),
+            "k": lambda s: mixed(s, axes=(1,), period=11),
+            "v": lambda s: mixed(s, axes=(1,), period=11),
+            "g": lambda s: mixed(s, axes=(1,), period=11),
+            "beta": lambda s: mixed(s, axes=(1,), period=11),
+            "initial_state": lambda s: mixed(s, axes=(2,), period=5),
         },
         strides={
             "q": (2, 3, 385, 386),
@@ -134,12 +143,12 @@ CASES = [
             "beta": (2, 7, 901),
             "initial_state": (3, 9, 15, 966),
         },
-        limits={"o": (7.7e-06, 7.7e-06), "final_state": (7.7e-06, 7.7e-06)},
+        limits={"o": (0.00011, 0.00011), "final_state": (0.00035, 0.00033)},
     ),
-    # T at the least size; H, K and V very long; every tensor small. Catches 9 injected faults that the inputs
-    # above miss, such as tile-size-for-count, capped-tile and remainder-dropped.
+    # T, K and V past the edge of a tile; every tensor small. Catches 22 injected faults that the inputs above
+    # miss, such as remainder-dropped, local-index-in-guard and padded-pitch-assumed.
     Case(
-        sizes={"B": 2, "T": 1, "H": 96, "K": 128, "V": 128},
+        sizes={"B": 2, "T": 69, "H": 3, "K": 33, "V": 43},
         values={
             "q": lambda s: uniform(s) * 2**-5,
             "k": lambda s: uniform(s) * 2**-5,
@@ -148,10 +157,24 @@ CASES = [
             "beta": lambda s: uniform(s) * 2**-5,
             "initial_state": lambda s: uniform(s) * 2**-5,
         },
-        limits={"o": (6.7e-06, 6.7e-06), "final_state": (6.7e-06, 6.7e-06)},
+        limits={"o": (1.2e-05, 1.2e-05), "final_state": (1.2e-05, 1.2e-05)},
+    ),
+    # T at the least size; H, K and V very long; every tensor with many kinds of value. Catches 8 injected
+    # faults that the inputs above miss, such as tile-size-for-count, remainder-dropped and short-bound.
+    Case(
+        sizes={"B": 2, "T": 1, "H": 96, "K": 128, "V": 128},
+        values={
+            "q": lambda s: mixed(s, axes=(0, 2)),
+            "k": lambda s: mixed(s, axes=(0, 2)),
+            "v": lambda s: mixed(s, axes=(0, 2)),
+            "g": lambda s: mixed(s, axes=(0, 2)),
+            "beta": lambda s: mixed(s, axes=(0, 2)),
+            "initial_state": lambda s: mixed(s, axes=(0, 1)),
+        },
+        limits={"o": (5.6e-05, 6e-05), "final_state": (3.1e-05, 3.1e-05)},
     ),
     # B very long; T and K past the edge of a tile; V short of one tile; every tensor tiny; every tensor not
-    # contiguous. Catches 1 injected fault that the inputs above miss, such as unit-stride-assumed.
+    # contiguous. Catches 5 injected faults that the inputs above miss, such as similar-name.
     Case(
         sizes={"B": 4, "T": 69, "H": 3, "K": 41, "V": 17},
         values={
@@ -170,7 +193,7 @@ CASES = [
             "beta": (2, 13, 902),
             "initial_state": (3, 18, 60, 2466),
         },
-        limits={"o": (2.1e-05, 2.1e-05), "final_state": (2.1e-05, 4.6e-05)},
+        limits={"o": (3.9e-06, 3.9e-06), "final_state": (3.9e-06, 8.4e-06)},
     ),
 ]
 REFILLED = 0  # the case that is run again with new values
