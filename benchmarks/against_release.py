@@ -76,7 +76,9 @@ def checked_out(commit: str, folder: Path) -> Path:
 @click.argument("commit")
 @click.argument("words", nargs=-1, required=True)
 @click.option("--now", "new_options", default="", help="Options that only today's version gets.")
-@click.option("--again", is_flag=True, help="Also run both a second time, today's with --incremental.")
+@click.option(
+    "--again", is_flag=True, help="Also run both with their caches, and today's with --incremental."
+)
 @click.option("--keep", type=click.Path(path_type=Path), help="A new folder for the caches and the reports.")
 def main(commit: str, words: tuple[str, ...], new_options: str, again: bool, keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as temporary:
@@ -86,7 +88,8 @@ def main(commit: str, words: tuple[str, ...], new_options: str, again: bool, kee
         times = {"empty cache": (old.run(*words), new.run(*new_words))}
         before, after = old.statuses, new.statuses
         if again:
-            times["nothing changed"] = old.run(*words), new.run(*new_words, "--incremental")
+            times["again"] = (second := old.run(*words), new.run(*new_words))
+            times["again, --incremental"] = second, new.run(*new_words, "--incremental")
     rows = [[name, then, now, then / now] for name, (then, now) in times.items()]
     click.echo(tabulate(rows, ["run", old.name, new.name, "speed-up"], floatfmt=".2f"))
     for version, statuses in ((old, before), (new, after)) if before else ():

@@ -1,4 +1,4 @@
-"""Builds a suite for each problem of core and for kda, with the fewest inputs and with two.
+"""Builds a suite for each problem of core and for kda, and sums their scores.
 
 python benchmarks/suites.py OUT
 
@@ -23,34 +23,32 @@ from mutkern.words import rate
 
 CORPORA = Path(__file__).parents[1] / "corpora"
 PROBLEMS = {path.name: path for path in (CORPORA / "kda", *sorted((CORPORA / "core").iterdir()))}
-RUNS = {"fewest": {}, "two": {"budget": 2, "score": "lines"}}
 
 
 def build(name: str, out: Path, options: dict[str, object]) -> None:
+    if (out / name / "suite.json").exists():
+        return
     start = time.monotonic()
-    for run, settings in RUNS.items():
-        if not (out / run / name / "suite.json").exists():
-            try:
-                mutkern.build_suite(PROBLEMS[name], out / run / name, **options, **settings)
-            except mutkern.MutkernError as error:
-                click.echo(f"{name}: {error}")
+    try:
+        mutkern.build_suite(PROBLEMS[name], out / name, **options)
+    except mutkern.MutkernError as error:
+        click.echo(f"{name}: {error}")
     click.echo(f"{name}: {time.monotonic() - start:.0f} s")
 
 
 def summary(out: Path) -> str:
-    rows, notes = [], []
-    for run in RUNS:
-        reports = [json.loads(path.read_text()) for path in sorted((out / run).glob("*/suite.json"))]
-        problems = [problem for report in reports for problem in report["problems"]]
-        total, devices = totals(problems), collections.Counter(r["environment"]["hardware"] for r in reports)
-        proved, mean = sum(p["optimal"] for p in problems), total["inputs"] / max(len(problems), 1)
-        notes.append(f"{run}: {mean:.2f} inputs a problem, {proved} proved the best; on {dict(devices)}")
-        for part in ("fitted", "held_out", "hardest", "cheats", "left_out"):
-            if counts := total[part]:
-                rows.append(
-                    {"run": run, "part": part, "rate": rate(counts["detected"], counts["faults"]), **counts}
-                )
-    return "\n".join([tabulate(rows, "keys"), *notes])
+    reports = [json.loads(path.read_text()) for path in sorted(out.glob("*/suite.json"))]
+    problems = [problem for report in reports for problem in report["problems"]]
+    total, devices = totals(problems), collections.Counter(r["environment"]["hardware"] for r in reports)
+    rows = [
+        {"part": part, "rate": rate(counts["detected"], counts["faults"]), **counts}
+        for part in ("fitted", "held_out", "hardest", "cheats", "left_out")
+        if (counts := total[part])
+    ]
+    proved, mean = sum(p["optimal"] for p in problems), total["inputs"] / max(len(problems), 1)
+    return (
+        f"{tabulate(rows, 'keys')}\n{mean:.2f} inputs a problem, {proved} proved the best; on {dict(devices)}"
+    )
 
 
 @click.command()
@@ -61,14 +59,11 @@ def summary(out: Path) -> str:
 )
 @click.option("-j", "--jobs", type=int)
 @click.option("--seed", default=0)
-@click.option("--summary", "only_summary", is_flag=True)
-def main(out: Path, names: tuple[str, ...], at_once: int, only_summary: bool, **options: object) -> None:
+@click.option("--budget", type=int)
+@click.option("--score", default="lines")
+def main(out: Path, names: tuple[str, ...], at_once: int, **options: object) -> None:
     with ProcessPoolExecutor(at_once) as processes:
-        list(
-            processes.map(
-                functools.partial(build, out=out, options=options), () if only_summary else names or PROBLEMS
-            )
-        )
+        list(processes.map(functools.partial(build, out=out, options=options), names or PROBLEMS))
     click.echo(summary(out))
 
 
