@@ -24,16 +24,22 @@ ROOT = Path(__file__).parents[1]
 FAULTS = ("detected", "missed")
 # Today's rules make more mutants, and no option selects by id. So the first run notes its ids for the others.
 SAME_MUTANTS = """
-import json, pathlib, sys
-from mutkern import cli, selection
-file, select = pathlib.Path(sys.argv.pop(1)), selection.select
+import builtins, json, pathlib, sys
+from mutkern import cli
+file, usual_import = pathlib.Path(sys.argv.pop(1)), builtins.__import__
 ids = set(json.loads(file.read_text())) if file.exists() else None
 def select_same(mutants, *rest, **options):
     chosen = select([m for m in mutants if ids is None or m.id in ids], *rest, **options)
     if ids is None:
         file.write_text(json.dumps([m.id for m in chosen]))
     return chosen
-selection.select = select_same
+def import_and_patch(*arguments, **options):  # importing it sooner would delay the start of the workers
+    global select
+    module, selection = usual_import(*arguments, **options), sys.modules.get("mutkern.selection")
+    if builtins.__import__ is import_and_patch and hasattr(selection, "select"):
+        select, selection.select, builtins.__import__ = selection.select, select_same, usual_import
+    return module
+builtins.__import__ = import_and_patch
 cli.main()
 """
 

@@ -39,7 +39,7 @@ def build_suite(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Json:
-    """Writes the smallest checker that detects the faults, and suite.json, which it also returns."""
+    """Writes a small checker that detects the faults, and suite.json, which it also returns."""
     require_positive(budget=budget, time_limit=time_limit, sample=sample)
     require_one_of("minimise", minimise, ("inputs", "time"))
     require_one_of("score", score, ("all", "lines", "none"))

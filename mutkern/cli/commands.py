@@ -105,7 +105,7 @@ for command in (audit, audit_timer, init, list_, merge, replay, report, show, ve
 @option.sample
 @click.option("--seed", default=0, metavar="S", help="Seeds what is held out, and the sample. Default: 0.")
 def suite(corpus: Any, out: str, **options: Any) -> None:
-    """Build the smallest checker that detects the faults."""
+    """Build a small checker that detects the faults."""
     with progress_display() as progress:
         result = mutkern.build_suite(corpus, out, progress=progress, **options)
     click.echo(suite_summary(result, option.folder(corpus), Path(out)))

@@ -32,6 +32,7 @@ _IMPROVEMENT_ROUNDS = 2
 # Where the faults need fewer inputs, the rest go to extremes of the domain, for bugs that no rule made.
 _USUAL_INPUTS = 4
 _STEPS_OF_A_CALL = 2**14  # the cost of a call apart from its kernel
+_MANY_STEPS = 2**23
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,10 @@ class Fit:
         return bool(new)
 
     def _choose(self) -> tuple[list[Recipe], bool]:
-        """Returns the inputs, with the strongest first, and whether they are proved optimal."""
+        """Returns the inputs, and whether they are proved optimal.
+
+        The strongest come first and the slow ones last, since a fault runs only until one detects it.
+        """
         improved = 0
         while True:
             rows = self.rows(self._hard)
@@ -114,6 +118,7 @@ class Fit:
             answer = self._solve(rows)
             chosen = [self.cases[column] for column in answer.columns]
             chosen.sort(key=lambda case: -sum(self.kills(case, fault) for fault in self._hard))
+            chosen.sort(key=lambda case: self.noise.steps(case) > _MANY_STEPS)
             # The cheap checks come first, since any of them may change the answer.
             if survivors := self._survivors(chosen, thorough=improved == _IMPROVEMENT_ROUNDS):
                 self._hard += _one_of_each_rule(survivors)[:_NEW_ROWS]

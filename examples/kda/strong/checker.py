@@ -99,32 +99,8 @@ CASES = [
         },
         limits={"o": (2.1e-05, 2.1e-05), "final_state": (2.1e-05, 2.1e-05)},
     ),
-    # B, H, K and V at the least size; T very long; every tensor with many kinds of value; every tensor not
-    # contiguous. Catches 36 injected faults that the inputs above miss, such as inclusive-bound, drop-offset
-    # and skip-clearing.
-    Case(
-        sizes={"B": 1, "T": 8189, "H": 1, "K": 16, "V": 16},
-        values={
-            "q": lambda s: mixed(s, axes=(1,), period=744),
-            "k": lambda s: mixed(s, axes=(1,), period=744),
-            "v": lambda s: mixed(s, axes=(1,), period=744),
-            "g": lambda s: mixed(s, axes=(1,), period=744),
-            "beta": lambda s: mixed(s, axes=(1,), period=744),
-            "initial_state": lambda s: mixed(s, axes=(2,)),
-        },
-        strides={
-            "q": (2, 3, 24568, 24569),
-            "k": (3, 5, 40947, 40949),
-            "v": (2, 5, 40948, 40951),
-            "g": (3, 7, 57327, 57331),
-            "beta": (2, 7, 57328),
-            "initial_state": (3, 9, 15, 246),
-        },
-        limits={"o": (1.1e-05, 4.8e-05), "final_state": (0.00013, 0.00016)},
-    ),
     # B and H at the least size; every tensor with many kinds of value; every tensor not contiguous. Catches
-    # 11 injected faults that the inputs above miss, such as double-step, misplaced-parentheses and
-    # overwrite-accumulator.
+    # 32 injected faults that the inputs above miss, such as inclusive-bound, drop-offset and double-step.
     Case(
         sizes={"B": 1, "T": 128, "H": 1, "K": 64, "V": 64},
         values={
@@ -145,8 +121,8 @@ CASES = [
         },
         limits={"o": (0.00011, 0.00011), "final_state": (0.00035, 0.00033)},
     ),
-    # T, K and V past the edge of a tile; every tensor small. Catches 22 injected faults that the inputs above
-    # miss, such as remainder-dropped, local-index-in-guard and padded-pitch-assumed.
+    # T, K and V past the edge of a tile; every tensor small. Catches 32 injected faults that the inputs above
+    # miss, such as remainder-dropped, inclusive-bound and local-index-in-guard.
     Case(
         sizes={"B": 2, "T": 69, "H": 3, "K": 33, "V": 43},
         values={
@@ -158,20 +134,6 @@ CASES = [
             "initial_state": lambda s: uniform(s) * 2**-5,
         },
         limits={"o": (1.2e-05, 1.2e-05), "final_state": (1.2e-05, 1.2e-05)},
-    ),
-    # T at the least size; H, K and V very long; every tensor with many kinds of value. Catches 8 injected
-    # faults that the inputs above miss, such as tile-size-for-count, remainder-dropped and short-bound.
-    Case(
-        sizes={"B": 2, "T": 1, "H": 96, "K": 128, "V": 128},
-        values={
-            "q": lambda s: mixed(s, axes=(0, 2)),
-            "k": lambda s: mixed(s, axes=(0, 2)),
-            "v": lambda s: mixed(s, axes=(0, 2)),
-            "g": lambda s: mixed(s, axes=(0, 2)),
-            "beta": lambda s: mixed(s, axes=(0, 2)),
-            "initial_state": lambda s: mixed(s, axes=(0, 1)),
-        },
-        limits={"o": (5.6e-05, 6e-05), "final_state": (3.1e-05, 3.1e-05)},
     ),
     # B very long; T and K past the edge of a tile; V short of one tile; every tensor tiny; every tensor not
     # contiguous. Catches 5 injected faults that the inputs above miss, such as similar-name.
@@ -194,6 +156,43 @@ CASES = [
             "initial_state": (3, 18, 60, 2466),
         },
         limits={"o": (3.9e-06, 3.9e-06), "final_state": (3.9e-06, 8.4e-06)},
+    ),
+    # B, H, K and V at the least size; T very long; every tensor with many kinds of value; every tensor not
+    # contiguous. Catches 5 injected faults that the inputs above miss, such as half-operand, prefix-only and
+    # half-exp.
+    Case(
+        sizes={"B": 1, "T": 8189, "H": 1, "K": 16, "V": 16},
+        values={
+            "q": lambda s: mixed(s, axes=(1,), period=744),
+            "k": lambda s: mixed(s, axes=(1,), period=744),
+            "v": lambda s: mixed(s, axes=(1,), period=744),
+            "g": lambda s: mixed(s, axes=(1,), period=744),
+            "beta": lambda s: mixed(s, axes=(1,), period=744),
+            "initial_state": lambda s: mixed(s, axes=(2,)),
+        },
+        strides={
+            "q": (2, 3, 24568, 24569),
+            "k": (3, 5, 40947, 40949),
+            "v": (2, 5, 40948, 40951),
+            "g": (3, 7, 57327, 57331),
+            "beta": (2, 7, 57328),
+            "initial_state": (3, 9, 15, 246),
+        },
+        limits={"o": (1.1e-05, 4.8e-05), "final_state": (0.00013, 0.00016)},
+    ),
+    # T at the least size; H, K and V very long; every tensor with many kinds of value. Catches 8 injected
+    # faults that the inputs above miss, such as tile-size-for-count, remainder-dropped and short-bound.
+    Case(
+        sizes={"B": 2, "T": 1, "H": 96, "K": 128, "V": 128},
+        values={
+            "q": lambda s: mixed(s, axes=(0, 2)),
+            "k": lambda s: mixed(s, axes=(0, 2)),
+            "v": lambda s: mixed(s, axes=(0, 2)),
+            "g": lambda s: mixed(s, axes=(0, 2)),
+            "beta": lambda s: mixed(s, axes=(0, 2)),
+            "initial_state": lambda s: mixed(s, axes=(0, 1)),
+        },
+        limits={"o": (5.6e-05, 6e-05), "final_state": (3.1e-05, 3.1e-05)},
     ),
 ]
 REFILLED = 0  # the case that is run again with new values
