@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -21,7 +19,6 @@ from mutkern.scripts import read_checker, require_first_imports
 if TYPE_CHECKING:
     from mutkern.api.session import Session
     from mutkern.audit.checker import Checker
-    from mutkern.device import Target
     from mutkern.imported.convert import Converted
     from mutkern.selection import Corpus
     from mutkern.workers.pool import Pool
@@ -64,31 +61,24 @@ def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Req
                 require_first_imports(path, text)
     if request.ray is None:
         with workers(request.device, request.jobs, request.progress) as (target, pool):
-            screened = _screened(corpus, lambda: contextlib.nullcontext((target, pool)))
-            (session := new_session(screened, pool)).run(target, pool)
+            from mutkern.verification.screening import screen
+
+            (session := new_session(screen(corpus, target, pool), pool)).run(target, pool)
         return session
     if any(isinstance(checker, Command) for checker in checkers.values()):
         raise MutkernError("a command's files cannot be sent to a Ray cluster. Use --shard to spread it out")
     with cache_size.in_use():
+        from mutkern.imported.convert import as_settings, is_kernelbench
+        from mutkern.verification.screening import screen
+
         on_cluster = functools.partial(cluster, request.ray, request.device, request.jobs, request.progress)
-        # The folders that the nodes need follow from the screening.
-        session = new_session(_screened(corpus, lambda: on_cluster(())))
-        with on_cluster(session.folders) as opened:
+        screened: Corpus | Converted = corpus
+        if is_kernelbench(as_settings(corpus)):  # the folders that the nodes need follow from the screening
+            with on_cluster(()) as opened:
+                screened = screen(corpus, *opened)
+        with on_cluster((session := new_session(screened)).folders) as opened:
             session.run(*opened)
     return session
-
-
-def _screened(
-    corpus: Corpus, open_pool: Callable[[], AbstractContextManager[tuple[Target, Pool]]]
-) -> Corpus | Converted:
-    from mutkern.imported.convert import as_settings, is_kernelbench
-
-    if not is_kernelbench(as_settings(corpus)):
-        return corpus
-    from mutkern.verification.screening import screen
-
-    with open_pool() as opened:
-        return screen(corpus, *opened)
 
 
 def _read(checker: PathLike | Command) -> Checker:

@@ -11,7 +11,6 @@ from mutkern.corpus import parameters
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe, TensorFill
 from mutkern.device.base import RunOptions
-from mutkern.device.locate import locate
 from mutkern.device.runner import MIN_STEP_LIMIT, Runner
 from mutkern.model import SEVERE, UNBOUNDED, FaultKind
 from mutkern.report.schema.verification import CandidateWitness, InputSummary, Place, WorstElement, as_number
@@ -142,6 +141,8 @@ def _locate_on(judge: CandidateJudge, finding: Finding, recipe: Recipe) -> None:
 
 
 def _locate(finding: Finding, program: Program, call: Callable[[Runner], object]) -> None:
+    from mutkern.device.locate import locate  # it loads Numba, which an audit's controller does not need
+
     def guarded(runner: Runner) -> None:
         with contextlib.suppress(SystemExit), isolation.guarded(isolation.Changes()):
             call(runner)

@@ -39,6 +39,24 @@ _EVICTION = ("L1::no_allocate", *(f"L1::evict_{when}" for when in ("normal", "un
 Access = Callable[[Lanes, Lanes], None]
 
 
+class RegionRow:
+    """One row of the region table."""
+
+    def __init__(self, op: Instruction, region: Any) -> None:
+        self._builder = builder = op.builder
+        self._row = builder.gep(op.regions, [builder.mul(region, U64.element(layout.REGION_COLUMNS))])
+
+    def read(self, column: int) -> Any:
+        return self._builder.load(self._pointer(column))
+
+    def flag(self, bits: int) -> None:
+        flags = self._builder.or_(self.read(layout.FLAGS), U64.element(bits))
+        self._builder.store(flags, self._pointer(layout.FLAGS))
+
+    def _pointer(self, column: int) -> Any:
+        return self._builder.gep(self._row, [U32.element(column)])
+
+
 def gather(addresses: Lanes, type: Type, lanes: Lanes) -> Lanes:
     builder = addresses.builder
     arguments = [_pointers(addresses, type), U32.element(1), lanes.value, ir.Constant(type.vector, None)]
@@ -111,26 +129,21 @@ def _access_region(
     access: Access,
     writes: bool,
 ) -> None:
-    builder = op.builder
-    row = builder.gep(op.regions, [builder.mul(region, U64.element(layout.REGION_COLUMNS))])
+    builder, row = op.builder, RegionRow(op, region)
 
     def column(index: int) -> Lanes:
-        return broadcast(builder, S64, builder.load(builder.gep(row, [U32.element(index)])))
+        return broadcast(builder, S64, row.read(index))
 
     def outside(low: int, high: int) -> Lanes:
         return lanes & ((offsets < column(low)) | (offsets > column(high) - width))
-
-    def flag(bits: int) -> None:
-        flags = builder.gep(row, [U32.element(layout.FLAGS)])
-        builder.store(builder.or_(builder.load(flags), U64.element(bits)), flags)
 
     with builder.if_then(outside(layout.BEGIN, layout.END).any(), likely=False):
         if op.is_logged:
             log_accesses(op, region, offsets, outside(layout.LOW, layout.HIGH), width, writes)
         op.fail_if(outside(layout.LOW, layout.HIGH).any(), layout.ILLEGAL_ADDRESS)
-        flag(layout.STRAY_WRITE if writes else layout.STRAY_READ)
+        row.flag(layout.STRAY_WRITE if writes else layout.STRAY_READ)
     if writes:
-        flag(layout.WRITTEN)
+        row.flag(layout.WRITTEN)
     host = column(layout.HOST) + offsets
     if not isinstance(region, ir.Constant) or region.constant == layout.LOCAL:
         host = host + op.lane.to(S64) * (column(layout.LANE_STRIDE) & 0xFFFFFFFF)

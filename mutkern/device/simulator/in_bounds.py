@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from mutkern.device.simulator import layout
-from mutkern.device.simulator.access import SPACE_REGIONS
+from mutkern.device.simulator.access import SPACE_REGIONS, RegionRow
 from mutkern.device.simulator.instruction import Instruction
 from mutkern.device.simulator.lanes import (
     U32,
@@ -60,7 +60,7 @@ def store_in_bounds(op: Instruction, type: Type, count: int) -> None:
         return
     builder, target = op.builder, _Addresses(op, 0, type, count)
     with target.if_in_bounds() as distances:
-        target.mark_written()
+        target.region.flag(layout.WRITTEN)
         parts = [op.read(1, type, i).value for i in range(count)]
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
@@ -107,8 +107,8 @@ class _Addresses:
             origin = builder.shl(region, word(layout.REGION_BITS))
         else:
             region, origin = word(window), word(0)
-        self._row = builder.gep(op.regions, [builder.mul(region, word(layout.REGION_COLUMNS))])
-        begin, end, host = (builder.load(self._column(c)) for c in (layout.BEGIN, layout.END, layout.HOST))
+        self.region = RegionRow(op, region)
+        begin, end, host = map(self.region.read, (layout.BEGIN, layout.END, layout.HOST))
         self._start, self._host = builder.add(origin, begin), builder.add(host, begin)
         self._last = builder.sub(builder.sub(end, begin), word(self._width))
         self._distance = builder.sub(address, self._start)
@@ -116,12 +116,10 @@ class _Addresses:
         # In an empty region the last distance is negative, and so huge. Only local memory has a lane stride.
         has_room = builder.icmp_unsigned("<", self._last, word(2**31))
         is_inside = builder.and_(has_room, builder.icmp_unsigned("<=", self._distance, self._last))
-        misalignment, stride = builder.and_(address, word(self._width - 1)), self._column(layout.LANE_STRIDE)
-        is_plain = builder.icmp_unsigned("==", builder.or_(misalignment, builder.load(stride)), word(0))
+        misalignment = builder.and_(address, word(self._width - 1))
+        stride = self.region.read(layout.LANE_STRIDE)
+        is_plain = builder.icmp_unsigned("==", builder.or_(misalignment, stride), word(0))
         self._is_first_legal = builder.and_(is_inside, is_plain)
-
-    def _column(self, index: int) -> Any:
-        return self._builder.gep(self._row, [U32.element(index)])
 
     def _everywhere(self, scalar: Any) -> Lanes:
         type = self._addresses.type
@@ -164,7 +162,3 @@ class _Addresses:
         builder, own = self._builder, ir.IntType(8 * self._width).as_pointer()
         address = builder.add(self._host, builder.zext(builder.load(builder.gep(table, [lane])), U64.element))
         return builder.gep(builder.bitcast(values, own), [lane]), builder.inttoptr(address, own)
-
-    def mark_written(self) -> None:
-        flags = self._column(layout.FLAGS)
-        self._builder.store(self._builder.or_(self._builder.load(flags), U64.element(layout.WRITTEN)), flags)
