@@ -5,6 +5,7 @@ python benchmarks/libraries/patches.py LIBRARIES drawn.json OUT NUMBER... [--dev
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import time
 from pathlib import Path
 
 import click
+
+FAILING = re.compile(r"^error: (\S+::.*?) (?:cannot be run here|fails on the unchanged code)", re.MULTILINE)
 
 
 def run(words: list[str], root: Path, file: dict[str, list[str]], log: Path) -> tuple[int, float]:
@@ -24,6 +27,12 @@ def run(words: list[str], root: Path, file: dict[str, list[str]], log: Path) -> 
         command = [sys.executable, "-m", *words]
         ended = subprocess.run(command, cwd=root, env=environment, stdout=output, stderr=output, check=False)
     return ended.returncode, time.monotonic() - started
+
+
+def selected(log: Path) -> list[str]:
+    """The arguments of pytest. They leave out the tests that failed on the unchanged code."""
+    failing = set(FAILING.findall(log.read_text())) if log.exists() else set()
+    return ["-p", "small_cases", *(f"--deselect={test}" for test in sorted(failing))]
 
 
 def summary(folder: Path) -> str:
@@ -58,10 +67,11 @@ def main(
         log, root, name = folder / "log", libraries / file["library"], f"{number} {file['file']} on {device}"
         audit = ["mutkern", "audit", file["tests"], "--mutate", file["file"], "--device", device, f"-j{jobs}"]
         audit += [f"--sample={sample}"] if sample else []
-        selection = ["-p", "small_cases", *(f"--deselect={test}" for test in file.get("failing", ()))]
-        if not only_time:
+        selection, tried = selected(log), None
+        while not only_time and selection != tried:  # again, as long as an audit names a new failing test
             code, seconds = run([*audit, f"--out={folder}", "--", *selection], root, file, log)
             click.echo(f"{name}: {summary(folder) if code == 0 else f'exit {code}'}, {seconds:.0f} s")
+            selection, tried = selected(log), selection
         if not (patch := folder / "tests.patch").exists():
             continue
         with tempfile.TemporaryDirectory() as scratch:
