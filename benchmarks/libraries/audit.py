@@ -49,7 +49,17 @@ def main(libraries: Path, drawn: Path, out: Path, numbers: tuple[int, ...]) -> N
         folders = [os.environ.get("PYTHONPATH", ""), str(Path(__file__).parent.resolve()), str(root / "src")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "WORDS": " ".join(file["words"])}
         command = [sys.executable, "-m", "mutkern", "audit", file["tests"], "--mutate", file["file"]]
-        command += ["--device", "cpu", "-j", "1", "--sample", str(SAMPLE), "--no-explain"]
+        command += [
+            "--device",
+            "cpu",
+            "-j",
+            "1",
+            "--sample",
+            str(SAMPLE),
+            "--no-explain",
+            "--variations",
+            "0",
+        ]
         command += ["--out", str(out / str(number)), "--", "-p", "smallest_cases"]
         code = run_within_limit(command, root, environment, log)
         if code == 4 and (test := re.search(r"^error: (\S+?)(\[.*)? cannot be run", log.read_text(), re.M)):
