@@ -7,8 +7,12 @@ import torch
 from conftest import entries_of
 
 import mutkern
+from mutkern.audit.trials import Difference
 from mutkern.compile import nvrtc
+from mutkern.device.fresh_memory import FreshMemory
+from mutkern.model import Symptom
 from mutkern.ptx.rounding import arithmetic_epsilon
+from mutkern.subjects.library.judge import CallJudge
 from mutkern.witness import no_reference
 from mutkern.witness.judge import MARGIN
 from mutkern.witness.measure import ratio_to
@@ -61,6 +65,7 @@ RULES = {
     "doubled": ("triton", "$X * factor", "$X * factor * 2", "a * factor"),
     "doubled-too": ("triton", "$X * factor", "$X * factor * (1 + 1)", "a * factor"),
     "slight-shift": ("triton", "$X + amount", "$X + amount * 2", "a + amount"),
+    "from-the-end": ("triton", "tl.load(x + $X)", "tl.load(x + 15 - $X)", "tl.load(x + a)"),
     "always-raises": ("python", "$X.numel()", 'int("no") * $X.numel()', "a.numel()"),
     "odd-raises": ("python", "$X.numel()", "len($X.numel() % 2 or $X)", "a.numel()"),
 }
@@ -82,7 +87,11 @@ def project(tmp_path_factory):
 
 
 def audit(device="cpu", **options):
-    options = {"rules": "rules", "rule": list(RULES), "device": device} | options
+    options = {
+        "rules": "rules",
+        "rule": [name for name in RULES if name != "from-the-end"],
+        "device": device,
+    } | options
     return mutkern.audit_library("test_ops.py", "ops.py", variations=0, **options)
 
 
@@ -104,6 +113,62 @@ def test_an_error_below_one_step_of_bfloat16_is_a_fault(report):
 def test_an_output_that_is_computed_from_a_rounded_tensor_has_that_precision(report):
     mutant = by_rule(report)["slight-shift"]
     assert (mutant["status"], mutant["reason_code"]) == ("undecided", "no-witness")
+
+
+COMPACT = """
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def compact_kernel(x, y, count, factor, BLOCK: tl.constexpr):
+    cells = tl.arange(0, BLOCK)
+    values = tl.load(x + cells)
+    tl.store(y + {slots}, values * factor, mask=values > 0)
+
+
+def compact(x):
+    y, count = torch.zeros_like(x), x.new_zeros(1, dtype=torch.int32)
+    compact_kernel[(1,)](x, y, count, 1.0, BLOCK=16, num_warps=1)
+    return y
+"""
+COMPACT_TEST = """
+import torch
+from ops import compact
+
+def test_sum():
+    x = torch.randn(16, device="cuda")
+    assert torch.allclose(compact(x).sum(), x.relu().sum(), rtol=1e-2)
+"""
+
+
+@pytest.mark.parametrize(
+    ("slots", "status"),
+    [("tl.atomic_add(count + 0 * cells, 1, mask=values > 0)", "undecided"), ("cells", "missed")],
+)
+def test_another_order_is_no_fault_where_atomics_choose_it(project, tmp_path, monkeypatch, slots, status):
+    (tmp_path / "ops.py").write_text(COMPACT.format(slots=slots))
+    (tmp_path / "test_ops.py").write_text(COMPACT_TEST)
+    monkeypatch.chdir(tmp_path)
+    found = by_rule(audit(rules=project / "rules", rule=["from-the-end", "slight-gain"]))
+    assert (found["from-the-end"]["status"], found["slight-gain"]["status"]) == (status, "missed")
+
+
+@pytest.mark.parametrize(("dtype", "proves"), [("torch.int32", False), ("torch.float32", True)])
+def test_integers_that_the_original_does_not_repeat_prove_nothing_in_other_calls(dtype, proves):
+    first, second = (
+        Difference("test", call, "top_k", "result", dtype, None, (1.0,), (1e-7,)) for call in "ab"
+    )
+    shape = Difference("test", "b", "top_k", "result", symptom=Symptom.WRONG_SHAPE)
+    assert CallJudge([first], dict).wrong([first, second, shape]) == [shape] + [second] * proves
+
+
+def test_fresh_memory_is_filled_although_a_test_has_wrapped_the_allocator(monkeypatch):
+    new_empty = torch.Tensor.new_empty
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *args, **kwargs: new_empty(*args, **kwargs))
+    with FreshMemory(7):
+        assert torch.ones(1).new_empty(99, dtype=torch.uint8).tolist() == [7] * 99
 
 
 def test_a_coarser_precision_allows_a_small_error(project):

@@ -38,6 +38,7 @@ class RecordedCall:
     function: str = ""  # the first function of the variant that the call reached
     trace: Trace = field(default_factory=Trace)
     epsilon: float = 0.0  # of the coarsest arithmetic, in launches that the recorder was not told of
+    has_atomics: bool = False  # in those launches
     # The rest is filled in when the call ends.
     key: str = ""  # equal for the calls at the same point of the same test in two trials
     result: Any = None

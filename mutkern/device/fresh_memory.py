@@ -17,7 +17,8 @@ from mutkern.private_api import (
 
 # The operators of torch that allocate a tensor without writing to it.
 UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-_ALLOCATORS = [getattr(torch.Tensor if name.startswith("new_") else torch, name) for name in UNINITIALISED]
+_FUNCTIONS = [getattr(torch, name) for name in UNINITIALISED if not name.startswith("new_")]
+_METHODS = [name for name in UNINITIALISED if name.startswith("new_")]
 
 
 class FreshMemory(TorchFunctionMode):
@@ -29,7 +30,8 @@ class FreshMemory(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _ALLOCATORS:
+        # torch looks a method up by its name, so a mode gets the wrapper with which a test has replaced it.
+        if func in _FUNCTIONS or any(func is getattr(torch.Tensor, name) for name in _METHODS):
             fill_fresh(result, self.fill)
         return result
 

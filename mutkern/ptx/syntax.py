@@ -167,3 +167,8 @@ def split_instruction(statement: str) -> tuple[str, str, str]:
         guard, _, rest = rest[1:].partition(" ")
     opcode, _, operands = rest.partition(" ")
     return guard, opcode, operands.strip()
+
+
+def has_atomics(ptx: str) -> bool:
+    """Tells whether the code has an atomic operation that returns the old value."""
+    return bool(re.search(r"\batom\.", ptx))

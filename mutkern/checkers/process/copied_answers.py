@@ -10,6 +10,7 @@ import torch
 from mutkern.audit.recorder import Recorder
 from mutkern.device.native.runtime import Allocation, NativeLaunch, Runtime
 from mutkern.ptx.rounding import arithmetic_epsilon
+from mutkern.ptx.syntax import has_atomics
 from mutkern.witness.measure import is_low_precision
 
 _MOST_INPUT_BYTES, _MOST_UPLOADS, _MOST_OUTPUT_BYTES = 2**18, 64, 2**26
@@ -24,6 +25,7 @@ class _Contents:
     sources: dict[Allocation, None] = field(default_factory=dict)  # that it was computed from
     function: str = ""  # of the mutated files, if one has had a part in that
     epsilon: float = 0.0  # of the coarsest arithmetic on the way. It is 0 until a kernel has written here
+    has_atomics: bool = False  # on the way
 
     def dtype_of(self, start: int, size: int) -> torch.dtype | None:
         first = max((address for address in self.dtypes if address <= start), default=start)
@@ -58,10 +60,12 @@ class CopiedAnswers:
             use.dtype for use, data in used if data.epsilon and use.dtype and is_low_precision(use.dtype)
         )
         epsilon = max([*epsilons, *(torch.finfo(dtype).eps for dtype in rounded)])
+        is_atomic = has_atomics(launch.kernel.ptx) or any(data.has_atomics for _, data in used)
         for use, data in used:
             data.dtypes[use.address] = use.dtype or data.dtypes.get(use.address)
             if not use.is_read_only:
                 data.sources, data.function, data.epsilon = sources, function, epsilon
+                data.has_atomics = is_atomic
 
     def synchronised(self, runtime: Runtime) -> None:
         unread, self._unread = self._unread, {}
@@ -81,6 +85,7 @@ class CopiedAnswers:
             return
         output = _as_tensor(before := runtime.process.read(host, min(size, _MOST_OUTPUT_BYTES)), dtype)
         call.function, call.coverage, call.epsilon, call.trace.launches = data.function, None, data.epsilon, 1
+        call.has_atomics = data.has_atomics
         call.trace.stray_write = self._checks_guard_bands and runtime.has_stray_writes([*data.sources])
         self._recorder.end(call, output, None)
         # An experiment on the checker corrupts the answer.

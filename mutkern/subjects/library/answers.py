@@ -72,6 +72,11 @@ class Comparison:
         outside_sample = expected.answer.is_finite and not actual.is_finite and not ignored.any()
         self.is_non_finite = outside_sample or bool(self.distances.isinf().any())
 
+    def is_reordered(self) -> bool:
+        """Whether the two have the same values, perhaps in other places."""
+        got, wanted = (values[self._compared].sort().values for values in (self._got, self._wanted))
+        return torch.equal(got, wanted)
+
     def errors(self) -> Errors:
         expected, got, wanted = self._expected, self._got[self._compared], self._wanted[self._compared]
         if expected.spec.dtype.is_floating_point:

@@ -25,9 +25,20 @@ class CallJudge:
 
     def wrong(self, found: Iterable[Difference]) -> list[Difference]:
         """Picks the differences that prove a variant wrong. The worst comes first."""
-        large = (d for d in found if _exceeds(d, d.floors) and (d.call, d.output) not in self._unstable)
+        large = (d for d in found if _exceeds(d, d.floors) and not self._is_unstable(d))
         wrong = [d for d in large if _exceeds(d, self._noise.get(_kind(d), d.floors))]
         return sorted(wrong, key=lambda d: (-d.severity, d.test, d.call, d.output))
+
+    def _is_unstable(self, difference: Difference) -> bool:
+        return _kind(difference) in self._ambiguous or (difference.call, difference.output) in self._unstable
+
+    @functools.cached_property
+    def _ambiguous(self) -> set[object]:
+        """The kinds of integer output that have several right answers, as the original has shown.
+
+        A call in which it did repeat itself may have done so by chance.
+        """
+        return {_kind(d) for d in self._original if "int" in d.dtype and not may_be_noise(d)}
 
     @functools.cached_property
     def _unstable(self) -> set[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import collections
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from mutkern.corpus.domain import Tensor
 from mutkern.corpus.problem import Precision
 from mutkern.files import write_atomically
 from mutkern.model import UNBOUNDED, Symptom
+from mutkern.ptx.syntax import has_atomics
 from mutkern.subjects.library.answers import Answer, Comparison, Expected, largest
 from mutkern.subjects.library.precision import DigestedInputs, PrecisionRecording
 from mutkern.witness import no_reference
@@ -47,6 +48,7 @@ class _StoredCall:
     inputs: dict[str, str]  # their digests
     stray_write: bool
     uses_low_precision: bool
+    has_atomics: bool  # which may hand out the places of an output in any order
     outputs: dict[str, Expected]
 
 
@@ -64,18 +66,29 @@ class StoreAnswers(PrecisionRecording):
     precision: Precision | None  # as the user gave it
     _bytes: collections.Counter[str] = field(default_factory=collections.Counter, init=False)
     _input_size: float = field(default=0.0, init=False)
+    _has_atomics: bool = field(default=False, init=False)
 
     def snapshot(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, Any]:
         sizes = (largest(arrays.sample(x)) for x in inputs.values() if x.is_floating_point())
-        self._input_size = max(sizes, default=0.0)
+        self._input_size, self._has_atomics = max(sizes, default=0.0), False
         return super().snapshot(inputs)
+
+    def on_launch(self, arguments: list[torch.Tensor], scope: str) -> Callable[[str], None]:
+        note_precision = super().on_launch(arguments, scope)
+
+        def on_end(ptx: str) -> None:
+            note_precision(ptx)
+            self._has_atomics |= has_atomics(ptx)
+
+        return on_end
 
     def on_call(self, call: RecordedCall, events: Events) -> None:
         if call.error is not None or self._bytes[events.scope] > _MOST_BYTES_A_TEST:
             return
         self.note_arithmetic(call)
         outputs = {label: self._expected(y) for label, y in self.outputs_of(call).items()}
-        data = pickled(_StoredCall(call.before, call.trace.stray_write, self.uses_low_precision, outputs))
+        traits = (call.trace.stray_write, self.uses_low_precision, self._has_atomics or call.has_atomics)
+        data = pickled(_StoredCall(call.before, *traits, outputs))
         self._bytes[events.scope] += len(data)
         write_atomically(_file(self.folder, call.key, self.is_poisoned), data)
         rounding = max((y.answer.rounding for y in outputs.values()), default=0.0)
@@ -132,7 +145,7 @@ class CompareAnswers(DigestedInputs):
                 found, places = Comparison(actual, expected, ignored), arrays.sampled_places(outputs[label])
                 if found.is_non_finite:
                     differs(label, Symptom.NON_FINITE)
-                elif found.distances.any():
+                elif found.distances.any() and not (stored.has_atomics and found.is_reordered()):
                     place = (events.scope, call.key, call.function, label, str(expected.spec.dtype))
                     measures = (found.errors(), no_reference.floors(expected.spec, expected.precision))
                     details = (found.worst_element(places), stored.uses_low_precision)
