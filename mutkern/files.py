@@ -9,7 +9,7 @@ import json
 import os
 import sysconfig
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -81,9 +81,10 @@ def write_atomically(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def write_json(path: Path, data: Json) -> None:
+def write_json(path: Path, data: Json, convert: Callable[[Any], Json] | None = None) -> None:
+    """`convert` is applied to each value that is not yet JSON, when its turn comes."""
     with replacing(path) as file, io.TextIOWrapper(file, "ascii") as text:
-        json.dump(data, text, indent=1, allow_nan=False)
+        json.dump(data, text, indent=1, allow_nan=False, default=convert)
         text.write("\n")
 
 

@@ -57,6 +57,26 @@ def test_a_large_audit_fits_one_screen_and_names_the_command_that_has_the_rest(l
     assert all(entry["id"] in everything for entry in wrong) and "Safe window for p19" in everything
 
 
+def test_a_problem_has_the_same_tolerances_alone_and_among_others(weak_report, printed):
+    def scaled(name, factor):
+        """The same verdicts on another problem, whose errors are larger."""
+        own = {part: [item | {"problem": name} for item in weak_report[part]] for part in parts}
+        for item in (item for items in own.values() for item in items):
+            item |= {"error": item["error"] * factor} if item.get("error") else {}
+            item |= {"id": f"{item['id']}-{name}"} if "id" in item else {}
+        return own
+
+    def sentences(*problems):
+        report = rescored(weak_report | {part: [e for p in problems for e in p[part]] for part in parts})
+        lines = printed(report, "--verbose", columns=1000).splitlines()
+        return [line for line in lines if "afe window for" in line or "verdicts fit a tolerance" in line]
+
+    parts = ("mutants", "controls", "excluded_controls", "originals", "coverage")
+    first, second = scaled("p", 1), scaled("q", 3)
+    assert sentences(first, second) == sentences(first) + sentences(second)
+    assert len(set(sentences(first, second))) == 4
+
+
 def test_the_table_and_the_findings_fit_80_columns(weak_report, printed):
     _, table, *rest = printed(weak_report, columns=80).split("\n\n")
     (findings,) = (part for part in rest if part.startswith("Findings:"))

@@ -10,7 +10,7 @@ from mutkern.report import scores, variations
 from mutkern.report.findings import advised_tolerance
 from mutkern.report.schema import FalseKillFinding, Finding, Report, TensorCoverage, Window
 from mutkern.report.text import number_table, width
-from mutkern.report.tolerance import loosest_assertion, present
+from mutkern.report.tolerance import loosest_assertion, parts, present
 from mutkern.words import count, listed, rate
 
 _MOST_ROWS = 20
@@ -106,7 +106,7 @@ def tolerance(report: Report) -> str:
     rows = [["detected", *(rate(point.detected, data.faults) for point in points)]]
     rows += [["false kills", *(rate(point.false_kills, data.controls) for point in points)]]
     headers = ["rtol = atol", *(f"{point.tolerance:.0e}" for point in points)]
-    windows = [line for window in data.windows for line in window_lines(report, window)]
+    windows = [line for window, part in parts(report) for line in window_lines(part, window)]
     return "\n".join([number_table(headers, rows), *beside_the_curve(report), *windows])
 
 
@@ -117,14 +117,14 @@ def beside_the_curve(report: Report) -> list[str]:
     )
 
 
-def window_lines(report: Report, window: Window) -> list[str]:
+def window_lines(part: Report, window: Window) -> list[str]:
     """Describes a problem's safe window, and where the present and the advised tolerance lie."""
-    if assertion := loosest_assertion(report, window.problem):
+    if assertion := loosest_assertion(part):
         return [
             _window_line(window),
-            f"{variations.uses(assertion)}. The findings advise {advised_tolerance(report, window):.1e}.",
+            f"{variations.uses(assertion)}. The findings advise {advised_tolerance(part, window):.1e}.",
         ]
-    now, advised = present(report, window.problem), advised_tolerance(report, window)
+    now, advised = present(part), advised_tolerance(part, window)
     sentences = [f"The checker's verdicts fit a tolerance of {now}."] if now else []
     sentences += [f"The findings advise {advised:.1e}."] if advised else []
     return [_window_line(window), *[" ".join(sentences)] * bool(sentences)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mutkern.model import UNBOUNDED, Cause, Status
 from mutkern.report import remedies
 from mutkern.report.schema import Entry, FalseKillFinding, Head, Window
-from mutkern.report.tolerance import errors
+from mutkern.report.tolerance import by_problem, errors
 from mutkern.words import count, listed
 
 _TEXTS = {
@@ -27,13 +27,13 @@ def false_kill_findings(
     for control in controls:
         if control.cause in _TEXTS and (found := control.explanation):
             groups[control.problem, control.cause, found.subject or "", bool(found.remedy)].append(control)
-    findings = []
+    findings, own_faults = [], by_problem(faults)
     for (problem, cause, subject, tried), group in sorted(groups.items(), key=lambda g: (-len(g[1]), g[0])):
         rules = [rule for rule, _ in collections.Counter(control.rule for control in group).most_common(3)]
         rejected = f"{count(len(group), 'control')} ({'such as ' * (len(group) > len(rules))}{listed(rules)})"
         if cause in TOO_TIGHT:
             own = [window for window in windows if window.problem == problem]
-            remedy = _tolerance(group, [fault for fault in faults if fault.problem == problem], own, head)
+            remedy = _tolerance(group, own_faults[problem], own, head)
         else:
             remedy = _other_remedy(cause, subject, problem, head)
         finding = FalseKillFinding(

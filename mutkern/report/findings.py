@@ -49,19 +49,19 @@ def findings(faults: Sequence[Entry], head: Head, windows: Sequence[Window]) -> 
     return sorted([*varied, *found], key=lambda finding: not finding.tried)
 
 
-def advised_tolerance(report: Report, window: Window) -> float | None:
-    """Returns the tolerance that the findings advise for the checker's own inputs of the window's problem."""
-    if assertion := loosest_assertion(report, window.problem):
+def advised_tolerance(part: Report, window: Window) -> float | None:
+    """Returns the tolerance that the findings advise for the checker's own inputs of one problem."""
+    if assertion := loosest_assertion(part):
         return max(assertion.tolerances.values()) * (assertion.factor or 1)
-    entries = {entry.id: entry for entry in report.entries if not entry.variation}
-    for finding in report.findings:
-        if (finding.cause, finding.aspect, finding.problem) == (Cause.TOLERANCE, Aspect.SIZE, window.problem):
+    entries = {entry.id: entry for entry in part.entries if not entry.variation}
+    for finding in part.findings:
+        if (finding.cause, finding.aspect) == (Cause.TOLERANCE, Aspect.SIZE):
             details = [entries[id].explanation for id in finding.mutants if id in entries]
             if finding.tried and (tried := [detail.remedy for detail in details if detail and detail.remedy]):
                 return remedies.tolerance(tried, _least_noise(tried[0], window))
             return _middle(window) if window.exists and details else None
-    for kills in report.false_kill_findings or ():
-        if kills.problem == window.problem and kills.cause in false_kills.TOO_TIGHT:
+    for kills in part.false_kill_findings or ():
+        if kills.cause in false_kills.TOO_TIGHT:
             return false_kills.loosened([entries[id] for id in kills.controls if id in entries], [window])
     return None
 

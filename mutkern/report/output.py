@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mutkern.errors import MutkernError
-from mutkern.files import PathLike, replacing, write_atomically, write_json
+from mutkern.files import Json, PathLike, replacing, write_atomically, write_json
 from mutkern.report import earlier, timing
 from mutkern.report.earlier import COMPARISON, PATCH, PATCH_HEAD, REPORT, SUSPECTS, TIMERS
 from mutkern.report.schema import Comparison, Report, Search, to_json
@@ -39,7 +41,11 @@ def save(
     earlier.supersede(Path(out))
     for name, part in (parts or {}).items():
         save(part, Path(out, name))
-    write_json(Path(out, COMPARISON if isinstance(report, Comparison) else REPORT), to_json(report))
+    write_json(
+        Path(out, COMPARISON if isinstance(report, Comparison) else REPORT),
+        _entries_unconverted(report),
+        to_json,
+    )
     if isinstance(report, Report) and report.search:
         save_patches(report.search, Path(out))
     if timing.timings(report):
@@ -47,6 +53,13 @@ def save(
         earlier.discard_old(Path(out, TIMERS))
     earlier.mark_current(Path(out))
     write(report, Path(out), ["html"])
+
+
+def _entries_unconverted(report: Report | Comparison) -> Json:
+    """As plain dicts, all entries at once would be the peak of an audit's memory use."""
+    names = ("mutants", "controls") if isinstance(report, Report) else ("variants",)
+    empty: Json = {name: [] for name in names}
+    return to_json(replace(report, **empty)) | {name: getattr(report, name) for name in names}
 
 
 def save_patches(search: Search, out: Path) -> None:

@@ -1,13 +1,16 @@
 """The tolerance curve: what other tolerances would have made of the outputs that a checker saw."""
 
 import collections
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from mutkern.model import UNBOUNDED, Aspect, Cause, Rejection, Status, Symptom
 from mutkern.report.schema import Assertion, Entry, Original, Point, Report, Tolerance, Window
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
+_Item = TypeVar("_Item", bound=Entry | Original)
 
 
 def curve(originals: Sequence[Original], faults: Sequence[Entry], controls: Sequence[Entry]) -> Tolerance:
@@ -17,9 +20,24 @@ def curve(originals: Sequence[Original], faults: Sequence[Entry], controls: Sequ
         Point(tolerance=t, detected=sum(e > t for e in wrong), false_kills=sum(e > t for e in right))
         for t in _TOLERANCES
     ]
-    problems = dict.fromkeys(original.problem for original in originals)
-    windows = (_window(problem, [*originals, *controls], faults) for problem in problems)
+    own_originals, own_controls, own_faults = by_problem(originals), by_problem(controls), by_problem(faults)
+    windows = (_window(p, [*own, *own_controls[p]], own_faults[p]) for p, own in own_originals.items())
     return Tolerance(faults=len(wrong), controls=len(right), curve=points, windows=[w for w in windows if w])
+
+
+def by_problem(items: Iterable[_Item]) -> collections.defaultdict[str, list[_Item]]:
+    groups = collections.defaultdict[str, list[_Item]](list)
+    for item in items:
+        groups[item.problem].append(item)
+    return groups
+
+
+def parts(report: Report) -> Iterator[tuple[Window, Report]]:
+    """Yields each window, and the report with only the originals, entries and findings of its problem."""
+    names = ("originals", "mutants", "controls", "excluded_controls", "findings", "false_kill_findings")
+    groups = {name: by_problem(getattr(report, name) or ()) for name in names}
+    for window in report.tolerance.windows if report.tolerance else ():
+        yield window, replace(report, **{name: groups[name][window.problem] for name in names})
 
 
 def errors(entries: Iterable[Entry | Original]) -> list[float]:
@@ -43,32 +61,32 @@ class Present(NamedTuple):
         )
 
 
-def loosest_assertion(report: Report, problem: str) -> Assertion | None:
+def loosest_assertion(part: Report) -> Assertion | None:
     """Returns the comparison in a library's tests that hides the most faults with its tolerance alone.
 
-    Its `factor` is the factor that detects all of them.
+    Its `factor` is the factor that detects all of them. `part` is one of `parts`.
     """
     groups = collections.defaultdict(list)
-    for mutant in report.mutants:
+    for mutant in part.mutants:
         found = mutant.variation.assertion if mutant.variation and not mutant.variation.changes else None
-        if found and (found.factor or 1) < 1 and any(found.tolerances.values()) and mutant.problem == problem:
+        if found and (found.factor or 1) < 1 and any(found.tolerances.values()):
             groups[found.file, found.line, *found.tolerances.values()].append(found)
     largest: list[Assertion] = max(groups.values(), key=len, default=[])
     return min(largest, key=lambda found: found.factor or 1, default=None)
 
 
-def present(report: Report, problem: str) -> Present | None:
+def present(part: Report) -> Present | None:
     """Only misses of the tolerance count as accepted. An output that is never compared says nothing of it."""
-    if assertion := loosest_assertion(report, problem):
+    if assertion := loosest_assertion(part):
         return Present(*[max(assertion.tolerances.values())] * 2)
-    own = [entry for entry in report.entries if entry.problem == problem]
-    every: list[Entry | Original] = [*report.originals, *own]
-    correct = [e for e in every if e.problem == problem and e.status is Status.ACCEPTED]
+    own = part.entries
+    every: list[Entry | Original] = [*part.originals, *own]
+    correct = [entry for entry in every if entry.status is Status.ACCEPTED]
     loose = [
         e for e in own if e.cause is Cause.TOLERANCE and e.explanation and e.explanation.aspect is Aspect.SIZE
     ]
     accepted = max((error for error in errors(correct) + errors(loose) if error < UNBOUNDED), default=0.0)
-    if loose and report.tests and accepted:  # a rejection may be by another test, with a tighter tolerance
+    if loose and part.tests and accepted:  # a rejection may be by another test, with a tighter tolerance
         return Present(accepted, None)
     compared = errors(entry for entry in own if entry.how is Rejection.CHECK)
     rejected = min((error for error in compared if accepted < error < UNBOUNDED), default=None)
@@ -77,8 +95,8 @@ def present(report: Report, problem: str) -> Present | None:
 
 def _window(problem: str, correct: Sequence[Entry | Original], faults: Sequence[Entry]) -> Window | None:
     """Finds the gap between the worst correct variant and the mildest fault that the inputs expose."""
-    right = errors(entry for entry in correct if entry.problem == problem)
-    wrong = errors(f for f in faults if f.problem == problem and f.exposed is Symptom.WRONG_VALUES)
+    right = errors(correct)
+    wrong = errors(fault for fault in faults if fault.exposed is Symptom.WRONG_VALUES)
     if not right:
         return None
     low, high = max(right), min(wrong, default=UNBOUNDED)

@@ -17,6 +17,7 @@ from mutkern.model import Status
 from mutkern.report import advice, comparison, gaps, patch_summary, scores, summary, text, timing, variations
 from mutkern.report.formats import charts, page_data, tolerance_chart
 from mutkern.report.schema import Comparison, Counts, Report
+from mutkern.report.tolerance import parts
 from mutkern.words import count, printable, rate
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -36,7 +37,7 @@ def template(name: str) -> jinja2.Template:
     )
     environment.globals.update(text=text, summary=summary, advice=advice, scores=scores, charts=charts)
     environment.globals.update(rate=rate, count=count, gaps=gaps, page_data=page_data, address=_address)
-    environment.globals.update(tolerance_chart=tolerance_chart.chart, encoded=_encoded)
+    environment.globals.update(tolerance_chart=tolerance_chart.chart, tolerance_parts=parts, encoded=_encoded)
     environment.globals.update(patch_summary=patch_summary, variations=variations)
     environment.filters["prose"] = _prose
     return environment.get_template(name)

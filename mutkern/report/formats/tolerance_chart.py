@@ -33,10 +33,9 @@ class Chart(NamedTuple):
 
 
 def chart(report: Report, window: Window | None) -> Chart:
-    """Lays out the curve of the window's problem. Without a window, it is the curve of all problems."""
-    entries = [entry for entry in report.entries if window is None or entry.problem == window.problem]
-    wrong = tolerance.errors(entry for entry in entries if entry.status in FAULTS)
-    right = tolerance.errors(e for e in report.controls if window is None or e.problem == window.problem)
+    """Lays out the curve of a whole report, or that of one of its `tolerance.parts` with its window."""
+    wrong = tolerance.errors(entry for entry in report.mutants if entry.status in FAULTS)
+    right = tolerance.errors(report.controls)
     power = _USUAL_POWER
     if window and window.low > 0:  # kernels in float64 have far smaller errors
         power = max(min(power, math.floor(math.log10(window.low)) - 1), _LEAST_POWER)
@@ -46,7 +45,7 @@ def chart(report: Report, window: Window | None) -> Chart:
         return Mark(kind, label, start, round(end - start, 2))
 
     marks = []
-    if window and (present := tolerance.present(report, window.problem)):
+    if window and (present := tolerance.present(report)):
         marks.append(mark("present", f"now: {present}", present.accepted, present.rejected or 1.0))
     if window and (advised := findings.advised_tolerance(report, window)):
         marks.append(mark("advised", f"advised: {advised:.1e}", advised))

@@ -63,7 +63,7 @@ class Head(Run, kw_only=True):
 
     @property
     def has_several_problems(self) -> bool:
-        return len({original.problem for original in self.originals}) > 1
+        return any(original.problem != self.originals[0].problem for original in self.originals)
 
     @property
     def reference(self) -> str:
