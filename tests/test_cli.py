@@ -216,6 +216,14 @@ def test_a_plain_mistake_is_reported_before_torch_is_imported(write, tmp_path, w
     assert (result.returncode, result.stdout) == (2, "False\n") and message in result.stderr
 
 
+def test_the_controller_leaves_the_simulator_to_its_workers(write, softmax, tmp_path):
+    write("checker.py", "import torch\ndef check(kernel):\n    kernel(torch.ones(1, 8))")
+    script = "import sys, mutkern.cli\ntry: mutkern.cli.main()\nfinally: print('numba' in sys.modules)"
+    words = ["audit", "checker.py", "--corpus", softmax, "--rule", "gain-error", "--device", "cpu", "-j1"]
+    result = subprocess.run([sys.executable, "-c", script, *words], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 0 and result.stdout.endswith(b"\nFalse\n")
+
+
 def test_a_folder_to_mutate_is_told_which_files_are_taken(command, write):
     result = command("audit", write("test_a.py", ""), "--mutate", write("pkg/ops.py", "").parent)
     assert result.returncode == 2 and "--mutate takes a file that ends in" in result.stderr

@@ -82,7 +82,10 @@ def _audit(checkers: dict[str, PathLike | Command], corpus: Corpus, request: Req
 
 
 def _read(checker: PathLike | Command) -> Checker:
-    from mutkern.checkers.command import CommandChecker
+    if isinstance(checker, Command):
+        from mutkern.checkers.command import CommandChecker  # this loads the simulator, which takes 100 MB
+
+        return CommandChecker(checker)
     from mutkern.checkers.function import FunctionChecker
 
-    return CommandChecker(checker) if isinstance(checker, Command) else FunctionChecker.read(Path(checker))
+    return FunctionChecker.read(Path(checker))

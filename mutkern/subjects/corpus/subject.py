@@ -12,6 +12,7 @@ from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.overlay import home_of
+from mutkern.corpus.problem import Problem
 from mutkern.device import Target
 from mutkern.device.base import UNLIMITED, RunOptions
 from mutkern.device.runner import step_limit
@@ -21,7 +22,7 @@ from mutkern.imported.settings import as_options
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue, Corpus
-from mutkern.subjects.corpus.calls import Interface
+from mutkern.subjects.corpus.calls import Interface, ProblemCalls
 from mutkern.subjects.corpus.recording import CorpusRecording
 from mutkern.witness.classify import MutantClassifier
 from mutkern.witness.replay import show_wrong
@@ -99,6 +100,7 @@ class CorpusPlanner(Planner):
         self._states = states
         self._contexts = {state.loaded.problem.name: state.context for state in states}
         runnable = [state.loaded for state in states if not state.obstacle]
+        self._calls = {loaded.problem.name: _calls_of(loaded.problem) for loaded in runnable}
         self._originals = {p: Original(p, loaded.problem) for loaded in runnable for p in loaded.originals}
         self.originals = list(self._originals.values())
 
@@ -119,13 +121,12 @@ class CorpusPlanner(Planner):
         mutant, runs = classified.mutant if classified else None, list(original.runs.values())
         # The coverage of a command is measured from copies of its inputs, in every run.
         explains = self.trials.explain and (is_first or not (mutant or in_worker))
-        recording = None
+        recording, calls = None, self._calls[original.problem.name]
         if explains or (in_worker and not mutant):
-            inputs = original.problem.inputs
             recording = CorpusRecording(
-                names=tuple(inputs),
-                scalars={name: spec.dtype for name, spec in inputs.items() if not spec.axes},
-                interface=Interface.of(original.problem),
+                names=calls.names,
+                scalars=calls.scalars,
+                interface=calls.interface,
                 is_on=explains and not (mutant and mutant.races_the_recorder),
                 context=context,
                 folder=self.trials.scratch if explains else None,
@@ -146,6 +147,11 @@ class CorpusPlanner(Planner):
             run_options=run_options,
             is_observed=bool(mutant) and any(run.code for run in runs),
         )
+
+
+def _calls_of(problem: Problem) -> ProblemCalls:
+    scalars = {name: spec.dtype for name, spec in problem.inputs.items() if not spec.axes}
+    return ProblemCalls(tuple(problem.inputs), scalars, interface=Interface.of(problem))
 
 
 def _definition(loaded: LoadedProblem) -> list[Path]:
