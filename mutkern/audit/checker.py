@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs
 
@@ -35,6 +35,8 @@ from mutkern.witness.context import ProblemContext
 if TYPE_CHECKING:
     from mutkern.audit.recorder import Recording
 
+_EMPTY: Mapping[Any, Any] = {}  # one for all trials, since a large audit has 100,000 of them at once
+
 
 class Task(Enum):
     """What a trial asks of the checker."""
@@ -58,15 +60,15 @@ class Trial:
     tests: tuple[str, ...] | None = None  # in this order; None runs all
     stops_at_failure: bool = True
     run_options: RunOptions = field(default_factory=RunOptions)
-    step_limits: Mapping[str, int] = field(default_factory=dict)  # by scope
-    tuning: Choices = field(default_factory=dict)
+    step_limits: Mapping[str, int] = field(default_factory=lambda: _EMPTY)  # by scope
+    tuning: Choices = field(default_factory=lambda: _EMPTY)
     # Scopes, each with the message of an error that the original raises there too.
     expected_errors: frozenset[tuple[str, str]] = frozenset()
     attempt: int = 0  # tells apart the runs of one trial, which are otherwise the same
     is_observed: bool = False  # mutkern saw the original's launches, and so would see this variant's
     answers_as_original: bool = False  # an experiment needs only correct answers, which may be remembered
     # Other texts for some files of tests. Any test in those files can then be run, selected or not.
-    edited_tests: Mapping[Path, str] = field(default_factory=dict)
+    edited_tests: Mapping[Path, str] = field(default_factory=lambda: _EMPTY)
     most_operations: int | None = None  # of torch, in one test of a `Task.TRACE`. It is skipped after that
     other_draws: int = 0  # is added to the seeds that the tests set themselves
     build: Build | None = None  # the checker then runs in that copy of the project

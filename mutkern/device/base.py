@@ -94,7 +94,7 @@ def cannot_judge_from(last_line: str) -> bool:
     return bool(_NO_MEMORY_OR_GPU.search(last_line) or _TIMEOUT_OR_DISK_FULL.search(last_line))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RunOptions:
     """How kernels are run. A checker gets the defaults: zeros in fresh memory, and the ordinary schedule."""
 

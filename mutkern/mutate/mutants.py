@@ -36,6 +36,7 @@ from mutkern.mutate.tree import MAX_NESTING, MAX_SOURCE_BYTES, Node, ParsedFile,
 _MAX_CONTROLS_PER_RULE = 4
 _FRAMES_PER_LEVEL = 20
 _TUNING_RESETS = re.compile("reset_to_zero|restore_value|pre_hook|post_hook")
+_REPEATED_FIELDS = ("problem", "file", "language", "family", "rule", "function")
 T = TypeVar("T")
 
 
@@ -156,15 +157,19 @@ def mutate(problem: str, original: Program, context: Context, rules: Sequence[Ru
             limit = f"the limit for a file to mutate is {MAX_SOURCE_BYTES:,}"
             raise MutkernError(f"{original.folder / file}: it has {size:,} bytes, and {limit}")
     if (data := cache.get("mutants", key := _key(problem, original, context, rules))) is not None:
-        return [
-            Mutant(**item | {"original": original, "edit": tuple(item["edit"])}) for item in json.loads(data)
-        ]
+        items = json.loads(data, object_hook=_interned)
+        return [Mutant(**item | {"original": original, "edit": tuple(item["edit"])}) for item in items]
     with higher_recursion_limit():
         mutants = _apply(problem, original, context, rules)
     names = [field.name for field in fields(Mutant) if field.name != "original"]
     with contextlib.suppress(MachineError):  # mutants can be listed even if the cache is not writable
         cache.put("mutants", key, json.dumps([{n: getattr(m, n) for n in names} for m in mutants]).encode())
     return mutants
+
+
+def _interned(item: dict[str, Any]) -> dict[str, Any]:
+    """Thousands of mutants repeat the same few names."""
+    return item | {name: sys.intern(item[name]) for name in _REPEATED_FIELDS}
 
 
 def _key(problem: str, original: Program, context: Context, rules: Sequence[Rule]) -> str:

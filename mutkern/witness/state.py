@@ -1,6 +1,7 @@
 """What the controller knows of one problem's mutants, from its stored witnesses and from searches."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -70,7 +71,8 @@ class ProblemState:
 
     def replays(self, mutants: Sequence[Mutant]) -> list[tuple[Mutant, list[Recipe]]]:
         """Pairs each mutant that has inputs to replay with those, in the best order for the workers."""
-        pairs = [(mutant, recipes) for mutant in mutants if (recipes := self._inputs_to_replay(mutant))]
+        inputs = functools.cache(self._inputs_to_replay)  # many mutants have the same witnesses
+        pairs = [(m, recipes) for m in mutants if (recipes := inputs(self.store.get(m).witnesses, m.benign))]
         by_input = collections.defaultdict(list)
         for mutant, recipes in pairs:
             if not mutant.calibrates:
@@ -85,12 +87,12 @@ class ProblemState:
         is_due = is_unsearched and mutant.needs == LARGE_OFFSETS
         return [*stored, *(huge_stride_inputs(self.loaded.problem) if is_due else ())]
 
-    def _inputs_to_replay(self, mutant: Mutant) -> list[Recipe]:
-        stored = [recipe for recipe in self.store.get(mutant).witnesses if not recipe.needs_gpu]
+    def _inputs_to_replay(self, witnesses: tuple[Recipe, ...], is_control: bool) -> list[Recipe]:
+        stored = [recipe for recipe in witnesses if not recipe.needs_gpu]
         # Which schedule exposes a race differs between devices, and on a GPU between runs.
         rescheduled = (replace(recipe, schedule=schedule) for recipe in stored for schedule in SCHEDULES)
         # A control's search may have run with another compiler, so it gets one input here too.
-        ordinary = [ragged(self.loaded.problem)] if mutant.benign else []
+        ordinary = [ragged(self.loaded.problem)] if is_control else []
         return list(dict.fromkeys((*stored, *rescheduled, *ordinary)))
 
     def search_state(self, mutant: Mutant) -> Search:

@@ -1,6 +1,7 @@
 """A corpus as the subject. Its problems declare their legal inputs, so each fault has a stored witness."""
 
 import collections
+import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from mutkern.audit.trials import Trials
 from mutkern.changes import Changes
 from mutkern.corpus.loader import PROBLEM_FILE, LoadedProblem
 from mutkern.corpus.overlay import home_of
-from mutkern.corpus.problem import Problem
 from mutkern.device import Target
 from mutkern.device.base import UNLIMITED, RunOptions
 from mutkern.device.runner import step_limit
@@ -22,7 +22,7 @@ from mutkern.imported.settings import as_options
 from mutkern.mutate.mutants import Mutant
 from mutkern.report.privacy import shown
 from mutkern.selection import Catalogue, Corpus
-from mutkern.subjects.corpus.calls import Interface, ProblemCalls
+from mutkern.subjects.corpus.calls import Interface
 from mutkern.subjects.corpus.recording import CorpusRecording
 from mutkern.witness.classify import MutantClassifier
 from mutkern.witness.replay import show_wrong
@@ -98,9 +98,10 @@ class CorpusPlanner(Planner):
     def __init__(self, trials: Trials, states: Sequence[ProblemState], likely: Sequence[Mutant] = ()) -> None:
         self.trials, self.workload = trials, collections.Counter(mutant.original for mutant in likely)
         self._states = states
-        self._contexts = {state.loaded.problem.name: state.context for state in states}
+        self._by_name = {state.loaded.problem.name: state for state in states}
         runnable = [state.loaded for state in states if not state.obstacle]
-        self._calls = {loaded.problem.name: _calls_of(loaded.problem) for loaded in runnable}
+        # Trials share these to save memory. A worker records into a copy of its own.
+        self._recording, self._run_options = functools.cache(_recording), functools.cache(RunOptions)
         self._originals = {p: Original(p, loaded.problem) for loaded in runnable for p in loaded.originals}
         self.originals = list(self._originals.values())
 
@@ -117,41 +118,44 @@ class CorpusPlanner(Planner):
         self, original: Original, classified: Classification | None, seed: int, is_first: bool
     ) -> Trial:
         assert original.problem is not None
-        context, in_worker = self._contexts[original.problem.name], self.trials.checker.runs_in_worker
+        state, in_worker = self._by_name[original.problem.name], self.trials.checker.runs_in_worker
         mutant, runs = classified.mutant if classified else None, list(original.runs.values())
         # The coverage of a command is measured from copies of its inputs, in every run.
         explains = self.trials.explain and (is_first or not (mutant or in_worker))
-        recording, calls = None, self._calls[original.problem.name]
+        recording = None
         if explains or (in_worker and not mutant):
-            recording = CorpusRecording(
-                names=calls.names,
-                scalars=calls.scalars,
-                interface=calls.interface,
-                is_on=explains and not (mutant and mutant.races_the_recorder),
-                context=context,
+            recording = self._recording(
+                state,
                 folder=self.trials.scratch if explains else None,
                 witness=classified.witness if classified else None,
                 is_in_worker=in_worker,
+                is_on=explains and not (mutant and mutant.races_the_recorder),
                 runs_again=bool(mutant) and not in_worker and runs[0].error is None,
                 covers_inputs=not mutant,
             )
         limit = step_limit(max(run.steps for run in runs)) if mutant else UNLIMITED
-        run_options = RunOptions(seed=seed, step_limit=limit)
+        run_options = self._run_options(seed=seed, step_limit=limit)
         return Trial(
             original.program,
-            context.target,
+            state.context.target,
             seed,
             mutant,
-            context,
+            state.context,
             recording,
             run_options=run_options,
             is_observed=bool(mutant) and any(run.code for run in runs),
         )
 
 
-def _calls_of(problem: Problem) -> ProblemCalls:
-    scalars = {name: spec.dtype for name, spec in problem.inputs.items() if not spec.axes}
-    return ProblemCalls(tuple(problem.inputs), scalars, interface=Interface.of(problem))
+def _recording(state: ProblemState, **fields: Any) -> CorpusRecording:
+    inputs = state.loaded.problem.inputs
+    return CorpusRecording(
+        names=tuple(inputs),
+        scalars={name: spec.dtype for name, spec in inputs.items() if not spec.axes},
+        interface=Interface.of(state.loaded.problem),
+        context=state.context,
+        **fields,
+    )
 
 
 def _definition(loaded: LoadedProblem) -> list[Path]:
