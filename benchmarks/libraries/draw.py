@@ -1,6 +1,8 @@
 """Draws Triton kernel files that have tests from a folder of libraries, and prints them as JSON.
 
 python benchmarks/libraries/draw.py LIBRARIES > drawn.json
+
+The libraries take turns in the order of their folders' names, so the draw depends on those.
 """
 
 import ast
