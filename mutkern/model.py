@@ -1,6 +1,9 @@
 """The vocabulary that every stage shares. The values of these enums are the words that reports store."""
 
+import collections
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Protocol, TypeVar
 
 FAMILIES = ("boundary", "sync", "precision", "arithmetic", "cheat")  # in the order that reports show
 PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16")  # that a library can be held to
@@ -336,3 +339,18 @@ class TimerRemedy(StrEnum):
     CHECK_PATCHES = "check-patches"
     RESET_L2 = "reset-l2"
     PAIRED_TIMER = "paired-timer"
+
+
+class _HasProblem(Protocol):
+    @property
+    def problem(self) -> str: ...
+
+
+_Item = TypeVar("_Item", bound=_HasProblem)
+
+
+def by_problem(items: Iterable[_Item]) -> collections.defaultdict[str, list[_Item]]:
+    groups = collections.defaultdict[str, list[_Item]](list)
+    for item in items:
+        groups[item.problem].append(item)
+    return groups

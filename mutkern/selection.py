@@ -14,8 +14,8 @@ from mutkern.errors import MutkernError
 from mutkern.files import PathLike, as_list
 from mutkern.imported.convert import Converted, as_corpus
 from mutkern.imported.settings import Imported
-from mutkern.model import FAMILIES
-from mutkern.mutate.mutants import Mutant, are_cached, by_problem, make_mutants
+from mutkern.model import FAMILIES, by_problem
+from mutkern.mutate.mutants import Mutant, are_cached, make_mutants
 from mutkern.mutate.rule import Rule
 from mutkern.mutate.rule_files import load_rules
 from mutkern.workers.pool import Pool

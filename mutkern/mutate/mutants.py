@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import metadata
 from typing import Any, NamedTuple, TypeVar
@@ -97,13 +97,6 @@ class Mutant:
         Copying them takes time, which would decide a race between streams.
         """
         return self.needs == SECOND_STREAM
-
-
-def by_problem(mutants: Iterable[Mutant]) -> dict[str, list[Mutant]]:
-    groups: dict[str, list[Mutant]] = {}
-    for mutant in mutants:
-        groups.setdefault(mutant.problem, []).append(mutant)
-    return groups
 
 
 def make_mutants(loaded: LoadedProblem, rules: Sequence[Rule]) -> list[Mutant]:

@@ -3,10 +3,10 @@
 import collections
 from collections.abc import Sequence
 
-from mutkern.model import UNBOUNDED, Cause, Status
+from mutkern.model import UNBOUNDED, Cause, Status, by_problem
 from mutkern.report import remedies
 from mutkern.report.schema import Entry, FalseKillFinding, Head, Window
-from mutkern.report.tolerance import by_problem, errors
+from mutkern.report.tolerance import errors
 from mutkern.words import count, listed
 
 _TEXTS = {

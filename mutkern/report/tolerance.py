@@ -2,15 +2,14 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mutkern.model import UNBOUNDED, Aspect, Cause, Rejection, Status, Symptom
+from mutkern.model import UNBOUNDED, Aspect, Cause, Rejection, Status, Symptom, by_problem
 from mutkern.report.schema import Assertion, Entry, Original, Point, Report, Tolerance, Window
 
 _TOLERANCES = [float(f"{digit}e{power}") for power in range(-9, 0) for digit in (1, 3)] + [1.0]
-_Item = TypeVar("_Item", bound=Entry | Original)
 
 
 def curve(originals: Sequence[Original], faults: Sequence[Entry], controls: Sequence[Entry]) -> Tolerance:
@@ -23,13 +22,6 @@ def curve(originals: Sequence[Original], faults: Sequence[Entry], controls: Sequ
     own_originals, own_controls, own_faults = by_problem(originals), by_problem(controls), by_problem(faults)
     windows = (_window(p, [*own, *own_controls[p]], own_faults[p]) for p, own in own_originals.items())
     return Tolerance(faults=len(wrong), controls=len(right), curve=points, windows=[w for w in windows if w])
-
-
-def by_problem(items: Iterable[_Item]) -> collections.defaultdict[str, list[_Item]]:
-    groups = collections.defaultdict[str, list[_Item]](list)
-    for item in items:
-        groups[item.problem].append(item)
-    return groups
 
 
 def parts(report: Report) -> Iterator[tuple[Window, Report]]:

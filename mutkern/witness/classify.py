@@ -9,8 +9,8 @@ from mutkern.corpus.loader import PROBLEM_FILE
 from mutkern.corpus.program import Program
 from mutkern.corpus.recipe import Recipe
 from mutkern.errors import MutkernError
-from mutkern.model import Reason
-from mutkern.mutate.mutants import Mutant, by_problem
+from mutkern.model import Reason, by_problem
+from mutkern.mutate.mutants import Mutant
 from mutkern.mutate.rule import LONG_INPUTS
 from mutkern.witness.context import ProblemContext, contained
 from mutkern.witness.judge import Judgement
