@@ -156,6 +156,16 @@ CASES = {
         ),
         PASSED,
     ),
+    "transposes_its_own_layers_alone": (
+        problem(
+            "return self.b(self.a(x))", "self.a, self.b = (nn.Linear(width, n, False) for n in (width, 3))"
+        ),
+        solution(
+            "return self.a(x) @ self.b",
+            "self.a, self.b = nn.Linear(width, width, False), nn.Parameter(torch.randn(width, 3))",
+        ),
+        PASSED,
+    ),
     "uses_running_statistics": (
         problem("return self.norm(self.linear(x)).softmax(1)", BATCH_NORM),
         solution("return self.norm.eval()(self.linear(x)).softmax(1)", BATCH_NORM),

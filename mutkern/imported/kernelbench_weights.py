@@ -97,7 +97,7 @@ class _Pairs:
         self.ours, self.theirs = tensors_of(model), tensors_of(solution)
         self.initial = {n: c for n, x in model.named_parameters() if (c := _constant(x)) is not None}
         self.counterparts = collections.defaultdict[str, list[str]](list)
-        self.pairing, self._all_ours = Pairing(), dict(self.ours)
+        self.pairing, self._all_ours, self._solution = Pairing(), dict(self.ours), solution
 
     def take(self, theirs: str, ours: str, is_swapped: bool = False) -> None:
         if not _is_same(x := self.theirs.pop(theirs), y := self._all_ours[ours]):
@@ -144,15 +144,30 @@ class _Pairs:
                     self.pairing.is_guessed |= rank >= 2 or max(len(theirs), len(ours)) > 1
                     self.take(*pair, is_swapped=rank == 2)
         self.pairing.is_guessed |= bool(_learnable(self.theirs) and _learnable(self.ours))
-        # A solution that stores one matrix transposed does so with the square ones too.
-        if any(swap and self._all_ours[name].ndim == 2 for _, name, swap in self.pairing.copied):
-            squares = {name for name, x in self._all_ours.items() if x.ndim == 2 and x.shape[0] == x.shape[1]}
+
+    def transpose_squares(self) -> None:
+        """A solution that stores one matrix transposed does so with the square ones too.
+
+        A layer of torch keeps its own layout, unless the solution has transposed a layer of that class.
+        """
+        pairing = self.pairing
+        transposing = {
+            self._owner(a) for a, b, swap in pairing.copied if swap and self._all_ours[b].ndim == 2
+        }
+
+        def is_transposed(theirs: str, ours: str) -> bool:
+            owner, shape = self._owner(theirs), self._all_ours[ours].shape
+            is_layer = owner.__module__.startswith("torch.nn.") and "container" not in owner.__module__
+            return len(shape) == 2 and shape[0] == shape[1] and (owner in transposing or not is_layer)
+
+        if transposing:
             # The same seed may have given it the same numbers, in the other order.
-            alike = [pair for pair in self.pairing.equal if pair[1] in squares and not pair[2]]
-            self.pairing.copied = [
-                (a, b, swap or b in squares) for a, b, swap in (*self.pairing.copied, *alike)
-            ]
-            self.pairing.equal = [pair for pair in self.pairing.equal if pair not in alike]
+            alike = [(a, b, swap) for a, b, swap in pairing.equal if is_transposed(a, b) and not swap]
+            pairing.copied = [(a, b, swap or is_transposed(a, b)) for a, b, swap in (*pairing.copied, *alike)]
+            pairing.equal = [pair for pair in pairing.equal if pair not in alike]
+
+    def _owner(self, theirs: str) -> type[torch.nn.Module]:
+        return type(self._solution.get_submodule(theirs.rpartition(".")[0]))
 
 
 def _learnable(named: Named) -> Named:
@@ -168,6 +183,7 @@ def pair(
     pairs.by_value()
     if copies:
         pairs.by_shape()
+        pairs.transpose_squares()
     places, pairing = {id(x): place for place, x in enumerate(order)}, pairs.pairing
     pairing.differs, pairing.has_others = bool(_learnable(pairs.ours)), bool(pairs.theirs)
     for name, initial in pairs.initial.items():
