@@ -229,8 +229,10 @@ def test_the_reproducer_of_launch_code_uses_mutkern_to_launch(two, tmp_path, com
     shown = command("verify", wrong, "--corpus", two, "-j", 1).stdout
     script = tmp_path / re.search(r"with mutkern as the launcher only: python (.*)", shown)[1]
     shutil.rmtree(wrong.parent)
-    runs = [[sys.executable, script], [sys.executable, script, two / "launch.py"]]
-    assert [subprocess.run(words).returncode for words in runs] == [1, 0]
+    count = "    torch.calls = getattr(torch, 'calls', 0) + 1\n    return y + (torch.calls == 3), z"
+    rare = put(tmp_path / "rare", {"own.py": LAUNCH.replace("    return y, z", count), "two.cu": CUDA})
+    runs = [[sys.executable, script, *other] for other in ([], [two / "launch.py"], [rare])]
+    assert [subprocess.run(words).returncode for words in runs] == [1, 0, 1]
 
 
 def test_resuming_tries_again_only_what_the_machine_failed_on(two, tmp_path):

@@ -7,6 +7,7 @@ and the exit code is 2 if that fails. A kernel that calls `mutkern.launch` needs
 """
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -18,7 +19,9 @@ from typing import Any
 import torch
 
 HERE = Path(__file__).parent
+PROBLEM = HERE / "problem.py"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+RUNS = 20  # a race may not show in each
 
 
 class OnCpu(torch.overrides.TorchFunctionMode):
@@ -51,8 +54,9 @@ def take_first_that_fits(tuner: Any) -> None:
         tuner.configs = tuner.configs[:1]
 
 
-def run_file(path: Path, names: dict[str, Any]) -> dict[str, Any]:
-    names |= {"__name__": path.stem, "__file__": str(path)}
+@functools.cache  # a file may register an operator, which can be done only once
+def run_file(path: Path, after: Path | None = None) -> dict[str, Any]:
+    names = (run_file(after) if after else {}) | {"__name__": path.stem, "__file__": str(path)}
     exec(compile(path.read_text("utf-8-sig"), path, "exec"), names)
     for value in names.values():
         if type(value).__name__ == "Autotuner":
@@ -75,7 +79,7 @@ def build_models(problem: dict[str, Any], path: Path, witness: dict[str, Any]) -
     """Builds a KernelBench problem's model and its solution from one seed, and sets their weights."""
     settings = seeded(problem.get("get_init_inputs", list)) or []
     args, kwargs = ((), settings) if isinstance(settings, dict) else (settings, {})
-    kinds = problem["Model"], run_file(path, dict(problem))["ModelNew"]
+    kinds = problem["Model"], run_file(path, PROBLEM)["ModelNew"]
     model, solution = (seeded(lambda: kind(*args, **kwargs), 42, witness["builds_on"]) for kind in kinds)  # noqa: B023
     for theirs, ours, is_swapped in witness["copied"]:
         target, source = tensor_named(solution, theirs), tensor_named(model, ours)
@@ -124,22 +128,17 @@ def compare(actual: Any, expected: torch.Tensor, slack: Any, limits: list[float]
     bias = abs(float((difference * expected).sum())) / norm**2 if tests_bias else 0.0
     excess = difference.abs_().sub_(torch.as_tensor(slack).to(difference)).clamp_(min=0)
     errors = float(excess.norm()) / norm, float(excess.max()) / size, bias
+    if not (over := [(error, limit) for error, limit in zip(errors, limits, strict=True) if error > limit]):
+        return ""
     worst = torch.unravel_index(excess.argmax(), excess.shape) if excess.ndim else ()
     print(f"at {[*map(int, worst)]}: expected {float(expected[worst]):.9g}, got {float(actual[worst]):.9g}")
-    over = (
-        f"the error is {e:.1e} of the size, and the limit {m:.1e}"
-        for e, m in zip(errors, limits, strict=True)
-        if e > m
-    )
-    return next(over, "")
+    return "the error is {:.1e} of the size, and the limit {:.1e}".format(*over[0])
 
 
 def failure(path: Path, witness: dict[str, Any]) -> str:
-    installed = [entry for entry in sys.path if Path(entry).resolve() != HERE.resolve()]
-    sys.path[:] = [*installed, str(path.parent), str(HERE), witness["folder"]]  # for its helper modules
     keywords, calls = witness.get("keywords", []), witness.get("calls", [])
     if "template" in witness:
-        model, solution = build_models(problem := run_file(HERE / "problem.py", {}), path, witness)
+        model, solution = build_models(problem := run_file(PROBLEM), path, witness)
         calls = calls or [[(x, None) for x in draw(problem, *witness["drawn"])]]
 
         def call(module: Any, *tensors: torch.Tensor) -> Any:
@@ -160,7 +159,7 @@ def failure(path: Path, witness: dict[str, Any]) -> str:
     else:
         if witness["launches"]:
             from mutkern.verification.launcher import load
-        kernel = load(path) if witness["launches"] else run_file(path, {})["kernel"]
+        kernel = load(path) if witness["launches"] else run_file(path)["kernel"]
         expected, dtypes = witness["expected"], witness["dtypes"]
     # This makes torch.empty return NaN, so that an element which is never written shows.
     torch.use_deterministic_algorithms(True, warn_only=True)
@@ -195,9 +194,12 @@ def main() -> int:
         os.environ["TRITON_INTERPRET"] = "1"
         vars(torch.cuda).update(synchronize=lambda device=None: None, device=contextlib.nullcontext)
     torch.backends.cudnn.allow_tf32 = False
+    path, runs = Path(sys.argv[1]) if sys.argv[1:] else HERE / "candidate.py", 1 if is_interpreted else RUNS
+    installed = [entry for entry in sys.path if Path(entry).resolve() != HERE.resolve()]
+    sys.path[:] = [*installed, str(path.parent), str(HERE), witness["folder"]]  # for its helper modules
     try:
         with torch.no_grad(), OnCpu() if is_interpreted else contextlib.nullcontext():
-            found = failure(Path(sys.argv[1]) if sys.argv[1:] else HERE / "candidate.py", witness)
+            found = next(filter(None, (failure(path, witness) for _ in range(runs))), "")
     except Exception as error:
         traceback.print_exc()
         if is_interpreted and not witness["raises"]:
