@@ -1,9 +1,9 @@
 """Scores timings of the simulator's ordinary schedule against a GPU's verdicts on `sync` faults.
 
-    python benchmarks/agreement.py run cuda gpu-sync.out --sync
-    python benchmarks/calibrate.py gpu-sync.out gpu.out
+    mutkern audit examples/generic/checker.py --corpus corpora --family sync --device cuda --out sync
+    python benchmarks/calibrate.py sync/report.json [OTHER/report.json]
 
-Faults in the second folder are left out, so that agreement.py can be scored on them.
+Faults in the second report are left out, so that agreement.py can be scored on them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 import torch
-from agreement import CHECKER, ROOT, VERDICTS, read
+from agreement import REPORT, faults_of
 from tabulate import tabulate
 
 from mutkern.audit.checker import Trial
@@ -29,6 +29,8 @@ from mutkern.mutate.mutants import make_mutants
 from mutkern.mutate.rule_files import load_rules
 from mutkern.witness.context import ProblemContext
 
+ROOT = Path(__file__).parents[1]
+CHECKER = ROOT / "examples" / "generic" / "checker.py"
 CANDIDATES = [
     Timing(lead, barrier_spread, load_time, load_spread)
     for lead, barrier_spread in ((1, 0), (6, 4), (16, 4), (32, 16))
@@ -54,18 +56,21 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
 
 
 @click.command()
-@click.argument("gpu", type=click.Path(exists=True, path_type=Path))
-@click.argument("held_out", type=click.Path(exists=True, path_type=Path))
-def main(gpu: Path, held_out: Path) -> None:
-    excluded, verdicts = read(held_out), collections.defaultdict[str, dict[str, str]](dict)
-    for name, mutant in read(gpu).items():
-        if mutant["status"] in VERDICTS and name not in excluded:
-            verdicts[mutant["problem"]][name] = mutant["status"]
-    folders = {path.parent.name: path.parent for path in (ROOT / "corpora").rglob("problem.py")}
+@click.argument("gpu", type=REPORT)
+@click.argument("held_out", type=REPORT, required=False)
+def main(gpu: Path, held_out: Path | None) -> None:
+    excluded = faults_of(held_out) if held_out else {}
+    verdicts = collections.defaultdict[str, dict[str, str]](dict)
+    for name, fault in faults_of(gpu).items():
+        if fault["family"] == "sync" and name not in excluded:
+            verdicts[fault["problem"]][name] = fault["status"]
+    # The simulator cannot run the corpus `hopper`, whose problems have other names than their folders.
+    folders = [path.parent for path in (ROOT / "corpora").rglob("problem.py") if path.parent.name in verdicts]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as workers:
-        parts = workers.map(outcomes, [folders[name] for name in verdicts], verdicts.values())
+        parts = workers.map(outcomes, folders, [verdicts[folder.name] for folder in folders])
         counts = sum(parts, collections.Counter[tuple[Timing, str]]())
-    rows = [[*timing, *(counts[timing, outcome] for outcome in ("same", *VERDICTS))] for timing in CANDIDATES]
+    columns = ("same", "detected", "missed")
+    rows = [[*timing, *(counts[timing, outcome] for outcome in columns)] for timing in CANDIDATES]
     headers = [*Timing._fields, "same verdict", "only the simulator detects", "only the GPU detects"]
     click.echo(tabulate(rows, headers))
 
