@@ -1,5 +1,6 @@
 """The code that the manual shows is the code that runs."""
 
+import csv
 import json
 import re
 import runpy
@@ -178,4 +179,11 @@ def test_the_study_quotes_its_stored_counts():
     tables = printed("tables.py", folder / "audit.jsonl")
     shares = re.findall(r"[\d.]+% \(\d+ to \d+\)", page)
     assert len(shares) == 15 and all(share in tables for share in shares)
-    assert "12.7%" in README and "finds 19 wrong" in README and "**19 of 320" in page
+    missed = re.search(r"\| kernelbench_evaluator .*?, ([\d.]+%)", tables)[1]
+    assert f"misses {missed} of the faults" in README and f"misses {missed} of the faults" in page
+    rows = list(csv.DictReader((folder / "verdicts.csv").read_text().splitlines()))
+    wrong, unknown = ({row["solution"] for row in rows if row["verdict"] == v} for v in ("wrong", "unknown"))
+    assert f"finds {len(wrong)} wrong and cannot judge {len(unknown)}" in README
+    assert f"**{len(wrong)} of {len(rows)}" in page
+    labelled = csv.DictReader((folder / "wrong.csv").read_text().splitlines())
+    assert {row["solution"] for row in labelled if row["sample"] == "second"} == wrong
