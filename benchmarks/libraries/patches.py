@@ -21,7 +21,6 @@ FAILING = re.compile(r"^error: (\S+::.*?) (?:cannot be run here|fails on the unc
 def run(words: list[str], root: Path, file: dict[str, list[str]], log: Path) -> tuple[int, float]:
     folders = [str(root / "src"), os.environ.get("PYTHONPATH", ""), str(Path(__file__).parent.resolve())]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders), "WORDS": " ".join(file["words"])}
-    environment["TRITON_CACHE_DIR"] = str(root / ".triton")  # plain pytest starts cold in each copy
     started = time.monotonic()
     with log.open("a") as output:
         command = [sys.executable, "-m", *words]
@@ -50,7 +49,6 @@ def summary(folder: Path) -> str:
 @click.option("--device", default="cpu")
 @click.option("--sample", type=int)
 @click.option("--jobs", default=2)
-@click.option("--only-time", is_flag=True, help="Only run plain pytest on a GPU, with the patches in OUT.")
 def main(
     libraries: Path,
     drawn: Path,
@@ -59,7 +57,6 @@ def main(
     device: str,
     sample: int | None,
     jobs: int,
-    only_time: bool,
 ) -> None:
     for number in numbers:
         file, folder = json.loads(drawn.read_text())[number], out / f"{number}-{device}"
@@ -68,7 +65,7 @@ def main(
         audit = ["mutkern", "audit", file["tests"], "--mutate", file["file"], "--device", device, f"-j{jobs}"]
         audit += [f"--sample={sample}"] if sample else []
         selection, tried = selected(log), None
-        while not only_time and selection != tried:  # again, as long as an audit names a new failing test
+        while selection != tried:  # again, as long as an audit names a new failing test
             code, seconds = run([*audit, f"--out={folder}", "--", *selection], root, file, log)
             click.echo(f"{name}: {summary(folder) if code == 0 else f'exit {code}'}, {seconds:.0f} s")
             selection, tried = selected(log), selection
@@ -77,16 +74,6 @@ def main(
         with tempfile.TemporaryDirectory() as scratch:
             copy = Path(shutil.copytree(root, Path(scratch, root.name), symlinks=True))
             subprocess.run(["git", "apply", patch], cwd=copy, check=True)
-            if only_time:
-                unpatched = Path(shutil.copytree(root, Path(scratch, "unpatched"), symlinks=True))
-                pytest = ["pytest", file["tests"], "-q", "-p", "no:cacheprovider", *selection]
-                for turn in ("first", "second"):  # the first compiles the kernels
-                    ends = [run(pytest, place, file, log) for place in (unpatched, copy)]
-                    click.echo(
-                        f"{name}, {turn} run: "
-                        + ", then ".join("exit {} in {:.1f} s".format(*e) for e in ends)
-                    )
-                continue
             again = [
                 *audit,
                 "--variations=0",
