@@ -7,7 +7,6 @@ import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from mutkern import cache
@@ -95,7 +94,7 @@ def _measure_cells(
         if (data := cache.get("cells", key)) is not None:
             errors, *rest = json.loads(data)
             return Cell(tuple(errors), *rest)
-        cell = _run(_load(context, harness), runner, text, judge.problem.form(case.choices), options)
+        cell = _load(context, harness).run(runner, text, judge.problem.form(case.choices), options)
         cache.put("cells", key, json.dumps(cell).encode())
         return cell
 
@@ -106,39 +105,41 @@ def _measure_cells(
     return cells
 
 
-@functools.lru_cache(maxsize=1)
-def _load(context: ProblemContext, harness: str) -> ModuleType:
-    with local_imports(context.folder):
-        module = execute(harness, "<suite>", "mutkern_suite")
-    # The harness caches inputs by the identity of the case, so equal texts must give one object.
-    vars(module)["parse_case"] = functools.cache(lambda text: eval(text.strip(), vars(module)))
-    vars(module)["checksums"] = {}
-    return module
+class _Harness:
+    """The code that an emitted checker will hold, loaded in a worker."""
+
+    def __init__(self, context: ProblemContext, source: str) -> None:
+        with local_imports(context.folder):
+            self._module = execute(source, "<suite>", "mutkern_suite")
+        # The module caches inputs by the identity of the case, so equal texts must give one object.
+        self._case = functools.cache(lambda text: eval(text.strip(), vars(self._module)))
+        self._checksums: dict[str, float] = {}
+
+    def run(self, runner: Runner, text: str, form: Form, options: RunOptions) -> Cell:
+        case, steps = self._case(text), []
+
+        def kernel(*inputs: Any, **arguments: Any) -> Any:
+            result, trace = runner([x for x in inputs if x is not None], options, form)
+            steps.append(trace.cost)
+            return result
+
+        try:
+            if text not in self._checksums:
+                self._checksums[text] = self._checksum(case, form)
+            with runner.session():
+                errors = [e for _, found in self._module.measure(kernel, case, [0], "cpu") for e in found]
+        except (Exception, KernelHang) as error:
+            if cannot_judge(error):
+                raise
+            return Cell((math.inf,) * MEASURES * len(form.outputs))
+        errors = [math.inf if math.isnan(error) else error for error in errors]
+        return Cell(tuple(errors), sum(steps), self._checksums[text])
+
+    def _checksum(self, case: Any, form: Form) -> float:
+        expected, inputs = self._module.expected(case, 0), [*self._module.make_inputs(case, 0).values()]
+        for spec, y in zip(form.outputs.values(), expected, strict=True):
+            self._module.require(is_answer(spec, y, inputs), "the reference has no answer")
+        return sum(float(y.double().nan_to_num(0, 0, 0).flatten()[::2].abs().sum()) for y in expected)
 
 
-def _run(module: ModuleType, runner: Runner, text: str, form: Form, options: RunOptions) -> Cell:
-    case, steps = module.parse_case(text), []
-
-    def kernel(*inputs: Any, **arguments: Any) -> Any:
-        result, trace = runner([x for x in inputs if x is not None], options, form)
-        steps.append(trace.cost)
-        return result
-
-    try:
-        if case not in module.checksums:
-            module.checksums[case] = _checksum(module, case, form)
-        with runner.session():
-            errors = [error for _, found in module.measure(kernel, case, [0], "cpu") for error in found]
-    except (Exception, KernelHang) as error:
-        if cannot_judge(error):
-            raise
-        return Cell((math.inf,) * MEASURES * len(form.outputs))
-    errors = [math.inf if math.isnan(error) else error for error in errors]
-    return Cell(tuple(errors), sum(steps), module.checksums[case])
-
-
-def _checksum(module: ModuleType, case: Any, form: Form) -> float:
-    expected, inputs = module.expected(case, 0), [*module.make_inputs(case, 0).values()]
-    for spec, y in zip(form.outputs.values(), expected, strict=True):
-        module.require(is_answer(spec, y, inputs), "the reference has no answer")
-    return sum(float(y.double().nan_to_num(0, 0, 0).flatten()[::2].abs().sum()) for y in expected)
+_load = functools.lru_cache(maxsize=1)(_Harness)
