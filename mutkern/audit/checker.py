@@ -76,6 +76,11 @@ class Trial:
     cleared: Mapping[str, int] | None = None
     experiment: Experiment | None = None  # if the checker is a timer
 
+    @property
+    def needs_code(self) -> bool:
+        """A declared problem's mutants were compared as they were compiled. The controller keeps each run."""
+        return self.mutant is None or self.context is None
+
     def build_environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """The variables that the checker of a built project needs, beside those `given`."""
         assert self.build is not None

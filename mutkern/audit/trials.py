@@ -167,7 +167,8 @@ def run_trial(checker: Checker, trial: Trial) -> tuple[Run, Events]:
     run = Run(read_verdict(trial, events), files=tuple(str(used.path) for used in events.of(FileUsed)))
     for seen in events.of(InputsSeen):
         run.coverage.setdefault(seen.function, Coverage()).merge(seen.coverage)
-    run.code, run.steps = launched_code(events), max((end.steps for end in events.of(KernelEnded)), default=0)
+    run.code = launched_code(events) if trial.needs_code else {}
+    run.steps = max((end.steps for end in events.of(KernelEnded)), default=0)
     run.cases = cases_of(events) if trial.edited_tests else {}
     run.observation = next((event.observation for event in events.of(Observed)), None)
     return run, events

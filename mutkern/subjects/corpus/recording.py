@@ -55,8 +55,6 @@ class CorpusRecording(CopiedCalls):
         return coverage_of(arrays.form_of(self.context.judge().problem, arguments), [*inputs.values()])
 
     def analyse(self, checker: Checker, trial: Trial, events: Events, run: Run) -> Run | Step:
-        if trial.mutant:
-            run.code = {}  # only an original's is needed, and the controller keeps every run
         if self.folder is None:
             return run
         is_miss = self.witness is not None and run.verdict.outcome is Outcome.ACCEPTED
