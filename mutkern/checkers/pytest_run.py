@@ -227,7 +227,8 @@ class _Plugin:
         # A function that has only raised so far may work in a later test, which would make it a fault.
         is_decided = self._has_failed and not never_returned(self._events)
         if (is_decided and self._trial.stops_at_failure) or self._runtime.is_spent():
-            item.session.shouldstop = "the verdict is in"
+            # With `shouldstop`, pytest would format a traceback, which can take longer than the tests.
+            item.session.shouldfail = "the verdict is in"
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
