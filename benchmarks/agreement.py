@@ -6,21 +6,21 @@ The reports are those of one audit, with `--device cuda` and with `--device cpu`
 """
 
 import collections
-import json
 from pathlib import Path
-from typing import Any
 
 import click
 from tabulate import tabulate
 
+from mutkern.model import FAULTS
+from mutkern.report.reading import read_report
+from mutkern.report.schema import Entry
 from mutkern.words import rate
 
 REPORT = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def faults_of(report: Path) -> dict[str, dict[str, Any]]:
-    mutants = json.loads(report.read_text("utf-8"))["mutants"]
-    return {mutant["id"]: mutant for mutant in mutants if mutant["status"] in ("detected", "missed")}
+def faults_of(report: Path) -> dict[str, Entry]:
+    return {mutant.id: mutant for mutant in read_report(report).mutants if mutant.status in FAULTS}
 
 
 @click.command(help=__doc__)
@@ -34,13 +34,11 @@ def main(gpu: Path, simulator: Path, verbose: bool) -> None:
         if name not in real or name not in simulated:
             outcome = "a fault on the GPU" if name in real else "a fault in the simulator"
         else:
-            outcome = (
-                "same" if fault["status"] == simulated[name]["status"] else f"{fault['status']} on the GPU"
-            )
-        for family in {fault["family"], "sync" if fault["family"] == "sync" else "all but sync"}:
+            outcome = "same" if fault.status == simulated[name].status else f"{fault.status} on the GPU"
+        for family in {fault.family, "sync" if fault.family == "sync" else "all but sync"}:
             counts[family][outcome] += 1
         if verbose and outcome != "same":
-            click.echo(f"{fault['problem']} {fault['file']}:{fault['line']} {name}: only {outcome}")
+            click.echo(f"{fault.problem} {fault.file}:{fault.line} {name}: only {outcome}")
     others = ("detected on the GPU", "missed on the GPU", "a fault on the GPU", "a fault in the simulator")
     rows = []
     for family, count in sorted(counts.items()):

@@ -62,8 +62,8 @@ def main(gpu: Path, held_out: Path | None) -> None:
     excluded = faults_of(held_out) if held_out else {}
     verdicts = collections.defaultdict[str, dict[str, str]](dict)
     for name, fault in faults_of(gpu).items():
-        if fault["family"] == "sync" and name not in excluded:
-            verdicts[fault["problem"]][name] = fault["status"]
+        if fault.family == "sync" and name not in excluded:
+            verdicts[fault.problem][name] = fault.status
     # The simulator cannot run the corpus `hopper`, whose problems have other names than their folders.
     folders = [path.parent for path in (ROOT / "corpora").rglob("problem.py") if path.parent.name in verdicts]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as workers:
