@@ -102,6 +102,25 @@ MASKED = problem(
 STATE = "self.total = torch.zeros(width)"
 ACCUMULATE = "self.total = self.total.to(x.device) + x.sum(0); return self.total.clone()"
 
+# It has no masks, and a program takes a group of 8 tiles. A slice with a step halves the size before that.
+IN_GROUPS = f"""{TRITON}
+
+@triton.jit
+def double(x, y, m, n, BLOCK: tl.constexpr):
+    for tile in range(ROW_TILES):
+        rows = (tl.program_id(0) * ROW_TILES + tile) * BLOCK + tl.arange(0, BLOCK)
+        cells = rows[:, None] * n + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y + cells, 2 * tl.load(x + cells))
+"""
+
+
+def in_groups(row_tiles, step, factor=2):
+    head = IN_GROUPS.replace("ROW_TILES", str(row_tiles)).replace("2 * tl", f"{factor} * tl")
+    launch = f"double[(m // 16 // {row_tiles}, n // 16)](x, y := torch.zeros_like(x), m, n, BLOCK=16)"
+    forward = f"x = x[:, ::{step}].contiguous(); m, n = x.shape; {launch}; return y"
+    return problem(f"return 2 * x[:, ::{step}]"), solution(forward, head=head)
+
+
 # By name: the problem, the solution, and the verdict, kind and symptom that it must get.
 PASSED = ("passed", None, None)
 CASES = {

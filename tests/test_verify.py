@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from conftest import ROOT
-from solutions import CASES, HEAD, NORM, SOFTMAX, problem, softmax, solution
+from solutions import CASES, HEAD, NORM, SOFTMAX, in_groups, problem, softmax, solution
 
 import mutkern
 from mutkern import Imported
@@ -119,6 +119,13 @@ def test_the_user_says_how_weights_arrive_and_which_inputs_are_legal():
     assert verdicts(softmax(), Imported(SOFTMAX, ranges={"x": (-200, 200)})) == [("wrong", "non-finite")]
     with_tails = Imported(SOFTMAX.replace("return [width]", "return [0]"), sizes={"width": (1, 512)})
     assert verdicts(CASES["wrong_only_with_a_tail"][1], with_tails) == [("wrong", "wrong-values")]
+
+
+@pytest.mark.parametrize(("row_tiles", "step"), [(8, 1), (8, 8)])
+def test_without_a_gpu_a_solution_that_needs_several_tiles_is_not_blamed_for_the_reduction(row_tiles, step):
+    (source, right), (_, wrong) = in_groups(row_tiles, step), in_groups(row_tiles, step, factor=3)
+    found = verdicts([right, wrong], Imported(source, max_elements=2**9))
+    assert found == [("passed", None), ("wrong", "wrong-values")]
 
 
 def test_inputs_that_a_benchmark_does_not_mean_convict_nobody():

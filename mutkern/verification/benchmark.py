@@ -97,6 +97,9 @@ class Examination:
         """Without a size at which the solution works, the finding says what is known."""
         failures, works = self._reduced_runs()
         stated = self._runs.at_stated_size() if failures or not works else None
+        is_unconfirmed = not stated or stated.exceeds_device
+        if not works and is_unconfirmed:
+            works = self._works_in_whole_groups(failures)
         larger = works[1] if works else stated
         if larger and larger.is_right:
             # A larger size allows a larger error, so there the same imprecision may pass.
@@ -113,9 +116,7 @@ class Examination:
             ]
             self._convict(self._smallest_like(stated, shown))
             self._count(stated)
-        elif shown := [
-            (s, o) for s, o in failures if s.convicts(o) and (not stated or stated.exceeds_device)
-        ]:
+        elif shown := [(s, o) for s, o in failures if s.convicts(o) and is_unconfirmed]:
             size, outcome = max(shown, key=lambda pair: pair[0].keeps_tiles)
             self._convict(outcome, is_own=size.keeps_tiles or outcome.symptom in _OF_ANY_SIZE)
         else:
@@ -123,6 +124,15 @@ class Examination:
         # An imprecise solution may also be plainly wrong elsewhere.
         is_open = shown and shown[0][1].is_mild and not self._finding.is_settled
         return self._fitted(*shown[0]) if is_open else None
+
+    def _works_in_whole_groups(self, failures: list[Run]) -> Run | None:
+        """Where the stated size cannot confirm a failure, sizes that are more like it may still refute it."""
+        doubtful = [s for s, o in failures if s.convicts(o) and not (o.is_mild or o.symptom in _OF_ANY_SIZE)]
+        if not doubtful:
+            return None
+        larger = self._ladder.in_whole_groups(max(doubtful, key=lambda size: size.keeps_tiles))
+        runs = ((size, self._runs.at(size)) for size in larger if self._runs.is_searchable(size))
+        return next(((size, outcome) for size, outcome in runs if outcome.is_right and outcome.kernels), None)
 
     def _smallest_like(self, stated: Outcome, alike: list[Run]) -> Outcome:
         """The smallest size that shows the failure of the stated one, and for the same reason."""

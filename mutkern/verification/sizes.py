@@ -13,6 +13,8 @@ from mutkern.verification.own_inputs import Outcome
 from mutkern.verification.task import Benchmark
 
 _USUAL_TILE = 128
+# A kernel may take its tiles in groups, or work on a size that was first divided, as by pooling.
+_TILES_IN_GROUP = 8
 # A tile that does not fit shows in these ways, or else as a stray access.
 _OF_A_TAIL = (Symptom.UNWRITTEN, Symptom.STRAY_WRITE, Symptom.CRASH, Symptom.HANG)
 
@@ -62,6 +64,25 @@ class Ladder:
             if (sizes := scaled_down(self._source, self._given, self._most, kept)) not in seen:
                 seen.append(sizes)
                 yield self._size(sizes)
+
+    def in_whole_groups(self, size: Size) -> Iterator[Size]:
+        """Gives back to one size after another its remainder modulo a group of tiles, and at last to all.
+
+        Sizes that are equal in the problem may have to be, so they change together.
+        """
+        group, shapes = _TILES_IN_GROUP * self._numbers.tile, self.stated.shapes
+        larger = {
+            name: now + lacking
+            for name, now in size.constants.items()
+            if is_tiled(name, shapes) and (lacking := (self._stated[name] - now) % group)
+        }
+        equal = [tuple(n for n in larger if self._stated[n] == self._stated[name]) for name in larger]
+        for names in filter(None, dict.fromkeys([*equal, tuple(larger)])):
+            try:
+                found = self._size(size.constants | {name: larger[name] for name in names})
+            except Exception:  # the model ties these sizes to others
+                continue
+            yield found
 
     def _size(self, sizes: Sizes) -> Size:
         before, after = (shapes_of(with_constants(self._source, own)) for own in (self._stated, sizes))
