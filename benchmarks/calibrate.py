@@ -9,6 +9,7 @@ Faults in the second report are left out, so that agreement.py can be scored on 
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -46,6 +47,8 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
         ProblemContext(folder, loaded.digest, (), choose("cpu")),
         collections.Counter[tuple[Timing, str]](),
     )
+    if context.target.lacks(loaded.problem.capability):
+        return counts
     for mutant in make_mutants(loaded, rules):
         for timing in CANDIDATES if mutant.id in verdicts and not mutant.needs else ():
             Simulator.timing = timing
@@ -60,14 +63,10 @@ def outcomes(folder: Path, verdicts: dict[str, str]) -> collections.Counter[tupl
 @click.argument("held_out", type=REPORT, required=False)
 def main(gpu: Path, held_out: Path | None) -> None:
     excluded = faults_of(held_out) if held_out else {}
-    verdicts = collections.defaultdict[str, dict[str, str]](dict)
-    for name, fault in faults_of(gpu).items():
-        if fault.family == "sync" and name not in excluded:
-            verdicts[fault.problem][name] = fault.status
-    # The simulator cannot run the corpus `hopper`, whose problems have other names than their folders.
-    folders = [path.parent for path in (ROOT / "corpora").rglob("problem.py") if path.parent.name in verdicts]
+    verdicts = {n: f.status for n, f in faults_of(gpu).items() if f.family == "sync" and n not in excluded}
+    folders = [path.parent for path in (ROOT / "corpora").rglob("problem.py")]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as workers:
-        parts = workers.map(outcomes, folders, [verdicts[folder.name] for folder in folders])
+        parts = workers.map(outcomes, folders, itertools.repeat(verdicts))
         counts = sum(parts, collections.Counter[tuple[Timing, str]]())
     columns = ("same", "detected", "missed")
     rows = [[*timing, *(counts[timing, outcome] for outcome in columns)] for timing in CANDIDATES]
