@@ -102,7 +102,7 @@ MASKED = problem(
 STATE = "self.total = torch.zeros(width)"
 ACCUMULATE = "self.total = self.total.to(x.device) + x.sum(0); return self.total.clone()"
 
-# It has no masks, and a program takes a group of 8 tiles. A slice with a step halves the size before that.
+# It has no masks, so it needs whole groups of ROW_TILES tiles. A slice with a step divides the width first.
 IN_GROUPS = f"""{TRITON}
 
 @triton.jit
