@@ -115,15 +115,15 @@ def verdicts(out: Path, rebuild: str, ptx: str, tests: str, sample: int) -> None
             subprocess.run(rebuild, shell=True, cwd=copy, check=True, capture_output=True)
             kernels = Ptx((copy / ptx).read_text(), ())
             line = next(line for line in log if entry["id"] in line)
-            is_same = set(re.findall(r'"(\w{64})"', line)) <= {
-                kernels.kernel(n).code for n in kernels.entries
-            }
+            launched = set(re.findall(r'"(\w{64})"', line))
+            is_same = launched <= {kernels.kernel(name).code for name in kernels.entries}
+            compared = "no launch" if not launched else "same" if is_same else "differs"
             real = "not run"
             if entry["how"] not in ("crash", "hang"):
                 command = f"{tests} {shlex.quote(entry['test'])}" if "::" in (entry["test"] or "") else tests
                 code = subprocess.run(command, shell=True, cwd=copy, capture_output=True).returncode
                 real = {0: "passed", 1: "failed"}.get(code, f"exit code {code}")
-        return entry["id"], entry["status"], entry["how"] or "", "same" if is_same else "differs", real
+        return entry["id"], entry["status"], entry["how"] or "", compared, real
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         rows = list(pool.map(compare, drawn))
