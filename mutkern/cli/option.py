@@ -79,13 +79,14 @@ def _named_ends(kind: type, default_name: str = "") -> Function:
 
 
 def corpus_folder(required: bool) -> Function:
+    names = sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir())
     return click.option(
         "--corpus",
         required=required,
-        shell_complete=completing(lambda: (path.name for path in bundled("corpora").iterdir()), True),
+        shell_complete=completing(lambda: names, True),
         metavar="DIR",
         help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
-        "or a bundled one: core, contest, kda, kda_bf16.",
+        f"or a bundled one: {', '.join(names)}.",
     )
 
 
