@@ -206,9 +206,13 @@ def main() -> int:
             print("The kernel could not be run here, which shows nothing. Try it on a GPU.")
             return 2
         found = f"it raises {type(error).__name__}"
-    print(f"WRONG: {found}" if found else "The kernel is right on this input.")
-    if is_interpreted and not found:
+    if found:
+        print(f"WRONG: {found}")
+    elif is_interpreted:
+        print("The kernel is right on this input.")
         print("There is no GPU, so Triton's interpreter ran any kernel. That hides some faults.")
+    else:
+        print(f"The kernel was right on this input in {runs} runs. A race can need more.")
     return int(bool(found))
 
 
