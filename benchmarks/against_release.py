@@ -101,9 +101,12 @@ def main(commit: str, words: tuple[str, ...], new_options: str, again: bool, kee
     for version, statuses in ((old, before), (new, after)) if before else ():
         faults = sum(status in FAULTS for status in statuses.values())
         click.echo(f"{version.name}: {len(statuses)} variants, of which {faults} are faults")
-    changes = collections.Counter((was, after.get(id)) for id, was in before.items() if after.get(id) != was)
-    for (was, status), number in changes.most_common():
-        click.echo(f"{number} went from {was} to {status or 'no entry'}")
+    changes = collections.defaultdict(list)
+    for name, was in before.items():
+        if after.get(name) != was:
+            changes[was, after.get(name, "no entry")].append(name)
+    for (was, status), names in changes.items():
+        click.echo(f"{len(names)} went from {was} to {status}: {' '.join(names)}")
 
 
 if __name__ == "__main__":

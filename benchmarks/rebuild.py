@@ -23,7 +23,7 @@ import click
 from tabulate import tabulate
 
 import mutkern
-from mutkern.device import choose
+from mutkern.device import Target
 from mutkern.device.native.pointers import demangled
 from mutkern.nvcc.batch import compile_changes
 from mutkern.nvcc.survey import survey
@@ -51,10 +51,10 @@ def main() -> None:
 @click.option("--kernels", required=True, help="Matches the instantiations that the tests launch.")
 @click.option("--object", "objects", multiple=True, help="A command that compiles the file's object.")
 @click.option("--sample", default=96, help="The mutants of one device pass.")
-@click.option("--device", default="auto")
-def cost(mutate: str, build: str, kernels: str, objects: tuple[str, ...], sample: int, device: str) -> None:
+@click.option("--arch", default=90, help="The GPU to compile for. Nothing is run, so none is needed.")
+def cost(mutate: str, build: str, kernels: str, objects: tuple[str, ...], sample: int, arch: int) -> None:
     """The CPU time of a mutant's share in a device pass, and of compiling the object."""
-    subject, target = LibrarySubject([mutate], [], build=build), choose(device)
+    subject, target = LibrarySubject([mutate], [], build=build), Target("cuda", arch, f"sm_{arch}")
     made, _ = built(subject.program, subject.mutants, build, target, ())
     found = next(own for unit in units_of(made) if (own := survey(unit, subject.program)).places)
     names = [name for name in found.unit.kernel_names if re.search(kernels, demangled(name))]

@@ -130,7 +130,9 @@ def summary(kernels: Sequence[Kernel], results: dict[tuple[str, str], Any]) -> I
 
 @click.command()
 @click.option("--out", required=True, type=click.Path(path_type=Path))
-@click.option("--corpus", "corpora", multiple=True, default=CORPORA, help="Repeatable. Default: all bundled.")
+@click.option(
+    "--corpus", "corpora", multiple=True, default=CORPORA, help="Repeatable. Default: all but hopper."
+)
 @click.option("--part", "parts", multiple=True, default=PARTS, type=click.Choice(PARTS), help="Repeatable.")
 @click.option("--faults", "size", default=300, help="The size of the sample of stored faults.")
 @click.option("--seed", default=0)
