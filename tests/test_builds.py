@@ -98,6 +98,60 @@ def test_a_make_project_is_audited_in_a_copy(project, audit, device):
     assert str(folder.parent) not in json.dumps(report)
 
 
+WITH_MACROS = {
+    "macros.h": """
+#define DI __device__ inline
+#define BY_THREADS(i, n) for (int i = threadIdx.x; i < n; i += blockDim.x)
+#define BY_BLOCKS(i, n) for (int i = blockIdx.x; i < n; i += gridDim.x)
+""",
+    "reduce.cuh": """
+DI float warp_sum(float value) {
+  for (int offset = 16; offset > 0; offset /= 2) value += __shfl_down_sync(0xffffffff, value, offset);
+  return value;
+}
+
+__device__ float row_sum(const float* x, int row, int width) {
+  float total = 0.0f;
+  BY_THREADS(column, width) {
+    total += x[row * width + column];
+  }
+  return warp_sum(total);
+}
+""",
+    "row_mean.cu": """
+#include "macros.h"
+#include "reduce.cuh"
+
+DI void store(float* means, int row, float mean) {
+  if (threadIdx.x == 0) means[row] = mean;
+}
+
+__global__ void row_mean_kernel(const float* x, float* means, int rows, int width) {
+  BY_BLOCKS(row, rows) {
+    store(means, row, row_sum(x, row, width) / width);
+  }
+}
+
+void row_mean(const float* x, float* means, int rows, int width) {
+  row_mean_kernel<<<2, 32>>>(x, means, rows, width);
+}
+""",
+}
+
+
+def test_device_code_is_mutated_although_its_macros_are_in_another_header(project, audit):
+    folder = project(ROOT / "examples" / "make")
+    for name, text in WITH_MACROS.items():
+        (folder / name).write_text(text)
+    rules = ("overwrite-accumulator", "drop-offset", "gain-error")
+    report = audit(*MAKE, *(f"--rule={rule}" for rule in rules), "--device", "cpu")
+    assert {(entry["file"], entry["line"], entry["status"]) for entry in report["mutants"]} == {
+        ("reduce.cuh", 3, "detected"),
+        ("reduce.cuh", 10, "detected"),
+        ("row_mean.cu", 6, "missed"),  # an error of 1% is within the check's tolerance
+    }
+
+
 def test_a_real_rebuild_gives_the_code_that_was_run(project, audit, tmp_path):
     from mutkern.nvcc.unit import Ptx
 

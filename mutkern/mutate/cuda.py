@@ -233,6 +233,17 @@ class CudaSource:
         )
 
 
+def outside_macro_blocks(node: Node) -> Node:
+    """The node, or its nearest ancestor whose enclosing function is a real one.
+
+    A block after a macro, as in `CUDA_KERNEL_LOOP(i, n) {...}`, parses as a function without a type.
+    """
+    block = node.enclosing(_FUNCTION)
+    if block and not block.child("type") and block.parent and block.parent.enclosing(_FUNCTION):
+        return outside_macro_blocks(block.parent)
+    return node
+
+
 def signature_words(function: Node) -> set[str]:
     """The tokens of a function definition outside its body, such as `__device__`."""
     return {token for child in function.children if child.role != "body" for token in child.tokens()}

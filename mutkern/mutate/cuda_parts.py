@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from mutkern.mutate.cuda import CudaSource, declared_name, signature_words
+from mutkern.mutate.cuda import CudaSource, declared_name, outside_macro_blocks, signature_words
 from mutkern.mutate.rewrite import splice
 from mutkern.mutate.tree import Node, line_at
 from mutkern.ptx.extract import reachable
@@ -18,6 +18,7 @@ _SCOPES = (
 )
 _DEVICE_WORDS = {"__global__", "__device__", "__constant__", "constexpr"}
 _DEVICE_MACRO = re.compile(r"^[A-Z_]*(DEVICE|INLINE|GLOBAL)[A-Z_]*$")
+_DEVICE_BUILTIN = re.compile(r"threadIdx|blockIdx|__sync(threads|warp)|__shfl_\w+")
 _HOST_NAMES = re.compile(r"\b(torch|at|c10|py|pybind11|tvm|ffi|thrust|std::(vector|string|tuple|map))\b")
 _HOST_HEADERS = re.compile(
     r"torch/|ATen/|c10/|pybind11/|tvm/|dlpack/|thrust/|Python\.h|cublas|cudnn|device_launch|cuda_runtime_api"
@@ -52,11 +53,21 @@ def editable_bodies(source: CudaSource) -> set[Node] | None:
     return set(device_bodies(source)) if has_host_code(source.text) else None
 
 
+def _has_device_macro(function: Node) -> bool:
+    """Guesses whether a macro of another file makes it a device function. The build knows for sure."""
+    words, body = signature_words(function), (function.child("body") or function).tokens()
+    if any(map(_DEVICE_MACRO.search, words)):
+        return True
+    is_device_code = any(map(_DEVICE_BUILTIN.fullmatch, body)) and "__device__" not in body  # not a lambda's
+    return is_device_code and any(word.isupper() for word in words)
+
+
 def is_host_function(node: Node) -> bool:
     """Whether a node defines a function that only the host runs."""
-    if node.kind != "function_definition" or signature_words(node) & _DEVICE_WORDS:
+    if node.kind != "function_definition":
         return False
-    return not any(_DEVICE_MACRO.search(word) for word in signature_words(node))
+    function = outside_macro_blocks(node).enclosing("function_definition") or node
+    return not signature_words(function) & _DEVICE_WORDS and not _has_device_macro(function)
 
 
 @functools.lru_cache(maxsize=4)
@@ -71,8 +82,10 @@ def _marked_elsewhere(source: CudaSource) -> set[Node]:
     unmarked = list[Node]()
     for function in (node for node in source.root.walk() if node.kind == "function_definition"):
         body = function.child("body") or function
+        if any(outer in bodies or outer in unmarked for outer in function.path_to_root()):
+            continue  # its words are among those of the function around it
         if body not in bodies and not signature_words(function) & {"__host__", "constexpr", "__device__"}:
-            unmarked += [function] * any(map(_DEVICE_MACRO.search, signature_words(function)))
+            unmarked += [function] * _has_device_macro(function)
         caller = "" if body in bodies else declared_name(function) if function in unmarked else "host code"
         mentions.setdefault(caller, set()).update(body.tokens())
     used = reachable({""}, mentions) - mentions.get("host code", set())
@@ -85,7 +98,7 @@ def may_edit(source: CudaSource, node: Node, is_built: bool) -> bool:
     A file that its project builds may have host functions, such as a reference, without any `<<<`.
     """
     if (bodies := editable_bodies(source)) is not None:
-        is_marked = is_built and node.enclosing("function_definition") in _marked_elsewhere(source)
+        is_marked = is_built and not _marked_elsewhere(source).isdisjoint(node.path_to_root())
         return is_marked or not bodies.isdisjoint(node.path_to_root())
     return not is_built or node.enclosing("function_definition") not in host_functions(source)
 

@@ -22,7 +22,7 @@ from mutkern.corpus.program import Program
 from mutkern.errors import MachineError, MutkernError
 from mutkern.mutate.collectives import collectives_of
 from mutkern.mutate.cpp import CppSource
-from mutkern.mutate.cuda import CudaSource
+from mutkern.mutate.cuda import CudaSource, outside_macro_blocks
 from mutkern.mutate.cuda_parts import may_edit
 from mutkern.mutate.embedded import embedded_cuda
 from mutkern.mutate.gluon import as_gluon, as_triton
@@ -219,7 +219,7 @@ def _apply(problem: str, original: Program, context: Context, rules: Sequence[Ru
                 silenced = skips.reason(rule.name, [line_at(source.text, start) for start in starts])
                 place = {"problem": problem, "file": file, "line": line, "language": language}
                 change = {"diff": diff, "original": original, "edit": edit, "edition": edition}
-                function = source.function_of(site.node)
+                function = source.function_of(outside_macro_blocks(site.node))
                 mutant = _mutant(rule, id=name, **place, **change, silenced=silenced, function=function)
                 groups[rule.name, site.tuned].append(mutant)
                 reserves.update([name] * (is_second or only_adds))
