@@ -294,9 +294,10 @@ def test_the_published_share_of_real_bugs_is_that_of_the_labels():
         *_, project, _, commit = row["commit"].split("/")
         is_even = int(hashlib.sha256(f"17:{commit}".encode()).hexdigest(), 16) % 2 == 0
         assert (row["part"] == "held-out") == (is_even and project not in FIRST_LIBRARIES.split())
-    assert {row["rule"] for row in rows if row["label"] == "made"} <= RULES.keys()
+    assert {row["rule"] for row in rows if row["label"] == "made" or row["rule"]} <= RULES.keys()
     for part in ("study", "held-out"):
         n = collections.Counter(row["label"] for row in rows if row["part"] == part)
         bugs = n["made"] + n["not-made"]
-        line = f"| {part} | {bugs} | {n['made']} ({n['made'] / bugs:.0%}) | {n['host-code']} |"
+        hosts = sum(bool(row["rule"]) for row in rows if (row["part"], row["label"]) == (part, "host-code"))
+        line = f"| {part} | {bugs} | {n['made']} ({n['made'] / bugs:.0%}) | {n['host-code']} | {hosts} |"
         assert line in (ROOT / "docs" / "results.md").read_text()
