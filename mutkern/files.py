@@ -31,6 +31,10 @@ def bundled(folder: str) -> Path:
     return package.parent / folder if checkout else package / "bundled" / folder
 
 
+def bundled_corpora() -> list[str]:
+    return sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir())
+
+
 def bundled_checkers() -> dict[str, Path]:
     folders = (bundled("oracles"), Path(__file__).parent / "imported" / "checkers")
     return {file.stem: file for folder in folders for file in sorted(folder.glob("[!_]*.py"))}

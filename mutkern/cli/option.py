@@ -11,7 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from mutkern.device.capabilities import SIMULATORS
-from mutkern.files import bundled
+from mutkern.files import bundled, bundled_corpora
 from mutkern.imported.settings import EVERY_INPUT, WEIGHTS, Imported
 from mutkern.model import FAMILIES
 
@@ -79,14 +79,13 @@ def _named_ends(kind: type, default_name: str = "") -> Function:
 
 
 def corpus_folder(required: bool) -> Function:
-    names = sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir())
     return click.option(
         "--corpus",
         required=required,
-        shell_complete=completing(lambda: names, True),
+        shell_complete=completing(bundled_corpora, True),
         metavar="DIR",
         help="A folder of problems, KernelBench files or a FlashInfer-Bench data set; "
-        f"or a bundled one: {', '.join(names)}.",
+        f"or a bundled one: {', '.join(bundled_corpora())}.",
     )
 
 

@@ -11,7 +11,7 @@ from mutkern.corpus.overlay import home_of, modules_in
 from mutkern.corpus.problem import Problem
 from mutkern.corpus.program import Program
 from mutkern.errors import MutkernError, describe
-from mutkern.files import bundled, read_text
+from mutkern.files import bundled, bundled_corpora, read_text
 
 PROBLEM_FILE = "problem.py"
 BENCHMARK = "_mutkern_benchmark"  # a variable of a generated problem.py
@@ -43,7 +43,7 @@ def find_corpus(corpus: str | os.PathLike[str]) -> Path:
     if str(corpus).isidentifier() and (bundled("corpora") / folder).is_dir() and not _problem_files(folder):
         folder = bundled("corpora") / folder
     if not folder.is_dir():
-        names = ", ".join(sorted(path.name for path in bundled("corpora").iterdir() if path.is_dir()))
+        names = ", ".join(bundled_corpora())
         cause = "a corpus is a folder, not a file" if folder.exists() else "no such folder"
         raise MutkernError(f"{corpus}: {cause}. The bundled corpora are: {names}")
     return folder.resolve()
